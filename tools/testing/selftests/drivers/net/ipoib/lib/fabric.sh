@@ -1,0 +1,220 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Drives ib_hwsim and OpenSM; Documentation/hwsim.rst describes the commands.
+# Every function returns non-zero on failure. PORT defaults to 1 where it is
+# optional. Call them from the initial network namespace.
+
+FABRIC_DIR=/sys/kernel/debug/ib_hwsim
+FABRIC_RUN=${FABRIC_RUN:-/tmp/fabric}
+FABRIC_DEFAULT_PARTITIONS='Default=0x7fff, ipoib : ALL=full;'
+
+# fabric_until SECONDS COMMAND...
+fabric_until()
+{
+	local deadline=$((SECONDS + $1))
+
+	shift
+	until "$@"; do
+		if ((SECONDS > deadline)); then
+			echo "fabric: timed out waiting for: $*" >&2
+			return 1
+		fi
+		sleep 0.05
+	done
+}
+
+fabric_load()
+{
+	mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug || return
+	mkdir -p "$FABRIC_RUN" && modprobe -a ib_umad ib_hwsim
+}
+
+# Stops every OpenSM and removes every adapter. The syslog daemon stays.
+fabric_unload()
+{
+	local pidfile
+
+	for pidfile in "$FABRIC_RUN"/opensm.*.pid; do
+		fabric_stop_daemon "$pidfile" KILL || return
+	done
+	rm -f "$FABRIC_RUN/partitions.conf"
+	[[ ! -d $FABRIC_DIR ]] || rmmod ib_hwsim
+}
+
+# fabric_ctl WORD...: any command of the control file.
+fabric_ctl()
+{
+	local command=$*
+
+	# A command is one write, and the shell writes a long line in pieces.
+	if ((${#command} > 900)); then
+		dd of="$FABRIC_DIR/control" bs=16k iflag=fullblock status=none <<<"$command"
+	else
+		echo "$command" >"$FABRIC_DIR/control"
+	fi
+}
+
+# fabric_add HCA [dma=virtual|real] [ports=ib|ib,ib|ib,eth|eth,ib]
+fabric_add() { fabric_ctl add "$@"; }
+# fabric_remove HCA
+fabric_remove() { fabric_ctl remove "$1"; }
+# fabric_cable HCA PORT in|out
+fabric_cable() { fabric_ctl cable "$@"; }
+# fabric_pkey HCA PORT INDEX=VALUE...|sm
+fabric_pkey() { fabric_ctl pkey "$@"; }
+# fabric_irq HCA MICROSECONDS
+fabric_irq() { fabric_ctl irq "$@"; }
+# fabric_event HCA PORT NAME
+fabric_event() { fabric_ctl event "$@"; }
+# fabric_qp HCA PORT err|sqe
+fabric_qp() { fabric_ctl qp "$@"; }
+# fabric_hold HCA none|sends|completions|flushes
+fabric_hold() { fabric_ctl hold "$@"; }
+# fabric_inject HCA PORT HEX
+fabric_inject() { fabric_ctl inject "$1" "$2" "${3:--}"; }
+# fabric_audit HCA: call once its clients have unloaded.
+fabric_audit() { fabric_ctl audit "$1"; }
+# fabric_clear HCA
+fabric_clear() { fabric_ctl clear "$1"; }
+
+# fabric_field FILE NAME
+fabric_field()
+{
+	local name value text
+
+	# One read, so that the values belong together.
+	text=$(<"$1") || return
+	while read -r name value; do
+		if [[ $name == "$2" ]]; then
+			echo "$value"
+			return
+		fi
+	done <<<"$text"
+	echo "fabric: $1 has no $2" >&2
+	return 1
+}
+
+# fabric_counter HCA NAME: prints an activity counter.
+fabric_counter() { fabric_field "$FABRIC_DIR/$1/counters" "$2"; }
+# fabric_violations HCA NAME: prints one count of the checker.
+fabric_violations() { fabric_field "$FABRIC_DIR/$1/checker" "$2"; }
+
+# fabric_verdict HCA...: prints a line for each; fails if any count is not zero.
+fabric_verdict()
+{
+	local hca name value found status=0
+
+	for hca; do
+		found=
+		while read -r name value; do
+			((value == 0)) || found+=" $name=$value"
+		done <"$FABRIC_DIR/$hca/checker" || return
+		echo "$hca:${found:- no violations}"
+		[[ -z $found ]] || status=1
+	done
+	return "$status"
+}
+
+# fabric_port_active HCA [PORT]
+fabric_port_active()
+{
+	[[ $(<"/sys/class/infiniband/$1/ports/${2:-1}/state") == *ACTIVE ]]
+}
+
+# fabric_wait_active HCA [PORT]
+fabric_wait_active() { fabric_until 60 fabric_port_active "$@"; }
+
+# fabric_port_guid HCA [PORT]: as OpenSM writes it, 0x0123456789abcdef.
+fabric_port_guid()
+{
+	local gid
+
+	gid=$(<"/sys/class/infiniband/$1/ports/${2:-1}/gids/0") || return
+	gid=${gid//:/}
+	echo "0x${gid:16}"
+}
+
+# fabric_netdev HCA [PORT]: the port's interface, while it is in this namespace.
+fabric_netdev()
+{
+	local guid dir address index link
+
+	guid=$(fabric_port_guid "$@") || return
+	for dir in /sys/class/net/*; do
+		address=$(<"$dir/address")
+		index=$(<"$dir/ifindex") link=$(<"$dir/iflink")
+		if [[ ${address//:/} == *"${guid#0x}" && $index == "$link" ]]; then
+			echo "${dir##*/}"
+			return
+		fi
+	done
+	return 1
+}
+
+# fabric_partitions [LINE...]: rewrites the partition file, by default to one
+# IPoIB partition, and has every running OpenSM read it.
+fabric_partitions()
+{
+	local pidfile
+
+	printf '%s\n' "${@:-$FABRIC_DEFAULT_PARTITIONS}" >"$FABRIC_RUN/partitions.conf" || return
+	for pidfile in "$FABRIC_RUN"/opensm.*.pid; do
+		[[ ! -e $pidfile ]] || kill -HUP "$(<"$pidfile")" || return
+	done
+}
+
+# Without a syslog socket, OpenSM writes to the console.
+fabric_syslog_start()
+{
+	[[ ! -S /dev/log ]] || return 0
+	busybox syslogd -n -O "$FABRIC_RUN/syslog" </dev/null &>/dev/null &
+	disown $!
+	fabric_until 10 test -S /dev/log
+}
+
+# fabric_sm_start HCA [PORT [OPENSM-OPTION...]]: returns once that port is
+# Active. Call fabric_partitions first for other partitions than the default.
+fabric_sm_start()
+{
+	local hca=$1 port=${2:-1} guid
+
+	shift $(($# < 2 ? $# : 2))
+	guid=$(fabric_port_guid "$hca" "$port") || return
+	[[ -e $FABRIC_RUN/partitions.conf ]] || fabric_partitions "$FABRIC_DEFAULT_PARTITIONS" || return
+	fabric_syslog_start || return
+	mkdir -p "$FABRIC_RUN/$hca" || return
+	# A slow guest needs longer than the default 200 ms to answer.
+	OSM_CACHE_DIR=$FABRIC_RUN/$hca OSM_TMP_DIR=$FABRIC_RUN/$hca \
+		opensm -g "$guid" -t 1000 -P "$FABRIC_RUN/partitions.conf" \
+		-f "$FABRIC_RUN/$hca/opensm.log" "$@" </dev/null &>"$FABRIC_RUN/$hca/opensm.out" &
+	echo $! >"$FABRIC_RUN/opensm.$hca.pid"
+	disown $!
+	fabric_until 60 fabric_port_is_sm "$hca" "$port" && fabric_wait_active "$hca" "$port"
+}
+
+# fabric_port_is_sm HCA PORT
+fabric_port_is_sm() { (($(<"/sys/class/infiniband/$1/ports/$2/cap_mask") & 2)); }
+
+# fabric_sm_stop HCA [SIGNAL]: by default at once; TERM takes OpenSM seconds.
+fabric_sm_stop() { fabric_stop_daemon "$FABRIC_RUN/opensm.$1.pid" "${2:-KILL}"; }
+
+# fabric_process_gone PID: a zombie with no threads left holds no file open.
+fabric_process_gone()
+{
+	local status
+
+	{ status=$(<"/proc/$1/status"); } 2>/dev/null || return 0
+	[[ $status == *$'State:\tZ'*$'Threads:\t1\n'* ]]
+}
+
+# fabric_stop_daemon PIDFILE SIGNAL
+fabric_stop_daemon()
+{
+	local pid
+
+	[[ -e $1 ]] || return 0
+	pid=$(<"$1")
+	kill "-$2" "$pid" 2>/dev/null
+	fabric_until 30 fabric_process_gone "$pid" && rm -f "$1"
+}
