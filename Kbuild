@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m += ib_ipoib_rs.o
+obj-$(CONFIG_IB_HWSIM) += tools/testing/ib_hwsim/
+
+ib_ipoib_rs-y := rust/bindings/helpers.o
+
+# $(call crate,name,root source without its suffix,crates it imports)
+#
+# Kbuild knows one crate per module. Each crate here also leaves its metadata
+# in the top output directory, where those that import it wait for it.
+define crate
+ib_ipoib_rs-y += $(2).o
+crate-object-$(1) := $$(obj)/$(2).o
+RUSTFLAGS_$(2).o += --crate-name $(1) --emit=metadata=$$(obj)/lib$(1).rmeta \
+	-L $$(obj) $(addprefix --extern ,$(3))
+$$(obj)/$(2).o: $$(foreach name,$(3),$$(crate-object-$$(name)))
+clean-files += lib$(1).rmeta
+endef
+
+$(eval $(call crate,ffi_bindings,rust/bindings/lib))
+$(eval $(call crate,shutter,rust/shutter/lib))
+$(eval $(call crate,support,rust/support/lib,ffi_bindings shutter))
+$(eval $(call crate,net,rust/net/lib,ffi_bindings support))
+$(eval $(call crate,rdma,rust/rdma/lib,ffi_bindings support net))
+$(eval $(call crate,proto,drivers/net/ipoib/proto/lib))
+$(eval $(call crate,ib_ipoib_rs,drivers/net/ipoib/ipoib,support net rdma proto))
+
+include $(src)/rust/Makefile.bindgen
+
+bindgen_allowlists := $(addprefix $(src)/rust/bindings/allowlist/,net rdma support)
+# The kernel's own copy takes pointers to an opaque `net_device`.
+bindgen_redefine := ethtool_ops
+
+targets += rust/bindings/generated.rs
+$(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/helpers.c $(bindgen_allowlists) FORCE
+	$(call if_changed_dep,extra_bindgen)
+
+$(obj)/rust/bindings/lib.o: $(obj)/rust/bindings/generated.rs
+$(obj)/rust/bindings/lib.o: export GENERATED_BINDINGS := $(abspath $(obj))/rust/bindings/generated.rs
