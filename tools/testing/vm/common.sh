@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Shared by the scripts that run on the host. Inside the sysroot and the guest,
+# the checkout is /src and the cache is /cache.
+
+CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../../.." && pwd -P)
+CACHE=$(realpath -m -- "${CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/ib_ipoib_rs}")
+SYSROOT=$CACHE/sysroot
+KERNEL_SERIES=${KERNEL_SERIES:-7.3}
+PATH=$PATH:/usr/sbin:/sbin
+export CHECKOUT SYSROOT
+
+say() {
+	printf '==> %s\n' "$*" >&2
+}
+
+die() {
+	printf 'error: %s\n' "$*" >&2
+	exit 1
+}
+
+# as_root REASON COMMAND...
+as_root() {
+	local reason=$1
+	shift
+	if ((EUID == 0)); then
+		"$@"
+		return
+	fi
+	command -v sudo >/dev/null || die "root is needed to $reason, and there is no sudo"
+	say "Using sudo to $reason"
+	sudo -- "$@"
+}
+
+# Prints the release under test, or nothing if set-up has yet to choose one.
+kernel_release() {
+	if [[ -n ${KERNEL_RELEASE:-} ]]; then
+		echo "$KERNEL_RELEASE"
+	elif [[ -e $CACHE/kernels/$KERNEL_SERIES.release ]]; then
+		cat "$CACHE/kernels/$KERNEL_SERIES.release"
+	fi
+}
+
+[[ $KERNEL_SERIES =~ ^[0-9]+\.[0-9]+$ ]] ||
+	die "KERNEL_SERIES must look like 7.3, not '$KERNEL_SERIES'"
+[[ ${KERNEL_RELEASE:-} =~ ^([0-9][-+.~0-9a-z]*)?$ ]] ||
+	die "KERNEL_RELEASE must look like the output of uname -r, not '$KERNEL_RELEASE'"
