@@ -1,3 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the kernel crate lacks for softirq-driven drivers.
+//! What a network driver needs from the core kernel, and the `kernel` crate lacks.
+
+pub mod loan;
+pub mod lock;
+pub mod log;
+pub mod parameter;
+pub mod rcu_map;
+pub mod shutter;
+mod wait;
+pub mod work;
+
+use core::ops::{
+    Deref,
+    DerefMut, //
+};
+use ffi_bindings as bindings;
+
+const __LOG_PREFIX: &[u8] = b"support\0";
+
+/// Returns a random number. May be called in any context.
+#[inline]
+pub fn random() -> u32 {
+    // SAFETY: `get_random_u32` has no requirements.
+    unsafe { bindings::get_random_u32() }
+}
+
+/// A value that shares no cache line with its neighbours.
+#[derive(Default)]
+#[cfg_attr(CONFIG_PPC64, repr(align(128)))]
+#[cfg_attr(not(CONFIG_PPC64), repr(align(64)))]
+pub struct Padded<T>(pub T);
+
+impl<T> Deref for Padded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Padded<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
