@@ -1,3 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Wire formats and state machines.
+//! The decisions of IP over InfiniBand: wire formats and state machines.
+//!
+//! Nothing here knows a kernel type or reads a clock, so host tests can run
+//! these very files, lose any reply and jump ahead in time.
+
+#![forbid(unsafe_code)]
+
+pub mod address;
+pub mod frame;
+pub mod limits;
+pub mod port;
+pub mod resolution;
+pub mod time;

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Link addresses and their parts (RFC 4391, sections 4 and 9.1.1).
+
+use core::fmt;
+
+/// A port's or a multicast group's global identifier, in wire order.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Gid(pub [u8; Gid::LEN]);
+
+impl Gid {
+    /// The length in bytes.
+    pub const LEN: usize = 16;
+
+    const BROADCAST: Self = Self([
+        0xff, 0x12, 0x40, 0x1b, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff,
+    ]);
+
+    /// The broadcast group of a partition.
+    #[inline]
+    pub fn broadcast(pkey: Pkey) -> Self {
+        Self::BROADCAST.in_partition(pkey)
+    }
+
+    /// Whether this names a group rather than a port.
+    #[inline]
+    pub fn is_multicast(&self) -> bool {
+        self.0[0] == 0xff
+    }
+
+    /// Whether this is the broadcast group of any partition.
+    #[inline]
+    pub fn is_broadcast(&self) -> bool {
+        self.0[..4] == Self::BROADCAST.0[..4] && self.0[6..] == Self::BROADCAST.0[6..]
+    }
+
+    /// The same group in another partition.
+    ///
+    /// The stack's addresses keep the key that the interface had when they
+    /// were made, and a bond hands down those of its first port.
+    #[inline]
+    pub fn in_partition(mut self, pkey: Pkey) -> Self {
+        [self.0[4], self.0[5]] = pkey.full_member().get().to_be_bytes();
+        self
+    }
+
+    /// The lower half: a port's GUID.
+    #[inline]
+    pub fn guid(&self) -> u64 {
+        u128::from_be_bytes(self.0) as u64
+    }
+}
+
+impl fmt::Display for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = u128::from_be_bytes(self.0);
+        write!(f, "{:x}", value >> 112)?;
+        (0..7)
+            .rev()
+            .try_for_each(|group| write!(f, ":{:x}", (value >> (16 * group)) as u16))
+    }
+}
+
+/// A valid partition key: 15 bits, not all zero, and a membership bit.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Pkey(u16);
+
+impl Pkey {
+    /// The key of the default partition.
+    pub const DEFAULT: Self = Self(0xffff);
+
+    const FULL_MEMBER: u16 = 0x8000;
+
+    /// Refuses 0x0000 and 0x8000, which mark an unused table entry.
+    pub fn new(value: u16) -> Option<Self> {
+        (value & !Self::FULL_MEMBER != 0).then_some(Self(value))
+    }
+
+    /// The key as addresses and SA requests carry it.
+    #[inline]
+    pub fn full_member(self) -> Self {
+        Self(self.0 | Self::FULL_MEMBER)
+    }
+
+    /// All 16 bits.
+    #[inline]
+    pub fn get(self) -> u16 {
+        self.0
+    }
+}
+
+/// A 24-bit queue pair number.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Qpn(u32);
+
+impl Qpn {
+    /// The destination of every multicast datagram.
+    pub const MULTICAST: Self = Self(0xff_ffff);
+
+    /// Takes the low 24 bits.
+    #[inline]
+    pub fn new(value: u32) -> Self {
+        Self(value & Self::MULTICAST.0)
+    }
+
+    /// The number.
+    #[inline]
+    pub fn get(self) -> u32 {
+        self.0
+    }
+
+    /// Whether a peer's interface can have it: 0 and 1 are for management.
+    #[inline]
+    pub fn is_unicast(self) -> bool {
+        self.0 > 1 && self != Self::MULTICAST
+    }
+}
+
+/// The 20-byte link address, without its flags.
+///
+/// The flags offer connected mode. We offer none, and a datagram goes the same
+/// way whatever its receiver offers (RFC 4755, section 3.1).
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct LinkAddress {
+    /// The queue pair that takes the interface's datagrams.
+    pub qpn: Qpn,
+    /// Its port, or a group.
+    pub gid: Gid,
+}
+
+impl LinkAddress {
+    /// The length in bytes.
+    pub const LEN: usize = 20;
+
+    /// The broadcast address of a partition.
+    pub fn broadcast(pkey: Pkey) -> Self {
+        Self {
+            qpn: Qpn::MULTICAST,
+            gid: Gid::broadcast(pkey),
+        }
+    }
+
+    /// Reads an address.
+    #[inline]
+    pub fn from_bytes(bytes: &[u8; Self::LEN]) -> Self {
+        let [_flags, high, middle, low, gid @ ..] = *bytes;
+        Self {
+            qpn: Qpn(u32::from_be_bytes([0, high, middle, low])),
+            gid: Gid(gid),
+        }
+    }
+
+    /// Writes an address.
+    pub fn to_bytes(&self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        bytes[..4].copy_from_slice(&self.qpn.0.to_be_bytes());
+        bytes[4..].copy_from_slice(&self.gid.0);
+        bytes
+    }
+
+    /// The group that an entry of the stack's multicast list asks for.
+    ///
+    /// Gives nothing for the broadcast group, which is joined in any case, and
+    /// for an entry that is no link-local group.
+    pub fn subscription(&self, pkey: Pkey) -> Option<Gid> {
+        let is_group = self.qpn == Qpn::MULTICAST && self.gid.0[..2] == Gid::BROADCAST.0[..2];
+        (is_group && !self.gid.is_broadcast()).then(|| self.gid.in_partition(pkey))
+    }
+}

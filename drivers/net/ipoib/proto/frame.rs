@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Frames, as they travel (RFC 4391, section 6) and as the stack sees them.
+//!
+//! No link address travels in a frame. The stack's copy of a frame starts with
+//! one all the same, as nothing else carries the destination through a qdisc.
+
+use crate::address::{
+    Gid,
+    LinkAddress,
+    Pkey,
+    Qpn, //
+};
+
+/// The header on the wire: an EtherType and two reserved bytes.
+pub const HEADER_LEN: usize = 4;
+
+/// The header in the stack: the destination, then the header on the wire.
+pub const STACK_HEADER_LEN: usize = LinkAddress::LEN + HEADER_LEN;
+
+/// The global route header, for which every received datagram has room.
+pub const ROUTE_HEADER_LEN: usize = 40;
+
+/// The smallest MTU that can be set: IPv4's minimum and the header.
+pub const MIN_MTU: u32 = 68 + HEADER_LEN as u32;
+
+/// The protocol of a frame's payload.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct EtherType(pub u16);
+
+impl EtherType {
+    /// Internet Protocol, version 4.
+    pub const IPV4: Self = Self(0x0800);
+    /// Address Resolution Protocol.
+    pub const ARP: Self = Self(0x0806);
+    /// Reverse ARP.
+    pub const RARP: Self = Self(0x8035);
+    /// Internet Protocol, version 6.
+    pub const IPV6: Self = Self(0x86dd);
+    /// Transparent Inter-Process Communication.
+    pub const TIPC: Self = Self(0x88ca);
+
+    /// Reads a header. The reserved bytes are ignored.
+    #[inline]
+    pub fn from_header(header: &[u8; HEADER_LEN]) -> Self {
+        Self(u16::from_be_bytes([header[0], header[1]]))
+    }
+
+    #[inline]
+    fn is_carried(self) -> bool {
+        matches!(
+            self,
+            Self::IPV4 | Self::IPV6 | Self::ARP | Self::RARP | Self::TIPC
+        )
+    }
+}
+
+/// Builds the stack's header. Without a destination the frame cannot be sent.
+#[inline]
+pub fn stack_header(
+    destination: Option<&[u8; LinkAddress::LEN]>,
+    protocol: EtherType,
+) -> [u8; STACK_HEADER_LEN] {
+    let mut header = [0; STACK_HEADER_LEN];
+    if let Some(destination) = destination {
+        header[..LinkAddress::LEN].copy_from_slice(destination);
+    }
+    [header[LinkAddress::LEN], header[LinkAddress::LEN + 1]] = protocol.0.to_be_bytes();
+    header
+}
+
+/// Why a frame from the stack cannot be sent.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Unsendable {
+    /// IPoIB does not carry its protocol.
+    Protocol,
+    /// Its destination is missing, or is neither a port's nor a group's.
+    Destination,
+}
+
+/// Finds where a frame from the stack goes, on an interface with key `pkey`.
+#[inline]
+pub fn destination(header: &[u8; STACK_HEADER_LEN], pkey: Pkey) -> Result<LinkAddress, Unsendable> {
+    let [address @ .., high, low, _, _] = header;
+    if !EtherType(u16::from_be_bytes([*high, *low])).is_carried() {
+        return Err(Unsendable::Protocol);
+    }
+    let address = LinkAddress::from_bytes(address);
+    if address.gid.is_multicast() {
+        Ok(LinkAddress {
+            qpn: Qpn::MULTICAST,
+            gid: address.gid.in_partition(pkey),
+        })
+    } else if address.qpn.is_unicast() && address.gid.guid() != 0 {
+        Ok(address)
+    } else {
+        Err(Unsendable::Destination)
+    }
+}
+
+/// Whom a received datagram was for.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Audience {
+    /// This interface alone.
+    Host,
+    /// The broadcast group.
+    Broadcast,
+    /// Another group.
+    Multicast,
+    /// A group, but we sent it: not every adapter can suppress that copy.
+    Echo,
+}
+
+/// Sorts a datagram that queue pair `source` sent to the interface at `own`.
+#[inline]
+pub fn audience(
+    route_header: Option<&[u8; ROUTE_HEADER_LEN]>,
+    source: Qpn,
+    own: &LinkAddress,
+) -> Audience {
+    let gids = route_header.and_then(|header| Some((gid_at(header, 8)?, gid_at(header, 24)?)));
+    match gids {
+        Some((from, to)) if to.is_multicast() => {
+            if source == own.qpn && from.guid() == own.gid.guid() {
+                Audience::Echo
+            } else if to.is_broadcast() {
+                Audience::Broadcast
+            } else {
+                Audience::Multicast
+            }
+        }
+        _ => Audience::Host,
+    }
+}
+
+/// The port that an ARP or neighbour discovery packet gives as its sender's.
+///
+/// With the packet's source LID, that shows when a peer has moved.
+#[inline]
+pub fn announced_port(protocol: EtherType, payload: &[u8]) -> Option<Gid> {
+    const IPV6_NEXT_HEADER: usize = 6;
+    const ICMPV6: u8 = 58;
+
+    match protocol {
+        EtherType::ARP => arp_sender(payload),
+        EtherType::IPV6 if payload.get(IPV6_NEXT_HEADER) == Some(&ICMPV6) => {
+            discovery_sender(payload.get(40..)?)
+        }
+        _ => None,
+    }
+}
+
+/// RFC 4391, section 9.2: hardware type 32, and addresses of 20 bytes.
+fn arp_sender(packet: &[u8]) -> Option<Gid> {
+    match packet {
+        [0, 32, _, _, 20, ..] => gid_at(packet, 12),
+        _ => None,
+    }
+}
+
+/// RFC 4391, section 9.3: the option has two bytes of padding before the address.
+fn discovery_sender(message: &[u8]) -> Option<Gid> {
+    const SOLICITATION: u8 = 135;
+    const ADVERTISEMENT: u8 = 136;
+    const SOURCE_ADDRESS: u8 = 1;
+    const TARGET_ADDRESS: u8 = 2;
+
+    if !matches!(message.first(), Some(&(SOLICITATION | ADVERTISEMENT))) {
+        return None;
+    }
+    let mut options = message.get(24..)?;
+    loop {
+        match *options {
+            [SOURCE_ADDRESS | TARGET_ADDRESS, 3, ..] => return gid_at(options, 8),
+            [_, words @ 1..=u8::MAX, ..] => options = options.get(usize::from(words) * 8..)?,
+            _ => return None,
+        }
+    }
+}
+
+#[inline]
+fn gid_at(bytes: &[u8], offset: usize) -> Option<Gid> {
+    bytes.get(offset..)?.first_chunk().copied().map(Gid)
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How far a user, a peer or the fabric can make one interface grow.
+
+use crate::time::Millis;
+
+/// The bounds of a table of destinations.
+pub struct TableLimits {
+    /// Entries that sending can create.
+    pub entries: usize,
+    /// Entries that subscriptions can fill the table up to.
+    pub entries_with_subscriptions: usize,
+    /// How long an entry stays without traffic: at least this, at most twice.
+    pub idle: Millis,
+}
+
+/// Paths. A subnet has at most 49,151 unicast LIDs, but a port may have many GIDs.
+pub const PATHS: TableLimits = TableLimits {
+    entries: 131_072,
+    entries_with_subscriptions: 0,
+    idle: 600_000,
+};
+
+/// Groups. Each holds a multicast LID of the subnet, so idle ones go soon.
+pub const GROUPS: TableLimits = TableLimits {
+    entries: 8_192,
+    entries_with_subscriptions: 16_384,
+    idle: 60_000,
+};
+
+/// Entries in a table that have no answer yet, subscriptions aside.
+pub const UNRESOLVED_ENTRIES: usize = 2_048;
+
+/// Packets held for one destination.
+pub const HELD_PACKETS: usize = 64;
+
+/// Memory of all packets held in a table.
+pub const HELD_BYTES: usize = 2 << 20;
+
+/// Requests that a table has at the subnet administrator at once.
+pub const OPEN_REQUESTS: usize = 32;
+
+/// The depth of a send queue for the parameter `requested`.
+pub fn send_queue_size(requested: i64) -> u32 {
+    queue_size(requested, 128)
+}
+
+/// The depth of a receive queue for the parameter `requested`.
+pub fn recv_queue_size(requested: i64) -> u32 {
+    queue_size(requested, 2)
+}
+
+fn queue_size(requested: i64, least: i64) -> u32 {
+    (requested.clamp(least, 8_192) as u32).next_power_of_two()
+}

@@ -1,0 +1,347 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state machine of one interface.
+//!
+//! It owns the queue pair's state, the broadcast membership and the carrier.
+//! Each step compares what is wanted with what the port says, undoes what no
+//! longer fits, from the top down, and builds what is missing, from the bottom
+//! up. The order and number of events therefore do not matter.
+
+mod adapter;
+
+pub use adapter::{
+    Adapter,
+    Binding,
+    Facts,
+    Failed,
+    JoinStatus,
+    LinkState,
+    Partition,
+    Phase,
+    PortView, //
+};
+
+use crate::{
+    resolution::{
+        Failure,
+        REFUSALS_BELIEVED, //
+    },
+    time::{
+        Backoff,
+        Millis,
+        Now,
+        Time, //
+    },
+};
+
+/// The least time from one start of the queues to a start after a fault, so
+/// that a fault that keeps coming back cannot occupy the machine.
+const RESTART_SPACING: Millis = 20;
+
+/// Failed readings in a row after which the last good one no longer counts.
+const READ_FAILURES_BELIEVED: u8 = 4;
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+enum Queues {
+    Absent,
+    Stopped,
+    Running(Binding),
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+enum Join {
+    Wanted,
+    Pending,
+    Member,
+}
+
+/// Our standing in the subnet, for as long as the port stays as it was.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+struct Session {
+    binding: Binding,
+    lid: u32,
+    join: Join,
+    /// A membership has been put to use. The fabric goes on forwarding without
+    /// its manager, so this outlasts the membership.
+    adopted: bool,
+    failure: Option<Failure>,
+    refusals: u8,
+}
+
+/// The state machine of one interface.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Machine {
+    up: bool,
+    device_failed: bool,
+    view: Option<PortView>,
+    queues: Queues,
+    session: Option<Session>,
+    link: LinkState,
+    read_retry: Backoff,
+    queue_retry: Backoff,
+    join_retry: Backoff,
+}
+
+impl Machine {
+    /// Creates the queues, as the link address needs their number, and shows
+    /// the addresses. The interface is down.
+    pub fn new(adapter: &mut impl Adapter) -> Result<Self, Failed> {
+        let view = adapter.read_port()?;
+        adapter.create_queues()?;
+        adapter.publish_addresses(view.gid, view.partition.map(|entry| entry.pkey));
+        Ok(Self {
+            up: false,
+            device_failed: false,
+            view: Some(view),
+            queues: Queues::Stopped,
+            session: None,
+            link: LinkState::Closed,
+            read_retry: Backoff::default(),
+            queue_retry: Backoff::default(),
+            join_retry: Backoff::default(),
+        })
+    }
+
+    /// Whether there is carrier, and if not, why.
+    pub fn link(&self) -> LinkState {
+        self.link
+    }
+
+    /// Records what the admin wants, for the next step to carry out.
+    pub fn set_up(&mut self, up: bool) {
+        self.up = up;
+        self.queue_retry.restart(Time::default());
+        self.join_retry.restart(Time::default());
+    }
+
+    /// Brings the adapter in line. Returns when to step again at the latest.
+    ///
+    /// The caller also steps when a fact is recorded or the join's status changes.
+    pub fn step(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) -> Option<Time> {
+        self.learn(adapter, facts, now);
+        self.undo(adapter, facts, now);
+        self.create_queues(adapter, now);
+        if let Some(view) = self.view {
+            adapter.publish_addresses(view.gid, view.partition.map(|entry| entry.pkey));
+        }
+        self.start_queues(adapter, now);
+        self.join(adapter, now);
+        self.report(adapter);
+        self.next_step(now)
+    }
+
+    fn learn(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) {
+        self.device_failed |= facts.has(Facts::DEVICE_FAILED);
+        if self.device_failed {
+            self.view = None;
+            return;
+        }
+        let before = self.view;
+        if let Ok(view) = adapter.read_port() {
+            self.view = Some(view);
+            self.read_retry.restart(now.time);
+        } else {
+            self.read_retry.fail(now);
+            if self.read_retry.failures() >= READ_FAILURES_BELIEVED {
+                self.view = None;
+            }
+        }
+        if facts.has(Facts::PORT_CHANGED) || self.view != before {
+            self.join_retry.restart(now.time);
+        }
+        let manager = |view: Option<PortView>| view.map(|view| view.manager_lid);
+        let changed = facts.has(Facts::SUBNET_CHANGED) || manager(self.view) != manager(before);
+        if changed && self.session.is_some() {
+            adapter.doubt_paths();
+        }
+    }
+
+    /// What the queues should be running with, if at all.
+    fn wanted_binding(&self) -> Option<Binding> {
+        let view = self.view.filter(|_| self.up)?;
+        Some(Binding {
+            gid: view.gid,
+            partition: view.partition?,
+        })
+    }
+
+    /// The binding and LID that a session should have, if there should be one.
+    fn wanted_session(&self) -> Option<(Binding, u32)> {
+        let view = self.view.filter(|view| view.phase == Phase::Active)?;
+        Some((self.wanted_binding()?, view.lid))
+    }
+
+    fn undo(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) {
+        let broken = facts.has(Facts::QUEUES_BROKEN);
+        let held = self.session.map(|session| (session.binding, session.lid));
+        if broken || held != self.wanted_session() {
+            self.end_session(adapter);
+        }
+        if let Queues::Running(binding) = self.queues {
+            let faulty = broken || facts.has(Facts::QUEUE_FAULT);
+            if faulty || Some(binding) != self.wanted_binding() {
+                self.queues = Queues::Stopped;
+                if !faulty {
+                    self.queue_retry.restart(now.time);
+                }
+                if adapter.stop_queues().is_err() {
+                    self.lose_queues(adapter);
+                }
+            }
+        }
+        if broken && self.queues == Queues::Stopped {
+            adapter.destroy_queues();
+            self.queues = Queues::Absent;
+        }
+    }
+
+    fn lose_queues(&mut self, adapter: &mut impl Adapter) {
+        self.queues = Queues::Absent;
+        self.end_session(adapter);
+    }
+
+    /// Carrier goes first, so that the stack stops sending before groups go.
+    fn end_session(&mut self, adapter: &mut impl Adapter) {
+        if self.session.take().is_some() {
+            self.report(adapter);
+            adapter.leave_subnet();
+        }
+    }
+
+    fn create_queues(&mut self, adapter: &mut impl Adapter, now: Now) {
+        let wanted = self.queues == Queues::Absent && self.wanted_binding().is_some();
+        if wanted && self.queue_retry.is_due(now.time) {
+            match adapter.create_queues() {
+                Ok(()) => self.queues = Queues::Stopped,
+                Err(Failed) => self.queue_retry.fail(now),
+            }
+        }
+    }
+
+    fn start_queues(&mut self, adapter: &mut impl Adapter, now: Now) {
+        let Some(binding) = self.wanted_binding() else {
+            return;
+        };
+        if self.queues != Queues::Stopped || !self.queue_retry.is_due(now.time) {
+            return;
+        }
+        if adapter.start_queues(binding).is_ok() {
+            self.queues = Queues::Running(binding);
+            self.queue_retry.restart(now.time.after(RESTART_SPACING));
+        } else {
+            self.queue_retry.fail(now);
+            self.lose_queues(adapter);
+        }
+    }
+
+    fn join(&mut self, adapter: &mut impl Adapter, now: Now) {
+        let (Some((binding, lid)), Queues::Running(_)) = (self.wanted_session(), self.queues)
+        else {
+            return;
+        };
+        let retry = &mut self.join_retry;
+        let session = self.session.get_or_insert(Session {
+            binding,
+            lid,
+            join: Join::Wanted,
+            adopted: false,
+            failure: None,
+            refusals: 0,
+        });
+
+        if session.join != Join::Wanted {
+            match adapter.join_status() {
+                JoinStatus::Pending => {}
+                JoinStatus::Member if session.join == Join::Member => {}
+                JoinStatus::Member => match adapter.adopt_broadcast(binding) {
+                    Ok(()) => {
+                        session.succeed();
+                        retry.restart(now.time);
+                    }
+                    Err(Failed) => {
+                        session.fail(Failure::Local, retry, now);
+                        session.adopted = false;
+                    }
+                },
+                JoinStatus::Lost => session.join = Join::Wanted,
+                JoinStatus::Failed(failure) => session.fail(failure, retry, now),
+            }
+        }
+        if session.join == Join::Wanted && retry.is_due(now.time) {
+            match adapter.join_broadcast(binding) {
+                Ok(()) => session.join = Join::Pending,
+                Err(failure) => session.fail(failure, retry, now),
+            }
+        }
+    }
+
+    fn report(&mut self, adapter: &mut impl Adapter) {
+        let link = self.diagnose();
+        if link != self.link {
+            self.link = link;
+            adapter.link_changed(link);
+        }
+    }
+
+    fn diagnose(&self) -> LinkState {
+        if !self.up {
+            return LinkState::Closed;
+        }
+        let Some(view) = self.view else {
+            return LinkState::DeviceFailed;
+        };
+        match (view.phase, self.session) {
+            (Phase::Down, _) => LinkState::NoLink,
+            (Phase::Unmanaged, _) => LinkState::NoManager,
+            _ if view.partition.is_none() => LinkState::NoPartition,
+            _ if self.queues == Queues::Absent => LinkState::QueuesFailed,
+            (_, Some(session)) if session.adopted => LinkState::Connected,
+            // The first local failures are the core catching up with an event.
+            (_, Some(session)) => match session.failure {
+                Some(Failure::Local) if self.join_retry.failures() < 4 => LinkState::Joining,
+                Some(failure) => LinkState::JoinFailed(failure),
+                None => LinkState::Joining,
+            },
+            (_, None) => LinkState::Joining,
+        }
+    }
+
+    fn next_step(&self, now: Now) -> Option<Time> {
+        if !self.up || self.device_failed {
+            return None;
+        }
+        let running = matches!(self.queues, Queues::Running(_));
+        let to_join = self.session.is_some_and(|it| it.join == Join::Wanted);
+        [
+            (self.read_retry.failures() > 0, self.read_retry),
+            (
+                !running && self.wanted_binding().is_some(),
+                self.queue_retry,
+            ),
+            (running && to_join, self.join_retry),
+        ]
+        .into_iter()
+        .filter_map(|(waiting, retry)| waiting.then_some(retry.not_before()))
+        .chain([now.jittered(Backoff::LONGEST)])
+        .min()
+    }
+}
+
+impl Session {
+    fn succeed(&mut self) {
+        self.join = Join::Member;
+        self.adopted = true;
+        self.failure = None;
+        self.refusals = 0;
+    }
+
+    fn fail(&mut self, failure: Failure, retry: &mut Backoff, now: Now) {
+        self.join = Join::Wanted;
+        self.failure = Some(failure);
+        if failure == Failure::Refused {
+            self.refusals = (self.refusals + 1).min(REFUSALS_BELIEVED);
+            self.adopted &= self.refusals < REFUSALS_BELIEVED;
+        }
+        retry.fail(now);
+    }
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the port machine learns, and what it commands.
+
+use crate::{
+    address::{
+        Gid,
+        Pkey, //
+    },
+    resolution::Failure,
+};
+
+/// What asynchronous callbacks have recorded since the last step.
+///
+/// These only hurry the machine. Each step reads the port, and steps come at
+/// least every 16 s, so it also finds what a lost event would have told it.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Facts(pub u32);
+
+impl Facts {
+    /// Nothing happened.
+    pub const NONE: Self = Self(0);
+    /// Something about the port changed, so what has failed may work now.
+    pub const PORT_CHANGED: Self = Self(1 << 0);
+    /// The subnet may have been laid out anew, so known paths are in doubt.
+    pub const SUBNET_CHANGED: Self = Self(1 << 1);
+    /// The queue pair has failed or stalled; a reset mends that.
+    pub const QUEUE_FAULT: Self = Self(1 << 2);
+    /// A completion queue has failed; only new queues mend that.
+    pub const QUEUES_BROKEN: Self = Self(1 << 3);
+    /// The adapter has failed for good.
+    pub const DEVICE_FAILED: Self = Self(1 << 4);
+
+    /// Both sets.
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// Whether any of `other` is in this set.
+    pub const fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// How far the port's link has come.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Phase {
+    /// No physical link.
+    Down,
+    /// A link that no subnet manager has activated.
+    Unmanaged,
+    /// Ready for traffic.
+    Active,
+}
+
+/// An entry of the port's partition table.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Partition {
+    /// The key.
+    pub pkey: Pkey,
+    /// Where the table has it.
+    pub index: u16,
+}
+
+/// What the port says of itself.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct PortView {
+    /// The state of the link.
+    pub phase: Phase,
+    /// Our local identifier.
+    pub lid: u32,
+    /// The subnet manager's local identifier.
+    pub manager_lid: u32,
+    /// The GID in our link address.
+    pub gid: Gid,
+    /// The interface's partition, if the port is a member.
+    pub partition: Option<Partition>,
+}
+
+/// What running queues and memberships are tied to.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Binding {
+    /// The GID in our link address.
+    pub gid: Gid,
+    /// The interface's partition.
+    pub partition: Partition,
+}
+
+/// How the latest join of the broadcast group stands.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum JoinStatus {
+    /// No answer yet.
+    Pending,
+    /// We are a member.
+    Member,
+    /// We were a member, but the SA may have forgotten.
+    Lost,
+    /// We are not a member.
+    Failed(Failure),
+}
+
+/// Whether there is carrier, and if not, why.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum LinkState {
+    /// The interface is down.
+    Closed,
+    /// The adapter has failed, or does not answer.
+    DeviceFailed,
+    /// There is no physical link.
+    NoLink,
+    /// No subnet manager has activated the port.
+    NoManager,
+    /// The port is no member of the partition.
+    NoPartition,
+    /// The queues could not be made or started.
+    QueuesFailed,
+    /// The first join of the broadcast group is under way.
+    Joining,
+    /// The broadcast group could not be joined.
+    JoinFailed(Failure),
+    /// Carrier.
+    Connected,
+}
+
+/// A command failed. The adapter's side reports the cause.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Failed;
+
+/// The commands of the port machine. Each has finished when it returns.
+pub trait Adapter {
+    /// Reads the port.
+    fn read_port(&mut self) -> Result<PortView, Failed>;
+
+    /// Makes a queue pair, in RESET, and its completion queues. There are none.
+    fn create_queues(&mut self) -> Result<(), Failed>;
+
+    /// Destroys the queues. They are stopped, and no group is joined.
+    fn destroy_queues(&mut self);
+
+    /// Takes stopped queues to RTS. After a failure they are gone.
+    fn start_queues(&mut self, binding: Binding) -> Result<(), Failed>;
+
+    /// Flushes, drains and resets running queues. After a failure they are gone.
+    fn stop_queues(&mut self) -> Result<(), Failed>;
+
+    /// Shows the stack the addresses for `gid`, `pkey` and the present queue
+    /// pair. Without a key the broadcast address stays as it is.
+    fn publish_addresses(&mut self, gid: Gid, pkey: Option<Pkey>);
+
+    /// Asks to join the broadcast group, in place of any earlier request.
+    /// What was adopted from an earlier one stays in use.
+    fn join_broadcast(&mut self, binding: Binding) -> Result<(), Failure>;
+
+    /// How the latest request stands.
+    fn join_status(&mut self) -> JoinStatus;
+
+    /// Puts a membership to use: Q_Key, MTU, attachment, other groups and paths.
+    /// The queues are running.
+    fn adopt_broadcast(&mut self, binding: Binding) -> Result<(), Failed>;
+
+    /// Leaves every group, ends any request and forgets every path.
+    fn leave_subnet(&mut self);
+
+    /// Has each path asked for again when it is next used.
+    fn doubt_paths(&mut self);
+
+    /// Reports a change. Carrier is on in [`LinkState::Connected`] alone.
+    fn link_changed(&mut self, state: LinkState);
+}
