@@ -1,0 +1,177 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# A subnet with two hosts, for the driver's tests, the demo and the benchmark.
+#
+# OpenSM runs on the adapter `sm`. Host `a` is the adapter `a`, the namespace
+# `a` and, in it, the interface `iba`; likewise `b`. Starting a process is slow
+# in an emulated guest, so these functions use the shell's own means where they
+# can. They expect `set -e`.
+
+# shellcheck source=fabric.sh
+. "$(dirname "${BASH_SOURCE[0]}")/fabric.sh"
+
+DRIVER=${DRIVER:-ib_ipoib_rs}
+DMA=${DMA:-real}
+HOSTS_RUN=/tmp/hosts
+
+declare -A IPV4=([a]=192.0.2.1 [b]=192.0.2.2)
+declare -A IPV6=([a]=2001:db8::1 [b]=2001:db8::2)
+
+[[ -p /tmp/never ]] || mkfifo /tmp/never
+
+sleep()
+{
+	read -rt "$1" <>/tmp/never || true
+}
+
+# wait_for COMMAND...
+wait_for()
+{
+	fabric_until 30 "$@"
+}
+
+# Partition 0x8001 is like the default one; 0x8002 differs in MTU and Q_Key.
+subnet_start()
+{
+	fabric_load
+	fabric_partitions "$FABRIC_DEFAULT_PARTITIONS" \
+		'Second=0x0001, ipoib : ALL=full;' \
+		'Wide=0x0002, ipoib, mtu=5, Q_Key=0x4d2 : ALL=full;'
+	fabric_add sm
+	adapter_add a
+	adapter_add b
+	fabric_sm_start sm
+	fabric_wait_active a
+	fabric_wait_active b
+}
+
+# adapter_add HCA [OPTION...]
+adapter_add()
+{
+	fabric_add "$@" "dma=$DMA"
+	fabric_irq "$1" "${IRQ_DELAY:-0}"
+}
+
+# use_partition HCA PKEY: puts PKEY at index 0, and the default key after it.
+use_partition()
+{
+	fabric_pkey "$1" 1 "0=$2" 1=0xffff 2=0 3=0
+}
+
+# on HOST COMMAND...
+on()
+{
+	nsenter "--net=/run/netns/$1" "${@:2}"
+}
+
+# host_ip HOST LINE...: several `ip` commands for the price of one.
+host_ip()
+{
+	local IFS=$'\n'
+
+	on "$1" ip -batch - <<<"${*:2}"
+}
+
+# Also mounts the namespace's sysfs, where link_read finds it.
+namespace_add()
+{
+	[[ ! -e /run/netns/$1 ]] || return 0
+	ip netns add "$1"
+	mkdir -p "$HOSTS_RUN/$1"
+	on "$1" sh -ec "busybox mount -t sysfs sysfs $HOSTS_RUN/$1
+		echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+		echo 0 >/proc/sys/net/ipv6/conf/default/router_solicitations
+		echo 1 >/proc/sys/net/ipv6/conf/default/keep_addr_on_down
+		busybox ip link set lo up"
+}
+
+# netdev_of HCA PORT [DRIVER]: sets NETDEV to that driver's interface on the port.
+netdev_of()
+{
+	local gid directory address
+
+	gid=$(<"/sys/class/infiniband/$1/ports/$2/gids/0")
+	gid=${gid//:/}
+	for directory in /sys/class/net/ib*; do
+		[[ -e $directory ]] || continue
+		address=$(<"$directory/address")
+		address=${address//:/}
+		NETDEV=${directory##*/}
+		[[ ${address:24} == "${gid:16}" ]] || continue
+		[[ -n ${3:-} && $(ethtool -i "$NETDEV") != "driver: $3"$'\n'* ]] || return 0
+	done
+	return 1
+}
+
+# host_attach HOST [HCA [PORT [DRIVER]]]: gives the host that port's interface.
+host_attach()
+{
+	namespace_add "$1"
+	wait_for netdev_of "${2:-$1}" "${3:-1}" "${4:-}"
+	ip link set "$NETDEV" netns "$1" name "ib$1"
+	host_configure "$1"
+}
+
+host_configure()
+{
+	host_ip "$1" "link set ib$1 up" "address add ${IPV4[$1]}/24 dev ib$1" \
+		"address add ${IPV6[$1]}/64 dev ib$1 nodad"
+}
+
+hosts_start()
+{
+	[[ -d /sys/module/$DRIVER ]] || modprobe "$DRIVER"
+	host_attach a
+	host_attach b
+	wait_for has_carrier a
+	wait_for has_carrier b
+}
+
+# link_read HOST FILE: sets REPLY to a sysfs attribute of the host's interface.
+link_read()
+{
+	read -r REPLY <"$HOSTS_RUN/$1/class/net/ib$1/$2"
+}
+
+# link_is HOST FILE PATTERN
+link_is()
+{
+	# shellcheck disable=SC2053 # a pattern
+	link_read "$1" "$2" 2>/dev/null && [[ $REPLY == $3 ]]
+}
+
+has_carrier()
+{
+	link_is "$1" operstate up
+}
+
+has_no_carrier()
+{
+	link_is "$1" carrier 0
+}
+
+# counter_read HCA NAME: sets REPLY to one of the fabric's counters.
+counter_read()
+{
+	[[ $'\n'$(<"$FABRIC_DIR/$1/counters") =~ $'\n'$2\ ([0-9]+) ]] && REPLY=${BASH_REMATCH[1]}
+}
+
+# counter_is HCA NAME OPERATOR NUMBER, as in `counter_is a live_qp -eq 1`
+counter_is()
+{
+	counter_read "$1" "$2" && test "$REPLY" "$3" "$4"
+}
+
+# answers FROM ADDRESS
+answers()
+{
+	on "$1" ping -nq -c1 -W1 "$2" >/dev/null
+}
+
+# Waits until the hosts reach each other by IPv4 and IPv6.
+wait_connected()
+{
+	wait_for answers a "${IPV4[b]}"
+	wait_for answers b "${IPV6[a]}"
+}
