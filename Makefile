@@ -10,10 +10,17 @@ SETTINGS := CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER KDI
 	KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS TESTS TIMEOUT
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
-MAKEOVERRIDES :=
+# Keep them from the kernel's Makefile, which would expand them.
+MAKEOVERRIDES := $(filter V=% W=% LLVM=% CC=% RUSTC=% BINDGEN=% INSTALL_MOD_%,$(MAKEOVERRIDES))
 
 .NOTPARALLEL:
-.PHONY: setup modules vm sysroot clean
+.PHONY: all install setup modules demo vm sysroot test test-full bench lint format clean help
+
+all:
+	+@tools/build/driver modules
+
+install:
+	+@tools/build/driver modules_install
 
 setup:
 	@$(VM)/setup
@@ -21,11 +28,53 @@ setup:
 modules: setup
 	@$(ENTER) $(VM)/build
 
+demo: modules
+	@$(ENTER) $(VM)/boot tools/testing/demo
+
 vm: modules
 	@$(ENTER) $(VM)/boot "$$CMD"
 
 sysroot: setup
 	@$(ENTER) bash -c "$${CMD:-bash}"
 
+test: modules
+	@$(ENTER) tools/testing/run_tests.py
+
+test-full: modules
+	@$(ENTER) tools/testing/run_tests.py --full
+
+bench: modules
+	@$(ENTER) tools/testing/bench/bench.py
+
+lint format:
+	@$(VM)/setup lint
+	@$(ENTER) tools/lint/$@
+
 clean:
 	rm -rf build
+
+define HELP
+For a real machine:
+  make              Build the driver for the running kernel, or for KDIR=...
+  make install      Install it there
+
+In a QEMU guest; each does its own set-up, outside the checkout:
+  make demo         Ping and iperf3 over a software subnet run by OpenSM
+  make test         Host tests and selftests    [TESTS=... CASES=... DMA=real|virtual]
+  make test-full    The same, longer and with more settings
+  make bench        Instructions per packet, beside the C driver    [REPEATS=... CASES=...]
+  make vm           A shell in the guest, or one command    [CMD='...']
+
+For developers:
+  make lint         rustfmt, clippy, shellcheck, ruff, mypy and licence tags
+  make format       Apply rustfmt and ruff's formatter
+  make modules      Build what the guest runs, in build/
+  make sysroot      A shell among the build tools, or one command    [CMD='...']
+  make setup        Only fill the cache    [CACHE_DIR=... DEBIAN_MIRROR=...]
+  make clean        Delete build/; the cache stays
+
+Documentation/testing.rst describes every variable.
+endef
+
+help:
+	@:$(info $(HELP))
