@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where the verbs and the interrupt enter the subnet.
+//!
+//! Objects are allocated before its lock is taken, and freed after it is released.
+
+use crate::{
+    cq::Cq,
+    faults::Verb,
+    hca::{
+        GroupKey,
+        Hca, //
+    },
+    packet::Address,
+    provider::{
+        AhAttr,
+        Completions,
+        CqId,
+        CqNotifier,
+        Gid,
+        InterruptHandler,
+        Mad,
+        PortAttr,
+        QpAttr,
+        QpChange,
+        QpConfig,
+        QpId,
+        QpKind,
+        QpNotifier,
+        RecvChain,
+        SendChain,
+        Verbs, //
+    },
+    qp::Qp,
+    smp::Smp,
+    stats::{
+        Counter,
+        Stats,
+        Violation, //
+    },
+    subnet::Subnet, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNode,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc,
+        SpinLockIrq, //
+    }, //
+};
+
+/// Handlers called in one interrupt.
+const MAX_CALLS: usize = 16;
+
+/// A reference to one adapter of the subnet.
+#[derive(Clone)]
+pub(crate) struct Adapter {
+    pub(crate) subnet: Arc<SpinLockIrq<Subnet>>,
+    pub(crate) index: u8,
+    pub(crate) stats: Arc<Stats>,
+}
+
+impl Adapter {
+    pub(crate) fn with<R>(&self, action: impl FnOnce(&mut Hca) -> Result<R>) -> Result<R> {
+        action(self.subnet.lock().hca(self.index)?)
+    }
+}
+
+impl InterruptHandler for Adapter {
+    fn handle(&self) {
+        let mut subnet = self.subnet.lock();
+        subnet.run(self.index);
+        for _ in 0..MAX_CALLS {
+            let Some(call) = subnet.hca(self.index).ok().and_then(Hca::next_call) else {
+                break;
+            };
+            drop(subnet);
+            call.make();
+            subnet = self.subnet.lock();
+        }
+        if let Ok(hca) = subnet.hca(self.index) {
+            hca.end_interrupt();
+        }
+    }
+}
+
+/// A protection domain.
+pub(crate) struct Pd {
+    /// QP0 or QP1 is in it, so neither it nor its address handles are a client's.
+    management: AtomicFlag,
+}
+
+impl Verbs for Adapter {
+    type Pd = Pd;
+    type Ah = Address;
+
+    fn query_port(&self, port: u8) -> Result<PortAttr> {
+        self.with(|hca| {
+            hca.admit(Verb::QueryPort)?;
+            Ok(hca.port(port).ok_or(EINVAL)?.attr())
+        })
+    }
+
+    fn query_gid(&self, port: u8, index: usize) -> Result<Gid> {
+        self.with(|hca| {
+            hca.port(port)
+                .and_then(|port| port.gid(index))
+                .ok_or(EINVAL)
+        })
+    }
+
+    fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
+        self.with(|hca| {
+            hca.admit(Verb::QueryPkey)?;
+            hca.port(port)
+                .and_then(|port| port.pkey(index))
+                .ok_or(EINVAL)
+        })
+    }
+
+    fn modify_port(&self, port: u8, set: u32, clear: u32) -> Result {
+        self.with(|hca| hca.change_port(port, |port| port.change_capabilities(set, clear)))
+    }
+
+    fn process_mad(&self, port: u8, mad: &mut Mad) -> bool {
+        let mut smp = Smp::from_mad(*mad);
+        let answered = smp.is_for_agent()
+            && self
+                .subnet
+                .lock()
+                .answer(self.index, &mut smp, port)
+                .is_ok();
+        *mad = smp.to_mad();
+        answered
+    }
+
+    fn alloc_pd(&self) -> Result<Pd> {
+        self.with(|hca| hca.admit(Verb::AllocPd))?;
+        self.stats.count(Counter::LivePd);
+        Ok(Pd {
+            management: AtomicFlag::new(false),
+        })
+    }
+
+    fn dealloc_pd(&self, pd: Pd) {
+        if !pd.management.load(Relaxed) {
+            self.stats.uncount(Counter::LivePd);
+        }
+    }
+
+    fn create_ah(&self, pd: &Pd, attr: AhAttr) -> Result<Arc<Address>> {
+        let management = pd.management.load(Relaxed);
+        let address = Arc::new(Address { attr, management }, GFP_ATOMIC)?;
+        if !management {
+            self.with(|hca| hca.admit(Verb::CreateAh))?;
+            self.stats.count(Counter::LiveAh);
+        }
+        Ok(address)
+    }
+
+    fn destroy_ah(&self, address: Arc<Address>) {
+        if address.management {
+            return;
+        }
+        self.stats.uncount(Counter::LiveAh);
+        let dlid = address.attr.dlid;
+        if Arc::into_unique_or_drop(address).is_none() {
+            self.stats.violation(
+                Violation::AhReleased,
+                fmt!("a send to LID {} is unpolled", dlid),
+            );
+        }
+    }
+
+    fn create_cq(&self, depth: u32, notifier: Arc<CqNotifier>) -> Result<CqId> {
+        let mut cq = Some(Cq::new(depth, notifier)?);
+        self.with(|hca| hca.add_cq(&mut cq))
+    }
+
+    fn destroy_cq(&self, cq: CqId) {
+        drop(self.with(|hca| Ok(hca.remove_cq(cq))));
+    }
+
+    fn poll_cq(&self, cq: CqId, out: &mut Completions<'_>) -> Result {
+        self.with(|hca| hca.poll_cq(cq, out))
+    }
+
+    fn arm_cq(&self, cq: CqId) -> Result<bool> {
+        self.with(|hca| hca.arm_cq(cq))
+    }
+
+    fn create_qp(
+        &self,
+        pd: &Pd,
+        config: QpConfig,
+        notifier: Arc<QpNotifier>,
+    ) -> Result<(QpId, u32)> {
+        let mut qp = Some(Qp::new(config, notifier)?);
+        let created = self.with(|hca| hca.add_qp(&mut qp))?;
+        if config.kind != QpKind::Ud && !pd.management.xchg(true, Relaxed) {
+            self.stats.uncount(Counter::LivePd);
+        }
+        Ok(created)
+    }
+
+    fn modify_qp(&self, qp: QpId, change: &QpChange) -> Result {
+        self.with(|hca| hca.modify_qp(qp, change))
+    }
+
+    fn query_qp(&self, qp: QpId) -> Result<(QpConfig, QpAttr)> {
+        self.with(|hca| hca.query_qp(qp))
+    }
+
+    fn destroy_qp(&self, qp: QpId) {
+        drop(self.with(|hca| Ok(hca.remove_qp(qp))));
+    }
+
+    fn post_send(&self, qp: QpId, chain: &mut SendChain<'_, Address>) -> Result {
+        self.with(|hca| hca.post_send(qp, chain))
+    }
+
+    fn post_recv(&self, qp: QpId, chain: &mut RecvChain<'_>) -> Result {
+        self.with(|hca| hca.post_recv(qp, chain))
+    }
+
+    fn attach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result {
+        let key = GroupKey::new(gid, lid, qp);
+        let node = RBTreeNode::new(key, 1, GFP_KERNEL)?;
+        self.with(|hca| hca.attach(&key, node))
+    }
+
+    fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result {
+        self.with(|hca| hca.detach(&GroupKey::new(gid, lid, qp)))
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Containers that allocate only when they are created.
+
+use kernel::prelude::*;
+
+/// `len` default values. Sleeps.
+pub(crate) fn filled<T: Default>(len: usize) -> Result<KVVec<T>> {
+    let mut values = KVVec::with_capacity(len, GFP_KERNEL)?;
+    for _ in 0..len {
+        values.push(T::default(), GFP_KERNEL)?;
+    }
+    Ok(values)
+}
+
+/// A first-in, first-out queue.
+pub(crate) struct Ring<T> {
+    slots: KVVec<T>,
+    first: usize,
+    len: usize,
+}
+
+impl<T: Copy + Default> Ring<T> {
+    pub(crate) fn new(capacity: usize) -> Result<Self> {
+        Ok(Self {
+            slots: filled(capacity)?,
+            first: 0,
+            len: 0,
+        })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    fn wrap(&self, index: usize) -> usize {
+        index.checked_sub(self.slots.len()).unwrap_or(index)
+    }
+
+    /// Returns false if the ring is full.
+    pub(crate) fn push(&mut self, value: T) -> bool {
+        let (index, room) = (
+            self.wrap(self.first + self.len),
+            self.len < self.slots.len(),
+        );
+        if let Some(slot) = self.slots.get_mut(index).filter(|_| room) {
+            *slot = value;
+            self.len += 1;
+        }
+        room
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        self.len = self.len.checked_sub(1)?;
+        let value = *self.slots.get(self.first)?;
+        self.first = self.wrap(self.first + 1);
+        Some(value)
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        for _ in 0..self.len {
+            if let Some(value) = self.pop().filter(&keep) {
+                self.push(value);
+            }
+        }
+    }
+}
+
+/// Objects by small number. They come and go in boxes, to be made and dropped outside any lock.
+pub(crate) struct Table<T>(KVVec<Option<KBox<T>>>);
+
+impl<T> Table<T> {
+    pub(crate) fn new(capacity: usize) -> Result<Self> {
+        Ok(Self(filled(capacity)?))
+    }
+
+    pub(crate) fn get(&self, index: u16) -> Option<&T> {
+        self.0.get(usize::from(index))?.as_deref()
+    }
+
+    pub(crate) fn get_mut(&mut self, index: u16) -> Option<&mut T> {
+        self.0.get_mut(usize::from(index))?.as_deref_mut()
+    }
+
+    pub(crate) fn vacancy(&self) -> Option<u16> {
+        self.0
+            .iter()
+            .position(Option::is_none)
+            .map(|index| index as u16)
+    }
+
+    /// Moves the object out of `from` if `index` is vacant.
+    pub(crate) fn insert(&mut self, index: u16, from: &mut Option<KBox<T>>) {
+        if let Some(slot @ None) = self.0.get_mut(usize::from(index)) {
+            *slot = from.take();
+        }
+    }
+
+    pub(crate) fn remove(&mut self, index: u16) -> Option<KBox<T>> {
+        self.0.get_mut(usize::from(index))?.take()
+    }
+
+    /// Every index, in use or not. It does not borrow the table.
+    pub(crate) fn indices(&self) -> core::ops::Range<u16> {
+        0..self.0.len() as u16
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().filter_map(Option::as_deref)
+    }
+}

@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The debugfs interface: carries out commands, and owns the adapters.
+
+use crate::{
+    adapter::Adapter,
+    collections::filled,
+    command::{
+        self,
+        AdapterCommand,
+        Command,
+        Plug,
+        PortCommand,
+        QpFault,
+        Refused, //
+    },
+    hca::Hca,
+    packet::MAX_PAYLOAD,
+    provider::{
+        DmaMode,
+        Identity,
+        LinkLayer,
+        PortNotifier,
+        Registration, //
+    },
+    stats::Stats,
+    subnet::{
+        adapter_guid,
+        Subnet,
+        MAX_ADAPTERS, //
+    }, //
+};
+use kernel::{
+    debugfs::{
+        Dir,
+        Scope, //
+    },
+    fmt,
+    new_mutex,
+    new_spinlock_irq,
+    prelude::*,
+    str::{
+        BStr,
+        CString, //
+    },
+    sync::{
+        Arc,
+        Mutex,
+        SpinLockIrq, //
+    },
+    uaccess::UserSliceReader, //
+};
+
+/// Room for the longest `inject`.
+const MAX_COMMAND: usize = 2 * MAX_PAYLOAD + 256;
+/// How much of a refused command is logged.
+const QUOTED: usize = 60;
+
+const NO_ADAPTER: Refused = Refused(ENODEV, "there is no such adapter");
+
+/// An adapter's place in the subnet.
+struct Seat(Adapter);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let hca = self.0.subnet.lock().remove(self.0.index);
+        // Outside the lock, since this waits for the adapter's interrupt.
+        drop(hca);
+        self.0.stats.audit();
+    }
+}
+
+/// An adapter that is plugged in.
+struct Plugged {
+    /// Dropped first: clients need a working adapter until they have let go of it.
+    _registration: Registration<Adapter>,
+    _seat: Seat,
+}
+
+/// An adapter's directory, which stays when the adapter is removed.
+struct Record {
+    plugged: Option<Plugged>,
+    files: Pin<KBox<Scope<Adapter>>>,
+}
+
+type Records = KVVec<Option<Record>>;
+
+#[pin_data]
+pub(crate) struct Control {
+    /// By adapter index. Held throughout a removal, which may be waiting for a fault to be lifted,
+    /// so the commands that do that go straight to the subnet.
+    #[pin]
+    records: Mutex<Records>,
+    subnet: Arc<SpinLockIrq<Subnet>>,
+    root: Dir,
+    module: &'static ThisModule,
+}
+
+impl Control {
+    pub(crate) fn new(module: &'static ThisModule, root: Dir) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            records <- new_mutex!(filled(MAX_ADAPTERS)?),
+            subnet: Arc::pin_init(new_spinlock_irq!(Subnet::new()?), GFP_KERNEL)?,
+            root,
+            module,
+        })
+    }
+
+    pub(crate) fn write(&self, reader: &mut UserSliceReader) -> Result {
+        if reader.len() > MAX_COMMAND {
+            pr_info!("refused a command of more than {} bytes\n", MAX_COMMAND);
+            return Err(EMSGSIZE);
+        }
+        let mut line = KVec::from_elem(0, reader.len(), GFP_KERNEL)?;
+        reader.read_slice(&mut line)?;
+        let outcome = command::parse(&line).and_then(|(name, command)| self.run(name, command));
+        outcome.map_err(|Refused(error, reason)| {
+            let quoted = line.get(..QUOTED).unwrap_or(&line).trim_ascii();
+            pr_info!("refused {:?}: {}\n", BStr::from_bytes(quoted), reason);
+            error
+        })
+    }
+
+    fn run(&self, name: &str, command: Command) -> Result<(), Refused> {
+        match command {
+            Command::Add(dma, links) => self.add(name, dma, links),
+            Command::Remove => self.with_record(name, |record| {
+                let plugged = record.as_mut().and_then(|record| record.plugged.take());
+                plugged.map(drop).ok_or(NO_ADAPTER)
+            }),
+            Command::Forget => self.with_record(name, |record| {
+                let removed = record.take_if(|record| record.plugged.is_none());
+                removed
+                    .map(drop)
+                    .ok_or(Refused(EBUSY, "remove the adapter first"))
+            }),
+            Command::Clear => self.with_record(name, |record| {
+                record
+                    .as_ref()
+                    .map(|record| record.files.stats.clear())
+                    .ok_or(NO_ADAPTER)
+            }),
+            Command::Adapter(command) => {
+                let mut subnet = self.subnet.lock();
+                let index = subnet.find(name).ok_or(NO_ADAPTER)?;
+                Ok(run_on_adapter(&mut subnet, index, &command)?)
+            }
+            Command::Port(port, command) => {
+                let mut subnet = self.subnet.lock();
+                let index = subnet.find(name).ok_or(NO_ADAPTER)?;
+                if !subnet.hca(index)?.is_infiniband(port) {
+                    return Err(Refused(EINVAL, "the adapter has no such InfiniBand port"));
+                }
+                Ok(run_on_port(&mut subnet, index, port, &command)?)
+            }
+        }
+    }
+
+    fn with_record(
+        &self,
+        name: &str,
+        action: impl FnOnce(&mut Option<Record>) -> Result<(), Refused>,
+    ) -> Result<(), Refused> {
+        let mut records = self.records.lock();
+        action(
+            records
+                .iter_mut()
+                .find(|record| is_named(record, name))
+                .ok_or(NO_ADAPTER)?,
+        )
+    }
+
+    fn add(&self, name: &str, dma: DmaMode, links: [Option<LinkLayer>; 2]) -> Result<(), Refused> {
+        let mut records = self.records.lock();
+        let known = records.iter().position(|record| is_named(record, name));
+        let index = known.or_else(|| records.iter().position(Option::is_none));
+        let index = index.ok_or(Refused(ENOSPC, "there are 64 directories: forget one"))?;
+        let slot = records.get_mut(index).ok_or(EINVAL)?;
+        let record = match slot {
+            Some(record) => record,
+            None => slot.insert(self.new_record(name, index as u8)?),
+        };
+        if record.plugged.is_some() {
+            return Err(Refused(EEXIST, "that adapter exists"));
+        }
+        let identity = Identity {
+            index: index as u8,
+            node_guid: adapter_guid(index as u8),
+            dma,
+            links,
+        };
+        match self.plug(&record.files, identity) {
+            Ok(plugged) => record.plugged = Some(plugged),
+            Err(refused) => {
+                slot.take_if(|_| known.is_none());
+                return Err(refused);
+            }
+        }
+        Ok(())
+    }
+
+    fn new_record(&self, name: &str, index: u8) -> Result<Record> {
+        let stats = Arc::new(
+            Stats::new(CString::try_from_fmt(fmt!("{}", name))?),
+            GFP_KERNEL,
+        )?;
+        let adapter = Adapter {
+            subnet: self.subnet.clone(),
+            index,
+            stats: stats.clone(),
+        };
+        let files = self.root.scope(
+            Ok::<_, Error>(adapter),
+            stats.name(),
+            |adapter: &Adapter, dir| {
+                dir.read_callback_file(c"checker", &*adapter.stats, &Stats::show_violations);
+                dir.read_callback_file(c"counters", &*adapter.stats, &Stats::show_counters);
+                dir.read_callback_file(c"qps", adapter, &show_qps);
+            },
+        );
+        Ok(Record {
+            plugged: None,
+            files: KBox::pin_init(files, GFP_KERNEL)?,
+        })
+    }
+
+    fn plug(&self, adapter: &Adapter, identity: Identity) -> Result<Plugged, Refused> {
+        let events = PortNotifier::new()?;
+        let mut hca = Some(Hca::new(identity, adapter.clone(), events.clone())?);
+        let added = self.subnet.lock().add(&mut hca);
+        added.map_err(|error| Refused(error, "the switch has too few free ports"))?;
+        adapter.stats.forget_objects();
+        let seat = Seat(adapter.clone());
+        let name = adapter.stats.name();
+        let registration = Registration::new(self.module, name, identity, events, adapter.clone())?;
+        // Only now can the core hear of the links coming up.
+        self.subnet.lock().set_cables(adapter.index, true);
+        Ok(Plugged {
+            _registration: registration,
+            _seat: seat,
+        })
+    }
+}
+
+fn is_named(record: &Option<Record>, name: &str) -> bool {
+    record
+        .as_ref()
+        .is_some_and(|record| record.files.stats.is_named(name))
+}
+
+fn show_qps(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    // A removed adapter has none.
+    adapter
+        .with(|hca| Ok(hca.qps().try_for_each(|qp| f.write_fmt(fmt!("{}\n", qp)))))
+        .unwrap_or(Ok(()))
+}
+
+fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> Result {
+    let hca = subnet.hca(index)?;
+    match *command {
+        AdapterCommand::Audit => hca.stats.audit(),
+        AdapterCommand::InterruptDelay(microseconds) => hca.set_interrupt_delay(microseconds),
+        AdapterCommand::Mute(events) => hca.faults.muted = events,
+        AdapterCommand::BreakCqs => hca.break_cqs(),
+        AdapterCommand::Kill => subnet.kill(index)?,
+        AdapterCommand::Hold(hold) => hca.set_hold(hold),
+        AdapterCommand::LoseSaReplies(count) => hca.faults.sa_replies_to_lose = count,
+        AdapterCommand::Fail(failing) => hca.faults.failing = failing,
+    }
+    Ok(())
+}
+
+fn run_on_port(subnet: &mut Subnet, index: u8, port: u8, command: &PortCommand) -> Result {
+    let hca = subnet.hca(index)?;
+    match command {
+        PortCommand::Cable(plug) => subnet
+            .set_cable(index, port, *plug == Plug::In)
+            .ok_or(EINVAL)?,
+        PortCommand::Pkeys(None) => hca.change_port(port, |port| port.pkey_overrides.fill(None))?,
+        PortCommand::Pkeys(Some(new)) => hca.change_port(port, |port| {
+            for (entry, new) in port.pkey_overrides.iter_mut().zip(new) {
+                *entry = new.or(*entry);
+            }
+        })?,
+        PortCommand::Event(event) => hca.raise(port, *event),
+        PortCommand::Qp(QpFault::Err) => hca.break_qps(Some(port)),
+        PortCommand::Qp(QpFault::Sqe) => hca.fail_next_sends(port),
+        PortCommand::Inject(bytes) => hca.inject(port, bytes),
+    }
+    Ok(())
+}

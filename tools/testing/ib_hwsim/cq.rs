@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A completion queue.
+
+use crate::{
+    collections::Ring,
+    provider::{
+        Completion,
+        CqNotifier,
+        QpId, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Entry {
+    pub(crate) qp: QpId,
+    /// The request's place in its queue.
+    pub(crate) sequence: u32,
+    pub(crate) completion: Completion,
+}
+
+pub(crate) struct Cq {
+    pub(crate) entries: Ring<Entry>,
+    pub(crate) notifier: Arc<CqNotifier>,
+    /// It serves QP0 or QP1.
+    pub(crate) management: bool,
+    /// The next entry interrupts.
+    pub(crate) armed: bool,
+    /// Its handler is to be called by the next interrupt.
+    pub(crate) signalled: bool,
+    /// It has failed, and takes no more entries.
+    pub(crate) broken: bool,
+}
+
+impl Cq {
+    pub(crate) fn new(depth: u32, notifier: Arc<CqNotifier>) -> Result<KBox<Self>> {
+        let cq = Self {
+            entries: Ring::new(depth as usize)?,
+            notifier,
+            management: false,
+            armed: false,
+            signalled: false,
+            broken: false,
+        };
+        Ok(KBox::new(cq, GFP_KERNEL)?)
+    }
+}

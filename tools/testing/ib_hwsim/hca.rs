@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One adapter. Everything here runs under the subnet's lock, with interrupts off.
+
+mod completion;
+mod receive;
+mod send;
+mod verbs;
+
+pub(crate) use self::{
+    send::Departure,
+    verbs::GroupKey, //
+};
+
+use self::completion::Signal;
+use crate::{
+    adapter::Adapter,
+    collections::{
+        Ring,
+        Table, //
+    },
+    cq::Cq,
+    faults::{
+        Faults,
+        Hold, //
+    },
+    port::Port,
+    provider::{
+        CqId,
+        Event,
+        Identity,
+        Interrupt,
+        PortNotifier,
+        QpId,
+        MAX_CQS,
+        MAX_QPS, //
+    },
+    qp::Qp,
+    smp::{
+        Node,
+        NodeKind,
+        Smp, //
+    },
+    stats::Stats, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::Arc, //
+};
+
+pub(crate) const MAX_PORTS: usize = 2;
+
+/// Dropping it sleeps.
+pub(crate) struct Hca {
+    pub(crate) identity: Identity,
+    pub(crate) stats: Arc<Stats>,
+    pub(crate) faults: Faults,
+    /// The switch port that each port's cable leads to.
+    pub(crate) sockets: [Option<u8>; MAX_PORTS],
+    ports: [Port; MAX_PORTS],
+    events: Arc<PortNotifier>,
+
+    qps: Table<Qp>,
+    cqs: Table<Cq>,
+    /// QP0 and QP1 of each port.
+    special_qps: [[Option<QpId>; 2]; MAX_PORTS],
+    /// The high bits of the next QP number, so that numbers are seldom reused.
+    generation: u32,
+    /// How often each QP is attached to each group.
+    groups: RBTree<GroupKey, u32>,
+
+    interrupt: Pin<KBox<Interrupt<Adapter>>>,
+    interrupt_delay_us: u32,
+    /// An interrupt is coming, or is running and will look for more to do before it ends.
+    interrupt_pending: bool,
+    /// The QPs with work, served in turn.
+    busy: Ring<QpId>,
+    /// The handlers that are due. There is room for every object's at once.
+    signals: Ring<Signal>,
+}
+
+impl Hca {
+    pub(crate) fn new(
+        identity: Identity,
+        adapter: Adapter,
+        events: Arc<PortNotifier>,
+    ) -> Result<KBox<Self>> {
+        let hca = Self {
+            identity,
+            stats: adapter.stats.clone(),
+            faults: Faults::default(),
+            sockets: [None; MAX_PORTS],
+            ports: [1, 2].map(|port| Port::new(identity.node_guid + port)),
+            events,
+            qps: Table::new(MAX_QPS)?,
+            cqs: Table::new(MAX_CQS)?,
+            special_qps: Default::default(),
+            // Different on each adapter, so that a client cannot confuse its QPN with a peer's.
+            generation: u32::from(identity.index) * 64,
+            groups: RBTree::new(),
+            interrupt: Interrupt::new(adapter)?,
+            interrupt_delay_us: 0,
+            interrupt_pending: false,
+            busy: Ring::new(MAX_QPS)?,
+            signals: Ring::new(MAX_QPS + 2 * MAX_CQS)?,
+        };
+        Ok(KBox::new(hca, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn port(&self, number: u8) -> Option<&Port> {
+        self.identity.link(number)?;
+        self.ports.get(port_index(number))
+    }
+
+    pub(crate) fn socket(&self, port: u8) -> Option<u8> {
+        *self.sockets.get(port_index(port))?
+    }
+
+    pub(crate) fn qps(&self) -> impl Iterator<Item = &Qp> {
+        self.qps.iter()
+    }
+
+    pub(crate) fn raise(&self, port: u8, event: Event) {
+        self.events.dispatch(port, event);
+    }
+
+    /// Lets `change` alter the ports, and raises the events that its changes call for.
+    fn change_ports<R>(&mut self, change: impl FnOnce(&mut [Port], &Stats) -> R) -> R {
+        let before = self.ports.clone();
+        let count = self.identity.port_count().into();
+        let result = change(self.ports.get_mut(..count).unwrap_or_default(), &self.stats);
+        for (number, (port, old)) in (1..).zip(self.ports.iter().zip(&before)) {
+            port.events_since(old)
+                .filter(|event| !self.faults.muted.contains(*event))
+                .for_each(|event| self.raise(number, event));
+        }
+        result
+    }
+
+    pub(crate) fn change_port(&mut self, number: u8, change: impl FnOnce(&mut Port)) -> Result {
+        self.change_ports(|ports, _| ports.get_mut(port_index(number)).map(change).ok_or(EINVAL))
+    }
+
+    /// Turns a request to the adapter's agent into its reply.
+    pub(crate) fn answer(&mut self, smp: &mut Smp, ingress: u8) {
+        let guid = self.identity.node_guid;
+        let outcome = self.change_ports(|ports, stats| {
+            let mut node = Node {
+                kind: NodeKind::Adapter,
+                guid,
+                description: stats.name(),
+                ports,
+            };
+            node.answer(smp, ingress)
+        });
+        smp.reply(outcome);
+    }
+
+    pub(crate) fn set_interrupt_delay(&mut self, microseconds: u32) {
+        self.interrupt_delay_us = microseconds;
+        if self.interrupt_pending {
+            self.interrupt.raise(microseconds);
+        }
+    }
+
+    /// Calls `action` for each client QP, or each on one port.
+    fn for_client_qps(&mut self, port: Option<u8>, mut action: impl FnMut(&mut Self, QpId)) {
+        let on_port = |qp: &Qp| port.is_none_or(|port| port == qp.attr.port);
+        for index in self.qps.indices() {
+            if self
+                .qps
+                .get(index)
+                .is_some_and(|qp| qp.is_client() && on_port(qp))
+            {
+                action(self, QpId(index));
+            }
+        }
+    }
+
+    fn for_client_cqs(&mut self, action: impl Fn(&mut Self, CqId)) {
+        for index in self.cqs.indices() {
+            if self.cqs.get(index).is_some_and(|cq| !cq.management) {
+                action(self, CqId(index));
+            }
+        }
+    }
+
+    pub(crate) fn set_hold(&mut self, hold: Hold) {
+        let before = core::mem::replace(&mut self.faults.hold, hold);
+        self.for_client_qps(None, Self::ring_doorbell);
+        if before == Hold::Completions {
+            self.for_client_cqs(Self::signal_if_armed);
+        }
+    }
+
+    /// Takes the client QPs, or those of one port, to ERR with `QP_FATAL`.
+    pub(crate) fn break_qps(&mut self, port: Option<u8>) {
+        self.for_client_qps(port, Self::break_qp);
+    }
+
+    pub(crate) fn break_cqs(&mut self) {
+        self.for_client_cqs(Self::break_cq);
+    }
+
+    pub(crate) fn fail_next_sends(&mut self, port: u8) {
+        self.for_client_qps(Some(port), |hca, id| {
+            if let Some(qp) = hca.qps.get_mut(id.0) {
+                qp.fail_next_send = true;
+            }
+        });
+    }
+}
+
+/// Out of range for port 0.
+fn port_index(number: u8) -> usize {
+    usize::from(number).wrapping_sub(1)
+}

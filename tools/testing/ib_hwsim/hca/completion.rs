@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completions, errors and the interrupts that announce them.
+
+use super::Hca;
+use crate::{
+    cq::{
+        Cq,
+        Entry, //
+    },
+    faults::Hold,
+    provider::{
+        Completions,
+        CqId,
+        CqNotifier,
+        QpId,
+        QpNotifier,
+        QpState,
+        Status, //
+    },
+    stats::{
+        Counter,
+        Violation, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// A handler that is due.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Signal {
+    Completion(CqId),
+    CqError(CqId),
+    QpFatal(QpId),
+}
+
+impl Default for Signal {
+    fn default() -> Self {
+        Self::Completion(CqId::default())
+    }
+}
+
+/// A handler to call once the subnet's lock is released.
+pub(crate) enum Call {
+    Completion(Arc<CqNotifier>),
+    CqError(Arc<CqNotifier>),
+    QpFatal(Arc<QpNotifier>),
+}
+
+impl Call {
+    pub(crate) fn make(self) {
+        match self {
+            Self::Completion(cq) => cq.completion(),
+            Self::CqError(cq) => cq.error(),
+            Self::QpFatal(qp) => qp.fatal(),
+        }
+    }
+}
+
+/// Whether a client would find entries in it.
+fn has_visible_entries(cq: &Cq, hold: Hold) -> bool {
+    !cq.entries.is_empty() && (cq.management || hold != Hold::Completions)
+}
+
+impl Hca {
+    pub(super) fn request_interrupt(&mut self) {
+        if !core::mem::replace(&mut self.interrupt_pending, true) {
+            self.interrupt.raise(self.interrupt_delay_us);
+        }
+    }
+
+    /// Ends an interrupt. What it left undone has waited long enough, so another follows at once.
+    pub(crate) fn end_interrupt(&mut self) {
+        self.interrupt_pending = !self.busy.is_empty() || !self.signals.is_empty();
+        if self.interrupt_pending {
+            self.interrupt.raise(0);
+        }
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        self.signals.push(signal);
+        self.request_interrupt();
+    }
+
+    pub(crate) fn next_call(&mut self) -> Option<Call> {
+        Some(match self.signals.pop()? {
+            Signal::Completion(id) => {
+                let cq = self.cqs.get_mut(id.0)?;
+                cq.signalled = false;
+                if !cq.management {
+                    self.stats.count(Counter::Interrupts);
+                }
+                Call::Completion(cq.notifier.clone())
+            }
+            Signal::CqError(id) => Call::CqError(self.cqs.get(id.0)?.notifier.clone()),
+            Signal::QpFatal(id) => {
+                let qp = self.qps.get_mut(id.0)?;
+                qp.signalled = false;
+                Call::QpFatal(qp.notifier.clone())
+            }
+        })
+    }
+
+    pub(super) fn signal_if_armed(&mut self, id: CqId) {
+        let Some(cq) = self.cqs.get_mut(id.0) else {
+            return;
+        };
+        if cq.armed && has_visible_entries(cq, self.faults.hold) {
+            cq.armed = false;
+            if !core::mem::replace(&mut cq.signalled, true) {
+                self.signal(Signal::Completion(id));
+            }
+        }
+    }
+
+    pub(super) fn complete(&mut self, id: CqId, entry: Entry) {
+        let Some(cq) = self.cqs.get_mut(id.0).filter(|cq| !cq.broken) else {
+            return;
+        };
+        if !cq.entries.push(entry) {
+            self.stats
+                .violation(Violation::CqOverrun, fmt!("a completion was lost"));
+            return self.break_cq(id);
+        }
+        if !cq.management {
+            self.stats.count(Counter::Completions);
+            if entry.completion.status == Status::Flushed {
+                self.stats.count(Counter::Flushes);
+            }
+        }
+        if cq.armed {
+            self.signal_if_armed(id);
+        }
+    }
+
+    pub(crate) fn poll_cq(&mut self, id: CqId, out: &mut Completions<'_>) -> Result {
+        let cq = self.cqs.get_mut(id.0).ok_or(EINVAL)?;
+        while !out.is_full() && has_visible_entries(cq, self.faults.hold) {
+            // A QP's entries are erased when it is reset or destroyed, so it is still there.
+            let entry = cq.entries.pop().ok_or(EIO)?;
+            let qp = self.qps.get_mut(entry.qp.0).ok_or(EIO)?;
+            if entry.completion.is_receive {
+                qp.receives.retire(entry.sequence, &self.stats);
+            } else {
+                qp.sends.retire(entry.sequence, &self.stats);
+            }
+            out.push(&qp.notifier, &entry.completion);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn arm_cq(&mut self, id: CqId) -> Result<bool> {
+        let cq = self.cqs.get_mut(id.0).ok_or(EINVAL)?;
+        cq.armed = true;
+        Ok(has_visible_entries(cq, self.faults.hold))
+    }
+
+    /// Takes a QP that is in use to ERR, with `QP_FATAL`.
+    pub(super) fn break_qp(&mut self, id: QpId) {
+        let Some(qp) = self.qps.get_mut(id.0) else {
+            return;
+        };
+        if matches!(qp.attr.state, QpState::Reset | QpState::Err) {
+            return;
+        }
+        qp.attr.state = QpState::Err;
+        if !core::mem::replace(&mut qp.signalled, true) {
+            self.signal(Signal::QpFatal(id));
+        }
+        self.ring_doorbell(id);
+    }
+
+    /// Raises `CQ_ERR`. The CQ takes no more entries, and its QPs fail with it.
+    #[cold]
+    pub(super) fn break_cq(&mut self, id: CqId) {
+        let Some(cq) = self.cqs.get_mut(id.0).filter(|cq| !cq.broken) else {
+            return;
+        };
+        cq.broken = true;
+        self.signal(Signal::CqError(id));
+        self.for_client_qps(None, |hca, qp| {
+            let config = hca.qps.get(qp.0).map(|qp| qp.config);
+            if config.is_some_and(|config| config.send_cq == id || config.recv_cq == id) {
+                hca.break_qp(qp);
+            }
+        });
+    }
+}

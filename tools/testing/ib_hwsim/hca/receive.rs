@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packets that arrive at an adapter.
+
+use super::{
+    port_index,
+    GroupKey,
+    Hca, //
+};
+use crate::{
+    cq::Entry,
+    packet::{
+        pkeys_match,
+        Header,
+        Packet,
+        SaMessage,
+        FIRST_MULTICAST_LID,
+        FULL_MEMBER,
+        GRH_SIZE, //
+    },
+    provider::{
+        Completion,
+        QpId,
+        QpKind,
+        Received,
+        Status,
+        MAX_QPS, //
+    },
+    stats::Counter, //
+};
+
+/// Injected packets come from a QP and a LID that nobody has.
+const INJECTOR_QPN: u32 = 0xff_fffe;
+const INJECTOR_LID: u16 = FIRST_MULTICAST_LID - 1;
+
+impl Hca {
+    fn find_qp(&self, port: u8, header: &Header) -> Option<QpId> {
+        let number = header.destination_qpn;
+        // QP0 talks to QP0 alone.
+        if header.is_smp() != (number == 0) {
+            return None;
+        }
+        if let Some(special) = self.special_qps.get(port_index(port))?.get(number as usize) {
+            return *special;
+        }
+        let index = (number as usize % MAX_QPS) as u16;
+        (self.qps.get(index)?.number == number).then_some(QpId(index))
+    }
+
+    /// Takes in a packet addressed to `port`. `deaf_qp` gets no copy of a multicast.
+    pub(crate) fn receive(&mut self, port: u8, packet: &Packet<'_>, deaf_qp: Option<QpId>) {
+        let header = &packet.header;
+        if !header.is_multicast() {
+            let found = self.find_qp(port, header).ok_or(Counter::DropNoQp);
+            let outcome = found.and_then(|qp| self.deliver(qp, port, packet));
+            return self.account(header, outcome);
+        }
+        let Some(gid) = header.group() else {
+            return self.account(header, Err(Counter::DropNoQp));
+        };
+        let mut wanted = GroupKey::new(gid, header.dlid, QpId(0));
+        while let Some(qp) = self.next_member(&wanted) {
+            let on_port = self.qps.get(qp.0).is_some_and(|qp| qp.attr.port == port);
+            if on_port && Some(qp) != deaf_qp {
+                let outcome = self.deliver(qp, port, packet);
+                self.account(header, outcome);
+            }
+            wanted.qp = QpId(qp.0 + 1);
+        }
+    }
+
+    /// The first QP from `wanted.qp` on that is attached to that group.
+    fn next_member(&self, wanted: &GroupKey) -> Option<QpId> {
+        let found = *self.groups.cursor_lower_bound(wanted)?.current().0;
+        ((found.gid, found.lid) == (wanted.gid, wanted.lid)).then_some(found.qp)
+    }
+
+    fn account(&self, header: &Header, outcome: Result<(), Counter>) {
+        if header.is_from_client() {
+            self.stats
+                .count(outcome.err().unwrap_or(Counter::RxPackets));
+        }
+    }
+
+    /// Hands `bytes` to each client QP of the port, with the keys that it expects.
+    pub(crate) fn inject(&mut self, port: u8, bytes: &[u8]) {
+        self.for_client_qps(Some(port), |hca, id| {
+            let (Some(qp), Some(state)) = (hca.qps.get(id.0), hca.port(port)) else {
+                return;
+            };
+            let header = Header {
+                slid: INJECTOR_LID,
+                dlid: state.lid(),
+                pkey: state.pkey(qp.attr.pkey_index).unwrap_or(0) | FULL_MEMBER,
+                qkey: qp.attr.qkey,
+                source_qpn: INJECTOR_QPN,
+                destination_qpn: qp.number,
+                ..Default::default()
+            };
+            hca.receive(port, &Packet::new(header, bytes), None);
+        });
+    }
+
+    /// Puts a packet into a QP's next receive, or says why it was dropped.
+    fn deliver(&mut self, id: QpId, port: u8, packet: &Packet<'_>) -> Result<(), Counter> {
+        let header = &packet.header;
+        let state = self.ports.get(port_index(port)).ok_or(Counter::DropNoQp)?;
+        let qp = self
+            .qps
+            .get_mut(id.0)
+            .filter(|qp| qp.can_receive() && qp.attr.port == port);
+        let qp = qp.ok_or(Counter::DropNoQp)?;
+
+        let pkey_index = match qp.config.kind {
+            QpKind::Smi => Some(0),
+            QpKind::Gsi => state.find_pkey(header.pkey),
+            QpKind::Ud => Some(qp.attr.pkey_index).filter(|index| {
+                state
+                    .pkey(*index)
+                    .is_some_and(|own| pkeys_match(own, header.pkey))
+            }),
+        };
+        let pkey_index = pkey_index.ok_or(Counter::DropPkey)?;
+        if qp.config.kind != QpKind::Smi && header.qkey != qp.attr.qkey {
+            return Err(Counter::DropQkey);
+        }
+        if packet.sa_message() == Some(SaMessage::Reply) && self.faults.should_lose_sa_reply() {
+            self.stats.count(Counter::SaRepliesLost);
+            return Ok(());
+        }
+
+        let work = qp
+            .receives
+            .execute(&self.stats)
+            .ok_or(Counter::DropNoBuffer)?;
+        let len = GRH_SIZE + packet.len;
+        let mut completion = Completion {
+            id: work.request.id,
+            is_receive: true,
+            ..Default::default()
+        };
+        let mut outcome = Ok(());
+        match work.buffers {
+            None => {
+                (completion.status, outcome) = (Status::ProtectionError, Err(Counter::DropNoBuffer))
+            }
+            Some(_) if len > work.request.len => {
+                (completion.status, outcome) = (Status::LengthError, Err(Counter::DropTooLong));
+            }
+            Some(buffers) => {
+                packet.scatter(buffers);
+                work.request.rewatch();
+                completion.received = Received {
+                    len: len as u32,
+                    source_qpn: header.source_qpn,
+                    slid: header.slid,
+                    pkey_index,
+                    sl: header.sl,
+                    path_bits: (header.dlid & state.path_mask()) as u8,
+                    port,
+                    has_grh: header.global.is_some(),
+                };
+            }
+        }
+        let (cq, sequence) = (qp.config.recv_cq, work.sequence);
+        self.complete(
+            cq,
+            Entry {
+                qp: id,
+                sequence,
+                completion,
+            },
+        );
+        outcome
+    }
+}

@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapter's work on posted requests: sending them, or flushing them.
+
+use super::{
+    port_index,
+    Hca, //
+};
+use crate::{
+    cq::Entry,
+    packet::{
+        Header,
+        Packet,
+        Payload,
+        PERMISSIVE_LID, //
+    },
+    provider::{
+        Buffer,
+        Completion,
+        QpId,
+        QpKind,
+        QpState,
+        Status,
+        MAX_SEND_SGE, //
+    },
+    qp::Work,
+    stats::Counter, //
+};
+
+/// A Q_Key with this bit stands for the sending QP's own.
+const OWN_QKEY: u32 = 1 << 31;
+
+/// Room for the buffers of one send, which must not borrow from the adapter: it may receive them.
+pub(crate) type Gather = [Buffer; MAX_SEND_SGE];
+
+/// A packet that leaves an adapter.
+pub(crate) struct Departure<'a> {
+    pub(crate) packet: Packet<'a>,
+    pub(crate) port: u8,
+    /// The sender, if it does not want its own multicast back.
+    pub(crate) deaf_qp: Option<QpId>,
+}
+
+impl Hca {
+    /// Has the QP's work, if it has any, done by an interrupt.
+    pub(super) fn ring_doorbell(&mut self, id: QpId) {
+        let Some(qp) = self.qps.get_mut(id.0) else {
+            return;
+        };
+        if !qp.busy && qp.next_work(self.faults.hold).is_some() {
+            qp.busy = self.busy.push(id);
+            self.request_interrupt();
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    /// Carries out one request of the QP whose turn it is.
+    ///
+    /// A send's completion is written here, before its packet is delivered. Nobody can tell, as
+    /// the subnet stays locked until it has been.
+    pub(crate) fn step<'a>(&mut self, gather: &'a mut Gather) -> Option<Departure<'a>> {
+        let id = self.busy.pop()?;
+        let qp = self.qps.get_mut(id.0)?;
+        qp.busy = false;
+        let departure = match qp.next_work(self.faults.hold)? {
+            Work::Send => self.send(id, gather),
+            Work::FlushSend => self.flush(id, false).and(None),
+            Work::FlushReceive => self.flush(id, true).and(None),
+        };
+        self.ring_doorbell(id);
+        departure
+    }
+
+    fn flush(&mut self, id: QpId, is_receive: bool) -> Option<()> {
+        let qp = self.qps.get_mut(id.0)?;
+        let (cq, sequence, request_id) = if is_receive {
+            let work = qp.receives.execute(&self.stats)?;
+            (qp.config.recv_cq, work.sequence, work.request.id)
+        } else {
+            let work = qp.sends.execute(&self.stats)?;
+            (qp.config.send_cq, work.sequence, work.request.id)
+        };
+        let completion = Completion {
+            id: request_id,
+            status: Status::Flushed,
+            is_receive,
+            ..Default::default()
+        };
+        self.complete(
+            cq,
+            Entry {
+                qp: id,
+                sequence,
+                completion,
+            },
+        );
+        Some(())
+    }
+
+    fn send<'a>(&mut self, id: QpId, gather: &'a mut Gather) -> Option<Departure<'a>> {
+        let qp = self.qps.get_mut(id.0)?;
+        let port = self.ports.get(port_index(qp.attr.port))?;
+        let work = qp.sends.execute(&self.stats)?;
+        let (send, len) = (&work.request.detail, work.request.len);
+
+        let outcome = match work.buffers {
+            None => Err(Status::ProtectionError),
+            _ if core::mem::take(&mut qp.fail_next_send) => Err(Status::OperationError),
+            _ if len > port.max_payload() => {
+                self.stats.count(Counter::DropTooLong);
+                Err(Status::LengthError)
+            }
+            Some(buffers) => Ok(buffers),
+        };
+        let address = &send.address.as_ref()?.attr;
+        let departure = outcome.ok().and_then(|buffers| {
+            let gather = gather.get_mut(..buffers.len())?;
+            gather
+                .iter_mut()
+                .zip(buffers)
+                .for_each(|(to, from)| *to = *from);
+            let is_gsi = qp.config.kind == QpKind::Gsi;
+            let pkey_index = if is_gsi {
+                send.pkey_index
+            } else {
+                qp.attr.pkey_index
+            };
+            let header = Header {
+                slid: match address.dlid {
+                    PERMISSIVE_LID => PERMISSIVE_LID,
+                    _ => port.lid() | u16::from(address.path_bits) & port.path_mask(),
+                },
+                dlid: address.dlid,
+                sl: address.sl,
+                pkey: port.pkey(pkey_index).unwrap_or(0),
+                qkey: if send.remote_qkey & OWN_QKEY == 0 {
+                    send.remote_qkey
+                } else {
+                    qp.attr.qkey
+                },
+                source_qpn: qp.number,
+                destination_qpn: send.remote_qpn,
+                global: address.global,
+            };
+            Some(Departure {
+                packet: Packet {
+                    header,
+                    payload: Payload::Gather(gather),
+                    len,
+                },
+                port: qp.attr.port,
+                deaf_qp: qp.config.block_loopback.then_some(id),
+            })
+        });
+
+        if outcome.is_err() {
+            qp.attr.state = QpState::Sqe;
+        }
+        if send.signalled || outcome.is_err() {
+            let completion = Completion {
+                id: work.request.id,
+                status: outcome.err().unwrap_or_default(),
+                ..Default::default()
+            };
+            let (cq, sequence) = (qp.config.send_cq, work.sequence);
+            self.complete(
+                cq,
+                Entry {
+                    qp: id,
+                    sequence,
+                    completion,
+                },
+            );
+        }
+        departure
+    }
+}

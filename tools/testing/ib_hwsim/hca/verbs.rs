@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs that make, change and post to an adapter's objects.
+
+use super::{
+    completion::Signal,
+    port_index,
+    Hca, //
+};
+use crate::{
+    cq::Cq,
+    faults::Verb,
+    packet::{
+        Address,
+        MULTICAST_QPN, //
+    },
+    provider::{
+        CqId,
+        Gid,
+        LinkLayer,
+        QpAttr,
+        QpChange,
+        QpConfig,
+        QpId,
+        QpKind,
+        QpState,
+        RecvChain,
+        SendChain,
+        MAX_ATTACHMENTS,
+        MAX_QPS,
+        PKEYS, //
+    },
+    qp::Qp,
+    stats::{
+        Counter,
+        Violation, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNode, //
+};
+
+/// A QP's attachment to a group. As on hfi1, the LID is part of the group's identity.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct GroupKey {
+    pub(super) gid: u128,
+    pub(super) lid: u16,
+    pub(super) qp: QpId,
+}
+
+impl GroupKey {
+    pub(crate) fn new(gid: Gid, lid: u16, qp: QpId) -> Self {
+        Self {
+            gid: u128::from_ne_bytes(gid),
+            lid,
+            qp,
+        }
+    }
+}
+
+impl Hca {
+    /// Lets a client's verb go ahead, unless a fault switch says otherwise.
+    pub(crate) fn admit(&mut self, verb: Verb) -> Result {
+        if self.faults.should_fail(verb) {
+            self.stats.count(Counter::VerbsFailed);
+            return Err(ENOMEM);
+        }
+        // A dead adapter can still be asked about and taken apart.
+        let survives = matches!(
+            verb,
+            Verb::QueryPort | Verb::QueryPkey | Verb::QueryQp | Verb::ModifyQp | Verb::DetachMcast
+        );
+        if self.faults.fatal && !survives {
+            return Err(EIO);
+        }
+        Ok(())
+    }
+
+    /// As [`Self::admit`], but QP0 and QP1 are exempt. Returns whether it is a client's QP.
+    fn admit_on(&mut self, id: QpId, verb: Verb) -> Result<bool> {
+        let is_client = self.qps.get(id.0).ok_or(EINVAL)?.is_client();
+        if is_client {
+            self.admit(verb)?;
+        }
+        Ok(is_client)
+    }
+
+    pub(crate) fn is_infiniband(&self, port: u8) -> bool {
+        self.identity.link(port) == Some(LinkLayer::InfiniBand)
+    }
+
+    /// Takes the CQ out of `cq`, unless it fails.
+    pub(crate) fn add_cq(&mut self, cq: &mut Option<KBox<Cq>>) -> Result<CqId> {
+        self.admit(Verb::CreateCq)?;
+        let index = self.cqs.vacancy().ok_or(ENOMEM)?;
+        self.cqs.insert(index, cq);
+        self.stats.count(Counter::LiveCq);
+        Ok(CqId(index))
+    }
+
+    pub(crate) fn remove_cq(&mut self, id: CqId) -> Option<KBox<Cq>> {
+        let cq = self.cqs.remove(id.0)?;
+        self.signals
+            .retain(|due| ![Signal::Completion(id), Signal::CqError(id)].contains(due));
+        if !cq.management {
+            self.stats.uncount(Counter::LiveCq);
+        }
+        Some(cq)
+    }
+
+    fn special_qp(&mut self, config: &QpConfig) -> Option<&mut Option<QpId>> {
+        let [smi, gsi] = self.special_qps.get_mut(port_index(config.port))?;
+        match config.kind {
+            QpKind::Smi => Some(smi),
+            QpKind::Gsi => Some(gsi),
+            QpKind::Ud => None,
+        }
+    }
+
+    /// Takes the QP out of `new`, unless it fails. Returns its number too.
+    pub(crate) fn add_qp(&mut self, new: &mut Option<KBox<Qp>>) -> Result<(QpId, u32)> {
+        /// Leaves out the numbers of QP0 and QP1, and the multicast QPN.
+        const GENERATIONS: u32 = MULTICAST_QPN / MAX_QPS as u32 - 1;
+
+        let qp = new.as_mut().ok_or(EINVAL)?;
+        let index = self.qps.vacancy().ok_or(ENOMEM)?;
+        if qp.is_client() {
+            self.admit(Verb::CreateQp)?;
+            self.generation = self.generation % GENERATIONS + 1;
+            qp.number = self.generation * MAX_QPS as u32 + u32::from(index);
+            self.stats.count(Counter::LiveQp);
+        } else {
+            let vacant = self.special_qp(&qp.config).filter(|slot| slot.is_none());
+            *vacant.ok_or(EINVAL)? = Some(QpId(index));
+            qp.number = (qp.config.kind == QpKind::Gsi).into();
+            for id in [qp.config.send_cq, qp.config.recv_cq] {
+                if let Some(cq) = self.cqs.get_mut(id.0).filter(|cq| !cq.management) {
+                    cq.management = true;
+                    self.stats.uncount(Counter::LiveCq);
+                }
+            }
+        }
+        let number = qp.number;
+        self.qps.insert(index, new);
+        Ok((QpId(index), number))
+    }
+
+    /// Empties a QP's queues and, as hardware does, erases its unpolled completions.
+    fn discard_work(&mut self, id: QpId, violation: Violation) {
+        let Some(qp) = self.qps.get_mut(id.0) else {
+            return;
+        };
+        if qp.sends.outstanding() == 0 && qp.receives.outstanding() == 0 {
+            return;
+        }
+        qp.discard_work(violation, &self.stats);
+        for cq in [qp.config.send_cq, qp.config.recv_cq] {
+            if let Some(cq) = self.cqs.get_mut(cq.0) {
+                cq.entries.retain(|entry| entry.qp != id);
+            }
+        }
+    }
+
+    pub(crate) fn remove_qp(&mut self, id: QpId) -> Option<KBox<Qp>> {
+        self.discard_work(id, Violation::DestroyWithWork);
+        let qp = self.qps.remove(id.0)?;
+        self.busy.retain(|busy| *busy != id);
+        self.signals.retain(|due| *due != Signal::QpFatal(id));
+        match self.special_qp(&qp.config) {
+            Some(slot) => *slot = None,
+            None => self.stats.uncount(Counter::LiveQp),
+        }
+        Some(qp)
+    }
+
+    pub(crate) fn modify_qp(&mut self, id: QpId, change: &QpChange) -> Result {
+        let is_client = self.admit_on(id, Verb::ModifyQp)?;
+        let qp = self.qps.get(id.0).ok_or(EINVAL)?;
+        qp.check_change(change, &self.stats)?;
+        let old = qp.attr;
+        let new = QpAttr {
+            state: change.state.unwrap_or(old.state),
+            port: change.port.unwrap_or(old.port),
+            pkey_index: change.pkey_index.unwrap_or(old.pkey_index),
+            qkey: change.qkey.unwrap_or(old.qkey),
+        };
+        if change.port.is_some_and(|port| !self.is_infiniband(port))
+            || usize::from(new.pkey_index) >= PKEYS
+        {
+            self.stats.violation(
+                Violation::IllegalTransition,
+                fmt!("no such port or P_Key index"),
+            );
+            return Err(EINVAL);
+        }
+        if is_client && self.faults.fatal && !matches!(new.state, QpState::Reset | QpState::Err) {
+            return Err(EIO);
+        }
+
+        if new.state == QpState::Reset && old.state != QpState::Reset {
+            self.discard_work(id, Violation::ResetWithWork);
+            self.stats.add(Counter::QpResets, is_client.into());
+        }
+        let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
+        qp.attr = new;
+        qp.known_state = new.state;
+        self.ring_doorbell(id);
+        Ok(())
+    }
+
+    pub(crate) fn query_qp(&mut self, id: QpId) -> Result<(QpConfig, QpAttr)> {
+        self.admit_on(id, Verb::QueryQp)?;
+        let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
+        qp.known_state = qp.attr.state;
+        Ok((qp.config, qp.attr))
+    }
+
+    pub(crate) fn post_send(&mut self, id: QpId, chain: &mut SendChain<'_, Address>) -> Result {
+        let is_client = self.admit_on(id, Verb::PostSend)?;
+        let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
+        let before = qp.sends.outstanding();
+        let result = chain.try_for_each(|request| qp.post_send(request, &self.stats));
+        if is_client {
+            self.stats.count(Counter::PostSendCalls);
+            self.stats
+                .add(Counter::SendWrs, (qp.sends.outstanding() - before).into());
+        }
+        self.ring_doorbell(id);
+        result
+    }
+
+    pub(crate) fn post_recv(&mut self, id: QpId, chain: &mut RecvChain<'_>) -> Result {
+        let is_client = self.admit_on(id, Verb::PostRecv)?;
+        let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
+        let before = qp.receives.outstanding();
+        let result = chain.try_for_each(|request, list| qp.post_recv(request, &list, &self.stats));
+        if is_client {
+            self.stats.count(Counter::PostRecvCalls);
+            self.stats.add(
+                Counter::RecvWrs,
+                (qp.receives.outstanding() - before).into(),
+            );
+        }
+        self.ring_doorbell(id);
+        result
+    }
+
+    /// `node` holds `key` and a count of 1.
+    pub(crate) fn attach(&mut self, key: &GroupKey, node: RBTreeNode<GroupKey, u32>) -> Result {
+        self.admit(Verb::AttachMcast)?;
+        if self.stats.get(Counter::LiveMcast) >= MAX_ATTACHMENTS.into() {
+            return Err(ENOMEM);
+        }
+        match self.groups.get_mut(key) {
+            Some(count) => *count += 1,
+            None => drop(self.groups.insert(node)),
+        }
+        self.stats.count(Counter::LiveMcast);
+        Ok(())
+    }
+
+    pub(crate) fn detach(&mut self, key: &GroupKey) -> Result {
+        self.admit(Verb::DetachMcast)?;
+        match self.groups.get_mut(key).ok_or(EINVAL)? {
+            1 => drop(self.groups.remove_node(key)),
+            count => *count -= 1,
+        }
+        self.stats.uncount(Counter::LiveMcast);
+        Ok(())
+    }
+}

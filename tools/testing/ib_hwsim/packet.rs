@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Datagrams on the wire, and the address handles that they are sent with.
+
+use crate::provider::{
+    AhAttr,
+    Buffer,
+    Gid,
+    GlobalRoute,
+    Mad,
+    Scatter,
+    MAD_SIZE, //
+};
+
+pub(crate) const GRH_SIZE: usize = 40;
+pub(crate) const MAX_PAYLOAD: usize = 4096;
+pub(crate) const PERMISSIVE_LID: u16 = 0xffff;
+pub(crate) const FIRST_MULTICAST_LID: u16 = 0xc000;
+pub(crate) const MULTICAST_QPN: u32 = 0xff_ffff;
+pub(crate) const FULL_MEMBER: u16 = 0x8000;
+
+/// The value of an address handle.
+pub(crate) struct Address {
+    pub(crate) attr: AhAttr,
+    /// It belongs to the PD of QP0 and QP1.
+    pub(crate) management: bool,
+}
+
+impl AsRef<AhAttr> for Address {
+    fn as_ref(&self) -> &AhAttr {
+        &self.attr
+    }
+}
+
+/// Whether two ends may talk: the same partition, with at least one full member.
+pub(crate) fn pkeys_match(a: u16, b: u16) -> bool {
+    (a ^ b) & !FULL_MEMBER == 0 && a & !FULL_MEMBER != 0 && (a | b) & FULL_MEMBER != 0
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Header {
+    pub(crate) slid: u16,
+    pub(crate) dlid: u16,
+    pub(crate) sl: u8,
+    pub(crate) pkey: u16,
+    pub(crate) qkey: u32,
+    pub(crate) source_qpn: u32,
+    pub(crate) destination_qpn: u32,
+    pub(crate) global: Option<GlobalRoute>,
+}
+
+impl Header {
+    /// Whether it is a subnet management packet, which crosses links that are not yet armed.
+    pub(crate) fn is_smp(&self) -> bool {
+        self.source_qpn == 0
+    }
+
+    /// Whether it comes from a QP other than QP0 and QP1.
+    pub(crate) fn is_from_client(&self) -> bool {
+        self.source_qpn > 1
+    }
+
+    pub(crate) fn is_multicast(&self) -> bool {
+        (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&self.dlid)
+    }
+
+    /// The group of a well-formed multicast packet.
+    pub(crate) fn group(&self) -> Option<Gid> {
+        let global = self
+            .global
+            .as_ref()
+            .filter(|_| self.destination_qpn == MULTICAST_QPN)?;
+        Some(global.destination)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Payload<'a> {
+    Bytes(&'a [u8]),
+    /// Still in the sender's memory.
+    Gather(&'a [Buffer]),
+}
+
+/// What a MAD of the subnet administration class is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SaMessage {
+    PathQuery,
+    Join,
+    Leave,
+    OtherRequest,
+    Reply,
+}
+
+pub(crate) struct Packet<'a> {
+    pub(crate) header: Header,
+    pub(crate) payload: Payload<'a>,
+    pub(crate) len: usize,
+}
+
+impl<'a> Packet<'a> {
+    pub(crate) fn new(header: Header, bytes: &'a [u8]) -> Self {
+        Self {
+            header,
+            payload: Payload::Bytes(bytes),
+            len: bytes.len(),
+        }
+    }
+
+    /// The payload, cut or padded to the size of a MAD.
+    pub(crate) fn to_mad(&self) -> Mad {
+        let mut mad = [0; MAD_SIZE];
+        match self.payload {
+            Payload::Bytes(bytes) => mad.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from),
+            Payload::Gather(buffers) => {
+                let mut done = 0;
+                for buffer in buffers {
+                    done += buffer.read(mad.get_mut(done..).unwrap_or_default());
+                }
+            }
+        }
+        mad
+    }
+
+    #[inline]
+    pub(crate) fn sa_message(&self) -> Option<SaMessage> {
+        const CLASS: u8 = 0x03;
+        const SET: u8 = 0x02;
+        const DELETE: u8 = 0x15;
+        const FIRST_RESPONSE: u8 = 0x80;
+        const PATH_RECORD: u16 = 0x35;
+        const MEMBER_RECORD: u16 = 0x38;
+
+        if self.header.destination_qpn != 1 {
+            return None;
+        }
+        let mad = self.to_mad();
+        let (class, method, attribute) = (mad[1], mad[3], u16::from_be_bytes([mad[16], mad[17]]));
+        (class == CLASS).then_some(match (method, attribute) {
+            (FIRST_RESPONSE.., _) => SaMessage::Reply,
+            (_, PATH_RECORD) => SaMessage::PathQuery,
+            (SET, MEMBER_RECORD) => SaMessage::Join,
+            (DELETE, MEMBER_RECORD) => SaMessage::Leave,
+            _ => SaMessage::OtherRequest,
+        })
+    }
+
+    /// Writes a datagram receive: room for a GRH, whether there is one or not, then the payload.
+    pub(crate) fn scatter(&self, buffers: &[Buffer]) {
+        let mut out = Scatter::new(buffers);
+        match &self.header.global {
+            Some(global) => self.write_grh(global, &mut out),
+            None => out.skip(GRH_SIZE),
+        }
+        match self.payload {
+            Payload::Bytes(bytes) => out.write(bytes),
+            Payload::Gather(buffers) => buffers.iter().for_each(|buffer| out.copy_from(buffer)),
+        }
+    }
+
+    fn write_grh(&self, global: &GlobalRoute, out: &mut Scatter<'_>) {
+        const VERSION: u64 = 6;
+        const NEXT_HEADER: u64 = 0x1b;
+        /// The base and datagram transport headers, and the invariant CRC.
+        const TRANSPORT_BYTES: usize = 12 + 8 + 4;
+
+        let first = VERSION << 60
+            | u64::from(global.traffic_class) << 52
+            | u64::from(global.flow_label & 0xf_ffff) << 32
+            | ((self.len.next_multiple_of(4) + TRANSPORT_BYTES) as u64) << 16
+            | NEXT_HEADER << 8
+            | u64::from(global.hop_limit);
+        out.write(&first.to_be_bytes());
+        out.write(&global.source);
+        out.write(&global.destination);
+    }
+}

@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state of one port, of an adapter or of the switch, as subnet management sees it.
+
+use crate::{
+    packet::pkeys_match,
+    provider::{
+        Event,
+        Gid,
+        PortAttr,
+        GIDS,
+        PKEYS, //
+    },
+    smp::{
+        Data,
+        Refusal, //
+    }, //
+};
+use kernel::prelude::*;
+use zerocopy::{
+    big_endian::{
+        U16,
+        U32,
+        U64, //
+    },
+    transmute,
+    FromZeros, //
+};
+
+const DOWN: u8 = 1;
+const INIT: u8 = 2;
+const ARMED: u8 = 3;
+const ACTIVE: u8 = 4;
+
+const POLLING: u8 = 2;
+const DISABLED: u8 = 3;
+const LINK_UP: u8 = 5;
+
+const MTU_4096: u8 = 5;
+const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
+const CLIENT_REREGISTER: u8 = 0x80;
+/// Traps, SL mapping, system image GUID and client reregistration.
+const CAPABILITIES: u32 = 1 << 3 | 1 << 6 | 1 << 11 | 1 << 25;
+
+/// The PortInfo attribute. A field with two names has the first in its high four bits.
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
+#[repr(C)]
+struct PortInfo {
+    m_key: U64,
+    prefix: U64,
+    lid: U16,
+    sm_lid: U16,
+    capabilities: U32,
+    diagnostic_code: U16,
+    m_key_lease: U16,
+    local_port: u8,
+    width_enabled: u8,
+    width_supported: u8,
+    width_active: u8,
+    speed_supported_and_state: u8,
+    physical_and_default_state: u8,
+    lmc: u8,
+    speed_active_and_enabled: u8,
+    neighbour_mtu_and_sm_sl: u8,
+    vl_capacity_and_init_type: u8,
+    vl_arbitration: [u8; 3],
+    init_reply_and_mtu_capacity: u8,
+    stall_and_lifetime: u8,
+    vls_and_enforcement: u8,
+    violations: [U16; 3],
+    guid_capacity: u8,
+    subnet_timeout: u8,
+    response_time: u8,
+    error_thresholds: u8,
+    unused: [u8; 10],
+}
+
+pub(crate) type PkeyOverrides = [Option<u16>; PKEYS];
+
+#[derive(Clone)]
+pub(crate) struct Port {
+    /// All but the two states.
+    info: PortInfo,
+    state: u8,
+    disabled: bool,
+    pub(crate) guids: [u64; GIDS],
+    /// The table that the subnet manager reads and writes.
+    pub(crate) sm_pkeys: [u16; PKEYS],
+    pub(crate) pkey_overrides: PkeyOverrides,
+    /// The subnet manager has asked for the link to be taken down and trained again.
+    pub(crate) wants_training: bool,
+    /// How often the subnet manager has asked clients to register again.
+    reregistrations: u32,
+}
+
+impl Port {
+    pub(crate) fn new(guid: u64) -> Self {
+        Self {
+            info: PortInfo {
+                prefix: DEFAULT_PREFIX.into(),
+                capabilities: CAPABILITIES.into(),
+                width_enabled: 3,
+                width_supported: 3,
+                width_active: 2,
+                speed_supported_and_state: 0x70,
+                physical_and_default_state: POLLING,
+                speed_active_and_enabled: 0x47,
+                neighbour_mtu_and_sm_sl: MTU_4096 << 4,
+                vl_capacity_and_init_type: 0x10,
+                init_reply_and_mtu_capacity: MTU_4096,
+                vls_and_enforcement: 0x10,
+                guid_capacity: GIDS as u8,
+                subnet_timeout: 18,
+                response_time: 16,
+                ..PortInfo::new_zeroed()
+            },
+            state: DOWN,
+            disabled: false,
+            guids: core::array::from_fn(|index| if index == 0 { guid } else { 0 }),
+            sm_pkeys: core::array::from_fn(|index| if index == 0 { 0xffff } else { 0 }),
+            pkey_overrides: [None; PKEYS],
+            wants_training: false,
+            reregistrations: 0,
+        }
+    }
+
+    /// Port 0 of a switch has no link to train.
+    pub(crate) fn always_active(self) -> Self {
+        Self {
+            state: ACTIVE,
+            ..self
+        }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.state != DOWN
+    }
+
+    pub(crate) fn is_disabled(&self) -> bool {
+        self.disabled
+    }
+
+    pub(crate) fn set_link(&mut self, up: bool) {
+        self.state = if up { INIT } else { DOWN };
+        self.wants_training = false;
+    }
+
+    /// One end of a link is Active before the other, so Armed has to be enough for data.
+    pub(crate) fn carries(&self, is_smp: bool) -> bool {
+        self.state >= if is_smp { INIT } else { ARMED }
+    }
+
+    pub(crate) fn lid(&self) -> u16 {
+        self.info.lid.get()
+    }
+
+    pub(crate) fn sm_lid(&self) -> u16 {
+        self.info.sm_lid.get()
+    }
+
+    fn lmc(&self) -> u8 {
+        self.info.lmc & 7
+    }
+
+    /// The bits of a LID that choose among the port's own.
+    pub(crate) fn path_mask(&self) -> u16 {
+        (1 << self.lmc()) - 1
+    }
+
+    pub(crate) fn has_lid(&self, lid: u16) -> bool {
+        lid != 0 && (lid ^ self.lid()) & !self.path_mask() == 0
+    }
+
+    fn mtu(&self) -> u8 {
+        (self.info.neighbour_mtu_and_sm_sl >> 4).clamp(1, MTU_4096)
+    }
+
+    pub(crate) fn max_payload(&self) -> usize {
+        128 << self.mtu()
+    }
+
+    pub(crate) fn pkey(&self, index: u16) -> Option<u16> {
+        let index = usize::from(index);
+        self.pkey_overrides
+            .get(index)?
+            .or(self.sm_pkeys.get(index).copied())
+    }
+
+    fn pkeys(&self) -> impl Iterator<Item = u16> + '_ {
+        (0..PKEYS as u16).filter_map(|index| self.pkey(index))
+    }
+
+    /// The first entry of the table that accepts `pkey`.
+    pub(crate) fn find_pkey(&self, pkey: u16) -> Option<u16> {
+        self.pkeys()
+            .position(|own| pkeys_match(own, pkey))
+            .map(|index| index as u16)
+    }
+
+    /// All zeros if the entry is empty.
+    pub(crate) fn gid(&self, index: usize) -> Option<Gid> {
+        let guid = *self.guids.get(index)?;
+        let prefix = if guid == 0 { 0 } else { self.info.prefix.get() };
+        Some((u128::from(prefix) << 64 | u128::from(guid)).to_be_bytes())
+    }
+
+    pub(crate) fn change_capabilities(&mut self, set: u32, clear: u32) {
+        self.info
+            .capabilities
+            .set((self.info.capabilities.get() | set) & !clear);
+    }
+
+    fn physical_state(&self) -> u8 {
+        match (self.disabled, self.is_up()) {
+            (true, _) => DISABLED,
+            (false, true) => LINK_UP,
+            (false, false) => POLLING,
+        }
+    }
+
+    pub(crate) fn attr(&self) -> PortAttr {
+        PortAttr {
+            state: self.state,
+            physical_state: self.physical_state(),
+            capabilities: self.info.capabilities.get(),
+            subnet_prefix: self.info.prefix.get(),
+            lid: self.lid(),
+            lmc: self.lmc(),
+            sm_lid: self.sm_lid(),
+            sm_sl: self.info.neighbour_mtu_and_sm_sl & 0xf,
+            mtu: self.mtu(),
+            subnet_timeout: self.info.subnet_timeout,
+        }
+    }
+
+    pub(crate) fn get_info(&self, ingress: u8) -> Data {
+        let mut info = self.info;
+        info.local_port = ingress;
+        info.speed_supported_and_state |= self.state;
+        info.physical_and_default_state |= self.physical_state() << 4;
+        transmute!(info)
+    }
+
+    pub(crate) fn set_info(&mut self, data: Data) -> Result<(), Refusal> {
+        let new: PortInfo = transmute!(data);
+        let state = new.speed_supported_and_state & 0xf;
+        let physical = new.physical_and_default_state >> 4;
+        // Zero means "no change" in both.
+        let state_is_valid = match state {
+            0 | DOWN => true,
+            ARMED | ACTIVE => state == self.state || state == self.state + 1,
+            _ => false,
+        };
+        if !state_is_valid || !matches!(physical, 0 | POLLING | DISABLED) {
+            return Err(Refusal::BadValue);
+        }
+        if state >= ARMED {
+            self.state = state;
+        }
+        if physical != 0 {
+            self.disabled = physical == DISABLED;
+        }
+        self.wants_training |= state == DOWN || physical != 0;
+        if new.subnet_timeout & CLIENT_REREGISTER != 0 {
+            self.reregistrations = self.reregistrations.wrapping_add(1);
+        }
+        self.info = PortInfo {
+            m_key: new.m_key,
+            prefix: new.prefix,
+            lid: new.lid,
+            sm_lid: new.sm_lid,
+            m_key_lease: new.m_key_lease,
+            lmc: new.lmc,
+            neighbour_mtu_and_sm_sl: new.neighbour_mtu_and_sm_sl,
+            stall_and_lifetime: new.stall_and_lifetime,
+            subnet_timeout: new.subnet_timeout & 0x1f,
+            error_thresholds: new.error_thresholds,
+            ..self.info
+        };
+        Ok(())
+    }
+
+    /// The events that tell a host how the port differs from `old`.
+    pub(crate) fn events_since(&self, old: &Self) -> impl Iterator<Item = Event> {
+        let (now, then) = (self.attr(), old.attr());
+        let gids_differ = now.subnet_prefix != then.subnet_prefix || self.guids != old.guids;
+        [
+            (Event::PortErr, then.state == ACTIVE && now.state != ACTIVE),
+            (Event::GidChange, gids_differ),
+            (Event::LidChange, (now.lid, now.lmc) != (then.lid, then.lmc)),
+            (
+                Event::SmChange,
+                (now.sm_lid, now.sm_sl) != (then.sm_lid, then.sm_sl),
+            ),
+            (Event::PkeyChange, self.pkeys().ne(old.pkeys())),
+            (
+                Event::ClientReregister,
+                self.reregistrations != old.reregistrations,
+            ),
+            (
+                Event::PortActive,
+                then.state != ACTIVE && now.state == ACTIVE,
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(event, happened)| happened.then_some(event))
+    }
+}

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The provider's side of `ib_core`, and the only place with `unsafe` code.
+//!
+//! It knows how C calls an adapter and nothing of how one behaves: that is the [`Verbs`] trait.
+
+mod bindings;
+mod device;
+mod gate;
+mod interrupt;
+mod memory;
+mod ops;
+mod request;
+mod verbs;
+
+pub(crate) use self::{
+    device::Registration,
+    gate::{
+        CqNotifier,
+        PortNotifier,
+        QpNotifier, //
+    },
+    interrupt::{
+        Interrupt,
+        InterruptHandler, //
+    },
+    memory::{
+        Buffer,
+        Scatter, //
+    },
+    request::{
+        Completion,
+        Completions,
+        Received,
+        RecvChain,
+        SendChain,
+        SendRequest,
+        SgList, //
+    },
+    verbs::*,
+};

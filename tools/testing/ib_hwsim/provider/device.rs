@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An adapter's registration with `ib_core`.
+
+use super::{
+    bindings as c,
+    ops::Ops,
+    DmaMode,
+    Identity,
+    PortNotifier,
+    Verbs, //
+};
+use core::{
+    mem::MaybeUninit,
+    ptr::{
+        self,
+        NonNull, //
+    }, //
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::Arc, //
+};
+
+/// Not zero, so that a client that forgets the key is caught.
+pub(super) const LOCAL_DMA_LKEY: u32 = 0x0001_0700;
+
+/// An object of the core, `C`, with room for the adapter's own `T`. The core allocates it zeroed.
+///
+/// # Invariants
+///
+/// `value` is initialised if `live`.
+#[repr(C)]
+pub(super) struct Object<C, T> {
+    core: C,
+    live: bool,
+    value: MaybeUninit<T>,
+}
+
+impl<C, T> Object<C, T> {
+    /// # Safety
+    ///
+    /// `core` must be the start of a `Self` that nobody else is using.
+    pub(super) unsafe fn set(core: *mut C, value: T) {
+        let this = core.cast::<Self>();
+        // SAFETY: By the requirement above.
+        unsafe {
+            (*this).value.write(value);
+            (*this).live = true;
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `core` must be the start of a `Self` that is neither set, taken nor freed during `'a`.
+    pub(super) unsafe fn get<'a>(core: *mut C) -> Result<&'a T> {
+        let this = core.cast::<Self>();
+        // SAFETY: By the requirement above and the invariant.
+        unsafe { (*this).live.then(|| (*this).value.assume_init_ref()) }.ok_or(EINVAL)
+    }
+
+    /// # Safety
+    ///
+    /// `core` must be the start of a `Self` that nobody else is using.
+    pub(super) unsafe fn take(core: *mut C) -> Result<T> {
+        let this = core.cast::<Self>();
+        // SAFETY: By the requirement above and the invariant. Clearing `live` disowns the value.
+        unsafe { core::mem::take(&mut (*this).live).then(|| (*this).value.assume_init_read()) }
+            .ok_or(EINVAL)
+    }
+}
+
+/// What an `ib_device` of ours holds.
+pub(super) struct Provider<T> {
+    pub(super) identity: Identity,
+    pub(super) verbs: T,
+}
+
+/// The bus device under an adapter. It embeds its DMA mask and parameters, so they last as long
+/// as any page pool still refers to it.
+///
+/// # Invariants
+///
+/// The pointer is to a platform device that this value has registered.
+struct Parent(*mut c::platform_device);
+
+impl Parent {
+    fn new(index: u8) -> Result<Self> {
+        // SAFETY: There are no requirements.
+        let this = Self(from_err_ptr(unsafe {
+            c::platform_device_register_simple(index.into())
+        })?);
+        // SAFETY: The device is valid.
+        to_result(unsafe { c::platform_set_dma_mask(this.0, u64::MAX) })?;
+        Ok(this)
+    }
+}
+
+impl Drop for Parent {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { c::platform_device_unregister(self.0) };
+    }
+}
+
+/// An adapter known to `ib_core`. Dropping it is hot removal, and sleeps until every client has
+/// let go.
+///
+/// # Invariants
+///
+/// `device` is an allocated `Object<ib_device, Provider<T>>`, known to the core if `registered`.
+pub(crate) struct Registration<T: Verbs> {
+    pub(super) device: NonNull<c::ib_device>,
+    registered: bool,
+    events: Arc<PortNotifier>,
+    _parent: Parent,
+    _verbs: core::marker::PhantomData<T>,
+}
+
+// SAFETY: A device may be unregistered from any thread, and `T` is `Send`.
+unsafe impl<T: Verbs> Send for Registration<T> {}
+
+impl<T: Verbs> Registration<T> {
+    /// Registers an adapter. Its verbs are called, by the core and by clients, before this returns.
+    pub(crate) fn new(
+        module: &'static ThisModule,
+        name: &CStr,
+        identity: Identity,
+        events: Arc<PortNotifier>,
+        verbs: T,
+    ) -> Result<Self> {
+        let parent = Parent::new(identity.index)?;
+        let dma_device = match identity.dma {
+            DmaMode::Virtual => ptr::null_mut(),
+            // SAFETY: The parent is valid.
+            DmaMode::Real => unsafe { c::platform_dev(parent.0) },
+        };
+        let size = size_of::<Object<c::ib_device, Provider<T>>>();
+        // SAFETY: `size` covers an `ib_device`, and the parent is dropped after the device.
+        let device = unsafe { c::ib_alloc_device(size, parent.0) };
+        // INVARIANT: The device has just been allocated at that size.
+        let mut this = Self {
+            device: NonNull::new(device).ok_or(ENOMEM)?,
+            registered: false,
+            events,
+            _parent: parent,
+            _verbs: core::marker::PhantomData,
+        };
+
+        // SAFETY: The device is valid and still ours alone. `Ops<T>` expects just this object.
+        unsafe {
+            Object::set(device, Provider { identity, verbs });
+            c::ib_set_device_ops(device, Ops::<T>::TABLE);
+            (*device).ops.owner = module.as_ptr().cast();
+            (*device).node_type = c::RDMA_NODE_IB_CA as u8;
+            (*device).node_guid = identity.node_guid.to_be();
+            (*device).phys_port_cnt = identity.port_count().into();
+            (*device).num_comp_vectors = super::COMP_VECTORS as c_int;
+            (*device).local_dma_lkey = LOCAL_DMA_LKEY;
+            for (to, from) in (*device).node_desc.iter_mut().zip(name.to_bytes()) {
+                *to = *from;
+            }
+        }
+        // SAFETY: The device is filled in, and `dma_device` is null or outlives it.
+        to_result(unsafe { c::ib_register_device(device, name.as_char_ptr(), dma_device) })?;
+        this.registered = true;
+        // SAFETY: `drop` closes the notifier before it unregisters the device.
+        unsafe { this.events.open(this.device) };
+        Ok(this)
+    }
+}
+
+impl<T: Verbs> Drop for Registration<T> {
+    fn drop(&mut self) {
+        let device = self.device.as_ptr();
+        // 1. No event is dispatched after this.
+        self.events.close();
+        if self.registered {
+            // 2. No verb is called after this.
+            // SAFETY: By the invariant.
+            unsafe { c::ib_unregister_device(device) };
+        }
+        // SAFETY: The device is allocated, and nobody uses it any more.
+        unsafe {
+            drop(Object::<_, Provider<T>>::take(device));
+            c::ib_dealloc_device(device);
+        }
+    }
+}

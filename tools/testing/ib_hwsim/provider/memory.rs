@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapter's access to host memory.
+//!
+//! This is DMA: it trusts the verbs contract that a posted buffer belongs to the adapter. Accesses
+//! are volatile and no reference is ever formed, since a faulty client may use the memory too.
+
+use super::bindings as c;
+use core::ptr;
+use kernel::page::PAGE_SIZE;
+
+/// Longer than any buffer that a datagram can use.
+const MAX_BUFFER: usize = 1 << 20;
+const WORD: usize = size_of::<u64>();
+const FINGERPRINT_BYTES: usize = 64;
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned(u64);
+
+/// Copies by words, so that the cost in instructions does not depend on the CPU's features.
+///
+/// # Safety
+///
+/// `from` must be readable and `to` writable, for `len` bytes.
+unsafe fn copy(mut from: *const u8, mut to: *mut u8, mut len: usize) {
+    // SAFETY: Each step moves bytes that are within the `len` that remain.
+    unsafe {
+        let mut words = |count: usize| {
+            while len >= count * WORD {
+                for i in 0..count {
+                    let word = from.cast::<Unaligned>().add(i).read_volatile();
+                    to.cast::<Unaligned>().add(i).write_volatile(word);
+                }
+                from = from.add(count * WORD);
+                to = to.add(count * WORD);
+                len -= count * WORD;
+            }
+        };
+        words(16);
+        words(1);
+        for i in 0..len {
+            to.add(i).write_volatile(from.add(i).read_volatile());
+        }
+    }
+}
+
+/// The memory that one scatter/gather entry names.
+///
+/// # Invariants
+///
+/// `len` is zero, or the range is in the kernel's linear map and a client has posted it.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffer {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: The linear map is the same for every thread.
+unsafe impl Send for Buffer {}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self {
+            start: ptr::null_mut(),
+            len: 0,
+        }
+    }
+}
+
+impl Buffer {
+    /// Follows a DMA address to memory, if there is any.
+    ///
+    /// # Safety
+    ///
+    /// `dma_device` must be null, for virtual DMA, or valid. `sge` must have been posted.
+    pub(super) unsafe fn resolve(dma_device: *mut c::device, sge: &c::ib_sge) -> Option<Self> {
+        let len = sge.length as usize;
+        if len == 0 {
+            return Some(Self::default());
+        }
+        let locate = |address: u64| {
+            if dma_device.is_null() {
+                let pointer = ptr::with_exposed_provenance_mut::<u8>(address as usize);
+                // SAFETY: Any value may be asked about.
+                unsafe { c::virt_addr_valid(pointer.cast()) }.then_some(pointer)
+            } else {
+                // SAFETY: The device is valid, and any address may be asked about.
+                let pointer = unsafe { c::dma_to_virt(dma_device, address) };
+                (!pointer.is_null()).then_some(pointer.cast())
+            }
+        };
+        let last = sge.addr.checked_add(len as u64 - 1)?;
+        if len > MAX_BUFFER {
+            return None;
+        }
+        if last / PAGE_SIZE as u64 != sge.addr / PAGE_SIZE as u64 {
+            locate(last)?;
+        }
+        // INVARIANT: Both ends are in the linear map, whose holes are larger than `MAX_BUFFER`.
+        locate(sge.addr).map(|start| Self { start, len })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// False if the first page has gone back to the page allocator.
+    pub(crate) fn is_allocated(&self) -> bool {
+        // SAFETY: A buffer that is not empty starts in the linear map.
+        self.len == 0 || unsafe { c::page_in_use(self.start.cast()) }
+    }
+
+    /// A hash of the leading whole words.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let hash = |words: usize| {
+            (0..words).fold(0u64, |hash, i| {
+                // SAFETY: The word is within the buffer.
+                let word = unsafe { self.start.cast::<Unaligned>().add(i).read_volatile() };
+                hash.rotate_left(7).wrapping_add(word.0)
+            })
+        };
+        // The usual case has a constant count, and so is unrolled.
+        if self.len >= FINGERPRINT_BYTES {
+            hash(FINGERPRINT_BYTES / WORD)
+        } else {
+            hash(self.len / WORD)
+        }
+    }
+
+    /// Overwrites the first word, if there is one.
+    pub(crate) fn stamp(&self, word: u64) {
+        if self.len >= WORD {
+            // SAFETY: The word is within the buffer.
+            unsafe {
+                self.start
+                    .cast::<Unaligned>()
+                    .write_volatile(Unaligned(word))
+            };
+        }
+    }
+
+    /// Copies as much as fits into `out`, and returns how much that was.
+    pub(crate) fn read(&self, out: &mut [u8]) -> usize {
+        let len = self.len.min(out.len());
+        // SAFETY: Both hold at least `len` bytes.
+        unsafe { copy(self.start, out.as_mut_ptr(), len) };
+        len
+    }
+}
+
+/// Fills a list of buffers in order. What does not fit is discarded.
+pub(crate) struct Scatter<'a> {
+    current: Buffer,
+    rest: core::slice::Iter<'a, Buffer>,
+}
+
+impl<'a> Scatter<'a> {
+    pub(crate) fn new(buffers: &'a [Buffer]) -> Self {
+        Self {
+            current: Buffer::default(),
+            rest: buffers.iter(),
+        }
+    }
+
+    /// Passes the next `len` bytes to `fill`, as pieces with their offsets in those `len`.
+    fn advance(&mut self, len: usize, mut fill: impl FnMut(usize, Buffer)) {
+        let mut done = 0;
+        while done < len {
+            if self.current.len == 0 {
+                let Some(next) = self.rest.next() else {
+                    return;
+                };
+                self.current = *next;
+            }
+            let Buffer { start, len: room } = self.current;
+            let step = room.min(len - done);
+            // INVARIANT: The two parts divide a buffer.
+            fill(done, Buffer { start, len: step });
+            self.current = Buffer {
+                start: start.wrapping_add(step),
+                len: room - step,
+            };
+            done += step;
+        }
+    }
+
+    pub(crate) fn skip(&mut self, len: usize) {
+        self.advance(len, |_, _| ());
+    }
+
+    pub(crate) fn write(&mut self, bytes: &[u8]) {
+        // SAFETY: `offset + to.len` is within `bytes`, and `to` is a buffer.
+        self.advance(bytes.len(), |offset, to| unsafe {
+            copy(bytes.as_ptr().add(offset), to.start, to.len)
+        });
+    }
+
+    pub(crate) fn copy_from(&mut self, from: &Buffer) {
+        // SAFETY: `offset + to.len` is within `from`, and both are buffers.
+        self.advance(from.len, |offset, to| unsafe {
+            copy(from.start.add(offset), to.start, to.len)
+        });
+    }
+}

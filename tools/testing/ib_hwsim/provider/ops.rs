@@ -1,0 +1,657 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct ib_device_ops`, in terms of [`Verbs`].
+//!
+//! Every function here has the same safety requirement, called "the contract" below: it is called
+//! as the entry of that name in the table of a live device made by `Registration::<T>::new`, with
+//! arguments that are valid as the verbs API demands. Objects are then of that device, allocated
+//! at the table's sizes, and not in other use while they are being created or destroyed.
+
+#![expect(clippy::missing_safety_doc)]
+
+use super::{
+    bindings as c,
+    device::{
+        Object,
+        Provider, //
+    },
+    verbs::*,
+    Completions,
+    CqNotifier,
+    QpNotifier,
+    RecvChain,
+    SendChain, //
+};
+use core::{
+    marker::PhantomData,
+    slice, //
+};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    sync::Arc, //
+};
+
+type Pd<T> = Object<c::ib_pd, <T as Verbs>::Pd>;
+type Ah<T> = Object<c::ib_ah, Arc<<T as Verbs>::Ah>>;
+type Cq = Object<c::ib_cq, (CqId, Arc<CqNotifier>)>;
+type Qp = Object<c::ib_qp, (QpId, Arc<QpNotifier>)>;
+
+fn port_number(raw: u32) -> Result<u8> {
+    u8::try_from(raw).map_err(|_| EINVAL)
+}
+
+fn status(verb: impl FnOnce() -> Result) -> c_int {
+    from_result(|| verb().map(|()| 0))
+}
+
+pub(super) struct Ops<T>(PhantomData<T>);
+
+impl<T: Verbs> Ops<T> {
+    pub(super) const TABLE: &'static c::ib_device_ops = &c::ib_device_ops {
+        query_device: Some(Self::query_device),
+        query_port: Some(Self::query_port),
+        get_port_immutable: Some(Self::get_port_immutable),
+        get_link_layer: Some(Self::get_link_layer),
+        query_gid: Some(Self::query_gid),
+        query_pkey: Some(Self::query_pkey),
+        modify_port: Some(Self::modify_port),
+        process_mad: Some(Self::process_mad),
+        alloc_pd: Some(Self::alloc_pd),
+        dealloc_pd: Some(Self::dealloc_pd),
+        create_ah: Some(Self::create_ah),
+        query_ah: Some(Self::query_ah),
+        destroy_ah: Some(Self::destroy_ah),
+        create_cq: Some(Self::create_cq),
+        pre_destroy_cq: Some(Self::pre_destroy_cq),
+        destroy_cq: Some(Self::destroy_cq),
+        poll_cq: Some(Self::poll_cq),
+        req_notify_cq: Some(Self::req_notify_cq),
+        create_qp: Some(Self::create_qp),
+        modify_qp: Some(Self::modify_qp),
+        query_qp: Some(Self::query_qp),
+        destroy_qp: Some(Self::destroy_qp),
+        post_send: Some(Self::post_send),
+        post_recv: Some(Self::post_recv),
+        attach_mcast: Some(Self::attach_mcast),
+        detach_mcast: Some(Self::detach_mcast),
+        // Kernel clients attach only if these exist, though the local DMA key serves them all.
+        get_dma_mr: Some(Self::get_dma_mr),
+        reg_user_mr: Some(Self::reg_user_mr),
+        dereg_mr: Some(Self::dereg_mr),
+        size_ib_pd: size_of::<Pd<T>>(),
+        size_ib_ah: size_of::<Ah<T>>(),
+        size_ib_cq: size_of::<Cq>(),
+        size_ib_qp: size_of::<Qp>(),
+        // SAFETY: The other fields are integers, pointers and optional functions.
+        ..unsafe { core::mem::zeroed() }
+    };
+
+    unsafe fn provider<'a>(device: *mut c::ib_device) -> Result<&'a Provider<T>> {
+        // SAFETY: By the contract.
+        unsafe { Object::get(device) }
+    }
+
+    unsafe fn verbs<'a>(device: *mut c::ib_device) -> Result<&'a T> {
+        // SAFETY: By the contract.
+        Ok(&unsafe { Self::provider(device) }?.verbs)
+    }
+
+    unsafe fn cq<'a>(cq: *mut c::ib_cq) -> Result<(&'a T, CqId)> {
+        // SAFETY: By the contract.
+        unsafe { Ok((Self::verbs((*cq).device)?, Cq::get(cq)?.0)) }
+    }
+
+    unsafe fn qp<'a>(qp: *mut c::ib_qp) -> Result<(&'a T, QpId)> {
+        // SAFETY: By the contract.
+        unsafe { Ok((Self::verbs((*qp).device)?, Qp::get(qp)?.0)) }
+    }
+
+    unsafe fn is_infiniband(device: *mut c::ib_device, port: u32) -> bool {
+        // SAFETY: By the contract.
+        let provider = unsafe { Self::provider(device) };
+        matches!((provider, port_number(port)), (Ok(provider), Ok(port))
+            if provider.identity.link(port) == Some(LinkLayer::InfiniBand))
+    }
+
+    unsafe extern "C" fn query_device(
+        device: *mut c::ib_device,
+        attr: *mut c::ib_device_attr,
+        _: *mut c::ib_udata,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let (identity, attr) = unsafe { (&Self::provider(device)?.identity, &mut *attr) };
+            let mut flags = c::ib_kernel_cap_flags_IBK_LOCAL_DMA_LKEY;
+            if identity.can_block_loopback() {
+                flags |= c::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK;
+            }
+            *attr = c::ib_device_attr {
+                sys_image_guid: identity.node_guid.to_be(),
+                kernel_cap_flags: flags.into(),
+                max_qp: MAX_QPS as u32,
+                max_qp_wr: MAX_QUEUE_DEPTH,
+                max_send_sge: MAX_SEND_SGE as u32,
+                max_recv_sge: MAX_RECV_SGE as u32,
+                max_cq: MAX_CQS as u32,
+                max_cqe: MAX_CQ_DEPTH,
+                max_pd: i32::MAX as u32,
+                max_ah: i32::MAX as u32,
+                max_mcast_grp: MULTICAST_LIDS as u32,
+                max_mcast_qp_attach: MAX_QPS as u32,
+                max_total_mcast_qp_attach: MAX_ATTACHMENTS,
+                max_pkeys: PKEYS as u16,
+                ..Default::default()
+            };
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn query_port(
+        device: *mut c::ib_device,
+        port: u32,
+        attr: *mut c::ib_port_attr,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let (verbs, attr) = unsafe { (Self::verbs(device)?, &mut *attr) };
+            let port = verbs.query_port(port_number(port)?)?;
+            *attr = c::ib_port_attr {
+                state: port.state.into(),
+                phys_state: port.physical_state,
+                port_cap_flags: port.capabilities,
+                subnet_prefix: port.subnet_prefix,
+                lid: port.lid.into(),
+                lmc: port.lmc,
+                sm_lid: port.sm_lid.into(),
+                sm_sl: port.sm_sl,
+                subnet_timeout: port.subnet_timeout,
+                active_mtu: port.mtu.into(),
+                max_mtu: c::ib_mtu_IB_MTU_4096,
+                max_msg_sz: 4096,
+                gid_tbl_len: GIDS as c_int,
+                pkey_tbl_len: PKEYS as u16,
+                max_vl_num: 1,
+                active_width: c::ib_port_width_IB_WIDTH_4X as u8,
+                active_speed: c::ib_port_speed_IB_SPEED_QDR as u16,
+                ..Default::default()
+            };
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn get_port_immutable(
+        device: *mut c::ib_device,
+        port: u32,
+        immutable: *mut c::ib_port_immutable,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (core_cap_flags, max_mad_size) = if unsafe { Self::is_infiniband(device, port) } {
+            (c::PORT_IBA_IB, MAD_SIZE as u32)
+        } else {
+            (c::PORT_RAW_PACKET, 0)
+        };
+        // libibumad gives up on an adapter if any of its ports lacks these tables.
+        let value = c::ib_port_immutable {
+            pkey_tbl_len: PKEYS as c_int,
+            gid_tbl_len: GIDS as c_int,
+            core_cap_flags,
+            max_mad_size,
+        };
+        // SAFETY: By the contract.
+        unsafe { immutable.write(value) };
+        0
+    }
+
+    unsafe extern "C" fn get_link_layer(
+        device: *mut c::ib_device,
+        port: u32,
+    ) -> c::rdma_link_layer {
+        // SAFETY: By the contract.
+        if unsafe { Self::is_infiniband(device, port) } {
+            c::rdma_link_layer_IB_LINK_LAYER_INFINIBAND
+        } else {
+            c::rdma_link_layer_IB_LINK_LAYER_ETHERNET
+        }
+    }
+
+    unsafe extern "C" fn query_gid(
+        device: *mut c::ib_device,
+        port: u32,
+        index: c_int,
+        gid: *mut c::ib_gid,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe {
+            (*gid).raw = Self::verbs(device)?.query_gid(port_number(port)?, index.try_into()?)?;
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn query_pkey(
+        device: *mut c::ib_device,
+        port: u32,
+        index: u16,
+        pkey: *mut u16,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe {
+            pkey.write(Self::verbs(device)?.query_pkey(port_number(port)?, index)?);
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn modify_port(
+        device: *mut c::ib_device,
+        port: u32,
+        mask: c_int,
+        change: *mut c::ib_port_modify,
+    ) -> c_int {
+        status(|| {
+            if mask != 0 {
+                return Err(EOPNOTSUPP);
+            }
+            // SAFETY: By the contract.
+            let (verbs, change) = unsafe { (Self::verbs(device)?, &*change) };
+            verbs.modify_port(
+                port_number(port)?,
+                change.set_port_cap_mask,
+                change.clr_port_cap_mask,
+            )
+        })
+    }
+
+    unsafe extern "C" fn process_mad(
+        device: *mut c::ib_device,
+        _flags: c_int,
+        port: u32,
+        _: *const c::ib_wc,
+        _: *const c::ib_grh,
+        request: *const c::ib_mad,
+        reply: *mut c::ib_mad,
+        _size: *mut usize,
+        _pkey_index: *mut u16,
+    ) -> c_int {
+        // SAFETY: By the contract; a MAD of our ports has `MAD_SIZE` bytes.
+        let (verbs, mut mad) = unsafe { (Self::verbs(device), request.cast::<Mad>().read()) };
+        let (Ok(verbs), Ok(port)) = (verbs, port_number(port)) else {
+            return c::ib_mad_result_IB_MAD_RESULT_FAILURE as c_int;
+        };
+        let mut result = c::ib_mad_result_IB_MAD_RESULT_SUCCESS;
+        if verbs.process_mad(port, &mut mad) {
+            // SAFETY: As for the request.
+            unsafe { reply.cast::<Mad>().write(mad) };
+            result |= c::ib_mad_result_IB_MAD_RESULT_REPLY;
+        }
+        result as c_int
+    }
+
+    unsafe extern "C" fn alloc_pd(pd: *mut c::ib_pd, _: *mut c::ib_udata) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe {
+            Pd::<T>::set(pd, Self::verbs((*pd).device)?.alloc_pd()?);
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn dealloc_pd(pd: *mut c::ib_pd, _: *mut c::ib_udata) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe {
+            Self::verbs((*pd).device)?.dealloc_pd(Pd::<T>::take(pd)?);
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn create_ah(
+        ah: *mut c::ib_ah,
+        init: *mut c::rdma_ah_init_attr,
+        _: *mut c::ib_udata,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let raw = unsafe { &*(*init).ah_attr };
+            if raw.type_ != c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB {
+                return Err(EINVAL);
+            }
+            // SAFETY: The type says that this member of the union is in use.
+            let local = unsafe { raw.__bindgen_anon_1.ib };
+            let mut global = None;
+            if u32::from(raw.ah_flags) & c::ib_ah_flags_IB_AH_GRH != 0 {
+                global = Some(GlobalRoute {
+                    // SAFETY: The core holds the source's entry, and a GID is always plain bytes.
+                    source: unsafe { raw.grh.sgid_attr.as_ref().ok_or(EINVAL)?.gid.raw },
+                    // SAFETY: A GID is always plain bytes.
+                    destination: unsafe { raw.grh.dgid.raw },
+                    source_index: raw.grh.sgid_index,
+                    flow_label: raw.grh.flow_label,
+                    traffic_class: raw.grh.traffic_class,
+                    hop_limit: raw.grh.hop_limit,
+                });
+            }
+            let attr = AhAttr {
+                port: port_number(raw.port_num)?,
+                dlid: local.dlid,
+                sl: raw.sl,
+                path_bits: local.src_path_bits,
+                global,
+            };
+            // SAFETY: By the contract.
+            unsafe {
+                let value = Self::verbs((*ah).device)?.create_ah(Pd::<T>::get((*ah).pd)?, attr)?;
+                Ah::<T>::set(ah, value);
+            }
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn query_ah(ah: *mut c::ib_ah, out: *mut c::rdma_ah_attr) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let attr: &AhAttr = (**unsafe { Ah::<T>::get(ah) }?).as_ref();
+            let mut raw = c::rdma_ah_attr {
+                type_: c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB,
+                port_num: attr.port.into(),
+                sl: attr.sl,
+                ..Default::default()
+            };
+            raw.__bindgen_anon_1.ib = c::ib_ah_attr {
+                dlid: attr.dlid,
+                src_path_bits: attr.path_bits,
+            };
+            if let Some(global) = &attr.global {
+                raw.ah_flags = c::ib_ah_flags_IB_AH_GRH as u8;
+                raw.grh.dgid.raw = global.destination;
+                raw.grh.sgid_index = global.source_index;
+                raw.grh.flow_label = global.flow_label;
+                raw.grh.traffic_class = global.traffic_class;
+                raw.grh.hop_limit = global.hop_limit;
+            }
+            // SAFETY: By the contract.
+            unsafe { out.write(raw) };
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn destroy_ah(ah: *mut c::ib_ah, _flags: u32) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe {
+            Self::verbs((*ah).device)?.destroy_ah(Ah::<T>::take(ah)?);
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn create_cq(
+        cq: *mut c::ib_cq,
+        attr: *const c::ib_cq_init_attr,
+        _: *mut c::uverbs_attr_bundle,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let (verbs, attr) = unsafe { (Self::verbs((*cq).device)?, &*attr) };
+            if attr.flags != 0 {
+                return Err(EOPNOTSUPP);
+            }
+            if attr.cqe > MAX_CQ_DEPTH || attr.comp_vector >= COMP_VECTORS {
+                return Err(EINVAL);
+            }
+            // SAFETY: The core frees the CQ after a failure, or after `destroy_cq`. Both close it.
+            let notifier = unsafe { CqNotifier::new(cq) }?;
+            let id = verbs
+                .create_cq(attr.cqe, notifier.clone())
+                .inspect_err(|_| notifier.close())?;
+            // SAFETY: By the contract.
+            unsafe {
+                (*cq).cqe = attr.cqe as c_int;
+                Cq::set(cq, (id, notifier));
+            }
+            Ok(())
+        })
+    }
+
+    /// `ib_free_cq` cancels its polling next, which a late interrupt would start again.
+    unsafe extern "C" fn pre_destroy_cq(cq: *mut c::ib_cq) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe { Cq::get(cq) }.map(|(_, notifier)| notifier.close()))
+    }
+
+    unsafe extern "C" fn destroy_cq(cq: *mut c::ib_cq, _: *mut c::ib_udata) -> c_int {
+        // SAFETY: By the contract. A running handler may still poll, so it is waited for first.
+        status(|| unsafe {
+            Cq::get(cq)?.1.close();
+            Self::verbs((*cq).device)?.destroy_cq(Cq::take(cq)?.0);
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn poll_cq(cq: *mut c::ib_cq, count: c_int, wc: *mut c::ib_wc) -> c_int {
+        from_result(|| {
+            if count <= 0 {
+                return Ok(0);
+            }
+            // SAFETY: By the contract.
+            let (verbs, id) = unsafe { Self::cq(cq) }?;
+            // SAFETY: By the contract, `wc` has room for `count` entries.
+            let free = unsafe { slice::from_raw_parts_mut(wc.cast(), count as usize) }.iter_mut();
+            let mut out = Completions { free };
+            verbs.poll_cq(id, &mut out)?;
+            Ok(count - out.free.len() as c_int)
+        })
+    }
+
+    unsafe extern "C" fn req_notify_cq(cq: *mut c::ib_cq, flags: c::ib_cq_notify_flags) -> c_int {
+        from_result(|| {
+            // SAFETY: By the contract.
+            let (verbs, id) = unsafe { Self::cq(cq) }?;
+            let report = flags & c::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
+            Ok((verbs.arm_cq(id)? && report).into())
+        })
+    }
+
+    unsafe extern "C" fn create_qp(
+        qp: *mut c::ib_qp,
+        init: *mut c::ib_qp_init_attr,
+        _: *mut c::ib_udata,
+    ) -> c_int {
+        const BLOCK_LOOPBACK: u32 =
+            c::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32;
+
+        status(|| {
+            // SAFETY: By the contract.
+            let (provider, init) = unsafe { (Self::provider((*qp).device)?, &*init) };
+            let kind = match init.qp_type {
+                c::ib_qp_type_IB_QPT_SMI => QpKind::Smi,
+                c::ib_qp_type_IB_QPT_GSI => QpKind::Gsi,
+                c::ib_qp_type_IB_QPT_UD => QpKind::Ud,
+                _ => return Err(EOPNOTSUPP),
+            };
+            let offered = if provider.identity.can_block_loopback() {
+                BLOCK_LOOPBACK
+            } else {
+                0
+            };
+            if init.create_flags & !offered != 0 || !init.srq.is_null() {
+                return Err(EOPNOTSUPP);
+            }
+            let cap = &init.cap;
+            if cap.max_send_wr.max(cap.max_recv_wr) > MAX_QUEUE_DEPTH
+                || cap.max_send_sge as usize > MAX_SEND_SGE
+                || cap.max_recv_sge as usize > MAX_RECV_SGE
+                || cap.max_inline_data != 0
+                || init.send_cq.is_null()
+                || init.recv_cq.is_null()
+            {
+                return Err(EINVAL);
+            }
+            let config = QpConfig {
+                kind,
+                port: port_number(init.port_num)?,
+                // SAFETY: By the contract.
+                send_cq: unsafe { Cq::get(init.send_cq) }?.0,
+                // SAFETY: By the contract.
+                recv_cq: unsafe { Cq::get(init.recv_cq) }?.0,
+                send_depth: cap.max_send_wr,
+                recv_depth: cap.max_recv_wr,
+                send_sges: cap.max_send_sge,
+                recv_sges: cap.max_recv_sge,
+                signal_all: init.sq_sig_type == c::ib_sig_type_IB_SIGNAL_ALL_WR,
+                block_loopback: init.create_flags & BLOCK_LOOPBACK != 0,
+            };
+            // SAFETY: By the contract. The core frees the QP after a failure, or after
+            // `destroy_qp`. Both close the notifier.
+            unsafe {
+                let (pd, notifier) = (Pd::<T>::get((*qp).pd)?, QpNotifier::new(qp)?);
+                let created = provider.verbs.create_qp(pd, config, notifier.clone());
+                let (id, number) = created.inspect_err(|_| notifier.close())?;
+                (*qp).qp_num = number;
+                Qp::set(qp, (id, notifier));
+            }
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn modify_qp(
+        qp: *mut c::ib_qp,
+        attr: *mut c::ib_qp_attr,
+        mask: c_int,
+        _: *mut c::ib_udata,
+    ) -> c_int {
+        let mask = mask as c::ib_qp_attr_mask;
+        let given = |bit| mask & bit != 0;
+        status(|| {
+            // SAFETY: By the contract.
+            let (verbs, id) = unsafe { Self::qp(qp) }?;
+            // SAFETY: By the contract. Only the fields that the mask names are initialised, and
+            // only those are read.
+            let change = unsafe {
+                QpChange {
+                    state: given(c::ib_qp_attr_mask_IB_QP_STATE)
+                        .then(|| QpState::from_raw((*attr).qp_state))
+                        .transpose()?,
+                    assumed_state: given(c::ib_qp_attr_mask_IB_QP_CUR_STATE)
+                        .then(|| QpState::from_raw((*attr).cur_qp_state))
+                        .transpose()?,
+                    port: given(c::ib_qp_attr_mask_IB_QP_PORT)
+                        .then(|| port_number((*attr).port_num))
+                        .transpose()?,
+                    pkey_index: given(c::ib_qp_attr_mask_IB_QP_PKEY_INDEX)
+                        .then(|| (*attr).pkey_index),
+                    qkey: given(c::ib_qp_attr_mask_IB_QP_QKEY).then(|| (*attr).qkey),
+                    mask,
+                }
+            };
+            verbs.modify_qp(id, &change)
+        })
+    }
+
+    unsafe extern "C" fn query_qp(
+        qp: *mut c::ib_qp,
+        attr_out: *mut c::ib_qp_attr,
+        _mask: c_int,
+        init_out: *mut c::ib_qp_init_attr,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let (verbs, id) = unsafe { Self::qp(qp) }?;
+            let (config, attr) = verbs.query_qp(id)?;
+            let cap = c::ib_qp_cap {
+                max_send_wr: config.send_depth,
+                max_recv_wr: config.recv_depth,
+                max_send_sge: config.send_sges,
+                max_recv_sge: config.recv_sges,
+                ..Default::default()
+            };
+            // SAFETY: By the contract.
+            unsafe {
+                attr_out.write(c::ib_qp_attr {
+                    qp_state: attr.state as u32,
+                    cur_qp_state: attr.state as u32,
+                    port_num: attr.port.into(),
+                    pkey_index: attr.pkey_index,
+                    qkey: attr.qkey,
+                    cap,
+                    ..Default::default()
+                });
+                init_out.write(c::ib_qp_init_attr {
+                    qp_type: config.kind as u32,
+                    send_cq: (*qp).send_cq,
+                    recv_cq: (*qp).recv_cq,
+                    sq_sig_type: if config.signal_all {
+                        c::ib_sig_type_IB_SIGNAL_ALL_WR
+                    } else {
+                        c::ib_sig_type_IB_SIGNAL_REQ_WR
+                    },
+                    cap,
+                    ..Default::default()
+                });
+            }
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn destroy_qp(qp: *mut c::ib_qp, _: *mut c::ib_udata) -> c_int {
+        // SAFETY: By the contract. A running handler may still post, so it is waited for first.
+        status(|| unsafe {
+            Qp::get(qp)?.1.close();
+            Self::verbs((*qp).device)?.destroy_qp(Qp::take(qp)?.0);
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn post_send(
+        qp: *mut c::ib_qp,
+        first: *const c::ib_send_wr,
+        bad: *mut *const c::ib_send_wr,
+    ) -> c_int {
+        // SAFETY: By the contract; all our QPs are datagram QPs.
+        status(|| unsafe {
+            let mut chain = SendChain::new(first, (*qp).device);
+            Self::qp(qp)
+                .and_then(|(verbs, id)| verbs.post_send(id, &mut chain))
+                .inspect_err(|_| bad.write(chain.next))
+        })
+    }
+
+    unsafe extern "C" fn post_recv(
+        qp: *mut c::ib_qp,
+        first: *const c::ib_recv_wr,
+        bad: *mut *const c::ib_recv_wr,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe {
+            let mut chain = RecvChain::new(first, (*qp).device);
+            Self::qp(qp)
+                .and_then(|(verbs, id)| verbs.post_recv(id, &mut chain))
+                .inspect_err(|_| bad.write(chain.next))
+        })
+    }
+
+    unsafe extern "C" fn attach_mcast(qp: *mut c::ib_qp, gid: *mut c::ib_gid, lid: u16) -> c_int {
+        // SAFETY: By the contract; a GID is always plain bytes.
+        status(|| unsafe { Self::qp(qp).and_then(|(v, id)| v.attach_mcast(id, (*gid).raw, lid)) })
+    }
+
+    unsafe extern "C" fn detach_mcast(qp: *mut c::ib_qp, gid: *mut c::ib_gid, lid: u16) -> c_int {
+        // SAFETY: By the contract; a GID is always plain bytes.
+        status(|| unsafe { Self::qp(qp).and_then(|(v, id)| v.detach_mcast(id, (*gid).raw, lid)) })
+    }
+
+    extern "C" fn get_dma_mr(_: *mut c::ib_pd, _access: c_int) -> *mut c::ib_mr {
+        EOPNOTSUPP.to_ptr()
+    }
+
+    extern "C" fn reg_user_mr(
+        _: *mut c::ib_pd,
+        _start: u64,
+        _length: u64,
+        _address: u64,
+        _access: c_int,
+        _: *mut c::ib_dmah,
+        _: *mut c::ib_udata,
+    ) -> *mut c::ib_mr {
+        EOPNOTSUPP.to_ptr()
+    }
+
+    extern "C" fn dereg_mr(_: *mut c::ib_mr, _: *mut c::ib_udata) -> c_int {
+        EINVAL.to_errno()
+    }
+}

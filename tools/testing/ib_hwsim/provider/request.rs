@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests on their way in, and completions on their way out.
+
+use super::{
+    bindings as c,
+    device::{
+        Object,
+        LOCAL_DMA_LKEY, //
+    },
+    Buffer,
+    QpNotifier,
+    Status, //
+};
+use core::{
+    marker::PhantomData,
+    mem::MaybeUninit,
+    ptr,
+    slice, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// The scatter/gather list of a request that is being posted.
+///
+/// # Invariants
+///
+/// `dma_device` is null or valid for `'a`.
+pub(crate) struct SgList<'a> {
+    entries: Option<&'a [c::ib_sge]>,
+    dma_device: *mut c::device,
+}
+
+impl SgList<'_> {
+    /// # Safety
+    ///
+    /// `list` must have been posted with `count` entries, to the adapter that has `dma_device`.
+    unsafe fn new(list: *const c::ib_sge, count: c_int, dma_device: *mut c::device) -> Self {
+        let entries = match usize::try_from(count) {
+            Ok(0) => Some(&[][..]),
+            // SAFETY: By the requirement above.
+            Ok(count) if !list.is_null() => Some(unsafe { slice::from_raw_parts(list, count) }),
+            _ => None,
+        };
+        Self {
+            entries,
+            dma_device,
+        }
+    }
+
+    /// Fills the front of `out` and returns it. `None` for a bad key, address or count.
+    pub(crate) fn resolve<'b>(&self, out: &'b mut [Buffer]) -> Option<&'b [Buffer]> {
+        let entries = self.entries?;
+        let out = out.get_mut(..entries.len())?;
+        for (sge, buffer) in entries.iter().zip(out.iter_mut()) {
+            if sge.lkey != LOCAL_DMA_LKEY {
+                return None;
+            }
+            // SAFETY: The entry was posted, and the device is null or valid by the invariant.
+            *buffer = unsafe { Buffer::resolve(self.dma_device, sge) }?;
+        }
+        Some(out)
+    }
+}
+
+/// A datagram to send.
+pub(crate) struct SendRequest<'a, A> {
+    pub(crate) id: u64,
+    pub(crate) buffers: SgList<'a>,
+    /// `None` if the handle has been destroyed.
+    pub(crate) ah: Option<&'a Arc<A>>,
+    pub(crate) remote_qpn: u32,
+    pub(crate) remote_qkey: u32,
+    pub(crate) pkey_index: u16,
+    pub(crate) signalled: bool,
+}
+
+/// The requests of one `post_send`.
+///
+/// # Invariants
+///
+/// `next` is null or heads a chain posted, for `'a`, to a datagram QP of the valid `device`, whose
+/// address handles hold an `Arc<A>`.
+pub(crate) struct SendChain<'a, A> {
+    pub(super) next: *const c::ib_send_wr,
+    device: *mut c::ib_device,
+    _posted: PhantomData<&'a A>,
+}
+
+impl<A> SendChain<'_, A> {
+    /// # Safety
+    ///
+    /// The arguments must satisfy the type's invariants.
+    pub(super) unsafe fn new(next: *const c::ib_send_wr, device: *mut c::ib_device) -> Self {
+        Self {
+            next,
+            device,
+            _posted: PhantomData,
+        }
+    }
+
+    /// Offers each request, or `None` for one that is not a plain send, until `post` refuses one.
+    pub(crate) fn try_for_each(
+        &mut self,
+        mut post: impl FnMut(Option<SendRequest<'_, A>>) -> Result,
+    ) -> Result {
+        while !self.next.is_null() {
+            post(self.current())?;
+            // SAFETY: By the invariant, a request that is not null is valid.
+            self.next = unsafe { (*self.next).next };
+        }
+        Ok(())
+    }
+
+    fn current(&self) -> Option<SendRequest<'_, A>> {
+        const SIGNALED: c_int = c::ib_send_flags_IB_SEND_SIGNALED as c_int;
+        const KNOWN_FLAGS: c_int = SIGNALED | c::ib_send_flags_IB_SEND_SOLICITED as c_int;
+
+        // SAFETY: By the invariant, a request that is not null is valid.
+        let wr = unsafe { self.next.as_ref() }?;
+        if wr.opcode != c::ib_wr_opcode_IB_WR_SEND || wr.send_flags & !KNOWN_FLAGS != 0 {
+            return None;
+        }
+        // SAFETY: A send on a datagram QP is the first field of an `ib_ud_wr`.
+        let ud = unsafe { &*self.next.cast::<c::ib_ud_wr>() };
+        // SAFETY: The verbs contract keeps a posted handle valid during the call.
+        if ud.ah.is_null() || unsafe { (*ud.ah).device } != self.device {
+            return None;
+        }
+        Some(SendRequest {
+            // SAFETY: Both members of the union are 64 plain bits to us.
+            id: unsafe { wr.__bindgen_anon_1.wr_id },
+            // SAFETY: The list belongs to a request posted to `device`, which is valid.
+            buffers: unsafe { SgList::new(wr.sg_list, wr.num_sge, (*self.device).dma_device) },
+            // SAFETY: The handle is of our device, and so holds an `Arc<A>`.
+            ah: unsafe { Object::<_, Arc<A>>::get(ud.ah) }.ok(),
+            remote_qpn: ud.remote_qpn,
+            remote_qkey: ud.remote_qkey,
+            pkey_index: ud.pkey_index,
+            signalled: wr.send_flags & SIGNALED != 0,
+        })
+    }
+}
+
+/// The requests of one `post_recv`.
+///
+/// # Invariants
+///
+/// `next` is null or heads a chain posted, for `'a`, to the valid `device`.
+pub(crate) struct RecvChain<'a> {
+    pub(super) next: *const c::ib_recv_wr,
+    device: *mut c::ib_device,
+    _posted: PhantomData<&'a ()>,
+}
+
+impl RecvChain<'_> {
+    /// # Safety
+    ///
+    /// The arguments must satisfy the type's invariants.
+    pub(super) unsafe fn new(next: *const c::ib_recv_wr, device: *mut c::ib_device) -> Self {
+        Self {
+            next,
+            device,
+            _posted: PhantomData,
+        }
+    }
+
+    /// Offers the ID and buffers of each request, until `post` refuses one.
+    pub(crate) fn try_for_each(
+        &mut self,
+        mut post: impl FnMut(u64, SgList<'_>) -> Result,
+    ) -> Result {
+        // SAFETY: By the invariant, a request that is not null is valid.
+        while let Some(wr) = unsafe { self.next.as_ref() } {
+            // SAFETY: The list belongs to a request posted to `device`, which is valid.
+            let list = unsafe { SgList::new(wr.sg_list, wr.num_sge, (*self.device).dma_device) };
+            // SAFETY: Both members of the union are 64 plain bits to us.
+            post(unsafe { wr.__bindgen_anon_1.wr_id }, list)?;
+            self.next = wr.next;
+        }
+        Ok(())
+    }
+}
+
+/// What a successful receive reports.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Received {
+    /// Includes the 40 bytes set aside for the GRH.
+    pub(crate) len: u32,
+    pub(crate) source_qpn: u32,
+    pub(crate) slid: u16,
+    pub(crate) pkey_index: u16,
+    pub(crate) sl: u8,
+    pub(crate) path_bits: u8,
+    pub(crate) port: u8,
+    pub(crate) has_grh: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Completion {
+    pub(crate) id: u64,
+    pub(crate) status: Status,
+    pub(crate) is_receive: bool,
+    pub(crate) received: Received,
+}
+
+/// The array that a client passed to `poll_cq`.
+pub(crate) struct Completions<'a> {
+    pub(super) free: slice::IterMut<'a, MaybeUninit<c::ib_wc>>,
+}
+
+impl Completions<'_> {
+    pub(crate) fn is_full(&self) -> bool {
+        self.free.len() == 0
+    }
+
+    pub(crate) fn push(&mut self, qp: &QpNotifier, completion: &Completion) {
+        let Some(slot) = self.free.next() else {
+            return;
+        };
+        let received = &completion.received;
+        let wc = slot.write(c::ib_wc {
+            status: completion.status as u32,
+            qp: ptr::with_exposed_provenance_mut(qp.address),
+            byte_len: received.len,
+            src_qp: received.source_qpn,
+            slid: received.slid.into(),
+            pkey_index: received.pkey_index,
+            sl: received.sl,
+            dlid_path_bits: received.path_bits,
+            port_num: received.port.into(),
+            ..Default::default()
+        });
+        wc.__bindgen_anon_1.wr_id = completion.id;
+        // The opcode of a failed request is undefined, and hardware does leave it unset.
+        if completion.is_receive && completion.status == Status::Success {
+            wc.opcode = c::ib_wc_opcode_IB_WC_RECV;
+        }
+        if received.has_grh {
+            wc.wc_flags = c::ib_wc_flags_IB_WC_GRH as c_int;
+        }
+    }
+}

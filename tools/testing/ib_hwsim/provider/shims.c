@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Shims for inline functions and macros. This file is also the input of bindgen. */
+
+#include <linux/dma-direct.h>
+#include <linux/hrtimer.h>
+#include <linux/interrupt.h>
+#include <linux/irq_work.h>
+#include <linux/mm.h>
+#include <linux/platform_device.h>
+#include <net/net_namespace.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_verbs.h>
+
+/* Rust declares the shims, so C has no use for prototypes. */
+#pragma GCC diagnostic ignored "-Wmissing-declarations"
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+
+static const u32 SHIM_PORT_IBA_IB __maybe_unused = RDMA_CORE_PORT_IBA_IB;
+static const u32 SHIM_PORT_RAW_PACKET __maybe_unused = RDMA_CORE_PORT_RAW_PACKET;
+
+struct ib_device *shim_ib_alloc_device(size_t size, struct platform_device *parent)
+{
+	struct ib_device *device = _ib_alloc_device(size, &init_net);
+
+	if (device)
+		device->dev.parent = &parent->dev;
+	return device;
+}
+
+struct platform_device *shim_platform_device_register_simple(int id)
+{
+	return platform_device_register_simple(KBUILD_MODNAME, id, NULL, 0);
+}
+
+struct device *shim_platform_dev(struct platform_device *pdev)
+{
+	return &pdev->dev;
+}
+
+int shim_platform_set_dma_mask(struct platform_device *pdev, u64 mask)
+{
+	return dma_set_mask_and_coherent(&pdev->dev, mask);
+}
+
+void *shim_dma_to_virt(struct device *dev, dma_addr_t addr)
+{
+	phys_addr_t phys = dma_to_phys(dev, addr);
+
+	return pfn_valid(PHYS_PFN(phys)) ? phys_to_virt(phys) : NULL;
+}
+
+bool shim_virt_addr_valid(const void *addr)
+{
+	return virt_addr_valid(addr);
+}
+
+/* The allocators behind kmalloc() keep their pages' counts frozen at zero. */
+bool shim_page_in_use(const void *addr)
+{
+	const struct page *page = virt_to_head_page(addr);
+
+	return page_ref_count(page) || PageSlab(page) || PageLargeKmalloc(page);
+}
+
+void shim_init_irq_work(struct irq_work *work, void (*func)(struct irq_work *))
+{
+	init_irq_work(work, func);
+}
+
+void shim_tasklet_schedule(struct tasklet_struct *tasklet)
+{
+	tasklet_schedule(tasklet);
+}
+
+void shim_hrtimer_start(struct hrtimer *timer, u32 usecs)
+{
+	hrtimer_start(timer, us_to_ktime(usecs), HRTIMER_MODE_REL);
+}
+
+/* The client's side of the verbs, for provoking the checker. */
+
+struct ib_pd *shim_ib_alloc_pd(struct ib_device *device)
+{
+	return ib_alloc_pd(device, 0);
+}
+
+int shim_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+{
+	return ib_post_send(qp, wr, NULL);
+}
+
+int shim_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
+{
+	return ib_post_recv(qp, wr, NULL);
+}
+
+int shim_ib_poll_cq(struct ib_cq *cq, struct ib_wc *wc)
+{
+	return ib_poll_cq(cq, 1, wc);
+}
+
+u64 shim_ib_dma_map(struct ib_device *device, void *addr, size_t size)
+{
+	u64 dma = ib_dma_map_single(device, addr, size, DMA_BIDIRECTIONAL);
+
+	return ib_dma_mapping_error(device, dma) ? 0 : dma;
+}
+
+void shim_ib_dma_unmap(struct ib_device *device, u64 addr, size_t size)
+{
+	ib_dma_unmap_single(device, addr, size, DMA_BIDIRECTIONAL);
+}
+
+void shim_ib_dma_sync_for_device(struct ib_device *device, u64 addr, size_t size)
+{
+	ib_dma_sync_single_for_device(device, addr, size, DMA_BIDIRECTIONAL);
+}

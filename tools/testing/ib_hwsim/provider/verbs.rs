@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs as a safe trait, and the plain values that they exchange.
+
+use super::{
+    bindings as c,
+    Completions,
+    CqNotifier,
+    QpNotifier,
+    RecvChain,
+    SendChain, //
+};
+use crate::named::{
+    named_enum,
+    Named, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+pub(crate) const MAX_QPS: usize = 1024;
+pub(crate) const MAX_CQS: usize = 2048;
+pub(crate) const MAX_QUEUE_DEPTH: u32 = 16384;
+pub(crate) const MAX_CQ_DEPTH: u32 = 1 << 17;
+pub(crate) const MAX_SEND_SGE: usize = 30;
+pub(crate) const MAX_RECV_SGE: usize = 4;
+pub(crate) const MAX_ATTACHMENTS: u32 = 1 << 16;
+pub(crate) const MULTICAST_LIDS: usize = 8192;
+pub(crate) const COMP_VECTORS: u32 = 4;
+pub(crate) const PKEYS: usize = 32;
+pub(crate) const GIDS: usize = 8;
+pub(crate) const MAD_SIZE: usize = 256;
+
+/// A management datagram.
+pub(crate) type Mad = [u8; MAD_SIZE];
+/// A global identifier, in wire order.
+pub(crate) type Gid = [u8; 16];
+
+named_enum! {
+    /// How the addresses in work requests reach memory.
+    pub(crate) enum DmaMode {
+        Virtual = "virtual",
+        Real = "real",
+    }
+}
+
+named_enum! {
+    pub(crate) enum LinkLayer {
+        InfiniBand = "ib",
+        Ethernet = "eth",
+    }
+}
+
+named_enum! {
+    /// An asynchronous event of a port or of the whole adapter.
+    pub(crate) enum Event {
+        PortActive = "port_active",
+        PortErr = "port_err",
+        LidChange = "lid_change",
+        PkeyChange = "pkey_change",
+        GidChange = "gid_change",
+        SmChange = "sm_change",
+        ClientReregister = "client_reregister",
+        DeviceFatal = "device_fatal",
+    }
+}
+
+named_enum! {
+    /// In the order of `enum ib_qp_state`.
+    pub(crate) enum QpState {
+        Reset = "RESET",
+        Init = "INIT",
+        Rtr = "RTR",
+        Rts = "RTS",
+        Sqd = "SQD",
+        Sqe = "SQE",
+        Err = "ERR",
+    }
+}
+
+static_assert!(QpState::Err as u32 == c::ib_qp_state_IB_QPS_ERR);
+
+impl QpState {
+    pub(super) fn from_raw(raw: c::ib_qp_state) -> Result<Self> {
+        Self::ALL.get(raw as usize).copied().ok_or(EINVAL)
+    }
+}
+
+/// The transport service of a QP.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+pub(crate) enum QpKind {
+    Smi = c::ib_qp_type_IB_QPT_SMI,
+    Gsi = c::ib_qp_type_IB_QPT_GSI,
+    Ud = c::ib_qp_type_IB_QPT_UD,
+}
+
+/// The outcome of a work request.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(u32)]
+pub(crate) enum Status {
+    #[default]
+    Success = c::ib_wc_status_IB_WC_SUCCESS,
+    LengthError = c::ib_wc_status_IB_WC_LOC_LEN_ERR,
+    OperationError = c::ib_wc_status_IB_WC_LOC_QP_OP_ERR,
+    ProtectionError = c::ib_wc_status_IB_WC_LOC_PROT_ERR,
+    Flushed = c::ib_wc_status_IB_WC_WR_FLUSH_ERR,
+}
+
+/// What never changes about an adapter.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    /// Distinguishes the adapters that exist at one time.
+    pub(crate) index: u8,
+    pub(crate) node_guid: u64,
+    pub(crate) dma: DmaMode,
+    pub(crate) links: [Option<LinkLayer>; 2],
+}
+
+impl Identity {
+    pub(crate) fn port_count(&self) -> u8 {
+        self.links.iter().flatten().count() as u8
+    }
+
+    pub(crate) fn link(&self, port: u8) -> Option<LinkLayer> {
+        *self.links.get(usize::from(port).checked_sub(1)?)?
+    }
+
+    /// As on hardware, the mlx-like flavour can and the hfi1-like one cannot.
+    pub(crate) fn can_block_loopback(&self) -> bool {
+        self.dma == DmaMode::Real
+    }
+}
+
+/// The fields of `struct ib_port_attr` that vary, in PortInfo's encoding.
+pub(crate) struct PortAttr {
+    pub(crate) state: u8,
+    pub(crate) physical_state: u8,
+    pub(crate) capabilities: u32,
+    pub(crate) subnet_prefix: u64,
+    pub(crate) lid: u16,
+    pub(crate) lmc: u8,
+    pub(crate) sm_lid: u16,
+    pub(crate) sm_sl: u8,
+    pub(crate) mtu: u8,
+    pub(crate) subnet_timeout: u8,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct GlobalRoute {
+    pub(crate) source: Gid,
+    pub(crate) destination: Gid,
+    pub(crate) source_index: u8,
+    pub(crate) flow_label: u32,
+    pub(crate) traffic_class: u8,
+    pub(crate) hop_limit: u8,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct AhAttr {
+    pub(crate) port: u8,
+    pub(crate) dlid: u16,
+    pub(crate) sl: u8,
+    pub(crate) path_bits: u8,
+    pub(crate) global: Option<GlobalRoute>,
+}
+
+/// What a QP is created with.
+#[derive(Clone, Copy)]
+pub(crate) struct QpConfig {
+    pub(crate) kind: QpKind,
+    /// Meaningful for QP0 and QP1 only.
+    pub(crate) port: u8,
+    pub(crate) send_cq: CqId,
+    pub(crate) recv_cq: CqId,
+    pub(crate) send_depth: u32,
+    pub(crate) recv_depth: u32,
+    pub(crate) send_sges: u32,
+    pub(crate) recv_sges: u32,
+    pub(crate) signal_all: bool,
+    pub(crate) block_loopback: bool,
+}
+
+/// What `modify_qp` sets and `query_qp` reports.
+#[derive(Clone, Copy)]
+pub(crate) struct QpAttr {
+    pub(crate) state: QpState,
+    pub(crate) port: u8,
+    pub(crate) pkey_index: u16,
+    pub(crate) qkey: u32,
+}
+
+/// The arguments of one `modify_qp`.
+pub(crate) struct QpChange {
+    pub(crate) state: Option<QpState>,
+    pub(crate) port: Option<u8>,
+    pub(crate) pkey_index: Option<u16>,
+    pub(crate) qkey: Option<u32>,
+    pub(super) assumed_state: Option<QpState>,
+    pub(super) mask: c::ib_qp_attr_mask,
+}
+
+impl QpChange {
+    /// Whether the specification allows this change, with these attributes, in state `from`.
+    pub(crate) fn is_legal(&self, kind: QpKind, from: QpState) -> bool {
+        let to = self.state.unwrap_or(from);
+        // SAFETY: The function only indexes a table, by states and a type that are in range.
+        let legal =
+            unsafe { c::ib_modify_qp_is_ok(from as u32, to as u32, kind as u32, self.mask) };
+        legal && self.assumed_state.is_none_or(|assumed| assumed == from)
+    }
+}
+
+/// The adapter's own name for a CQ.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct CqId(pub(crate) u16);
+
+/// The adapter's own name for a QP.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QpId(pub(crate) u16);
+
+/// An adapter's behaviour.
+///
+/// Only the methods that create or destroy a CQ or QP, and `attach_mcast`, may sleep.
+pub(crate) trait Verbs: Send + Sync + 'static {
+    type Pd: Send + Sync;
+    type Ah: Send + Sync + AsRef<AhAttr>;
+
+    fn query_port(&self, port: u8) -> Result<PortAttr>;
+    fn query_gid(&self, port: u8, index: usize) -> Result<Gid>;
+    fn query_pkey(&self, port: u8, index: u16) -> Result<u16>;
+    fn modify_port(&self, port: u8, set: u32, clear: u32) -> Result;
+    /// Turns `mad` into its reply and returns true, or leaves it to the agents above.
+    fn process_mad(&self, port: u8, mad: &mut Mad) -> bool;
+
+    fn alloc_pd(&self) -> Result<Self::Pd>;
+    fn dealloc_pd(&self, pd: Self::Pd);
+
+    fn create_ah(&self, pd: &Self::Pd, attr: AhAttr) -> Result<Arc<Self::Ah>>;
+    fn destroy_ah(&self, ah: Arc<Self::Ah>);
+
+    fn create_cq(&self, depth: u32, notifier: Arc<CqNotifier>) -> Result<CqId>;
+    fn destroy_cq(&self, cq: CqId);
+    fn poll_cq(&self, cq: CqId, out: &mut Completions<'_>) -> Result;
+    /// Asks for one interrupt. Returns whether entries are already waiting.
+    fn arm_cq(&self, cq: CqId) -> Result<bool>;
+
+    /// Returns the QP and its number.
+    fn create_qp(
+        &self,
+        pd: &Self::Pd,
+        config: QpConfig,
+        notifier: Arc<QpNotifier>,
+    ) -> Result<(QpId, u32)>;
+    fn modify_qp(&self, qp: QpId, change: &QpChange) -> Result;
+    fn query_qp(&self, qp: QpId) -> Result<(QpConfig, QpAttr)>;
+    fn destroy_qp(&self, qp: QpId);
+    fn post_send(&self, qp: QpId, chain: &mut SendChain<'_, Self::Ah>) -> Result;
+    fn post_recv(&self, qp: QpId, chain: &mut RecvChain<'_>) -> Result;
+
+    fn attach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;
+    fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A datagram queue pair: its states, and what may be posted in each.
+
+use crate::{
+    faults::Hold,
+    named::Named,
+    packet::Address,
+    provider::{
+        QpAttr,
+        QpChange,
+        QpConfig,
+        QpKind,
+        QpNotifier,
+        QpState,
+        SendRequest,
+        SgList, //
+    },
+    queue::{
+        PostError,
+        Watch,
+        WorkQueue, //
+    },
+    stats::{
+        Stats,
+        Violation, //
+    }, //
+};
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::Arc, //
+};
+
+/// The parts of a send that are not buffers.
+#[derive(Default)]
+pub(crate) struct Send {
+    /// Held until the request is retired, which is how a handle destroyed early is noticed.
+    pub(crate) address: Option<Arc<Address>>,
+    pub(crate) remote_qpn: u32,
+    pub(crate) remote_qkey: u32,
+    pub(crate) pkey_index: u16,
+    pub(crate) signalled: bool,
+}
+
+/// What the adapter has to do next for a QP.
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Send,
+    FlushSend,
+    FlushReceive,
+}
+
+pub(crate) struct Qp {
+    pub(crate) number: u32,
+    pub(crate) config: QpConfig,
+    pub(crate) attr: QpAttr,
+    /// The state that the client last set or read. The adapter may since have left it.
+    pub(crate) known_state: QpState,
+    pub(crate) sends: WorkQueue<Send>,
+    pub(crate) receives: WorkQueue<()>,
+    pub(crate) notifier: Arc<QpNotifier>,
+    /// It is on the adapter's list of QPs with work.
+    pub(crate) busy: bool,
+    /// `QP_FATAL` is to be raised by the next interrupt.
+    pub(crate) signalled: bool,
+    pub(crate) fail_next_send: bool,
+}
+
+impl Qp {
+    pub(crate) fn new(config: QpConfig, notifier: Arc<QpNotifier>) -> Result<KBox<Self>> {
+        let watch = |watch| {
+            if config.kind == QpKind::Ud {
+                watch
+            } else {
+                Watch::Nothing
+            }
+        };
+        let qp = Self {
+            number: 0,
+            config,
+            attr: QpAttr {
+                state: QpState::Reset,
+                port: config.port,
+                pkey_index: 0,
+                qkey: 0,
+            },
+            known_state: QpState::Reset,
+            sends: WorkQueue::new(config.send_depth, config.send_sges, watch(Watch::Sends))?,
+            receives: WorkQueue::new(config.recv_depth, config.recv_sges, watch(Watch::Receives))?,
+            notifier,
+            busy: false,
+            signalled: false,
+            fail_next_send: false,
+        };
+        Ok(KBox::new(qp, GFP_KERNEL)?)
+    }
+
+    /// Whether it is any but QP0 and QP1.
+    pub(crate) fn is_client(&self) -> bool {
+        self.config.kind == QpKind::Ud
+    }
+
+    pub(crate) fn can_receive(&self) -> bool {
+        matches!(self.attr.state, QpState::Rtr | QpState::Rts | QpState::Sqe)
+    }
+
+    pub(crate) fn next_work(&self, hold: Hold) -> Option<Work> {
+        let allowed = |held| hold != held || !self.is_client();
+        match self.attr.state {
+            QpState::Rts if self.sends.has_waiting() => allowed(Hold::Sends).then_some(Work::Send),
+            QpState::Sqe | QpState::Err if self.sends.has_waiting() => {
+                allowed(Hold::Flushes).then_some(Work::FlushSend)
+            }
+            QpState::Err if self.receives.has_waiting() => {
+                allowed(Hold::Flushes).then_some(Work::FlushReceive)
+            }
+            _ => None,
+        }
+    }
+
+    #[cold]
+    fn violation(&self, stats: &Stats, kind: Violation, what: &str) -> Error {
+        stats.violation(kind, fmt!("{}: {}", what, self));
+        match kind {
+            Violation::SendQueueOverrun | Violation::RecvQueueOverrun => ENOMEM,
+            _ => EINVAL,
+        }
+    }
+
+    fn refusal(&self, stats: &Stats, error: PostError, overrun: Violation) -> Error {
+        match error {
+            PostError::Full => self.violation(stats, overrun, "no free slot"),
+            PostError::BadBuffers => self.violation(
+                stats,
+                Violation::BadRequest,
+                "bad key, address or number of SGEs",
+            ),
+        }
+    }
+
+    pub(crate) fn post_send(
+        &mut self,
+        request: Option<SendRequest<'_, Address>>,
+        stats: &Stats,
+    ) -> Result {
+        if matches!(
+            self.attr.state,
+            QpState::Reset | QpState::Init | QpState::Rtr
+        ) {
+            return Err(self.violation(stats, Violation::PostSendBadState, "not ready to send"));
+        }
+        let Some(request) = request else {
+            return Err(self.violation(stats, Violation::BadRequest, "bad opcode, flags or AH"));
+        };
+        let Some(address) = request.ah else {
+            return Err(self.violation(stats, Violation::AhReleased, "posted after its end"));
+        };
+        if address.attr.port != self.attr.port {
+            return Err(self.violation(stats, Violation::BadRequest, "AH of another port"));
+        }
+        let send = Send {
+            address: Some(address.clone()),
+            remote_qpn: request.remote_qpn,
+            remote_qkey: request.remote_qkey,
+            pkey_index: request.pkey_index,
+            signalled: request.signalled || self.config.signal_all,
+        };
+        let posted = self.sends.post(request.id, &request.buffers, send);
+        posted.map_err(|error| self.refusal(stats, error, Violation::SendQueueOverrun))
+    }
+
+    pub(crate) fn post_recv(&mut self, id: u64, list: &SgList<'_>, stats: &Stats) -> Result {
+        if self.attr.state == QpState::Reset {
+            return Err(self.violation(stats, Violation::PostRecvBadState, "not initialised"));
+        }
+        let posted = self.receives.post(id, list, ());
+        posted.map_err(|error| self.refusal(stats, error, Violation::RecvQueueOverrun))
+    }
+
+    /// Refuses a change that the specification forbids.
+    pub(crate) fn check_change(&self, change: &QpChange, stats: &Stats) -> Result {
+        let legal_from = |state| change.is_legal(self.config.kind, state);
+        if legal_from(self.attr.state) {
+            return if change.state == Some(QpState::Sqd) {
+                Err(EOPNOTSUPP)
+            } else {
+                Ok(())
+            };
+        }
+        // A client that loses a race with an error has done nothing wrong.
+        if !legal_from(self.known_state) {
+            let to = change.state.unwrap_or(self.attr.state).name();
+            stats.violation(
+                Violation::IllegalTransition,
+                fmt!("to {} as asked: {}", to, self),
+            );
+        }
+        Err(EINVAL)
+    }
+
+    /// Empties both queues. For a client to need that is the violation `kind`.
+    pub(crate) fn discard_work(&mut self, kind: Violation, stats: &Stats) {
+        if self.is_client() && (self.sends.outstanding() > 0 || self.receives.outstanding() > 0) {
+            self.violation(stats, kind, "requests not yet polled");
+        }
+        self.sends.clear(stats);
+        self.receives.clear(stats);
+    }
+}
+
+impl fmt::Display for Qp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "qpn {:#08x} port {} state {} sends {} recvs {}",
+            self.number,
+            self.attr.port,
+            self.attr.state.name(),
+            self.sends.outstanding(),
+            self.receives.outstanding(),
+        )
+    }
+}

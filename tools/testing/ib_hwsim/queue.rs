@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A send or receive queue, and the watch that it keeps on posted buffers.
+//!
+//! A request is posted, then executed, then retired when its completion (or a later one) is
+//! polled. Until then its buffers are the adapter's, and its slot is taken.
+
+use crate::{
+    collections::filled,
+    provider::{
+        Buffer,
+        SgList, //
+    },
+    stats::{
+        Stats,
+        Violation, //
+    }, //
+};
+use kernel::prelude::*;
+
+/// Mixed with a sequence number, to mark a posted receive buffer.
+const STAMP: u64 = 0x6877_7369_0000_0000;
+
+/// How a queue notices that a client has taken a buffer back.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Watch {
+    /// QP0 and QP1 are not under test.
+    Nothing,
+    /// Only the first buffer must not change: the others may be pages shared with user space.
+    Sends,
+    /// The longest buffer is stamped: a short one may be a scratch area that requests share.
+    Receives,
+}
+
+#[derive(Default)]
+pub(crate) struct Request<T> {
+    pub(crate) id: u64,
+    pub(crate) detail: T,
+    /// The total of the buffers.
+    pub(crate) len: usize,
+    buffers: usize,
+    witness: Buffer,
+    fingerprint: u64,
+    released: bool,
+}
+
+impl<T> Request<T> {
+    /// Whether the buffers are still the adapter's. Counts one violation a request at most.
+    fn verify(&mut self, buffers: &[Buffer], watch: Watch, stats: &Stats) -> bool {
+        if watch == Watch::Nothing || self.released {
+            return !self.released;
+        }
+        let fate = if !buffers.iter().all(Buffer::is_allocated) {
+            "freed"
+        } else if self.witness.fingerprint() != self.fingerprint {
+            "changed"
+        } else {
+            return true;
+        };
+        let queue = if watch == Watch::Sends {
+            "send"
+        } else {
+            "receive"
+        };
+        stats.violation(
+            Violation::BufferReleased,
+            fmt!("a {} buffer was {}", queue, fate),
+        );
+        self.released = true;
+        false
+    }
+
+    /// Accepts what the adapter itself has just written.
+    pub(crate) fn rewatch(&mut self) {
+        self.fingerprint = self.witness.fingerprint();
+    }
+}
+
+/// A request that the adapter is now carrying out.
+pub(crate) struct Execution<'a, T> {
+    pub(crate) sequence: u32,
+    pub(crate) request: &'a mut Request<T>,
+    /// `None` if the client has released them.
+    pub(crate) buffers: Option<&'a [Buffer]>,
+}
+
+pub(crate) enum PostError {
+    Full,
+    BadBuffers,
+}
+
+pub(crate) struct WorkQueue<T> {
+    /// A power of two of them, so that sequence numbers may wrap.
+    requests: KVVec<Request<T>>,
+    /// `max_sges` for each request.
+    buffers: KVVec<Buffer>,
+    depth: u32,
+    max_sges: usize,
+    watch: Watch,
+    posted: u32,
+    executed: u32,
+    retired: u32,
+}
+
+impl<T: Default> WorkQueue<T> {
+    pub(crate) fn new(depth: u32, max_sges: u32, watch: Watch) -> Result<Self> {
+        let slots = (depth as usize).next_power_of_two();
+        Ok(Self {
+            requests: filled(slots)?,
+            buffers: filled(slots * max_sges as usize)?,
+            depth,
+            max_sges: max_sges as usize,
+            watch,
+            posted: 0,
+            executed: 0,
+            retired: 0,
+        })
+    }
+
+    /// How many requests are not yet retired.
+    pub(crate) fn outstanding(&self) -> u32 {
+        self.posted.wrapping_sub(self.retired)
+    }
+
+    pub(crate) fn has_waiting(&self) -> bool {
+        self.posted != self.executed
+    }
+
+    fn slot(&mut self, sequence: u32) -> Option<(&mut Request<T>, &mut [Buffer])> {
+        let index = sequence as usize & self.requests.len().wrapping_sub(1);
+        let first = index.wrapping_mul(self.max_sges);
+        let buffers = self.buffers.get_mut(first..)?.get_mut(..self.max_sges)?;
+        Some((self.requests.get_mut(index)?, buffers))
+    }
+
+    pub(crate) fn post(&mut self, id: u64, list: &SgList<'_>, detail: T) -> Result<(), PostError> {
+        if self.outstanding() >= self.depth {
+            return Err(PostError::Full);
+        }
+        let (sequence, watch) = (self.posted, self.watch);
+        let (request, room) = self.slot(sequence).ok_or(PostError::Full)?;
+        let buffers = list.resolve(room).ok_or(PostError::BadBuffers)?;
+        let witness = match watch {
+            Watch::Nothing => None,
+            Watch::Sends => buffers.first(),
+            Watch::Receives => buffers.iter().max_by_key(|buffer| buffer.len()),
+        };
+        // A page that is free already is left alone, for `verify` to report.
+        let witness = witness
+            .copied()
+            .filter(Buffer::is_allocated)
+            .unwrap_or_default();
+        if watch == Watch::Receives {
+            witness.stamp(STAMP | u64::from(sequence));
+        }
+        *request = Request {
+            id,
+            detail,
+            len: buffers.iter().map(Buffer::len).sum(),
+            buffers: buffers.len(),
+            witness,
+            fingerprint: witness.fingerprint(),
+            released: false,
+        };
+        self.posted = sequence.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Takes the oldest waiting request.
+    pub(crate) fn execute(&mut self, stats: &Stats) -> Option<Execution<'_, T>> {
+        if !self.has_waiting() {
+            return None;
+        }
+        let (sequence, watch) = (self.executed, self.watch);
+        self.executed = sequence.wrapping_add(1);
+        let (request, room) = self.slot(sequence)?;
+        let buffers = room.get(..request.buffers)?;
+        let intact = request.verify(buffers, watch, stats);
+        Some(Execution {
+            sequence,
+            request,
+            buffers: intact.then_some(buffers),
+        })
+    }
+
+    /// Gives the client back every request up to and including `last`.
+    pub(crate) fn retire(&mut self, last: u32, stats: &Stats) {
+        let count = last.wrapping_add(1).wrapping_sub(self.retired);
+        for _ in 0..count.min(self.outstanding()) {
+            let (sequence, watch) = (self.retired, self.watch);
+            if let Some((request, room)) = self.slot(sequence) {
+                request.verify(
+                    room.get(..request.buffers).unwrap_or_default(),
+                    watch,
+                    stats,
+                );
+                request.detail = T::default();
+            }
+            self.retired = sequence.wrapping_add(1);
+        }
+    }
+
+    /// Gives the client back every request, without completions.
+    pub(crate) fn clear(&mut self, stats: &Stats) {
+        self.retire(self.posted.wrapping_sub(1), stats);
+        self.executed = self.posted;
+    }
+}

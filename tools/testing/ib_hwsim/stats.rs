@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An adapter's activity counters and the checker's counts. They outlive the adapter.
+
+use crate::named::{
+    named_enum,
+    Named, //
+};
+use kernel::{
+    fmt,
+    prelude::*,
+    str::CString,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
+};
+
+/// Past this many of a kind, only every doubling is logged.
+const ALWAYS_LOGGED: u64 = 8;
+
+named_enum! {
+    /// A misuse of the verbs.
+    pub(crate) enum Violation {
+        PostSendBadState = "post_send_bad_state",
+        PostRecvBadState = "post_recv_bad_state",
+        IllegalTransition = "illegal_transition",
+        SendQueueOverrun = "send_queue_overrun",
+        RecvQueueOverrun = "recv_queue_overrun",
+        CqOverrun = "cq_overrun",
+        ResetWithWork = "reset_with_work",
+        DestroyWithWork = "destroy_with_work",
+        BufferReleased = "buffer_released",
+        AhReleased = "ah_released",
+        BadRequest = "bad_request",
+        ObjectLeaked = "object_leaked",
+    }
+}
+
+named_enum! {
+    pub(crate) enum Counter {
+        QpResets = "qp_resets",
+        PostSendCalls = "post_send_calls",
+        SendWrs = "send_wrs",
+        PostRecvCalls = "post_recv_calls",
+        RecvWrs = "recv_wrs",
+        Completions = "completions",
+        Flushes = "flushes",
+        Interrupts = "interrupts",
+        TxPackets = "tx_packets",
+        RxPackets = "rx_packets",
+        DropLinkDown = "drop_link_down",
+        DropNoRoute = "drop_no_route",
+        DropTooLong = "drop_too_long",
+        DropNoQp = "drop_no_qp",
+        DropPkey = "drop_pkey",
+        DropQkey = "drop_qkey",
+        DropNoBuffer = "drop_no_buffer",
+        LivePd = "live_pd",
+        LiveCq = "live_cq",
+        LiveQp = "live_qp",
+        LiveAh = "live_ah",
+        LiveMcast = "live_mcast",
+        VerbsFailed = "verbs_failed",
+        SaRequests = "sa_requests",
+        SaPathRequests = "sa_path_requests",
+        SaJoins = "sa_joins",
+        SaLeaves = "sa_leaves",
+        SaRepliesLost = "sa_replies_lost",
+    }
+}
+
+const LIVE: [Counter; 5] = [
+    Counter::LivePd,
+    Counter::LiveCq,
+    Counter::LiveQp,
+    Counter::LiveAh,
+    Counter::LiveMcast,
+];
+
+pub(crate) struct Stats {
+    name: CString,
+    violations: [Atomic<u64>; Violation::ALL.len()],
+    counters: [Atomic<u64>; Counter::ALL.len()],
+}
+
+impl Stats {
+    pub(crate) fn new(name: CString) -> Self {
+        Self {
+            name,
+            violations: core::array::from_fn(|_| Atomic::new(0)),
+            counters: core::array::from_fn(|_| Atomic::new(0)),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &CStr {
+        &self.name
+    }
+
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.name.to_bytes() == name.as_bytes()
+    }
+
+    fn counter(&self, counter: Counter) -> &Atomic<u64> {
+        // The array has an element for each value.
+        &self.counters[counter as usize]
+    }
+
+    pub(crate) fn get(&self, counter: Counter) -> u64 {
+        self.counter(counter).load(Relaxed)
+    }
+
+    pub(crate) fn add(&self, counter: Counter, amount: u64) {
+        self.counter(counter).add(amount, Relaxed);
+    }
+
+    pub(crate) fn count(&self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    pub(crate) fn uncount(&self, counter: Counter) {
+        self.add(counter, 1u64.wrapping_neg());
+    }
+
+    #[cold]
+    pub(crate) fn violation(&self, kind: Violation, detail: fmt::Arguments<'_>) {
+        // The array has an element for each value.
+        let count = self.violations[kind as usize]
+            .fetch_add(1, Relaxed)
+            .wrapping_add(1);
+        if count <= ALWAYS_LOGGED || count.is_power_of_two() {
+            pr_err!(
+                "{}: violation {} #{}: {}\n",
+                self.name(),
+                kind.name(),
+                count,
+                detail
+            );
+        }
+    }
+
+    /// Counts every client object that is still alive as leaked.
+    pub(crate) fn audit(&self) {
+        for kind in LIVE.into_iter().filter(|kind| *kind != Counter::LiveMcast) {
+            let live = self.get(kind);
+            for _ in 0..live {
+                self.violation(Violation::ObjectLeaked, fmt!("{} is {}", kind.name(), live));
+            }
+        }
+    }
+
+    /// For a new adapter of the same name, which has none of the old one's objects.
+    pub(crate) fn forget_objects(&self) {
+        LIVE.iter()
+            .for_each(|kind| self.counter(*kind).store(0, Relaxed));
+    }
+
+    pub(crate) fn clear(&self) {
+        let activity = Counter::ALL.iter().filter(|kind| !LIVE.contains(kind));
+        activity.for_each(|kind| self.counter(*kind).store(0, Relaxed));
+        self.violations
+            .iter()
+            .for_each(|count| count.store(0, Relaxed));
+    }
+
+    pub(crate) fn show_violations(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        show::<Violation>(&self.violations, f)
+    }
+
+    pub(crate) fn show_counters(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        show::<Counter>(&self.counters, f)
+    }
+}
+
+fn show<N: Named>(values: &[Atomic<u64>], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let mut lines = N::ALL.iter().zip(values);
+    lines.try_for_each(|(kind, value)| writeln!(f, "{} {}", kind.name(), value.load(Relaxed)))
+}

@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapters, the switch and the cables between them.
+
+use crate::{
+    collections::Table,
+    hca::{
+        Departure,
+        Hca, //
+    },
+    packet::{
+        Header,
+        Packet,
+        SaMessage,
+        PERMISSIVE_LID, //
+    },
+    port::Port,
+    provider::{
+        Buffer,
+        Event,
+        MAX_SEND_SGE, //
+    },
+    smp::Smp,
+    stats::Counter,
+    switch::{
+        self,
+        Switch, //
+    }, //
+};
+use kernel::prelude::*;
+
+pub(crate) const MAX_ADAPTERS: usize = 64;
+
+/// Locally administered. The last two bytes are a node's number and a port's.
+const GUID_BASE: u64 = 0x0268_7773_696d_0000;
+
+/// Requests carried out in one interrupt. Two such batches fit one NAPI poll.
+const BATCH: usize = 32;
+
+pub(crate) fn adapter_guid(index: u8) -> u64 {
+    GUID_BASE | (u64::from(index) + 1) << 8
+}
+
+/// A cable, as seen from the switch.
+#[derive(Clone, Copy)]
+struct Cable {
+    hca: u8,
+    port: u8,
+    connected: bool,
+}
+
+pub(crate) struct Subnet {
+    hcas: Table<Hca>,
+    switch: Switch,
+    /// By the switch's port number.
+    cables: [Option<Cable>; switch::PORTS as usize],
+}
+
+impl Subnet {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            hcas: Table::new(MAX_ADAPTERS)?,
+            switch: Switch::new(GUID_BASE)?,
+            cables: Default::default(),
+        })
+    }
+
+    pub(crate) fn hca(&mut self, index: u8) -> Result<&mut Hca> {
+        self.hcas.get_mut(index.into()).ok_or(ENODEV)
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<u8> {
+        Some(
+            self.hcas
+                .iter()
+                .find(|hca| hca.stats.is_named(name))?
+                .identity
+                .index,
+        )
+    }
+
+    /// Takes the adapter out of `new`, unless the switch is full. Its cables are not yet connected.
+    pub(crate) fn add(&mut self, new: &mut Option<KBox<Hca>>) -> Result {
+        let hca = new.as_mut().ok_or(EINVAL)?;
+        let index = hca.identity.index;
+        let mut cables = self.cables;
+        let mut free = (0..)
+            .zip(&mut cables)
+            .skip(1)
+            .filter(|(_, cable)| cable.is_none());
+        let infiniband = [1, 2].map(|port| hca.is_infiniband(port).then_some(port));
+        for (port, socket) in infiniband.into_iter().zip(&mut hca.sockets) {
+            if let Some(port) = port {
+                let (number, cable) = free.next().ok_or(ENOSPC)?;
+                *cable = Some(Cable {
+                    hca: index,
+                    port,
+                    connected: false,
+                });
+                *socket = Some(number);
+            }
+        }
+        self.cables = cables;
+        self.hcas.insert(index.into(), new);
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, index: u8) -> Option<KBox<Hca>> {
+        self.set_cables(index, false);
+        for cable in &mut self.cables {
+            cable.take_if(|cable| cable.hca == index);
+        }
+        self.hcas.remove(index.into())
+    }
+
+    fn cable(&self, socket: u8) -> Option<Cable> {
+        *self.cables.get(usize::from(socket))?
+    }
+
+    pub(crate) fn set_cable(&mut self, index: u8, port: u8, connected: bool) -> Option<()> {
+        let socket = self.hcas.get(index.into())?.socket(port)?;
+        let cable = self.cables.get_mut(usize::from(socket))?.as_mut()?;
+        if core::mem::replace(&mut cable.connected, connected) != connected {
+            self.train(socket);
+        }
+        Some(())
+    }
+
+    pub(crate) fn set_cables(&mut self, index: u8, connected: bool) {
+        for port in [1, 2] {
+            self.set_cable(index, port, connected);
+        }
+    }
+
+    /// Kills an adapter: its QPs flush, its links drop, and it refuses new work.
+    pub(crate) fn kill(&mut self, index: u8) -> Result {
+        let hca = self.hca(index)?;
+        hca.faults.fatal = true;
+        hca.raise(1, Event::DeviceFatal);
+        hca.break_qps(None);
+        // As on mlx4 and mlx5, `DEVICE_FATAL` is the last that is heard of it.
+        hca.faults.muted.insert(Event::PortErr);
+        self.set_cables(index, false);
+        Ok(())
+    }
+
+    /// Takes a link down and, if nothing prevents it, up again as far as Init.
+    fn train(&mut self, socket: u8) -> Option<()> {
+        let cable = self.cable(socket)?;
+        let (near, hca) = (
+            self.switch.port_mut(socket)?,
+            self.hcas.get_mut(cable.hca.into())?,
+        );
+        let disabled = near.is_disabled() || hca.port(cable.port)?.is_disabled();
+        let up = cable.connected && !disabled && !hca.faults.fatal;
+        let was_up = near.is_up();
+        near.set_link(up);
+        hca.change_port(cable.port, |port| port.set_link(up)).ok()?;
+        if was_up || up {
+            let (trap, sm_lid) = self.switch.note_link_change();
+            self.send_from_switch(trap, sm_lid);
+        }
+        Some(())
+    }
+
+    /// Trains the links for which the subnet manager has just asked it.
+    fn train_as_asked(&mut self) {
+        for socket in 1..switch::PORTS {
+            let Some(cable) = self.cable(socket) else {
+                continue;
+            };
+            let far = self
+                .hcas
+                .get(cable.hca.into())
+                .and_then(|hca| hca.port(cable.port));
+            if [far, self.switch.port(socket)]
+                .iter()
+                .flatten()
+                .any(|port| port.wants_training)
+            {
+                self.train(socket);
+            }
+        }
+    }
+
+    /// Turns a request to an adapter's agent into its reply.
+    pub(crate) fn answer(&mut self, index: u8, smp: &mut Smp, port: u8) -> Result {
+        self.hca(index)?.answer(smp, port);
+        self.train_as_asked();
+        Ok(())
+    }
+
+    /// Does one interrupt's share of an adapter's work.
+    pub(crate) fn run(&mut self, index: u8) {
+        if !self.hca(index).is_ok_and(|hca| hca.has_work()) {
+            return;
+        }
+        let mut gather = [Buffer::default(); MAX_SEND_SGE];
+        for _ in 0..BATCH {
+            let Some(hca) = self.hcas.get_mut(index.into()).filter(|hca| hca.has_work()) else {
+                return;
+            };
+            let Some(departure) = hca.step(&mut gather) else {
+                continue;
+            };
+            count_sa_request(hca, &departure.packet);
+            let outcome = self.transmit(index, &departure);
+            if let (true, Ok(hca)) = (departure.packet.header.is_from_client(), self.hca(index)) {
+                hca.stats.count(outcome.err().unwrap_or(Counter::TxPackets));
+            }
+        }
+    }
+
+    fn transmit(&mut self, index: u8, departure: &Departure<'_>) -> Result<(), Counter> {
+        let (packet, header) = (&departure.packet, &departure.packet.header);
+        let hca = self
+            .hcas
+            .get_mut(index.into())
+            .ok_or(Counter::DropLinkDown)?;
+        let port = hca
+            .port(departure.port)
+            .filter(|port| port.carries(header.is_smp()));
+        if port.ok_or(Counter::DropLinkDown)?.has_lid(header.dlid) {
+            hca.receive(departure.port, packet, None);
+            return Ok(());
+        }
+        if header.is_multicast() {
+            hca.receive(departure.port, packet, departure.deaf_qp);
+        }
+
+        let ingress = hca
+            .socket(departure.port)
+            .filter(|socket| self.is_open(*socket, header));
+        let ingress = ingress.ok_or(Counter::DropLinkDown)?;
+        if header.is_multicast() {
+            let mut sockets = self.switch.multicast_routes(header.dlid) & !(1 << ingress);
+            while sockets != 0 {
+                self.forward(sockets.trailing_zeros() as u8, packet);
+                sockets &= sockets - 1;
+            }
+            Ok(())
+        } else if header.is_smp() && [PERMISSIVE_LID, self.switch.lid()].contains(&header.dlid) {
+            self.manage_switch(packet, ingress);
+            Ok(())
+        } else {
+            self.route(packet).ok_or(Counter::DropNoRoute)
+        }
+    }
+
+    fn is_open(&self, socket: u8, header: &Header) -> bool {
+        self.switch
+            .port(socket)
+            .is_some_and(|port| port.carries(header.is_smp()))
+    }
+
+    fn route(&mut self, packet: &Packet<'_>) -> Option<()> {
+        self.forward(self.switch.unicast_route(packet.header.dlid)?, packet)
+    }
+
+    /// Sends a packet out of a port of the switch. `None` if no adapter there takes it.
+    fn forward(&mut self, socket: u8, packet: &Packet<'_>) -> Option<()> {
+        let header = &packet.header;
+        let cable = self
+            .cable(socket)
+            .filter(|_| self.is_open(socket, header))?;
+        let hca = self.hcas.get_mut(cable.hca.into())?;
+        let addressed = |port: &Port| {
+            port.has_lid(header.dlid) || header.is_multicast() || header.dlid == PERMISSIVE_LID
+        };
+        hca.port(cable.port)
+            .filter(|port| port.carries(header.is_smp()) && addressed(port))?;
+        hca.receive(cable.port, packet, None);
+        Some(())
+    }
+
+    /// Handles a management packet that is directed through the switch, or addressed to it.
+    #[inline(never)]
+    fn manage_switch(&mut self, packet: &Packet<'_>, ingress: u8) {
+        let mut smp = Smp::from_mad(packet.to_mad());
+        if !smp.is_directed() {
+            if self.switch.answer(&mut smp, ingress) {
+                self.send_from_switch(smp, packet.header.slid);
+            }
+        } else if let Some(egress) = self.switch.route_directed(&mut smp, ingress) {
+            let header = Header {
+                slid: PERMISSIVE_LID,
+                dlid: PERMISSIVE_LID,
+                ..Default::default()
+            };
+            self.forward(egress, &Packet::new(header, &smp.to_mad()));
+        }
+        self.train_as_asked();
+    }
+
+    fn send_from_switch(&mut self, smp: Smp, dlid: u16) {
+        let header = Header {
+            slid: self.switch.lid(),
+            dlid,
+            ..Default::default()
+        };
+        self.route(&Packet::new(header, &smp.to_mad()));
+    }
+}
+
+fn count_sa_request(hca: &Hca, packet: &Packet<'_>) {
+    match packet.sa_message() {
+        None | Some(SaMessage::Reply) => return,
+        Some(SaMessage::PathQuery) => hca.stats.count(Counter::SaPathRequests),
+        Some(SaMessage::Join) => hca.stats.count(Counter::SaJoins),
+        Some(SaMessage::Leave) => hca.stats.count(Counter::SaLeaves),
+        Some(SaMessage::OtherRequest) => (),
+    }
+    hca.stats.count(Counter::SaRequests);
+}
