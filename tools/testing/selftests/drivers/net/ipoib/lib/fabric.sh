@@ -71,8 +71,24 @@ fabric_event() { fabric_ctl event "$@"; }
 fabric_qp() { fabric_ctl qp "$@"; }
 # fabric_hold HCA none|sends|completions|flushes
 fabric_hold() { fabric_ctl hold "$@"; }
-# fabric_inject HCA PORT HEX
-fabric_inject() { fabric_ctl inject "$1" "$2" "${3:--}"; }
+# fabric_inject HCA PORT HEX [slid=LID] [qpn=QPN] [sgid=GID] [dgid=GID]
+fabric_inject() { fabric_ctl inject "$1" "$2" "${3:--}" "${@:4}"; }
+# fabric_lid HCA PORT LID|sm
+fabric_lid() { fabric_ctl lid "$@"; }
+# fabric_state HCA PORT init|sm
+fabric_state() { fabric_ctl state "$@"; }
+# fabric_path_mtu HCA PORT BYTES|sm
+fabric_path_mtu() { fabric_ctl path_mtu "$@"; }
+# fabric_mute HCA NAME...|none
+fabric_mute() { fabric_ctl mute "$@"; }
+# fabric_lose_sa HCA COUNT|all|none
+fabric_lose_sa() { fabric_ctl lose_sa "$@"; }
+# fabric_cq HCA
+fabric_cq() { fabric_ctl cq "$1"; }
+# fabric_fatal HCA
+fabric_fatal() { fabric_ctl fatal "$1"; }
+# fabric_fail HCA VERB N [always], or fabric_fail HCA none
+fabric_fail() { fabric_ctl fail "$@"; }
 # fabric_audit HCA: call once its clients have unloaded.
 fabric_audit() { fabric_ctl audit "$1"; }
 # fabric_clear HCA
