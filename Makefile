@@ -6,8 +6,8 @@ VM := tools/testing/vm
 ENTER := $(VM)/enter
 
 # The scripts read these from the environment, exactly as they were typed.
-SETTINGS := CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER KDIR KERNEL_ARGS \
-	KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS TESTS TIMEOUT
+SETTINGS := CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER KDIR KERNEL \
+	KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS TESTS TIMEOUT
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
 # Keep them from the kernel's Makefile, which would expand them.

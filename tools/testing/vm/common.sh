@@ -8,6 +8,8 @@ CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../../.." && pwd -P)
 CACHE=$(realpath -m -- "${CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/ib_ipoib_rs}")
 SYSROOT=$CACHE/sysroot
 KERNEL_SERIES=${KERNEL_SERIES:-7.3}
+KERNEL=${KERNEL:-stock}
+KERNEL=${KERNEL,,}
 PATH=$PATH:/usr/sbin:/sbin
 export CHECKOUT SYSROOT
 
@@ -42,6 +44,7 @@ kernel_release() {
 	fi
 }
 
+[[ $KERNEL == @(stock|debug) ]] || die "KERNEL must be stock or debug, not '$KERNEL'"
 [[ $KERNEL_SERIES =~ ^[0-9]+\.[0-9]+$ ]] ||
 	die "KERNEL_SERIES must look like 7.3, not '$KERNEL_SERIES'"
 [[ ${KERNEL_RELEASE:-} =~ ^([0-9][-+.~0-9a-z]*)?$ ]] ||
