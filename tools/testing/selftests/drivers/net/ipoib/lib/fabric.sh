@@ -24,6 +24,15 @@ fabric_until()
 	done
 }
 
+# fabric_read FILE: sets REPLY. Under `set -e`, a `$(<FILE)` that cannot open the
+# file ends the shell, even in a condition.
+fabric_read()
+{
+	REPLY=
+	{ IFS= read -rd '' || true; } <"$1" || return
+	REPLY=${REPLY%$'\n'}
+}
+
 fabric_load()
 {
 	mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug || return
@@ -97,16 +106,16 @@ fabric_clear() { fabric_ctl clear "$1"; }
 # fabric_field FILE NAME
 fabric_field()
 {
-	local name value text
+	local name value REPLY
 
 	# One read, so that the values belong together.
-	text=$(<"$1") || return
+	fabric_read "$1" || return
 	while read -r name value; do
 		if [[ $name == "$2" ]]; then
 			echo "$value"
 			return
 		fi
-	done <<<"$text"
+	done <<<"$REPLY"
 	echo "fabric: $1 has no $2" >&2
 	return 1
 }
@@ -135,7 +144,9 @@ fabric_verdict()
 # fabric_port_active HCA [PORT]
 fabric_port_active()
 {
-	[[ $(<"/sys/class/infiniband/$1/ports/${2:-1}/state") == *ACTIVE ]]
+	local REPLY
+
+	fabric_read "/sys/class/infiniband/$1/ports/${2:-1}/state" && [[ $REPLY == *ACTIVE ]]
 }
 
 # fabric_wait_active HCA [PORT]
@@ -144,10 +155,10 @@ fabric_wait_active() { fabric_until 60 fabric_port_active "$@"; }
 # fabric_port_guid HCA [PORT]: as OpenSM writes it, 0x0123456789abcdef.
 fabric_port_guid()
 {
-	local gid
+	local gid REPLY
 
-	gid=$(<"/sys/class/infiniband/$1/ports/${2:-1}/gids/0") || return
-	gid=${gid//:/}
+	fabric_read "/sys/class/infiniband/$1/ports/${2:-1}/gids/0" || return
+	gid=${REPLY//:/}
 	echo "0x${gid:16}"
 }
 
@@ -218,10 +229,10 @@ fabric_sm_stop() { fabric_stop_daemon "$FABRIC_RUN/opensm.$1.pid" "${2:-KILL}"; 
 # fabric_process_gone PID: a zombie with no threads left holds no file open.
 fabric_process_gone()
 {
-	local status
+	local REPLY
 
-	{ status=$(<"/proc/$1/status"); } 2>/dev/null || return 0
-	[[ $status == *$'State:\tZ'*$'Threads:\t1\n'* ]]
+	fabric_read "/proc/$1/status" 2>/dev/null || return 0
+	[[ $REPLY == *$'State:\tZ'*$'Threads:\t1\n'* ]]
 }
 
 # fabric_stop_daemon PIDFILE SIGNAL
@@ -231,6 +242,6 @@ fabric_stop_daemon()
 
 	[[ -e $1 ]] || return 0
 	pid=$(<"$1")
-	kill "-$2" "$pid" 2>/dev/null
+	kill "-$2" "$pid" 2>/dev/null || true
 	fabric_until 30 fabric_process_gone "$pid" && rm -f "$1"
 }
