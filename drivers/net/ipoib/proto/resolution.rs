@@ -105,7 +105,7 @@ impl Resolution {
     /// one request every `LEAST_SPACING`.
     pub fn hurry(&mut self, now: Time) {
         let soon = self.backoff.not_before().min(now.after(LEAST_SPACING));
-        self.backoff.restart(soon);
+        self.backoff.shorten(soon);
         self.wanted |= self.subscribed;
     }
 

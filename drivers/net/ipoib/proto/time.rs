@@ -75,6 +75,14 @@ impl Backoff {
         now >= self.not_before
     }
 
+    /// Allows the next try at `not_before`, and makes later waits short again.
+    ///
+    /// Two failures stay counted, or doing this often would gain the shortest wait every time.
+    pub(crate) fn shorten(&mut self, not_before: Time) {
+        self.failures = self.failures.min(2);
+        self.not_before = not_before;
+    }
+
     /// Forgets the failures, and allows the next try at `not_before`.
     pub fn restart(&mut self, not_before: Time) {
         *self = Self {
