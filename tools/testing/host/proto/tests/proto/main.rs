@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests of the driver's wire formats and state machines.
+
+mod address;
+mod explore;
+mod frame;
+mod limits;
+mod parsers;
+mod port;
+mod resolution;
+mod time;
+
+use proptest::test_runner::{
+    Config,
+    RngSeed, //
+};
+
+/// Every run tries the same cases.
+fn seeded() -> Config {
+    Config {
+        cases: 1_000,
+        failure_persistence: None,
+        rng_seed: RngSeed::Fixed(4391),
+        ..Config::default()
+    }
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What each parser must do with any input. The fuzz targets run these too.
+
+use proto::{
+    address::{
+        Gid,
+        LinkAddress,
+        Pkey,
+        Qpn, //
+    },
+    frame::{
+        self,
+        Audience,
+        EtherType,
+        Unsendable, //
+    },
+    limits,
+};
+use std::net::Ipv6Addr;
+
+/// Splits a key from the `N` bytes that follow it.
+fn key_and<const N: usize>(input: &[u8]) -> Option<(Pkey, &[u8; N])> {
+    let (key, rest) = input.split_first_chunk()?;
+    Some((Pkey::new(u16::from_be_bytes(*key))?, rest.first_chunk()?))
+}
+
+fn assert_same_group_in_partition(group: Gid, given: &[u8], pkey: Pkey) {
+    assert_eq!(group.0[..4], given[..4]);
+    assert_eq!(group.0[4..6], (pkey.get() | 0x8000).to_be_bytes());
+    assert_eq!(group.0[6..], given[6..16]);
+}
+
+/// Takes a key and an address from user space.
+pub(crate) fn link_address(input: &[u8]) {
+    let Some((pkey, bytes)) = key_and(input) else {
+        return;
+    };
+    let address = LinkAddress::from_bytes(bytes);
+    let [flags, rest @ ..] = address.to_bytes();
+    assert_eq!((flags, &rest[..]), (0, &bytes[1..]));
+    assert_eq!(
+        address.gid.to_string().parse(),
+        Ok(Ipv6Addr::from(address.gid.0))
+    );
+    if let Some(group) = address.subscription(pkey) {
+        assert!(group.is_multicast() && group != Gid::broadcast(pkey));
+        assert_same_group_in_partition(group, &bytes[4..], pkey);
+    }
+}
+
+/// Takes a key and the header that a packet socket wrote.
+pub(crate) fn sent_header(input: &[u8]) {
+    let Some((pkey, header)) = key_and(input) else {
+        return;
+    };
+    let carried = [0x0800, 0x0806, 0x8035, 0x86dd, 0x88ca]
+        .contains(&u16::from_be_bytes([header[20], header[21]]));
+    let outcome = frame::destination(header, pkey);
+    assert_eq!(outcome != Err(Unsendable::Protocol), carried);
+    match outcome {
+        Ok(to) if header[4] == 0xff => {
+            assert_eq!(to.qpn, Qpn::MULTICAST);
+            assert_same_group_in_partition(to.gid, &header[4..], pkey);
+        }
+        Ok(to) => {
+            assert!((2..0xff_ffff).contains(&to.qpn.get()));
+            assert_eq!(to.to_bytes()[1..], header[1..20]);
+        }
+        Err(Unsendable::Destination) => assert_ne!(header[4], 0xff),
+        Err(Unsendable::Protocol) => {}
+    }
+}
+
+/// Takes a route header, the low byte of the sender's QPN, and our own address.
+pub(crate) fn route_header(input: &[u8]) {
+    let Some((header, [source, own @ ..])) = input.split_first_chunk() else {
+        return;
+    };
+    let Some(own) = own.first_chunk() else {
+        return;
+    };
+    let sent_by_us = own[1..4] == [0, 0, *source] && own[12..] == header[16..24];
+    let (source, own) = (Qpn::new((*source).into()), LinkAddress::from_bytes(own));
+    let audience = frame::audience(Some(header), source, &own);
+    assert_eq!(audience == Audience::Host, header[24] != 0xff);
+    assert_eq!(audience == Audience::Echo, header[24] == 0xff && sent_by_us);
+}
+
+/// Takes a frame from the wire.
+pub(crate) fn received_frame(input: &[u8]) {
+    let Some((header, payload)) = input.split_first_chunk() else {
+        return;
+    };
+    let Some(port) = frame::announced_port(EtherType::from_header(header), payload) else {
+        return;
+    };
+    match header {
+        [0x08, 0x06, ..] => assert_eq!(payload[12..28], port.0),
+        [0x86, 0xdd, ..] => {
+            let mut options = payload[64..].windows(24).step_by(8);
+            assert!(options.any(|option| option[1] == 3 && option[8..] == port.0));
+        }
+        _ => panic!("found a port in {header:x?}"),
+    }
+}
+
+/// Takes the value of a module parameter.
+pub(crate) fn queue_size(input: &[u8]) {
+    let Some(requested) = input.first_chunk().copied().map(i64::from_le_bytes) else {
+        return;
+    };
+    for (size, least) in [
+        (limits::send_queue_size(requested), 128),
+        (limits::recv_queue_size(requested), 2),
+    ] {
+        let mut allowed = (1..=13).map(|bits| 1 << bits).filter(|&it| it >= least);
+        let fitting = allowed.find(|&it| it >= requested);
+        assert_eq!(i64::from(size), fitting.unwrap_or(8_192));
+    }
+}
