@@ -107,6 +107,7 @@ impl Verbs for Adapter {
 
     fn query_gid(&self, port: u8, index: usize) -> Result<Gid> {
         self.with(|hca| {
+            hca.admit(Verb::QueryGid)?;
             hca.port(port)
                 .and_then(|port| port.gid(index))
                 .ok_or(EINVAL)

@@ -5,21 +5,31 @@
 use crate::{
     faults::{
         Events,
+        Failure,
         Hold,
         Verb, //
     },
+    hca::Injection,
     named::{
         named_enum,
         Named, //
     },
-    packet::MAX_PAYLOAD,
+    packet::{
+        FIRST_MULTICAST_LID,
+        MAX_PAYLOAD,
+        MULTICAST_QPN, //
+    },
     port::PkeyOverrides,
     provider::{
         DmaMode,
         Event,
+        Gid,
         LinkLayer,
+        MAX_CHAIN,
         PKEYS, //
-    }, //
+    },
+    script::Step,
+    switch::UNICAST_LIDS, //
 };
 use core::str::SplitAsciiWhitespace;
 use kernel::prelude::*;
@@ -49,6 +59,9 @@ named_enum! {
         Audit = "audit",
         Cable = "cable",
         Pkey = "pkey",
+        Lid = "lid",
+        State = "state",
+        PathMtu = "path_mtu",
         Irq = "irq",
         Event = "event",
         Mute = "mute",
@@ -59,6 +72,7 @@ named_enum! {
         Inject = "inject",
         LoseSa = "lose_sa",
         Fail = "fail",
+        Client = "client",
     }
 }
 
@@ -76,11 +90,21 @@ named_enum! {
     }
 }
 
+named_enum! {
+    enum InjectOption {
+        Slid = "slid",
+        Qpn = "qpn",
+        Sgid = "sgid",
+        Dgid = "dgid",
+    }
+}
+
 pub(crate) enum Command {
     Add(DmaMode, [Option<LinkLayer>; 2]),
     Remove,
     Forget,
     Clear,
+    Client(KVec<(Step, Option<u8>)>),
     Adapter(AdapterCommand),
     Port(u8, PortCommand),
 }
@@ -93,16 +117,19 @@ pub(crate) enum AdapterCommand {
     Kill,
     Hold(Hold),
     LoseSaReplies(u64),
-    Fail(Option<(Verb, u32)>),
+    Fail(Option<Failure>),
 }
 
 pub(crate) enum PortCommand {
     Cable(Plug),
     /// `None` goes back to the subnet manager's table.
     Pkeys(Option<PkeyOverrides>),
+    Lid(Option<u16>),
+    HoldInInit(bool),
+    PathMtu(Option<u16>),
     Event(Event),
     Qp(QpFault),
-    Inject(KVec<u8>),
+    Inject(Injection),
 }
 
 fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
@@ -113,6 +140,11 @@ fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
     value.ok()?.try_into().ok()
 }
 
+fn hex_byte<'a>(digits: &mut impl Iterator<Item = &'a u8>) -> Option<u8> {
+    let mut digit = || char::from(*digits.next()?).to_digit(16);
+    Some((digit()? << 4 | digit()?) as u8)
+}
+
 fn hex_bytes(word: &str) -> Result<KVec<u8>, Refused> {
     let digits = if word == "-" { &[] } else { word.as_bytes() };
     if digits.len() > 2 * MAX_PAYLOAD {
@@ -120,13 +152,19 @@ fn hex_bytes(word: &str) -> Result<KVec<u8>, Refused> {
     }
     let mut bytes = KVec::with_capacity(digits.len() / 2, GFP_KERNEL)?;
     for pair in digits.chunks(2) {
-        let digit = |index| char::from(*pair.get(index)?).to_digit(16);
-        let (high, low) = digit(0)
-            .zip(digit(1))
-            .ok_or(invalid("expected pairs of hex digits"))?;
-        bytes.push((high << 4 | low) as u8, GFP_KERNEL)?;
+        let byte = hex_byte(&mut pair.iter()).ok_or(invalid("expected pairs of hex digits"))?;
+        bytes.push(byte, GFP_KERNEL)?;
     }
     Ok(bytes)
+}
+
+fn gid(word: &str) -> Option<Gid> {
+    let mut digits = word.as_bytes().iter().filter(|digit| **digit != b':');
+    let mut gid = Gid::default();
+    for byte in &mut gid {
+        *byte = hex_byte(&mut digits)?;
+    }
+    digits.next().is_none().then_some(gid)
 }
 
 fn links(list: &str) -> Option<[Option<LinkLayer>; 2]> {
@@ -235,11 +273,91 @@ impl<'a> Words<'a> {
             return Ok(AdapterCommand::Fail(None));
         }
         let verb = self.take(Verb::parse, "expected `none`, `any` or the name of a verb")?;
-        let nth = |word| number(word).filter(|nth| *nth > 0);
-        Ok(AdapterCommand::Fail(Some((
+        let spared = |word| number::<u32>(word)?.checked_sub(1);
+        Ok(AdapterCommand::Fail(Some(Failure {
             verb,
-            self.take(nth, "expected a count from 1")?,
-        ))))
+            spared: self.take(spared, "expected a count from 1")?,
+            always: self.accept("always"),
+        })))
+    }
+
+    /// `sm`, or a valid number to use in place of the subnet manager's.
+    fn setting(
+        &mut self,
+        valid: impl Fn(&u16) -> bool,
+        expected: &'static str,
+    ) -> Result<Option<u16>, Refused> {
+        if self.accept("sm") {
+            return Ok(None);
+        }
+        self.take(|word| number(word).filter(valid), expected)
+            .map(Some)
+    }
+
+    fn lid(&mut self) -> Result<PortCommand, Refused> {
+        // The subnet manager assigns none of these, and the last unicast LID is `inject`'s.
+        let spare = |lid: &u16| (UNICAST_LIDS as u16..FIRST_MULTICAST_LID - 1).contains(lid);
+        self.setting(spare, "expected `sm` or 0x1000 to 0xbffe")
+            .map(PortCommand::Lid)
+    }
+
+    fn state(&mut self) -> Result<PortCommand, Refused> {
+        let held = self.accept("init");
+        if !held && !self.accept("sm") {
+            return Err(invalid("expected init or sm"));
+        }
+        Ok(PortCommand::HoldInInit(held))
+    }
+
+    fn path_mtu(&mut self) -> Result<PortCommand, Refused> {
+        let valid = |bytes: &u16| [256, 512, 1024, 2048, 4096].contains(bytes);
+        self.setting(valid, "expected `sm`, 256, 512, 1024, 2048 or 4096")
+            .map(PortCommand::PathMtu)
+    }
+
+    fn inject(&mut self) -> Result<PortCommand, Refused> {
+        let mut injection =
+            Injection::new(hex_bytes(self.take(Some, "expected hex digits or -")?)?);
+        while !self.at_end() {
+            let set = |word: &str| {
+                let (key, value) = word.split_once('=')?;
+                match InjectOption::parse(key)? {
+                    InjectOption::Slid => injection.slid = number(value)?,
+                    InjectOption::Qpn => {
+                        injection.source_qpn = number(value).filter(|qpn| *qpn <= MULTICAST_QPN)?;
+                    }
+                    InjectOption::Sgid => injection.source_gid = Some(gid(value)?),
+                    InjectOption::Dgid => injection.destination_gid = Some(gid(value)?),
+                }
+                Some(())
+            };
+            self.take(set, "expected slid=LID, qpn=QPN, sgid=GID or dgid=GID")?;
+        }
+        Ok(PortCommand::Inject(injection))
+    }
+
+    fn client(&mut self) -> Result<Command, Refused> {
+        let step = |word: &str| match word.split_once('=') {
+            None => Some((Step::parse(word)?, None)),
+            Some((name, count)) => {
+                let count = number(count).filter(|count| (1..=MAX_CHAIN as u8).contains(count))?;
+                Some((
+                    Step::parse(name).filter(|step| step.takes_count())?,
+                    Some(count),
+                ))
+            }
+        };
+        let mut steps = KVec::new();
+        while steps.is_empty() || !self.at_end() {
+            steps.push(
+                self.take(
+                    step,
+                    "expected a step, with a count of 1 to 8 if it takes one",
+                )?,
+                GFP_KERNEL,
+            )?;
+        }
+        Ok(Command::Client(steps))
     }
 
     fn on_port(
@@ -268,10 +386,11 @@ impl<'a> Words<'a> {
                 let fault = |words: &mut Self| words.take(QpFault::parse, "expected err or sqe");
                 return self.on_port(|words| fault(words).map(PortCommand::Qp));
             }
-            Keyword::Inject => {
-                let hex = |words: &mut Self| words.take(Some, "expected hex digits or -");
-                return self.on_port(|words| hex_bytes(hex(words)?).map(PortCommand::Inject));
-            }
+            Keyword::Lid => return self.on_port(Self::lid),
+            Keyword::State => return self.on_port(Self::state),
+            Keyword::PathMtu => return self.on_port(Self::path_mtu),
+            Keyword::Inject => return self.on_port(Self::inject),
+            Keyword::Client => return self.client(),
             Keyword::Audit => AdapterCommand::Audit,
             Keyword::Cq => AdapterCommand::BreakCqs,
             Keyword::Fatal => AdapterCommand::Kill,
@@ -285,9 +404,10 @@ impl<'a> Words<'a> {
                 self.take(Hold::parse, "expected none, sends, completions or flushes")?,
             ),
             Keyword::LoseSa if self.accept("all") => AdapterCommand::LoseSaReplies(u64::MAX),
-            Keyword::LoseSa => {
-                AdapterCommand::LoseSaReplies(self.take(number, "expected a count or `all`")?)
-            }
+            Keyword::LoseSa if self.accept("none") => AdapterCommand::LoseSaReplies(0),
+            Keyword::LoseSa => AdapterCommand::LoseSaReplies(
+                self.take(number, "expected a count, `all` or `none`")?,
+            ),
         };
         Ok(Command::Adapter(command))
     }

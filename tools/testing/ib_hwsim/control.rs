@@ -23,6 +23,10 @@ use crate::{
         PortNotifier,
         Registration, //
     },
+    script::{
+        self,
+        Transcript, //
+    },
     stats::Stats,
     subnet::{
         adapter_guid,
@@ -73,14 +77,22 @@ impl Drop for Seat {
 /// An adapter that is plugged in.
 struct Plugged {
     /// Dropped first: clients need a working adapter until they have let go of it.
-    _registration: Registration<Adapter>,
+    registration: Registration<Adapter>,
     _seat: Seat,
+}
+
+/// What an adapter's files show.
+#[pin_data]
+struct Files {
+    adapter: Adapter,
+    #[pin]
+    transcript: Mutex<Transcript>,
 }
 
 /// An adapter's directory, which stays when the adapter is removed.
 struct Record {
     plugged: Option<Plugged>,
-    files: Pin<KBox<Scope<Adapter>>>,
+    files: Pin<KBox<Scope<Files>>>,
 }
 
 type Records = KVVec<Option<Record>>;
@@ -113,6 +125,9 @@ impl Control {
         }
         let mut line = KVec::from_elem(0, reader.len(), GFP_KERNEL)?;
         reader.read_slice(&mut line)?;
+        if line.trim_ascii().is_empty() {
+            return Ok(());
+        }
         let outcome = command::parse(&line).and_then(|(name, command)| self.run(name, command));
         outcome.map_err(|Refused(error, reason)| {
             let quoted = line.get(..QUOTED).unwrap_or(&line).trim_ascii();
@@ -137,8 +152,21 @@ impl Control {
             Command::Clear => self.with_record(name, |record| {
                 record
                     .as_ref()
-                    .map(|record| record.files.stats.clear())
+                    .map(|record| record.files.adapter.stats.clear())
                     .ok_or(NO_ADAPTER)
+            }),
+            Command::Client(steps) => self.with_record(name, |record| {
+                let Record { plugged, files } = record.as_mut().ok_or(NO_ADAPTER)?;
+                let registration = &mut plugged.as_mut().ok_or(NO_ADAPTER)?.registration;
+                let lid = files
+                    .adapter
+                    .with(|hca| Ok(hca.port(1).ok_or(EINVAL)?.lid()))?;
+                Ok(script::run(
+                    registration,
+                    lid,
+                    &steps,
+                    &mut files.transcript.lock(),
+                )?)
             }),
             Command::Adapter(command) => {
                 let mut subnet = self.subnet.lock();
@@ -150,6 +178,15 @@ impl Control {
                 let index = subnet.find(name).ok_or(NO_ADAPTER)?;
                 if !subnet.hca(index)?.is_infiniband(port) {
                     return Err(Refused(EINVAL, "the adapter has no such InfiniBand port"));
+                }
+                if let PortCommand::Lid(Some(lid)) = command {
+                    let own = subnet.hca(index)?.socket(port);
+                    if subnet
+                        .moved_to(lid)
+                        .is_some_and(|socket| Some(socket) != own)
+                    {
+                        return Err(Refused(EEXIST, "another port has that LID"));
+                    }
                 }
                 Ok(run_on_port(&mut subnet, index, port, &command)?)
             }
@@ -189,7 +226,7 @@ impl Control {
             dma,
             links,
         };
-        match self.plug(&record.files, identity) {
+        match self.plug(&record.files.adapter, identity) {
             Ok(plugged) => record.plugged = Some(plugged),
             Err(refused) => {
                 slot.take_if(|_| known.is_none());
@@ -210,9 +247,14 @@ impl Control {
             stats: stats.clone(),
         };
         let files = self.root.scope(
-            Ok::<_, Error>(adapter),
+            try_pin_init!(Files {
+                adapter,
+                transcript <- new_mutex!(Transcript::default()),
+            }),
             stats.name(),
-            |adapter: &Adapter, dir| {
+            |files: &Files, dir| {
+                let adapter = &files.adapter;
+                dir.read_callback_file(c"client", &files.transcript, &show_transcript);
                 dir.read_callback_file(c"checker", &*adapter.stats, &Stats::show_violations);
                 dir.read_callback_file(c"counters", &*adapter.stats, &Stats::show_counters);
                 dir.read_callback_file(c"qps", adapter, &show_qps);
@@ -236,7 +278,7 @@ impl Control {
         // Only now can the core hear of the links coming up.
         self.subnet.lock().set_cables(adapter.index, true);
         Ok(Plugged {
-            _registration: registration,
+            registration,
             _seat: seat,
         })
     }
@@ -245,7 +287,11 @@ impl Control {
 fn is_named(record: &Option<Record>, name: &str) -> bool {
     record
         .as_ref()
-        .is_some_and(|record| record.files.stats.is_named(name))
+        .is_some_and(|record| record.files.adapter.stats.is_named(name))
+}
+
+fn show_transcript(transcript: &Mutex<Transcript>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    transcript.lock().show(f)
 }
 
 fn show_qps(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -265,7 +311,7 @@ fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> R
         AdapterCommand::Kill => subnet.kill(index)?,
         AdapterCommand::Hold(hold) => hca.set_hold(hold),
         AdapterCommand::LoseSaReplies(count) => hca.faults.sa_replies_to_lose = count,
-        AdapterCommand::Fail(failing) => hca.faults.failing = failing,
+        AdapterCommand::Fail(failure) => hca.faults.failure = failure,
     }
     Ok(())
 }
@@ -276,16 +322,25 @@ fn run_on_port(subnet: &mut Subnet, index: u8, port: u8, command: &PortCommand) 
         PortCommand::Cable(plug) => subnet
             .set_cable(index, port, *plug == Plug::In)
             .ok_or(EINVAL)?,
-        PortCommand::Pkeys(None) => hca.change_port(port, |port| port.pkey_overrides.fill(None))?,
+        PortCommand::Pkeys(None) => {
+            hca.change_port(port, |port| port.overrides.pkeys.fill(None))?
+        }
         PortCommand::Pkeys(Some(new)) => hca.change_port(port, |port| {
-            for (entry, new) in port.pkey_overrides.iter_mut().zip(new) {
+            for (entry, new) in port.overrides.pkeys.iter_mut().zip(new) {
                 *entry = new.or(*entry);
             }
         })?,
+        PortCommand::Lid(lid) => hca.change_port(port, |port| port.overrides.lid = *lid)?,
+        PortCommand::HoldInInit(held) => {
+            hca.change_port(port, |port| port.overrides.held_in_init = *held)?
+        }
+        PortCommand::PathMtu(mtu) => {
+            hca.change_port(port, |port| port.overrides.path_mtu = *mtu)?
+        }
         PortCommand::Event(event) => hca.raise(port, *event),
         PortCommand::Qp(QpFault::Err) => hca.break_qps(Some(port)),
         PortCommand::Qp(QpFault::Sqe) => hca.fail_next_sends(port),
-        PortCommand::Inject(bytes) => hca.inject(port, bytes),
+        PortCommand::Inject(injection) => hca.inject(port, injection),
     }
     Ok(())
 }

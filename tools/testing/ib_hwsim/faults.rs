@@ -4,8 +4,13 @@
 
 use crate::{
     named::named_enum,
-    provider::Event, //
+    provider::Event,
+    stats::{
+        Counter,
+        Stats, //
+    }, //
 };
+use kernel::prelude::*;
 
 named_enum! {
     /// What an adapter withholds from its clients.
@@ -33,9 +38,33 @@ named_enum! {
         DetachMcast = "detach_mcast",
         PostSend = "post_send",
         PostRecv = "post_recv",
+        ReqNotifyCq = "req_notify_cq",
+        SendWr = "send_wr",
+        RecvWr = "recv_wr",
         QueryPort = "query_port",
         QueryPkey = "query_pkey",
+        QueryGid = "query_gid",
     }
+}
+
+impl Verb {
+    /// Requests would count their posts twice, and the core and sysfs query a port at times that
+    /// a test cannot predict.
+    fn counts_as_any(self) -> bool {
+        !matches!(
+            self,
+            Self::SendWr | Self::RecvWr | Self::QueryPort | Self::QueryPkey | Self::QueryGid
+        )
+    }
+}
+
+/// Which calls are to fail.
+#[derive(Clone, Copy)]
+pub(crate) struct Failure {
+    pub(crate) verb: Verb,
+    /// How many calls succeed first.
+    pub(crate) spared: u32,
+    pub(crate) always: bool,
 }
 
 /// A set of events.
@@ -43,6 +72,8 @@ named_enum! {
 pub(crate) struct Events(u32);
 
 impl Events {
+    pub(crate) const ALL: Self = Self(u32::MAX);
+
     pub(crate) fn insert(&mut self, event: Event) {
         self.0 |= 1 << event as u32;
     }
@@ -59,25 +90,26 @@ pub(crate) struct Faults {
     /// The adapter has died, for good.
     pub(crate) fatal: bool,
     pub(crate) sa_replies_to_lose: u64,
-    /// The verb to fail, and which call of it, counting the next as 1.
-    pub(crate) failing: Option<(Verb, u32)>,
+    pub(crate) failure: Option<Failure>,
 }
 
 impl Faults {
-    /// Counts a call, and says whether it is the one to fail.
-    pub(crate) fn should_fail(&mut self, verb: Verb) -> bool {
-        let Some((wanted, calls_left)) = &mut self.failing else {
-            return false;
+    /// Counts a call, and fails if it is one of those chosen.
+    #[inline]
+    pub(crate) fn check(&mut self, verb: Verb, stats: &Stats) -> Result {
+        let Some(failure) = &mut self.failure else {
+            return Ok(());
         };
-        // The core and sysfs make these two as well, at times that a test cannot predict.
-        let clients_only = !matches!(verb, Verb::QueryPort | Verb::QueryPkey);
-        if *wanted != verb && !(*wanted == Verb::Any && clients_only) {
-            return false;
+        if failure.verb != verb && !(failure.verb == Verb::Any && verb.counts_as_any()) {
+            return Ok(());
         }
-        *calls_left = calls_left.saturating_sub(1);
-        self.failing
-            .take_if(|(_, calls_left)| *calls_left == 0)
-            .is_some()
+        if let Some(spared) = failure.spared.checked_sub(1) {
+            failure.spared = spared;
+            return Ok(());
+        }
+        self.failure.take_if(|failure| !failure.always);
+        stats.count(Counter::VerbsFailed);
+        Err(ENOMEM)
     }
 
     pub(crate) fn should_lose_sa_reply(&mut self) -> bool {

@@ -8,6 +8,7 @@ mod send;
 mod verbs;
 
 pub(crate) use self::{
+    receive::Injection,
     send::Departure,
     verbs::GroupKey, //
 };

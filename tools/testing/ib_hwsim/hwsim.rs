@@ -26,6 +26,7 @@ mod port;
 mod provider;
 mod qp;
 mod queue;
+mod script;
 mod smp;
 mod stats;
 mod subnet;

@@ -19,6 +19,9 @@ pub(crate) const FIRST_MULTICAST_LID: u16 = 0xc000;
 pub(crate) const MULTICAST_QPN: u32 = 0xff_ffff;
 pub(crate) const FULL_MEMBER: u16 = 0x8000;
 
+const SA_CLASS: u8 = 0x03;
+const PATH_RECORD: u16 = 0x35;
+
 /// The value of an address handle.
 pub(crate) struct Address {
     pub(crate) attr: AhAttr,
@@ -91,6 +94,20 @@ pub(crate) enum SaMessage {
     Reply,
 }
 
+/// Whether a MAD is a reply of the SA that begins with a path record.
+pub(crate) fn is_path_reply(mad: &Mad) -> bool {
+    const GET_RESPONSE: u8 = 0x81;
+    const GET_TABLE_RESPONSE: u8 = 0x92;
+
+    let is_first_segment = mad[28..32] == [0, 0, 0, 1];
+    (mad[1], attribute(mad)) == (SA_CLASS, PATH_RECORD)
+        && (mad[3] == GET_RESPONSE || mad[3] == GET_TABLE_RESPONSE && is_first_segment)
+}
+
+fn attribute(mad: &Mad) -> u16 {
+    u16::from_be_bytes([mad[16], mad[17]])
+}
+
 pub(crate) struct Packet<'a> {
     pub(crate) header: Header,
     pub(crate) payload: Payload<'a>,
@@ -123,19 +140,16 @@ impl<'a> Packet<'a> {
 
     #[inline]
     pub(crate) fn sa_message(&self) -> Option<SaMessage> {
-        const CLASS: u8 = 0x03;
         const SET: u8 = 0x02;
         const DELETE: u8 = 0x15;
         const FIRST_RESPONSE: u8 = 0x80;
-        const PATH_RECORD: u16 = 0x35;
         const MEMBER_RECORD: u16 = 0x38;
 
         if self.header.destination_qpn != 1 {
             return None;
         }
         let mad = self.to_mad();
-        let (class, method, attribute) = (mad[1], mad[3], u16::from_be_bytes([mad[16], mad[17]]));
-        (class == CLASS).then_some(match (method, attribute) {
+        (mad[1] == SA_CLASS).then_some(match (mad[3], attribute(&mad)) {
             (FIRST_RESPONSE.., _) => SaMessage::Reply,
             (_, PATH_RECORD) => SaMessage::PathQuery,
             (SET, MEMBER_RECORD) => SaMessage::Join,

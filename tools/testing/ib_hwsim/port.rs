@@ -3,7 +3,10 @@
 //! The state of one port, of an adapter or of the switch, as subnet management sees it.
 
 use crate::{
-    packet::pkeys_match,
+    packet::{
+        pkeys_match,
+        Header, //
+    },
     provider::{
         Event,
         Gid,
@@ -77,6 +80,16 @@ struct PortInfo {
 
 pub(crate) type PkeyOverrides = [Option<u16>; PKEYS];
 
+/// What the host and its traffic see in place of the subnet manager's settings.
+#[derive(Clone, Default)]
+pub(crate) struct Overrides {
+    pub(crate) pkeys: PkeyOverrides,
+    pub(crate) lid: Option<u16>,
+    pub(crate) held_in_init: bool,
+    /// In bytes, for unicast to and from the port.
+    pub(crate) path_mtu: Option<u16>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Port {
     /// All but the two states.
@@ -86,7 +99,7 @@ pub(crate) struct Port {
     pub(crate) guids: [u64; GIDS],
     /// The table that the subnet manager reads and writes.
     pub(crate) sm_pkeys: [u16; PKEYS],
-    pub(crate) pkey_overrides: PkeyOverrides,
+    pub(crate) overrides: Overrides,
     /// The subnet manager has asked for the link to be taken down and trained again.
     pub(crate) wants_training: bool,
     /// How often the subnet manager has asked clients to register again.
@@ -118,7 +131,7 @@ impl Port {
             disabled: false,
             guids: core::array::from_fn(|index| if index == 0 { guid } else { 0 }),
             sm_pkeys: core::array::from_fn(|index| if index == 0 { 0xffff } else { 0 }),
-            pkey_overrides: [None; PKEYS],
+            overrides: Overrides::default(),
             wants_training: false,
             reregistrations: 0,
         }
@@ -147,11 +160,24 @@ impl Port {
 
     /// One end of a link is Active before the other, so Armed has to be enough for data.
     pub(crate) fn carries(&self, is_smp: bool) -> bool {
-        self.state >= if is_smp { INIT } else { ARMED }
+        self.host_state() >= if is_smp { INIT } else { ARMED }
+    }
+
+    fn host_state(&self) -> u8 {
+        if self.overrides.held_in_init {
+            self.state.min(INIT)
+        } else {
+            self.state
+        }
+    }
+
+    /// The LID by which the subnet manager knows the port.
+    pub(crate) fn assigned_lid(&self) -> u16 {
+        self.info.lid.get()
     }
 
     pub(crate) fn lid(&self) -> u16 {
-        self.info.lid.get()
+        self.overrides.lid.unwrap_or(self.assigned_lid())
     }
 
     pub(crate) fn sm_lid(&self) -> u16 {
@@ -168,7 +194,25 @@ impl Port {
     }
 
     pub(crate) fn has_lid(&self, lid: u16) -> bool {
-        lid != 0 && (lid ^ self.lid()) & !self.path_mask() == 0
+        self.covers(self.lid(), lid)
+    }
+
+    pub(crate) fn was_assigned(&self, lid: u16) -> bool {
+        self.covers(self.assigned_lid(), lid)
+    }
+
+    fn covers(&self, base: u16, lid: u16) -> bool {
+        lid != 0 && (lid ^ base) & !self.path_mask() == 0
+    }
+
+    /// Whether a unicast packet is for this port. Management goes on at the assigned LID.
+    pub(crate) fn is_addressed_by(&self, header: &Header) -> bool {
+        self.has_lid(header.dlid) || !header.is_from_client() && self.was_assigned(header.dlid)
+    }
+
+    /// Whether a unicast payload fits the paths to and from the port.
+    pub(crate) fn path_fits(&self, len: usize) -> bool {
+        self.overrides.path_mtu.is_none_or(|mtu| len <= mtu.into())
     }
 
     fn mtu(&self) -> u8 {
@@ -181,7 +225,8 @@ impl Port {
 
     pub(crate) fn pkey(&self, index: u16) -> Option<u16> {
         let index = usize::from(index);
-        self.pkey_overrides
+        self.overrides
+            .pkeys
             .get(index)?
             .or(self.sm_pkeys.get(index).copied())
     }
@@ -220,7 +265,7 @@ impl Port {
 
     pub(crate) fn attr(&self) -> PortAttr {
         PortAttr {
-            state: self.state,
+            state: self.host_state(),
             physical_state: self.physical_state(),
             capabilities: self.info.capabilities.get(),
             subnet_prefix: self.info.prefix.get(),

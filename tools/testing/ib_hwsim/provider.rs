@@ -5,6 +5,7 @@
 //! It knows how C calls an adapter and nothing of how one behaves: that is the [`Verbs`] trait.
 
 mod bindings;
+mod client;
 mod device;
 mod gate;
 mod interrupt;
@@ -14,6 +15,12 @@ mod request;
 mod verbs;
 
 pub(crate) use self::{
+    client::{
+        Client,
+        Flaw,
+        Polled,
+        MAX_CHAIN, //
+    },
     device::Registration,
     gate::{
         CqNotifier,

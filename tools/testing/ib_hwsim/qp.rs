@@ -120,7 +120,7 @@ impl Qp {
     }
 
     #[cold]
-    fn violation(&self, stats: &Stats, kind: Violation, what: &str) -> Error {
+    pub(crate) fn violation(&self, stats: &Stats, kind: Violation, what: &str) -> Error {
         stats.violation(kind, fmt!("{}: {}", what, self));
         match kind {
             Violation::SendQueueOverrun | Violation::RecvQueueOverrun => ENOMEM,
@@ -197,15 +197,6 @@ impl Qp {
             );
         }
         Err(EINVAL)
-    }
-
-    /// Empties both queues. For a client to need that is the violation `kind`.
-    pub(crate) fn discard_work(&mut self, kind: Violation, stats: &Stats) {
-        if self.is_client() && (self.sends.outstanding() > 0 || self.receives.outstanding() > 0) {
-            self.violation(stats, kind, "requests not yet polled");
-        }
-        self.sends.clear(stats);
-        self.receives.clear(stats);
     }
 }
 

@@ -2,16 +2,21 @@
 
 //! The adapters, the switch and the cables between them.
 
+mod overrides;
+
 use crate::{
     collections::Table,
+    faults::Events,
     hca::{
         Departure,
         Hca, //
     },
     packet::{
+        is_path_reply,
         Header,
         Packet,
         SaMessage,
+        FIRST_MULTICAST_LID,
         PERMISSIVE_LID, //
     },
     port::Port,
@@ -117,6 +122,12 @@ impl Subnet {
         *self.cables.get(usize::from(socket))?
     }
 
+    /// The adapter's port on a socket of the switch.
+    fn far_end(&self, socket: u8) -> Option<&Port> {
+        let cable = self.cable(socket)?;
+        self.hcas.get(cable.hca.into())?.port(cable.port)
+    }
+
     pub(crate) fn set_cable(&mut self, index: u8, port: u8, connected: bool) -> Option<()> {
         let socket = self.hcas.get(index.into())?.socket(port)?;
         let cable = self.cables.get_mut(usize::from(socket))?.as_mut()?;
@@ -139,7 +150,7 @@ impl Subnet {
         hca.raise(1, Event::DeviceFatal);
         hca.break_qps(None);
         // As on mlx4 and mlx5, `DEVICE_FATAL` is the last that is heard of it.
-        hca.faults.muted.insert(Event::PortErr);
+        hca.faults.muted = Events::ALL;
         self.set_cables(index, false);
         Ok(())
     }
@@ -166,14 +177,7 @@ impl Subnet {
     /// Trains the links for which the subnet manager has just asked it.
     fn train_as_asked(&mut self) {
         for socket in 1..switch::PORTS {
-            let Some(cable) = self.cable(socket) else {
-                continue;
-            };
-            let far = self
-                .hcas
-                .get(cable.hca.into())
-                .and_then(|hca| hca.port(cable.port));
-            if [far, self.switch.port(socket)]
+            if [self.far_end(socket), self.switch.port(socket)]
                 .iter()
                 .flatten()
                 .any(|port| port.wants_training)
@@ -203,12 +207,34 @@ impl Subnet {
             let Some(departure) = hca.step(&mut gather) else {
                 continue;
             };
-            count_sa_request(hca, &departure.packet);
+            if !departure.packet.header.is_from_client() {
+                count_sa_request(hca, &departure.packet);
+                self.transmit_mad(index, departure);
+                continue;
+            }
             let outcome = self.transmit(index, &departure);
-            if let (true, Ok(hca)) = (departure.packet.header.is_from_client(), self.hca(index)) {
+            if let Ok(hca) = self.hca(index) {
                 hca.stats.count(outcome.err().unwrap_or(Counter::TxPackets));
             }
         }
+    }
+
+    #[inline(never)]
+    fn transmit_mad(&mut self, index: u8, departure: Departure<'_>) {
+        let mut mad = departure.packet.to_mad();
+        if is_path_reply(&mad) {
+            self.amend_path(&mut mad);
+        }
+        let bytes = mad.get(..departure.packet.len).unwrap_or(&mad);
+        let packet = Packet::new(departure.packet.header, bytes);
+        // Only the losses of clients are counted.
+        let _ = self.transmit(
+            index,
+            &Departure {
+                packet,
+                ..departure
+            },
+        );
     }
 
     fn transmit(&mut self, index: u8, departure: &Departure<'_>) -> Result<(), Counter> {
@@ -219,8 +245,12 @@ impl Subnet {
             .ok_or(Counter::DropLinkDown)?;
         let port = hca
             .port(departure.port)
-            .filter(|port| port.carries(header.is_smp()));
-        if port.ok_or(Counter::DropLinkDown)?.has_lid(header.dlid) {
+            .filter(|port| port.carries(header.is_smp()))
+            .ok_or(Counter::DropLinkDown)?;
+        if !header.is_multicast() && !port.path_fits(packet.len) {
+            return Err(Counter::DropTooLong);
+        }
+        if port.is_addressed_by(header) {
             hca.receive(departure.port, packet, None);
             return Ok(());
         }
@@ -235,7 +265,7 @@ impl Subnet {
         if header.is_multicast() {
             let mut sockets = self.switch.multicast_routes(header.dlid) & !(1 << ingress);
             while sockets != 0 {
-                self.forward(sockets.trailing_zeros() as u8, packet);
+                let _ = self.forward(sockets.trailing_zeros() as u8, packet);
                 sockets &= sockets - 1;
             }
             Ok(())
@@ -243,7 +273,7 @@ impl Subnet {
             self.manage_switch(packet, ingress);
             Ok(())
         } else {
-            self.route(packet).ok_or(Counter::DropNoRoute)
+            self.route(packet)
         }
     }
 
@@ -253,24 +283,38 @@ impl Subnet {
             .is_some_and(|port| port.carries(header.is_smp()))
     }
 
-    fn route(&mut self, packet: &Packet<'_>) -> Option<()> {
-        self.forward(self.switch.unicast_route(packet.header.dlid)?, packet)
+    fn route(&mut self, packet: &Packet<'_>) -> Result<(), Counter> {
+        let dlid = packet.header.dlid;
+        let socket = self
+            .switch
+            .unicast_route(dlid)
+            .or_else(|| self.moved_to(dlid));
+        self.forward(socket.ok_or(Counter::DropNoRoute)?, packet)
     }
 
-    /// Sends a packet out of a port of the switch. `None` if no adapter there takes it.
-    fn forward(&mut self, socket: u8, packet: &Packet<'_>) -> Option<()> {
+    /// Sends a packet out of a port of the switch, to the adapter there if it takes it.
+    fn forward(&mut self, socket: u8, packet: &Packet<'_>) -> Result<(), Counter> {
         let header = &packet.header;
-        let cable = self
-            .cable(socket)
-            .filter(|_| self.is_open(socket, header))?;
-        let hca = self.hcas.get_mut(cable.hca.into())?;
-        let addressed = |port: &Port| {
-            port.has_lid(header.dlid) || header.is_multicast() || header.dlid == PERMISSIVE_LID
-        };
-        hca.port(cable.port)
-            .filter(|port| port.carries(header.is_smp()) && addressed(port))?;
+        let cable = self.cable(socket).filter(|_| self.is_open(socket, header));
+        let cable = cable.ok_or(Counter::DropNoRoute)?;
+        let hca = self
+            .hcas
+            .get_mut(cable.hca.into())
+            .ok_or(Counter::DropNoRoute)?;
+        let port = hca
+            .port(cable.port)
+            .filter(|port| port.carries(header.is_smp()));
+        let port = port.ok_or(Counter::DropNoRoute)?;
+        if header.dlid < FIRST_MULTICAST_LID {
+            if !port.is_addressed_by(header) {
+                return Err(Counter::DropNoRoute);
+            }
+            if !port.path_fits(packet.len) {
+                return Err(Counter::DropTooLong);
+            }
+        }
         hca.receive(cable.port, packet, None);
-        Some(())
+        Ok(())
     }
 
     /// Handles a management packet that is directed through the switch, or addressed to it.
@@ -287,7 +331,7 @@ impl Subnet {
                 dlid: PERMISSIVE_LID,
                 ..Default::default()
             };
-            self.forward(egress, &Packet::new(header, &smp.to_mad()));
+            let _ = self.forward(egress, &Packet::new(header, &smp.to_mad()));
         }
         self.train_as_asked();
     }
@@ -298,7 +342,7 @@ impl Subnet {
             dlid,
             ..Default::default()
         };
-        self.route(&Packet::new(header, &smp.to_mad()));
+        let _ = self.route(&Packet::new(header, &smp.to_mad()));
     }
 }
 

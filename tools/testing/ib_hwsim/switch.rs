@@ -24,7 +24,7 @@ use zerocopy::{
 
 /// Port 0 included. One bit of a `u32` each.
 pub(crate) const PORTS: u8 = 32;
-const UNICAST_LIDS: usize = 4096;
+pub(crate) const UNICAST_LIDS: usize = 4096;
 const NO_PORT: u8 = 0xff;
 const PORT_STATE_CHANGE: u8 = 0x04;
 

@@ -8,7 +8,10 @@ use crate::{
         Cq,
         Entry, //
     },
-    faults::Hold,
+    faults::{
+        Hold,
+        Verb, //
+    },
     provider::{
         Completions,
         CqId,
@@ -153,11 +156,14 @@ impl Hca {
 
     pub(crate) fn arm_cq(&mut self, id: CqId) -> Result<bool> {
         let cq = self.cqs.get_mut(id.0).ok_or(EINVAL)?;
+        if !cq.management {
+            self.faults.check(Verb::ReqNotifyCq, &self.stats)?;
+        }
         cq.armed = true;
         Ok(has_visible_entries(cq, self.faults.hold))
     }
 
-    /// Takes a QP that is in use to ERR, with `QP_FATAL`.
+    /// Takes a QP that is in use to ERR, with `QP_FATAL` unless the adapter is dead.
     pub(super) fn break_qp(&mut self, id: QpId) {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
@@ -166,7 +172,7 @@ impl Hca {
             return;
         }
         qp.attr.state = QpState::Err;
-        if !core::mem::replace(&mut qp.signalled, true) {
+        if !self.faults.fatal && !core::mem::replace(&mut qp.signalled, true) {
             self.signal(Signal::QpFatal(id));
         }
         self.ring_doorbell(id);

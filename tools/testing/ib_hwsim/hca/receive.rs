@@ -16,10 +16,13 @@ use crate::{
         SaMessage,
         FIRST_MULTICAST_LID,
         FULL_MEMBER,
-        GRH_SIZE, //
+        GRH_SIZE,
+        MULTICAST_QPN, //
     },
     provider::{
         Completion,
+        Gid,
+        GlobalRoute,
         QpId,
         QpKind,
         Received,
@@ -28,10 +31,38 @@ use crate::{
     },
     stats::Counter, //
 };
+use kernel::prelude::*;
 
-/// Injected packets come from a QP and a LID that nobody has.
-const INJECTOR_QPN: u32 = 0xff_fffe;
-const INJECTOR_LID: u16 = FIRST_MULTICAST_LID - 1;
+/// A datagram made up by a test.
+pub(crate) struct Injection {
+    pub(crate) payload: KVec<u8>,
+    pub(crate) slid: u16,
+    pub(crate) source_qpn: u32,
+    pub(crate) source_gid: Option<Gid>,
+    pub(crate) destination_gid: Option<Gid>,
+}
+
+impl Injection {
+    /// It comes from a QP and a LID that nobody has.
+    pub(crate) fn new(payload: KVec<u8>) -> Self {
+        Self {
+            payload,
+            slid: FIRST_MULTICAST_LID - 1,
+            source_qpn: MULTICAST_QPN - 1,
+            source_gid: None,
+            destination_gid: None,
+        }
+    }
+
+    fn global_route(&self, own_gid: Option<Gid>) -> Option<GlobalRoute> {
+        self.source_gid.or(self.destination_gid)?;
+        Some(GlobalRoute {
+            source: self.source_gid.unwrap_or_default(),
+            destination: self.destination_gid.or(own_gid)?,
+            ..Default::default()
+        })
+    }
+}
 
 impl Hca {
     fn find_qp(&self, port: u8, header: &Header) -> Option<QpId> {
@@ -82,22 +113,28 @@ impl Hca {
         }
     }
 
-    /// Hands `bytes` to each client QP of the port, with the keys that it expects.
-    pub(crate) fn inject(&mut self, port: u8, bytes: &[u8]) {
+    /// Hands a datagram to each client QP of the port, with the keys that it expects.
+    pub(crate) fn inject(&mut self, port: u8, injection: &Injection) {
         self.for_client_qps(Some(port), |hca, id| {
             let (Some(qp), Some(state)) = (hca.qps.get(id.0), hca.port(port)) else {
                 return;
             };
+            let (dlid, destination_qpn) = match injection.destination_gid {
+                Some([0xff, ..]) => (FIRST_MULTICAST_LID, MULTICAST_QPN),
+                _ => (state.lid(), qp.number),
+            };
             let header = Header {
-                slid: INJECTOR_LID,
-                dlid: state.lid(),
+                slid: injection.slid,
+                dlid,
+                sl: 0,
                 pkey: state.pkey(qp.attr.pkey_index).unwrap_or(0) | FULL_MEMBER,
                 qkey: qp.attr.qkey,
-                source_qpn: INJECTOR_QPN,
-                destination_qpn: qp.number,
-                ..Default::default()
+                source_qpn: injection.source_qpn,
+                destination_qpn,
+                global: injection.global_route(state.gid(0)),
             };
-            hca.receive(port, &Packet::new(header, bytes), None);
+            let outcome = hca.deliver(id, port, &Packet::new(header, &injection.payload));
+            hca.stats.count(outcome.err().unwrap_or(Counter::RxPackets));
         });
     }
 

@@ -128,10 +128,15 @@ impl Hca {
             } else {
                 qp.attr.pkey_index
             };
+            let lid = if qp.config.kind == QpKind::Ud {
+                port.lid()
+            } else {
+                port.assigned_lid()
+            };
             let header = Header {
                 slid: match address.dlid {
                     PERMISSIVE_LID => PERMISSIVE_LID,
-                    _ => port.lid() | u16::from(address.path_bits) & port.path_mask(),
+                    _ => lid | u16::from(address.path_bits) & port.path_mask(),
                 },
                 dlid: address.dlid,
                 sl: address.sl,

@@ -62,15 +62,9 @@ impl GroupKey {
 impl Hca {
     /// Lets a client's verb go ahead, unless a fault switch says otherwise.
     pub(crate) fn admit(&mut self, verb: Verb) -> Result {
-        if self.faults.should_fail(verb) {
-            self.stats.count(Counter::VerbsFailed);
-            return Err(ENOMEM);
-        }
-        // A dead adapter can still be asked about and taken apart.
-        let survives = matches!(
-            verb,
-            Verb::QueryPort | Verb::QueryPkey | Verb::QueryQp | Verb::ModifyQp | Verb::DetachMcast
-        );
+        self.faults.check(verb, &self.stats)?;
+        // A dead adapter can still be taken apart.
+        let survives = matches!(verb, Verb::ModifyQp | Verb::DetachMcast);
         if self.faults.fatal && !survives {
             return Err(EIO);
         }
@@ -154,7 +148,15 @@ impl Hca {
         if qp.sends.outstanding() == 0 && qp.receives.outstanding() == 0 {
             return;
         }
-        qp.discard_work(violation, &self.stats);
+        // Nobody can drain a queue whose CQ has failed.
+        let works = |cq: CqId| self.cqs.get(cq.0).is_some_and(|cq| !cq.broken);
+        let abandoned = qp.sends.outstanding() > 0 && works(qp.config.send_cq)
+            || qp.receives.outstanding() > 0 && works(qp.config.recv_cq);
+        if abandoned && qp.is_client() {
+            qp.violation(&self.stats, violation, "requests not yet polled");
+        }
+        qp.sends.clear(&self.stats);
+        qp.receives.clear(&self.stats);
         for cq in [qp.config.send_cq, qp.config.recv_cq] {
             if let Some(cq) = self.cqs.get_mut(cq.0) {
                 cq.entries.retain(|entry| entry.qp != id);
@@ -176,6 +178,9 @@ impl Hca {
 
     pub(crate) fn modify_qp(&mut self, id: QpId, change: &QpChange) -> Result {
         let is_client = self.admit_on(id, Verb::ModifyQp)?;
+        if is_client && self.faults.fatal && change.state != Some(QpState::Reset) {
+            return Err(EIO);
+        }
         let qp = self.qps.get(id.0).ok_or(EINVAL)?;
         qp.check_change(change, &self.stats)?;
         let old = qp.attr;
@@ -193,9 +198,6 @@ impl Hca {
                 fmt!("no such port or P_Key index"),
             );
             return Err(EINVAL);
-        }
-        if is_client && self.faults.fatal && !matches!(new.state, QpState::Reset | QpState::Err) {
-            return Err(EIO);
         }
 
         if new.state == QpState::Reset && old.state != QpState::Reset {
@@ -220,7 +222,12 @@ impl Hca {
         let is_client = self.admit_on(id, Verb::PostSend)?;
         let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
         let before = qp.sends.outstanding();
-        let result = chain.try_for_each(|request| qp.post_send(request, &self.stats));
+        let result = chain.try_for_each(|request| {
+            if is_client {
+                self.faults.check(Verb::SendWr, &self.stats)?;
+            }
+            qp.post_send(request, &self.stats)
+        });
         if is_client {
             self.stats.count(Counter::PostSendCalls);
             self.stats
@@ -234,7 +241,12 @@ impl Hca {
         let is_client = self.admit_on(id, Verb::PostRecv)?;
         let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
         let before = qp.receives.outstanding();
-        let result = chain.try_for_each(|request, list| qp.post_recv(request, &list, &self.stats));
+        let result = chain.try_for_each(|request, list| {
+            if is_client {
+                self.faults.check(Verb::RecvWr, &self.stats)?;
+            }
+            qp.post_recv(request, &list, &self.stats)
+        });
         if is_client {
             self.stats.count(Counter::PostRecvCalls);
             self.stats.add(

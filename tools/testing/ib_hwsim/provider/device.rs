@@ -5,6 +5,7 @@
 use super::{
     bindings as c,
     ops::Ops,
+    Client,
     DmaMode,
     Identity,
     PortNotifier,
@@ -114,14 +115,15 @@ impl Drop for Parent {
 ///
 /// `device` is an allocated `Object<ib_device, Provider<T>>`, known to the core if `registered`.
 pub(crate) struct Registration<T: Verbs> {
-    pub(super) device: NonNull<c::ib_device>,
+    device: NonNull<c::ib_device>,
     registered: bool,
+    client: Option<Client>,
     events: Arc<PortNotifier>,
     _parent: Parent,
     _verbs: core::marker::PhantomData<T>,
 }
 
-// SAFETY: A device may be unregistered from any thread, and `T` is `Send`.
+// SAFETY: A device, and a client's objects, may be used from any thread. `T` is `Send`.
 unsafe impl<T: Verbs> Send for Registration<T> {}
 
 impl<T: Verbs> Registration<T> {
@@ -146,6 +148,7 @@ impl<T: Verbs> Registration<T> {
         let mut this = Self {
             device: NonNull::new(device).ok_or(ENOMEM)?,
             registered: false,
+            client: None,
             events,
             _parent: parent,
             _verbs: core::marker::PhantomData,
@@ -172,11 +175,31 @@ impl<T: Verbs> Registration<T> {
         unsafe { this.events.open(this.device) };
         Ok(this)
     }
+
+    /// Gives the adapter a test client on port 1, which sends to `lid`.
+    pub(crate) fn open_client(&mut self, cq_depth: u32, lid: u16) -> Result {
+        if self.client.is_some() {
+            return Err(EEXIST);
+        }
+        // SAFETY: The device is ours and registered. The client cannot be moved out of `self`, and
+        // `drop` closes it first.
+        self.client = Some(unsafe { Client::open(self.device.as_ptr(), cq_depth, lid) }?);
+        Ok(())
+    }
+
+    pub(crate) fn client(&self) -> Result<&Client> {
+        self.client.as_ref().ok_or(ENOENT)
+    }
+
+    pub(crate) fn close_client(&mut self) {
+        self.client = None;
+    }
 }
 
 impl<T: Verbs> Drop for Registration<T> {
     fn drop(&mut self) {
         let device = self.device.as_ptr();
+        self.close_client();
         // 1. No event is dispatched after this.
         self.events.close();
         if self.registered {

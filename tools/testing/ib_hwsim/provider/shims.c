@@ -84,14 +84,14 @@ struct ib_pd *shim_ib_alloc_pd(struct ib_device *device)
 	return ib_alloc_pd(device, 0);
 }
 
-int shim_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+int shim_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad)
 {
-	return ib_post_send(qp, wr, NULL);
+	return ib_post_send(qp, wr, bad);
 }
 
-int shim_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
+int shim_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr, const struct ib_recv_wr **bad)
 {
-	return ib_post_recv(qp, wr, NULL);
+	return ib_post_recv(qp, wr, bad);
 }
 
 int shim_ib_poll_cq(struct ib_cq *cq, struct ib_wc *wc)
@@ -99,16 +99,31 @@ int shim_ib_poll_cq(struct ib_cq *cq, struct ib_wc *wc)
 	return ib_poll_cq(cq, 1, wc);
 }
 
-u64 shim_ib_dma_map(struct ib_device *device, void *addr, size_t size)
+int shim_ib_req_notify_cq(struct ib_cq *cq)
 {
-	u64 dma = ib_dma_map_single(device, addr, size, DMA_BIDIRECTIONAL);
+	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP);
+}
+
+bool shim_in_hardirq(void)
+{
+	return in_hardirq();
+}
+
+u64 shim_ib_dma_map_page(struct ib_device *device, struct page *page)
+{
+	u64 dma = ib_dma_map_page(device, page, 0, PAGE_SIZE, DMA_BIDIRECTIONAL);
 
 	return ib_dma_mapping_error(device, dma) ? 0 : dma;
 }
 
-void shim_ib_dma_unmap(struct ib_device *device, u64 addr, size_t size)
+void shim_ib_dma_unmap_page(struct ib_device *device, u64 addr)
 {
-	ib_dma_unmap_single(device, addr, size, DMA_BIDIRECTIONAL);
+	ib_dma_unmap_page(device, addr, PAGE_SIZE, DMA_BIDIRECTIONAL);
+}
+
+void shim_ib_dma_sync_for_cpu(struct ib_device *device, u64 addr, size_t size)
+{
+	ib_dma_sync_single_for_cpu(device, addr, size, DMA_BIDIRECTIONAL);
 }
 
 void shim_ib_dma_sync_for_device(struct ib_device *device, u64 addr, size_t size)

@@ -147,7 +147,7 @@ pub(crate) struct PortAttr {
     pub(crate) subnet_timeout: u8,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct GlobalRoute {
     pub(crate) source: Gid,
     pub(crate) destination: Gid,

@@ -1,0 +1,374 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A client of `ib_core` that does as it is told, so that tests can provoke the checker.
+//!
+//! It has one datagram QP, which sends to itself. Its misuses are harmless only because the adapter
+//! is ours, which validates every request and keeps its own copy of an address handle.
+
+mod buffers;
+
+use self::buffers::{
+    Buffers,
+    Slot,
+    SLOTS,
+    SLOT_SIZE, //
+};
+use super::{
+    bindings as c,
+    QpState,
+    Received, //
+};
+use core::{
+    array,
+    cell::Cell,
+    ptr, //
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
+};
+
+pub(crate) const MAX_CHAIN: usize = 8;
+const QUEUE_DEPTH: u32 = 4;
+const PORT: u32 = 1;
+const QKEY: u32 = 0x1234;
+/// A request's ID is the slot of its buffer. All sends share this one, and receives use the others.
+const SEND_SLOT: usize = 0;
+const SEND_SIZE: usize = 16;
+
+/// How the requests of a post differ from the usual.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Flaw {
+    Unsignalled,
+    Key,
+    Address,
+    Opcode,
+    Sges,
+}
+
+pub(crate) struct Polled {
+    pub(crate) queue: &'static str,
+    pub(crate) status: &'static CStr,
+    pub(crate) received: Option<(Received, Slot)>,
+}
+
+/// Completion handler calls in hard interrupt context, CQ errors and fatal QP errors.
+type Events = [Atomic<u32>; 3];
+
+/// # Safety
+///
+/// `context` must point to a live [`Events`].
+unsafe extern "C" fn on_completion(_: *mut c::ib_cq, context: *mut c_void) {
+    // SAFETY: By the requirement above. Any context may ask what it is.
+    unsafe { (*context.cast::<Events>())[0].add(u32::from(c::in_hardirq()), Relaxed) };
+}
+
+/// # Safety
+///
+/// `event` must be valid, and `context` must point to a live [`Events`].
+unsafe extern "C" fn on_event(event: *mut c::ib_event, context: *mut c_void) {
+    // SAFETY: By the requirement above.
+    let (kind, events) = unsafe { ((*event).event, &*context.cast::<Events>()) };
+    match kind {
+        c::ib_event_type_IB_EVENT_CQ_ERR => events[1].add(1, Relaxed),
+        c::ib_event_type_IB_EVENT_QP_FATAL => events[2].add(1, Relaxed),
+        _ => (),
+    }
+}
+
+/// # Invariants
+///
+/// Each pointer is null or owns a live object of one registered adapter of ours. Once `open` has
+/// returned, only `ah` can be null.
+pub(crate) struct Client {
+    pd: *mut c::ib_pd,
+    cq: *mut c::ib_cq,
+    qp: *mut c::ib_qp,
+    ah: Cell<*mut c::ib_ah>,
+    buffers: Cell<Option<Buffers>>,
+    /// RTS is entered again from SQE, with other attributes than the first time.
+    last_set: Cell<QpState>,
+    /// How many receives have been offered.
+    receives: Cell<usize>,
+    events: KBox<Events>,
+}
+
+impl Client {
+    /// # Safety
+    ///
+    /// `device` must be an adapter of ours, and stay registered until the result is dropped.
+    pub(super) unsafe fn open(device: *mut c::ib_device, cq_depth: u32, lid: u16) -> Result<Self> {
+        let mut this = Self {
+            pd: ptr::null_mut(),
+            cq: ptr::null_mut(),
+            qp: ptr::null_mut(),
+            ah: Cell::new(ptr::null_mut()),
+            // SAFETY: The device outlives the client.
+            buffers: Cell::new(Some(unsafe { Buffers::new(device) }?)),
+            last_set: Cell::new(QpState::Reset),
+            receives: Cell::new(0),
+            events: KBox::new(array::from_fn(|_| Atomic::new(0)), GFP_KERNEL)?,
+        };
+        this.with_buffers(|buffers| buffers.fill(SEND_SLOT, 0x5a))?;
+        let context = ptr::from_ref(&*this.events).cast_mut().cast();
+        let caller = c"ib_hwsim".as_char_ptr();
+
+        // SAFETY: The device is registered.
+        this.pd = from_err_ptr(unsafe { c::ib_alloc_pd(device) })?;
+
+        let attr = c::ib_cq_init_attr {
+            cqe: cq_depth,
+            ..Default::default()
+        };
+        // SAFETY: The device is registered, and `drop` destroys the CQ before it frees `events`.
+        this.cq = from_err_ptr(unsafe {
+            c::__ib_create_cq(
+                device,
+                Some(on_completion),
+                Some(on_event),
+                context,
+                &attr,
+                caller,
+            )
+        })?;
+
+        let mut attr = c::ib_qp_init_attr {
+            event_handler: Some(on_event),
+            qp_context: context,
+            send_cq: this.cq,
+            recv_cq: this.cq,
+            cap: c::ib_qp_cap {
+                max_send_wr: QUEUE_DEPTH,
+                max_recv_wr: QUEUE_DEPTH,
+                max_send_sge: 1,
+                max_recv_sge: 1,
+                ..Default::default()
+            },
+            sq_sig_type: c::ib_sig_type_IB_SIGNAL_REQ_WR,
+            qp_type: c::ib_qp_type_IB_QPT_UD,
+            ..Default::default()
+        };
+        // SAFETY: The PD and CQ are live, and `drop` destroys the QP before them and `events`.
+        this.qp = from_err_ptr(unsafe { c::ib_create_qp_kernel(this.pd, &mut attr, caller) })?;
+
+        let mut attr = c::rdma_ah_attr {
+            type_: c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB,
+            port_num: PORT,
+            ..Default::default()
+        };
+        attr.__bindgen_anon_1.ib.dlid = lid;
+        // SAFETY: The PD is live.
+        this.ah.set(from_err_ptr(unsafe {
+            c::rdma_create_ah(this.pd, &mut attr, 0)
+        })?);
+        Ok(this)
+    }
+
+    fn with_buffers<R>(&self, action: impl FnOnce(&Buffers) -> Result<R>) -> Result<R> {
+        let buffers = self.buffers.take();
+        let outcome = buffers.as_ref().ok_or(EFAULT).and_then(action);
+        self.buffers.set(buffers);
+        outcome
+    }
+
+    /// Gives the attributes that the usual way into `state` needs.
+    pub(crate) fn modify(&self, state: QpState) -> Result {
+        let mut attr = c::ib_qp_attr {
+            qp_state: state as u32,
+            port_num: PORT,
+            qkey: QKEY,
+            ..Default::default()
+        };
+        let mask = c::ib_qp_attr_mask_IB_QP_STATE
+            | match state {
+                QpState::Init => {
+                    c::ib_qp_attr_mask_IB_QP_PORT
+                        | c::ib_qp_attr_mask_IB_QP_PKEY_INDEX
+                        | c::ib_qp_attr_mask_IB_QP_QKEY
+                }
+                QpState::Rts if self.last_set.get() != state => c::ib_qp_attr_mask_IB_QP_SQ_PSN,
+                _ => 0,
+            };
+        // SAFETY: The QP is live.
+        to_result(unsafe { c::ib_modify_qp(self.qp, &mut attr, mask as c_int) })?;
+        self.last_set.set(state);
+        Ok(())
+    }
+
+    pub(crate) fn state(&self) -> Result<QpState> {
+        let (mut attr, mut init) = Default::default();
+        let mask = c::ib_qp_attr_mask_IB_QP_STATE as c_int;
+        // SAFETY: The QP is live.
+        to_result(unsafe { c::ib_query_qp(self.qp, &raw mut attr, mask, &raw mut init) })?;
+        QpState::from_raw(attr.qp_state)
+    }
+
+    /// A list with one entry too many, and how many of them to post.
+    fn list(&self, slot: usize, len: usize, flaw: Option<Flaw>) -> Result<([c::ib_sge; 2], c_int)> {
+        let address = self.with_buffers(|buffers| Ok(buffers.address(slot)))?;
+        // SAFETY: The PD is live.
+        let key = unsafe { (*self.pd).local_dma_lkey };
+        let entry = c::ib_sge {
+            addr: if flaw == Some(Flaw::Address) {
+                1 << 62
+            } else {
+                address
+            },
+            length: len as u32,
+            lkey: key + u32::from(flaw == Some(Flaw::Key)),
+        };
+        Ok(([entry; 2], 1 + c_int::from(flaw == Some(Flaw::Sges))))
+    }
+
+    /// Posts a chain. Returns how many requests were accepted, too.
+    pub(crate) fn send(&self, count: usize, flaw: Option<Flaw>) -> (usize, Result) {
+        let (mut list, num_sge) = match self.list(SEND_SLOT, SEND_SIZE, flaw) {
+            Ok(list) => list,
+            Err(error) => return (0, Err(error)),
+        };
+        let mut chain: [c::ib_ud_wr; MAX_CHAIN] = Default::default();
+        let mut first: *mut c::ib_send_wr = ptr::null_mut();
+        let (sg_list, start) = (list.as_mut_ptr(), chain.as_ptr().addr());
+        for request in chain.iter_mut().take(count).rev() {
+            request.wr = c::ib_send_wr {
+                next: first,
+                sg_list,
+                num_sge,
+                opcode: match flaw {
+                    Some(Flaw::Opcode) => c::ib_wr_opcode_IB_WR_RDMA_WRITE,
+                    _ => c::ib_wr_opcode_IB_WR_SEND,
+                },
+                send_flags: match flaw {
+                    Some(Flaw::Unsignalled) => 0,
+                    _ => c::ib_send_flags_IB_SEND_SIGNALED as c_int,
+                },
+                ..Default::default()
+            };
+            request.ah = self.ah.get();
+            // SAFETY: The QP is live.
+            request.remote_qpn = unsafe { (*self.qp).qp_num };
+            request.remote_qkey = QKEY;
+            first = ptr::from_mut(request).cast();
+        }
+        let mut bad = ptr::null();
+        // SAFETY: The QP is live and the chain is valid. Our adapter checks what it names.
+        let outcome = to_result(unsafe { c::ib_post_send(self.qp, first, &mut bad) });
+        (accepted::<c::ib_ud_wr>(start, bad.addr(), count), outcome)
+    }
+
+    /// As [`Self::send`].
+    pub(crate) fn receive(&self, count: usize, flaw: Option<Flaw>) -> (usize, Result) {
+        let mut lists = [[c::ib_sge::default(); 2]; MAX_CHAIN];
+        let mut chain: [c::ib_recv_wr; MAX_CHAIN] = Default::default();
+        let mut first: *mut c::ib_recv_wr = ptr::null_mut();
+        let start = chain.as_ptr().addr();
+        for (request, list) in chain.iter_mut().zip(&mut lists).take(count).rev() {
+            let slot = 1 + self.receives.replace(self.receives.get() + 1) % (SLOTS - 1);
+            (*list, request.num_sge) = match self.list(slot, SLOT_SIZE, flaw) {
+                Ok(list) => list,
+                Err(error) => return (0, Err(error)),
+            };
+            request.sg_list = list.as_mut_ptr();
+            request.__bindgen_anon_1.wr_id = slot as u64;
+            request.next = first;
+            first = request;
+        }
+        let mut bad = ptr::null();
+        // SAFETY: The QP is live and the chain is valid. From now on the buffers outlive the QP.
+        let outcome = to_result(unsafe { c::ib_post_recv(self.qp, first, &mut bad) });
+        (accepted::<c::ib_recv_wr>(start, bad.addr(), count), outcome)
+    }
+
+    pub(crate) fn arm(&self) -> Result {
+        // SAFETY: The CQ is live.
+        to_result(unsafe { c::ib_req_notify_cq(self.cq) })
+    }
+
+    pub(crate) fn poll(&self) -> Result<Option<Polled>> {
+        let mut wc = c::ib_wc::default();
+        // SAFETY: The CQ is live, and there is room for the one entry that is asked for.
+        let found = unsafe { c::ib_poll_cq(self.cq, &mut wc) };
+        to_result(found)?;
+        if found == 0 {
+            return Ok(None);
+        }
+        // SAFETY: Both members of the union are 64 plain bits.
+        let slot = unsafe { wc.__bindgen_anon_1.wr_id } as usize;
+        let mut polled = Polled {
+            queue: if slot == SEND_SLOT { "send" } else { "recv" },
+            // SAFETY: The core returns a static string for any status.
+            status: unsafe { CStr::from_char_ptr(c::ib_wc_status_msg(wc.status)) },
+            received: None,
+        };
+        if wc.opcode == c::ib_wc_opcode_IB_WC_RECV {
+            let received = Received {
+                len: wc.byte_len,
+                source_qpn: wc.src_qp,
+                slid: wc.slid as u16,
+                has_grh: wc.wc_flags & c::ib_wc_flags_IB_WC_GRH as c_int != 0,
+                ..Default::default()
+            };
+            polled.received = Some((received, self.with_buffers(|buffers| buffers.read(slot))?));
+        }
+        Ok(Some(polled))
+    }
+
+    /// Interrupts, CQ errors and fatal QP errors so far.
+    pub(crate) fn events(&self) -> [u32; 3] {
+        self.events.each_ref().map(|count| count.load(Relaxed))
+    }
+
+    pub(crate) fn destroy_ah(&self) {
+        let ah = self.ah.replace(ptr::null_mut());
+        if !ah.is_null() {
+            // SAFETY: The handle was live, and queued sends do not point to it.
+            unsafe { c::rdma_destroy_ah_user(ah, 0, ptr::null_mut()) };
+        }
+    }
+
+    /// Overwrites every buffer, posted or not.
+    pub(crate) fn scribble(&self) -> Result {
+        self.with_buffers(|buffers| (0..SLOTS).try_for_each(|slot| buffers.fill(slot, 0xa5)))
+    }
+
+    /// Frees the buffers, posted or not, unless the adapter might write to them.
+    pub(crate) fn free_buffers(&self) -> Result {
+        if self.receives.get() > 0 {
+            return Err(EBUSY);
+        }
+        self.buffers.set(None);
+        Ok(())
+    }
+}
+
+/// How many of `count` requests from address `start` come before the one at `bad`, if any.
+fn accepted<T>(start: usize, bad: usize, count: usize) -> usize {
+    bad.checked_sub(start)
+        .map_or(count, |offset| offset / size_of::<T>())
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // SAFETY: Each object is live, and goes before those that it uses. Our adapter never
+        // refuses, as the QP is attached to no group.
+        unsafe {
+            if !self.qp.is_null() {
+                c::ib_destroy_qp_user(self.qp, ptr::null_mut());
+            }
+            self.destroy_ah();
+            if !self.cq.is_null() {
+                c::ib_destroy_cq_user(self.cq, ptr::null_mut());
+            }
+            if !self.pd.is_null() {
+                c::ib_dealloc_pd_user(self.pd, ptr::null_mut());
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps of the `client` command, with which tests use and misuse the verbs.
+
+use crate::{
+    adapter::Adapter,
+    named::{
+        named_enum,
+        Named, //
+    },
+    packet::GRH_SIZE,
+    provider::{
+        Client,
+        Flaw,
+        Polled,
+        QpState,
+        Registration,
+        MAX_CHAIN, //
+    }, //
+};
+use kernel::{
+    fmt,
+    prelude::*,
+    str::CString, //
+};
+
+/// How much of a received payload is shown.
+const SHOWN: usize = 8;
+
+named_enum! {
+    pub(crate) enum Step {
+        Open = "open",
+        Close = "close",
+        Reset = "reset",
+        Init = "init",
+        Rtr = "rtr",
+        Rts = "rts",
+        Err = "err",
+        Query = "query",
+        Send = "send",
+        Recv = "recv",
+        Arm = "arm",
+        Poll = "poll",
+        Events = "events",
+        DestroyAh = "destroy_ah",
+        Scribble = "scribble",
+        Free = "free",
+        Unsignalled = "unsignalled",
+        BadKey = "bad_key",
+        BadAddress = "bad_address",
+        BadOpcode = "bad_opcode",
+        BadSges = "bad_sges",
+    }
+}
+
+impl Step {
+    pub(crate) fn takes_count(self) -> bool {
+        matches!(self, Self::Open | Self::Send | Self::Recv)
+    }
+}
+
+/// What the last `client` command saw.
+#[derive(Default)]
+pub(crate) struct Transcript(KVec<CString>);
+
+impl Transcript {
+    fn add(&mut self, line: fmt::Arguments<'_>) -> Result {
+        Ok(self.0.push(CString::try_from_fmt(line)?, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .iter()
+            .try_for_each(|line| f.write_fmt(fmt!("{}\n", &**line)))
+    }
+
+    fn add_post(&mut self, (accepted, outcome): (usize, Result)) -> Result {
+        outcome.or_else(|error| self.add(fmt!("accepted {}", accepted)).and(Err(error)))
+    }
+
+    fn add_completion(&mut self, polled: &Polled) -> Result {
+        let Some((received, bytes)) = &polled.received else {
+            return self.add(fmt!("{} {}", polled.queue, polled.status));
+        };
+        let part = |range| Hex(bytes.get(range).unwrap_or_default());
+        self.add(fmt!(
+            "recv len {} slid {:#x} qpn {:#x} data {}",
+            received.len,
+            received.slid,
+            received.source_qpn,
+            part(GRH_SIZE..(received.len as usize).min(GRH_SIZE + SHOWN)),
+        ))?;
+        if received.has_grh {
+            self.add(fmt!("sgid {} dgid {}", part(8..24), part(24..GRH_SIZE)))?;
+        }
+        Ok(())
+    }
+
+    fn add_events(&mut self, client: &Client) -> Result {
+        let [interrupts, cq_errors, qp_errors] = client.events();
+        self.add(fmt!(
+            "interrupts {} cq_err {} qp_fatal {}",
+            interrupts,
+            cq_errors,
+            qp_errors
+        ))
+    }
+}
+
+struct Hex<'a>(&'a [u8]);
+
+impl fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// Takes the steps until one fails. A client that is opened sends to `lid`.
+pub(crate) fn run(
+    adapter: &mut Registration<Adapter>,
+    lid: u16,
+    steps: &[(Step, Option<u8>)],
+    transcript: &mut Transcript,
+) -> Result {
+    *transcript = Transcript::default();
+    let mut flaw = None;
+    for &(step, count) in steps {
+        let chain = count.map_or(1, usize::from);
+        match step {
+            Step::Open => adapter.open_client(count.map_or(MAX_CHAIN as u32, u32::from), lid)?,
+            Step::Close => adapter.close_client(),
+            Step::Reset => adapter.client()?.modify(QpState::Reset)?,
+            Step::Init => adapter.client()?.modify(QpState::Init)?,
+            Step::Rtr => adapter.client()?.modify(QpState::Rtr)?,
+            Step::Rts => adapter.client()?.modify(QpState::Rts)?,
+            Step::Err => adapter.client()?.modify(QpState::Err)?,
+            Step::Query => transcript.add(fmt!("{}", adapter.client()?.state()?.name()))?,
+            Step::Send => transcript.add_post(adapter.client()?.send(chain, flaw.take()))?,
+            Step::Recv => transcript.add_post(adapter.client()?.receive(chain, flaw.take()))?,
+            Step::Arm => adapter.client()?.arm()?,
+            Step::Poll => {
+                while let Some(polled) = adapter.client()?.poll()? {
+                    transcript.add_completion(&polled)?;
+                }
+            }
+            Step::Events => transcript.add_events(adapter.client()?)?,
+            Step::DestroyAh => adapter.client()?.destroy_ah(),
+            Step::Scribble => adapter.client()?.scribble()?,
+            Step::Free => adapter.client()?.free_buffers()?,
+            Step::Unsignalled => flaw = Some(Flaw::Unsignalled),
+            Step::BadKey => flaw = Some(Flaw::Key),
+            Step::BadAddress => flaw = Some(Flaw::Address),
+            Step::BadOpcode => flaw = Some(Flaw::Opcode),
+            Step::BadSges => flaw = Some(Flaw::Sges),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Makes routes and path records agree with what has been overridden on a port.
+//!
+//! The subnet manager would undo a LID that it had not assigned, so it is never told.
+
+use super::Subnet;
+use crate::{
+    port::Port,
+    provider::Mad,
+    switch, //
+};
+
+/// Offsets in a reply that holds a path record.
+const DLID: usize = 96;
+const SLID: usize = 98;
+const MTU: usize = 110;
+
+/// The rest of that byte is a selector.
+const MTU_MASK: u8 = 0x3f;
+
+impl Subnet {
+    fn find_port(&self, wanted: impl Fn(&Port) -> bool) -> Option<(u8, &Port)> {
+        (1..switch::PORTS)
+            .filter_map(|socket| Some((socket, self.far_end(socket)?)))
+            .find(|(_, port)| wanted(port))
+    }
+
+    /// The socket of the port that has been moved to `lid`.
+    pub(crate) fn moved_to(&self, lid: u16) -> Option<u8> {
+        self.find_port(|port| port.overrides.lid.is_some() && port.has_lid(lid))
+            .map(|(socket, _)| socket)
+    }
+
+    pub(super) fn amend_path(&self, mad: &mut Mad) {
+        for end in [DLID, SLID] {
+            let lid = u16::from_be_bytes([mad[end], mad[end + 1]]);
+            let Some((_, port)) = self.find_port(|port| port.was_assigned(lid)) else {
+                continue;
+            };
+            [mad[end], mad[end + 1]] = (port.lid() | lid & port.path_mask()).to_be_bytes();
+            if let Some(bytes) = port.overrides.path_mtu {
+                // 1 stands for 256 bytes.
+                let code = (bytes >> 7).trailing_zeros() as u8;
+                mad[MTU] = mad[MTU] & !MTU_MASK | code.min(mad[MTU] & MTU_MASK);
+            }
+        }
+    }
+}
