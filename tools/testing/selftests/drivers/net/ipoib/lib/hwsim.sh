@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the tests of the fabric itself share. The adapter under test is `a`.
+
+# shellcheck source=ktap.sh
+. "$(dirname "${BASH_SOURCE[0]}")/ktap.sh"
+# shellcheck source=hosts.sh
+. "$(dirname "${BASH_SOURCE[0]}")/hosts.sh"
+
+DRIVER=ib_ipoib
+
+# A new adapter with no subnet manager and no client.
+fresh_adapter()
+{
+	[[ -d $FABRIC_DIR ]] || fabric_load
+	[[ ! -e /sys/class/infiniband/a ]] || fabric_remove a
+	adapter_add a
+	fabric_clear a
+}
+
+# client STEP...
+client()
+{
+	fabric_ctl client a "$@"
+}
+
+# ready STEP...: opens a client, takes its QP to RTS and goes on with the steps.
+ready()
+{
+	fresh_adapter
+	client open init rtr rts "$@"
+}
+
+# refused ERROR COMMAND...: the command fails, and the shell reports that error.
+refused()
+{
+	if "${@:2}" 2>"$CASE_DIR/error"; then
+		fail "this should have been refused: ${*:2}"
+	fi
+	fabric_read "$CASE_DIR/error"
+	expect_match "$REPLY" "$1" "the error of '${*:2}'"
+}
+
+# expect_transcript LINE...: what the last `client` command saw.
+expect_transcript()
+{
+	local IFS=$'\n'
+
+	fabric_read "$FABRIC_DIR/a/client"
+	expect_eq "$REPLY" "$*" "the transcript"
+}
+
+# events_are INTERRUPTS CQ-ERRORS QP-ERRORS
+events_are()
+{
+	client events
+	fabric_read "$FABRIC_DIR/a/client"
+	[[ $REPLY == "interrupts $1 cq_err $2 qp_fatal $3" ]]
+}
+
+# wait_completions COUNT
+wait_completions()
+{
+	wait_for counter_is a completions -eq "$1"
+}
+
+# expect_counter HCA NAME VALUE
+expect_counter()
+{
+	counter_read "$1" "$2"
+	expect_eq "$REPLY" "$3" "$2 of $1"
+}
+
+# expect_violations HCA [NAME=COUNT...]: these, and no others.
+expect_violations()
+{
+	local wanted=${*:2}
+
+	fabric_verdict "$1" >"$CASE_DIR/verdict" || true
+	fabric_read "$CASE_DIR/verdict"
+	expect_eq "$REPLY" "$1: ${wanted:-no violations}" "the verdict"
+}
+
+# port_has HCA PORT FILE PATTERN: an attribute in sysfs.
+port_has()
+{
+	# shellcheck disable=SC2053 # a pattern
+	fabric_read "/sys/class/infiniband/$1/ports/$2/$3" && [[ $REPLY == $4 ]]
+}
+
+case_failed()
+{
+	grep -Hv ' 0$' "$FABRIC_DIR"/[ab]/{checker,counters,qps}
+	dmesg | tail -n 12
+}
+
+fabric_unloads()
+{
+	[[ -d $FABRIC_DIR ]] || fabric_load
+	[[ ! -d /sys/module/$DRIVER ]] || rmmod "$DRIVER"
+	fabric_unload
+	expect_failure test -e "$FABRIC_DIR"
+	expect_failure compgen -G '/sys/class/infiniband/*'
+}
+
+# run_fabric_cases CASE...
+run_fabric_cases()
+{
+	CASES=${CASES:+$CASES|^fabric_unloads$}
+	run_cases "$@" fabric_unloads
+}
