@@ -1,3 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network devices.
+//! Network devices and their packets.
+//!
+//! A driver makes an [`Unregistered`] device, builds its state around the
+//! [`Device`] handle, and registers the two together. From then on the device
+//! owns the state, and the core frees both.
+//!
+//! Where code runs is shown by a value: [`Rtnl`] for the RTNL lock,
+//! [`napi::Context`] for a poll, [`queue::Transmitting`] for `ndo_start_xmit`.
+
+pub mod device;
+pub mod ethtool;
+pub mod link;
+pub mod napi;
+pub mod operations;
+pub mod page_pool;
+pub mod queue;
+pub mod registration;
+pub mod rtnl;
+pub mod skb;
+pub mod sysfs;
+
+pub use device::Device;
+pub use operations::Operations;
+pub use registration::Unregistered;
+pub use rtnl::Rtnl;
+pub use skb::SkBuff;

@@ -26,6 +26,12 @@ pub fn random() -> u32 {
     unsafe { bindings::get_random_u32() }
 }
 
+/// Returns the milliseconds since boot, less any spent suspended. May be called in any context.
+pub fn uptime_millis() -> u64 {
+    // SAFETY: `ktime_get` has no requirements.
+    unsafe { bindings::ktime_get() }.unsigned_abs() / 1_000_000
+}
+
 /// A value that shares no cache line with its neighbours.
 #[derive(Default)]
 #[cfg_attr(CONFIG_PPC64, repr(align(128)))]

@@ -1,9 +1,200 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/ethtool.h>
+#include <linux/icmpv6.h>
 #include <linux/if_arp.h>
 #include <linux/netdevice.h>
 #include <linux/rtnetlink.h>
 #include <linux/skbuff.h>
+#include <net/dst_metadata.h>
+#include <net/icmp.h>
 #include <net/page_pool/helpers.h>
 #include <net/rtnetlink.h>
+
+const netdev_features_t SHIM_NETIF_F_SG = NETIF_F_SG;
+const netdev_features_t SHIM_NETIF_F_HIGHDMA = NETIF_F_HIGHDMA;
+const netdev_features_t SHIM_NETIF_F_VLAN_CHALLENGED = NETIF_F_VLAN_CHALLENGED;
+const unsigned int SHIM_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
+const unsigned int SHIM_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
+
+struct net *shim_dev_net(const struct net_device *dev)
+{
+	return dev_net(dev);
+}
+
+void shim_dev_net_set(struct net_device *dev, struct net *net)
+{
+	dev_net_set(dev, net);
+}
+
+void shim_dev_hold(struct net_device *dev)
+{
+	dev_hold(dev);
+}
+
+void shim_dev_put(struct net_device *dev)
+{
+	dev_put(dev);
+}
+
+void shim_netif_keep_dst(struct net_device *dev)
+{
+	netif_keep_dst(dev);
+}
+
+void shim_netif_addr_lock_bh(struct net_device *dev)
+{
+	netif_addr_lock_bh(dev);
+}
+
+void shim_netif_addr_unlock_bh(struct net_device *dev)
+{
+	netif_addr_unlock_bh(dev);
+}
+
+int shim_restart_syscall(void)
+{
+	return restart_syscall();
+}
+
+void shim_local_bh_disable(void)
+{
+	local_bh_disable();
+}
+
+void shim_local_bh_enable(void)
+{
+	local_bh_enable();
+}
+
+bool shim_netdev_xmit_more(void)
+{
+	return netdev_xmit_more();
+}
+
+void shim_netif_tx_lock_queue(struct netdev_queue *txq)
+{
+	__netif_tx_lock(txq, smp_processor_id());
+}
+
+void shim_netif_tx_unlock_queue(struct netdev_queue *txq)
+{
+	__netif_tx_unlock(txq);
+}
+
+void shim_netif_tx_stop_queue(struct netdev_queue *txq)
+{
+	netif_tx_stop_queue(txq);
+}
+
+bool shim_netif_tx_queue_stopped(const struct netdev_queue *txq)
+{
+	return netif_tx_queue_stopped(txq);
+}
+
+void shim_netif_napi_add(struct net_device *dev, struct napi_struct *napi,
+			 int (*poll)(struct napi_struct *, int))
+{
+	netif_napi_add(dev, napi, poll);
+}
+
+void shim_netif_napi_del(struct napi_struct *napi)
+{
+	netif_napi_del(napi);
+}
+
+void shim_napi_schedule(struct napi_struct *napi)
+{
+	napi_schedule(napi);
+}
+
+void shim_napi_gro_receive(struct napi_struct *napi, struct sk_buff *skb)
+{
+	napi_gro_receive(napi, skb);
+}
+
+void shim_dev_kfree_skb_any(struct sk_buff *skb)
+{
+	dev_kfree_skb_any(skb);
+}
+
+bool shim_pskb_may_pull(struct sk_buff *skb, unsigned int len)
+{
+	return pskb_may_pull(skb, len);
+}
+
+int shim_skb_linearize(struct sk_buff *skb)
+{
+	return skb_linearize(skb);
+}
+
+void shim_skb_orphan(struct sk_buff *skb)
+{
+	skb_orphan(skb);
+}
+
+void shim_skb_dst_drop(struct sk_buff *skb)
+{
+	skb_dst_drop(skb);
+}
+
+void shim_nf_reset_ct(struct sk_buff *skb)
+{
+	nf_reset_ct(skb);
+}
+
+void shim_skb_mark_for_recycle(struct sk_buff *skb)
+{
+	skb_mark_for_recycle(skb);
+}
+
+void shim_skb_add_rx_frag(struct sk_buff *skb, int i, struct page *page,
+			  int off, int size, unsigned int truesize)
+{
+	skb_add_rx_frag(skb, i, page, off, size, truesize);
+}
+
+struct page *shim_skb_frag_page(const skb_frag_t *frag)
+{
+	return skb_frag_page(frag);
+}
+
+bool shim_pskb_network_may_pull(struct sk_buff *skb, unsigned int len)
+{
+	return pskb_network_may_pull(skb, len);
+}
+
+bool shim_skb_valid_dst(const struct sk_buff *skb)
+{
+	return skb_valid_dst(skb);
+}
+
+void shim_skb_dst_update_pmtu_no_confirm(struct sk_buff *skb, u32 mtu)
+{
+	skb_dst_update_pmtu_no_confirm(skb, mtu);
+}
+
+void shim_icmp_ndo_send(struct sk_buff *skb, int type, int code, __be32 info)
+{
+	icmp_ndo_send(skb, type, code, info);
+}
+
+void shim_icmpv6_ndo_send(struct sk_buff *skb, u8 type, u8 code, u32 info)
+{
+	icmpv6_ndo_send(skb, type, code, info);
+}
+
+dma_addr_t shim_page_pool_get_dma_addr(const struct page *page)
+{
+	return page_pool_get_dma_addr(page);
+}
+
+void shim_page_pool_put_full_page(struct page *page)
+{
+	page_pool_put_full_page(pp_page_to_nmdesc(page)->pp, page, false);
+}
+
+void *shim_page_address(const struct page *page)
+{
+	return page_address(page);
+}

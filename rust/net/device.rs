@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A handle to a `struct net_device`.
+
+use crate::Rtnl;
+use core::{
+    fmt,
+    ptr::{
+        self,
+        NonNull, //
+    },
+    slice,
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{
+        atomic_load,
+        Relaxed, //
+    },
+};
+use support::loan::Loan;
+
+/// The link type of InfiniBand.
+pub const INFINIBAND: u16 = bindings::ARPHRD_INFINIBAND as u16;
+
+/// # Invariants
+///
+/// The device is not freed before this is dropped.
+pub(crate) struct RawDevice(pub(crate) NonNull<bindings::net_device>);
+
+// SAFETY: A `net_device` is shared between threads by design; each method of
+// `Device` follows the locking rule of what it touches.
+unsafe impl Send for RawDevice {}
+// SAFETY: As above.
+unsafe impl Sync for RawDevice {}
+
+/// A network namespace, borrowed from its user.
+#[repr(transparent)]
+pub struct Namespace(kernel::types::Opaque<bindings::net>);
+
+impl Namespace {
+    /// # Safety
+    ///
+    /// `net` must stay a live namespace for `'a`.
+    pub unsafe fn from_raw<'a>(net: *mut bindings::net) -> &'a Self {
+        // SAFETY: `Self` is transparent, and the caller vouches for the rest.
+        unsafe { &*net.cast() }
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::net {
+        self.0.get()
+    }
+}
+
+/// How much a log line matters.
+#[derive(Clone, Copy)]
+pub enum Level {
+    /// A change that is part of normal work.
+    Info,
+    /// Something that an admin should look at.
+    Warning,
+}
+
+/// An interface's name.
+pub struct Name([u8; bindings::IFNAMSIZ as usize]);
+
+impl Name {
+    /// The name, which need not be UTF-8, without its terminator.
+    pub fn as_bytes(&self) -> &[u8] {
+        CStr::from_bytes_until_nul(&self.0).map_or(&[], CStr::to_bytes)
+    }
+}
+
+/// A handle to a network device, registered or not.
+///
+/// The device is freed only once all its handles are gone. Unless a method says
+/// otherwise it works in any context.
+#[derive(Clone)]
+pub struct Device(pub(crate) Loan<RawDevice>);
+
+impl Device {
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut bindings::net_device {
+        self.0 .0.as_ptr()
+    }
+
+    /// Whether both are handles to one device.
+    pub fn is(&self, other: &Self) -> bool {
+        self.as_raw() == other.as_raw()
+    }
+
+    /// Whether the device has been registered, and not yet unregistered.
+    pub fn is_registered(&self, rtnl: &Rtnl) -> bool {
+        // SAFETY: The handle keeps the device.
+        unsafe { is_registered(self.as_raw(), rtnl) }
+    }
+
+    /// Unregisters the device, unless that has been done.
+    pub fn unregister(self, rtnl: &Rtnl) {
+        if self.is_registered(rtnl) {
+            // SAFETY: The device is registered and RTNL is held.
+            unsafe { bindings::unregister_netdevice_queue(self.as_raw(), ptr::null_mut()) };
+        }
+    }
+
+    /// The name.
+    pub fn name(&self, _rtnl: &Rtnl) -> Name {
+        // SAFETY: The handle keeps the device, and renaming needs RTNL.
+        Name(unsafe { (*self.as_raw()).name })
+    }
+
+    /// Writes a line to the kernel log, behind the device's name.
+    pub fn log(&self, level: Level, message: fmt::Arguments<'_>) {
+        let print = match level {
+            Level::Info => bindings::netdev_info,
+            Level::Warning => bindings::netdev_warn,
+        };
+        // SAFETY: The device is valid, and `%pA` takes a pointer to `Arguments`.
+        unsafe { print(self.as_raw(), c"%pA\n".as_char_ptr(), &raw const message) };
+    }
+
+    /// Tells the stack whether packets can flow.
+    pub fn set_carrier(&self, on: bool) {
+        let set = match on {
+            true => bindings::netif_carrier_on,
+            false => bindings::netif_carrier_off,
+        };
+        // SAFETY: Both take a device in any state of registration, with no lock.
+        unsafe { set(self.as_raw()) };
+    }
+
+    /// The MTU.
+    pub fn mtu(&self) -> u32 {
+        // SAFETY: The handle keeps the device; the core writes this with `WRITE_ONCE`.
+        unsafe { atomic_load(&raw mut (*self.as_raw()).mtu, Relaxed) }
+    }
+
+    /// Changes the MTU as an admin would, through
+    /// [`Operations::change_mtu`](crate::Operations::change_mtu) and the notifiers.
+    pub fn request_mtu(&self, rtnl: &Rtnl, mtu: u32) -> Result {
+        self.check_registered(rtnl)?;
+        // SAFETY: The device is registered and RTNL is held.
+        to_result(unsafe { bindings::dev_set_mtu(self.as_raw(), mtu.try_into()?) })
+    }
+
+    /// Opens or closes the device as an admin would.
+    pub fn request_up(&self, rtnl: &Rtnl, up: bool) -> Result {
+        self.check_registered(rtnl)?;
+        // SAFETY: The handle keeps the device, and RTNL protects its flags.
+        let others = unsafe { (*self.as_raw()).flags } & !bindings::net_device_flags_IFF_UP;
+        let flags = others
+            | if up {
+                bindings::net_device_flags_IFF_UP
+            } else {
+                0
+            };
+        // SAFETY: The device is registered and RTNL is held. The extack is optional.
+        to_result(unsafe { bindings::dev_change_flags(self.as_raw(), flags, ptr::null_mut()) })
+    }
+
+    /// Sets the link address, which must have the device's length. The stack
+    /// learns of it through [`announce_address`](Self::announce_address).
+    pub fn set_address(&self, _rtnl: &Rtnl, address: &[u8]) -> Result {
+        self.check_address(address)?;
+        // SAFETY: RTNL is held, and `address` has as many bytes as the device's.
+        unsafe { bindings::dev_addr_mod(self.as_raw(), 0, address.as_ptr().cast(), address.len()) };
+        Ok(())
+    }
+
+    /// Sets the broadcast address, which must have the device's length.
+    pub fn set_broadcast(&self, _rtnl: &Rtnl, address: &[u8]) -> Result {
+        self.check_address(address)?;
+        // SAFETY: `addr_len` is at most the size of the field, and RTNL keeps
+        // other writers out. Readers are C, which allows for a torn address.
+        unsafe {
+            let field = &raw mut (*self.as_raw()).broadcast;
+            ptr::copy_nonoverlapping(address.as_ptr(), field.cast(), address.len());
+        }
+        Ok(())
+    }
+
+    /// Tells the stack that an address has changed. Notifiers run, and may call
+    /// the driver.
+    pub fn announce_address(&self, rtnl: &Rtnl) {
+        if self.is_registered(rtnl) {
+            let event = bindings::netdev_cmd_NETDEV_CHANGEADDR as c_ulong;
+            // SAFETY: The device is registered and RTNL is held.
+            unsafe { bindings::call_netdevice_notifiers(event, self.as_raw()) };
+        }
+    }
+
+    /// Has the stack send gratuitous ARP and unsolicited advertisements.
+    pub fn notify_peers(&self, rtnl: &Rtnl) {
+        if self.is_registered(rtnl) {
+            // SAFETY: The device is registered and RTNL is held.
+            unsafe {
+                // The one exported way to have a new carrier take effect now.
+                // Until it has, the stack drops what is sent.
+                bindings::ethtool_op_get_link(self.as_raw());
+                bindings::__netdev_notify_peers(self.as_raw());
+            }
+        }
+    }
+
+    /// Shows `visit` each address in the multicast list, under a spinlock. Not
+    /// for hard interrupts.
+    pub fn for_each_multicast_address(&self, mut visit: impl FnMut(&[u8])) {
+        let raw = self.as_raw();
+        // SAFETY: The handle keeps the device; `reg_state` is written with `WRITE_ONCE`.
+        if u32::from(unsafe { ptr::read_volatile(&raw const (*raw).reg_state) })
+            != bindings::netdev_reg_state_NETREG_REGISTERED
+        {
+            return;
+        }
+        // SAFETY: Registration has initialized the lock. It protects the list,
+        // whose entries are linked through `list` and hold `addr_len` bytes.
+        unsafe {
+            bindings::netif_addr_lock_bh(raw);
+            let head = &raw mut (*raw).mc.list;
+            let mut link = (*head).next;
+            while link != head {
+                let entry = kernel::container_of!(link, bindings::netdev_hw_addr, list);
+                let address = (&raw const (*entry).addr).cast();
+                visit(slice::from_raw_parts(address, (*raw).addr_len.into()));
+                link = (*link).next;
+            }
+            bindings::netif_addr_unlock_bh(raw);
+        }
+    }
+
+    fn check_registered(&self, rtnl: &Rtnl) -> Result {
+        self.is_registered(rtnl).then_some(()).ok_or(ENODEV)
+    }
+
+    fn check_address(&self, address: &[u8]) -> Result {
+        // SAFETY: The handle keeps the device, and `addr_len` is set before it is made.
+        let len = usize::from(unsafe { (*self.as_raw()).addr_len });
+        (address.len() == len).then_some(()).ok_or(EINVAL)
+    }
+}
+
+/// # Safety
+///
+/// `raw` must be a valid device.
+pub(crate) unsafe fn is_registered(raw: *mut bindings::net_device, _rtnl: &Rtnl) -> bool {
+    // SAFETY: The caller vouches for the device. The last changes of `reg_state`
+    // come without RTNL, but none of them is to or from this value.
+    let state = unsafe { ptr::read_volatile(&raw const (*raw).reg_state) };
+    u32::from(state) == bindings::netdev_reg_state_NETREG_REGISTERED
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `ethtool` asks of a driver.
+
+use crate::registration::Private;
+use core::{
+    marker::PhantomData,
+    mem,
+    slice, //
+};
+use ffi_bindings as bindings;
+use kernel::prelude::*;
+
+/// The answer to `ethtool -i`. A text that is too long is cut.
+pub struct DriverInfo<'a>(&'a mut bindings::ethtool_drvinfo);
+
+impl DriverInfo<'_> {
+    /// Names the driver.
+    pub fn set_driver(&mut self, name: &[u8]) {
+        copy_text(&mut self.0.driver, name);
+    }
+
+    /// Names the adapter's firmware.
+    pub fn set_firmware(&mut self, version: &[u8]) {
+        copy_text(&mut self.0.fw_version, version);
+    }
+
+    /// Says where the adapter is.
+    pub fn set_bus(&mut self, address: &[u8]) {
+        copy_text(&mut self.0.bus_info, address);
+    }
+}
+
+/// Fills `field` with as much of `text` as leaves room for a terminator.
+fn copy_text<const N: usize>(field: &mut [u8; N], text: &[u8]) {
+    *field = [0; N];
+    for (to, from) in field.iter_mut().zip(text).take(N.saturating_sub(1)) {
+        *to = *from;
+    }
+}
+
+/// A driver's answers to `ethtool`. These may sleep.
+pub trait Ethtool {
+    /// The names for `ethtool -S`.
+    const COUNTERS: &'static [&'static str];
+
+    /// Answers `ethtool -i`.
+    fn driver_info(&self, info: &mut DriverInfo<'_>);
+
+    /// Fills in one value for each of [`COUNTERS`](Self::COUNTERS).
+    fn counters(&self, values: &mut [u64]);
+}
+
+/// The C table of `T`. The core calls it only with registered devices of `T`'s.
+pub(crate) struct Table<T>(PhantomData<T>);
+
+impl<T: Ethtool> Table<T> {
+    pub(crate) const OPS: &'static bindings::ethtool_ops = &bindings::ethtool_ops {
+        get_drvinfo: Some(Self::get_drvinfo),
+        get_link: Some(bindings::ethtool_op_get_link),
+        get_sset_count: Some(Self::get_sset_count),
+        get_strings: Some(Self::get_strings),
+        get_ethtool_stats: Some(Self::get_stats),
+        // SAFETY: The other fields are integers and optional function pointers.
+        ..unsafe { mem::zeroed() }
+    };
+
+    unsafe extern "C" fn get_drvinfo(
+        dev: *mut bindings::net_device,
+        info: *mut bindings::ethtool_drvinfo,
+    ) {
+        // SAFETY: See the type's documentation. The core has zeroed `info` for us.
+        let (driver, info) = unsafe { (Private::<T>::driver(dev), &mut *info) };
+        driver.driver_info(&mut DriverInfo(info));
+    }
+
+    extern "C" fn get_sset_count(_dev: *mut bindings::net_device, set: c_int) -> c_int {
+        match set as u32 {
+            bindings::ethtool_stringset_ETH_SS_STATS => T::COUNTERS.len() as c_int,
+            _ => EOPNOTSUPP.to_errno(),
+        }
+    }
+
+    unsafe extern "C" fn get_strings(_dev: *mut bindings::net_device, set: u32, data: *mut u8) {
+        if set == bindings::ethtool_stringset_ETH_SS_STATS {
+            type Name = [u8; bindings::ETH_GSTRING_LEN as usize];
+            // SAFETY: The core has zeroed room for as many names as we counted.
+            let names =
+                unsafe { slice::from_raw_parts_mut(data.cast::<Name>(), T::COUNTERS.len()) };
+            for (field, name) in names.iter_mut().zip(T::COUNTERS) {
+                copy_text(field, name.as_bytes());
+            }
+        }
+    }
+
+    unsafe extern "C" fn get_stats(
+        dev: *mut bindings::net_device,
+        _request: *mut bindings::ethtool_stats,
+        data: *mut u64,
+    ) {
+        if T::COUNTERS.is_empty() {
+            return;
+        }
+        // SAFETY: The core has zeroed room for as many values as we counted.
+        let values = unsafe { slice::from_raw_parts_mut(data, T::COUNTERS.len()) };
+        // SAFETY: See the type's documentation.
+        unsafe { Private::<T>::driver(dev) }.counters(values);
+    }
+}

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the core asks of a driver: `net_device_ops` and `header_ops`.
+
+use crate::{
+    queue::Transmitting,
+    registration::Private,
+    Rtnl,
+    SkBuff, //
+};
+use core::{
+    marker::PhantomData,
+    mem,
+    ptr,
+    slice, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::from_result,
+    prelude::*,
+    sync::atomic::{
+        atomic_store,
+        Relaxed, //
+    },
+};
+
+/// The standard counters of an interface.
+pub type Statistics = bindings::rtnl_link_stats64;
+
+/// A driver's state for one device.
+///
+/// Methods that are given an [`Rtnl`] may sleep; the others must not. The state
+/// is dropped without RTNL once the device is unregistered, but with RTNL if
+/// registration fails.
+pub trait Operations: Send + Sync + Sized + 'static {
+    /// The `ARPHRD_*` type of the link.
+    const LINK_TYPE: u16;
+
+    /// The length of a link address.
+    const ADDRESS_LEN: u8;
+
+    /// The length of what [`header`](Self::header) returns.
+    const HEADER_LEN: u16;
+
+    /// Makes the link header. A packet socket may give no destination.
+    fn header(protocol: u16, destination: Option<&[u8]>) -> impl AsRef<[u8]>;
+
+    /// The admin sets the device up.
+    fn open(&self, rtnl: &Rtnl) -> Result;
+
+    /// The admin sets the device down.
+    fn stop(&self, rtnl: &Rtnl);
+
+    /// The device is down and on its way out, or its registration has failed.
+    /// In that case this may run twice.
+    fn uninit(&self, rtnl: &Rtnl);
+
+    /// Sends or drops a packet, which starts with its link header.
+    fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
+
+    /// A queue has been stopped for too long while there was carrier.
+    fn transmit_timed_out(&self);
+
+    /// Checks a new MTU, and returns the one to use.
+    fn change_mtu(&self, rtnl: &Rtnl, mtu: u32) -> Result<u32>;
+
+    /// The multicast list may have changed.
+    fn multicast_changed(&self, rtnl: &Rtnl);
+
+    /// Fills in the counters, which start at zero.
+    fn statistics(&self, statistics: &mut Statistics);
+}
+
+/// The C tables of `T`.
+///
+/// The core calls each entry with a device that was registered with these
+/// tables, and only until it runs that device's `priv_destructor`.
+pub(crate) struct Tables<T>(PhantomData<T>);
+
+impl<T: Operations> Tables<T> {
+    pub(crate) const DEVICE: &'static bindings::net_device_ops = &bindings::net_device_ops {
+        ndo_uninit: Some(Self::uninit),
+        ndo_open: Some(Self::open),
+        ndo_stop: Some(Self::stop),
+        ndo_start_xmit: Some(Self::start_xmit),
+        ndo_set_rx_mode_async: Some(Self::set_rx_mode),
+        ndo_change_mtu: Some(Self::change_mtu),
+        ndo_tx_timeout: Some(Self::tx_timeout),
+        ndo_get_stats64: Some(Self::get_stats64),
+        ndo_get_iflink: Some(Self::get_iflink),
+        // SAFETY: The other fields are optional function pointers.
+        ..unsafe { mem::zeroed() }
+    };
+
+    pub(crate) const HEADER: &'static bindings::header_ops = &bindings::header_ops {
+        create: Some(Self::create_header),
+        // SAFETY: The other fields are optional function pointers.
+        ..unsafe { mem::zeroed() }
+    };
+
+    /// # Safety
+    ///
+    /// `dev` must be a device of `T`'s, and RTNL must be held.
+    unsafe fn with_rtnl<R>(dev: *mut bindings::net_device, f: impl FnOnce(&T, &Rtnl) -> R) -> R {
+        // SAFETY: The caller vouches for both.
+        let (driver, rtnl) = unsafe { (Private::<T>::driver(dev), Rtnl::assume_held()) };
+        f(driver, &rtnl)
+    }
+
+    unsafe extern "C" fn uninit(dev: *mut bindings::net_device) {
+        // SAFETY: The core calls `ndo_uninit` under RTNL.
+        unsafe { Self::with_rtnl(dev, T::uninit) }
+    }
+
+    unsafe extern "C" fn open(dev: *mut bindings::net_device) -> c_int {
+        // SAFETY: The core calls `ndo_open` under RTNL.
+        from_result(|| unsafe { Self::with_rtnl(dev, T::open) }.map(|()| 0))
+    }
+
+    unsafe extern "C" fn stop(dev: *mut bindings::net_device) -> c_int {
+        // SAFETY: The core calls `ndo_stop` under RTNL.
+        unsafe { Self::with_rtnl(dev, T::stop) };
+        0
+    }
+
+    unsafe extern "C" fn start_xmit(
+        skb: *mut bindings::sk_buff,
+        dev: *mut bindings::net_device,
+    ) -> bindings::netdev_tx_t {
+        // SAFETY: The core hands over a packet that is not shared, having
+        // checked its queue number. As the device does not set `lltx`, the core
+        // holds that queue's lock during the call.
+        let (driver, mut context, skb) = unsafe {
+            let queue = (*dev)._tx.add((*skb).queue_mapping.into());
+            (
+                Private::<T>::driver(dev),
+                Transmitting::new(queue),
+                SkBuff::from_raw(skb),
+            )
+        };
+        driver.transmit(skb, &mut context);
+        bindings::netdev_tx_NETDEV_TX_OK
+    }
+
+    unsafe extern "C" fn set_rx_mode(
+        dev: *mut bindings::net_device,
+        _unicast: *mut bindings::netdev_hw_addr_list,
+        _multicast: *mut bindings::netdev_hw_addr_list,
+    ) -> c_int {
+        // SAFETY: The core calls `ndo_set_rx_mode_async` under RTNL.
+        unsafe { Self::with_rtnl(dev, T::multicast_changed) };
+        0
+    }
+
+    unsafe extern "C" fn change_mtu(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
+        from_result(|| {
+            let asked = mtu.try_into()?;
+            // SAFETY: The core calls `ndo_change_mtu` under RTNL.
+            let mtu = unsafe { Self::with_rtnl(dev, |it, rtnl| it.change_mtu(rtnl, asked)) }?;
+            // SAFETY: The field is this callback's to write; readers use `READ_ONCE`.
+            unsafe { atomic_store(&raw mut (*dev).mtu, mtu, Relaxed) };
+            Ok(0)
+        })
+    }
+
+    unsafe extern "C" fn tx_timeout(dev: *mut bindings::net_device, _queue: c_uint) {
+        // SAFETY: See the type's documentation.
+        unsafe { Private::<T>::driver(dev) }.transmit_timed_out();
+    }
+
+    unsafe extern "C" fn get_stats64(dev: *mut bindings::net_device, stats: *mut Statistics) {
+        // SAFETY: See the type's documentation. The core has zeroed `stats` for us.
+        let (driver, stats) = unsafe { (Private::<T>::driver(dev), &mut *stats) };
+        driver.statistics(stats);
+    }
+
+    unsafe extern "C" fn get_iflink(dev: *const bindings::net_device) -> c_int {
+        // SAFETY: See the type's documentation. A device holds a reference to
+        // its link, whose index the core writes with `WRITE_ONCE`.
+        unsafe { ptr::read_volatile(&raw const (*Private::<T>::link(dev)).ifindex) }
+    }
+
+    /// A bond calls this too, so it makes no use of the device.
+    unsafe extern "C" fn create_header(
+        skb: *mut bindings::sk_buff,
+        _dev: *mut bindings::net_device,
+        protocol: c_ushort,
+        destination: *const c_void,
+        _source: *const c_void,
+        _len: c_uint,
+    ) -> c_int {
+        let destination = (!destination.is_null())
+            // SAFETY: The core passes an address of the device's length.
+            .then(|| unsafe { slice::from_raw_parts(destination.cast(), T::ADDRESS_LEN.into()) });
+        let header = T::header(protocol, destination);
+        let header = header.as_ref();
+        // SAFETY: The caller owns the packet, and has made its headroom writable.
+        let headroom = unsafe { (*skb).data.addr() - (*skb).head.addr() };
+        if header.len() != T::HEADER_LEN.into() || header.len() > headroom {
+            return ENOBUFS.to_errno();
+        }
+        // SAFETY: As above, and the headroom has space for the header.
+        unsafe {
+            (*skb).data = (*skb).data.sub(header.len());
+            (*skb).len += u32::from(T::HEADER_LEN);
+            ptr::copy_nonoverlapping(header.as_ptr(), (*skb).data, header.len());
+        }
+        T::HEADER_LEN.into()
+    }
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Transmit queues, and driver state under their lock.
+
+use crate::{
+    napi,
+    Device, //
+};
+use core::{
+    cell::UnsafeCell,
+    ptr::NonNull, //
+};
+use ffi_bindings as bindings;
+use kernel::prelude::*;
+
+/// Proof that the core is calling `ndo_start_xmit`, with a queue's lock held.
+pub struct Transmitting(*mut bindings::netdev_queue);
+
+impl Transmitting {
+    /// # Safety
+    ///
+    /// The core must hold `queue`'s lock, for a call of `ndo_start_xmit` that
+    /// the result does not outlive. There must be one result for each call.
+    #[inline]
+    pub(crate) unsafe fn new(queue: *mut bindings::netdev_queue) -> Self {
+        Self(queue)
+    }
+
+    /// Whether another packet follows at once, unless the queue is stopped.
+    #[inline]
+    pub fn more_to_come(&self) -> bool {
+        // SAFETY: Bottom halves are off during `ndo_start_xmit`.
+        unsafe { bindings::netdev_xmit_more() }
+    }
+}
+
+/// A transmit queue, with state `S` that the queue's own lock protects.
+///
+/// The core holds that lock around `ndo_start_xmit` in any case, so there the
+/// state costs nothing to reach.
+///
+/// # Invariants
+///
+/// `raw` is a queue of `_device`. `state` is used only under its lock.
+pub struct TxQueue<S> {
+    raw: NonNull<bindings::netdev_queue>,
+    state: UnsafeCell<S>,
+    _device: Device,
+}
+
+// SAFETY: The state moves with the queue, and the C queue is for any thread.
+unsafe impl<S: Send> Send for TxQueue<S> {}
+// SAFETY: The lock lets one thread at a time at the state.
+unsafe impl<S: Send> Sync for TxQueue<S> {}
+
+impl<S> TxQueue<S> {
+    /// Pairs `state` with queue `index` of `device`.
+    pub fn new(device: &Device, index: u32, state: S) -> Result<Self> {
+        let dev = device.as_raw();
+        // SAFETY: The handle keeps the device, whose queues are made with it.
+        let (queues, count) = unsafe { ((*dev)._tx, (*dev).num_tx_queues) };
+        if index >= count {
+            return Err(EINVAL);
+        }
+        Ok(Self {
+            raw: NonNull::new(queues.wrapping_add(index as usize)).ok_or(EINVAL)?,
+            state: UnsafeCell::new(state),
+            _device: device.clone(),
+        })
+    }
+
+    /// The state, if this is the queue that the core is transmitting on.
+    #[inline]
+    pub fn state<'a>(&'a self, context: &'a mut Transmitting) -> Option<&'a mut S> {
+        // SAFETY: The core holds our lock, and the only proof of that is
+        // borrowed for as long as the result.
+        (context.0 == self.raw.as_ptr()).then(|| unsafe { &mut *self.state.get() })
+    }
+
+    /// Runs `f`, which must not sleep, under the lock. For process context.
+    pub fn with_state<R>(&self, f: impl FnOnce(&mut S) -> R) -> R {
+        // SAFETY: The calls are paired, and bottom halves are off in between.
+        unsafe {
+            bindings::local_bh_disable();
+            let result = self.locked(f);
+            bindings::local_bh_enable();
+            result
+        }
+    }
+
+    /// Runs `f`, which must not sleep, under the lock. For a poll.
+    #[inline]
+    pub fn with_state_in<R>(&self, _poll: &napi::Context, f: impl FnOnce(&mut S) -> R) -> R {
+        // SAFETY: A poll runs with bottom halves or interrupts off.
+        unsafe { self.locked(f) }
+    }
+
+    /// # Safety
+    ///
+    /// Bottom halves or interrupts must be off.
+    #[inline]
+    unsafe fn locked<R>(&self, f: impl FnOnce(&mut S) -> R) -> R {
+        // SAFETY: The queue is valid, and its lock is held while `f` has the state.
+        unsafe {
+            bindings::netif_tx_lock_queue(self.raw.as_ptr());
+            let result = f(&mut *self.state.get());
+            bindings::netif_tx_unlock_queue(self.raw.as_ptr());
+            result
+        }
+    }
+
+    /// Has the stack hold its packets back.
+    #[inline]
+    pub fn stop(&self) {
+        // SAFETY: The queue is valid, and its state is changed atomically.
+        unsafe { bindings::netif_tx_stop_queue(self.raw.as_ptr()) };
+    }
+
+    /// Has the stack send again.
+    #[inline]
+    pub fn wake(&self) {
+        let raw = self.raw.as_ptr();
+        // SAFETY: The queue is valid. Registration gives it the qdisc that
+        // waking schedules, and it has one from then on.
+        unsafe {
+            if !core::ptr::read_volatile(&raw const (*raw).qdisc).is_null() {
+                bindings::netif_tx_wake_queue(raw);
+            }
+        }
+    }
+
+    /// Whether the driver has stopped the queue.
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
+        // SAFETY: The queue is valid, and its state is read atomically.
+        unsafe { bindings::netif_tx_queue_stopped(self.raw.as_ptr()) }
+    }
+}

@@ -1,0 +1,340 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Making a device, and giving it and its driver's state to the core.
+
+use crate::{
+    device::{
+        Namespace,
+        RawDevice, //
+    },
+    ethtool::{
+        self,
+        Ethtool, //
+    },
+    link::{
+        Kind,
+        KindRegistration, //
+    },
+    operations::Tables,
+    sysfs::{
+        Attribute,
+        Group, //
+    },
+    Device,
+    Operations,
+    Rtnl, //
+};
+use core::{
+    marker::PhantomData,
+    mem,
+    ptr::NonNull, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    device::Device as BusDevice,
+    error::to_result,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{
+            atomic_store,
+            Relaxed, //
+        },
+    },
+    time::{
+        msecs_to_jiffies,
+        Msecs, //
+    },
+};
+use support::loan::Lender;
+
+/// A counted reference to another device, which delays the end of its unregistration.
+struct Link(NonNull<bindings::net_device>);
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        // SAFETY: `set_link` took this reference.
+        unsafe { bindings::dev_put(self.0.as_ptr()) };
+    }
+}
+
+/// What a device refers to, apart from its driver's state.
+struct Holdings {
+    /// Dropping this waits for all handles.
+    handles: Lender<RawDevice>,
+    link: Option<Link>,
+    parent: Option<ARef<BusDevice>>,
+    attributes: Option<KBox<Group>>,
+}
+
+/// What `netdev_priv` points to, from registration until `priv_destructor`.
+pub(crate) struct Private<T> {
+    /// Dropped first, as it holds handles.
+    driver: Lender<T>,
+    holdings: Holdings,
+}
+
+impl<T> Private<T> {
+    pub(crate) const SLOT_SIZE: usize = size_of::<*mut Self>();
+
+    /// # Safety
+    ///
+    /// `dev` must have been allocated with a private area of `SLOT_SIZE` bytes.
+    #[inline]
+    unsafe fn slot(dev: *const bindings::net_device) -> *mut *mut Self {
+        // SAFETY: The caller vouches for the device.
+        unsafe { (&raw const (*dev).priv_) }.cast_mut().cast()
+    }
+
+    /// # Safety
+    ///
+    /// `dev` must have been registered with a `T`, and its `priv_destructor`
+    /// must not run during `'a`.
+    #[inline]
+    pub(crate) unsafe fn driver<'a>(dev: *const bindings::net_device) -> &'a Lender<T> {
+        // SAFETY: `register` filled the slot, and only `destroy` empties it.
+        unsafe { &(**Self::slot(dev)).driver }
+    }
+
+    /// The device that `dev` is stacked on, or else `dev`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`driver`](Self::driver).
+    pub(crate) unsafe fn link(dev: *const bindings::net_device) -> *const bindings::net_device {
+        // SAFETY: As in `driver`.
+        let link = unsafe { &(**Self::slot(dev)).holdings.link };
+        link.as_ref().map_or(dev, |link| link.0.as_ptr())
+    }
+
+    /// # Safety
+    ///
+    /// `register` must have filled the slot, and no callback may run any more.
+    unsafe extern "C" fn destroy(dev: *mut bindings::net_device) {
+        // SAFETY: The slot holds the result of `into_raw`, which nothing else uses now.
+        drop(unsafe { KBox::from_raw(*Self::slot(dev)) });
+    }
+}
+
+/// Frees a device that was allocated here and never came to be registered.
+struct Allocation(NonNull<bindings::net_device>);
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: The device is ours, and its handles are gone: see `Unregistered`.
+        unsafe { bindings::free_netdev(self.0.as_ptr()) };
+    }
+}
+
+/// What a driver says of a device before registering it.
+pub struct Settings {
+    /// The MTU to begin with.
+    pub mtu: u32,
+    /// The highest MTU that the core lets through to the driver.
+    pub max_mtu: u32,
+    /// How long a queue may stay stopped.
+    pub watchdog: Msecs,
+    /// Which port of the adapter this is, counted from zero.
+    pub port: u16,
+    /// Whether packets may come in fragments.
+    pub scatter_gather: bool,
+}
+
+/// A broadcast device with one queue each way, no carrier and no VLAN support,
+/// which the stack does not know yet. Dropping it sleeps until its handles are gone.
+///
+/// # Invariants
+///
+/// Only this and its handles use the device, whose private area has room for a pointer.
+pub struct Unregistered<'a, T> {
+    /// Dropped before `allocation`.
+    holdings: Holdings,
+    /// Nothing if the core made the device and frees it on failure.
+    allocation: Option<Allocation>,
+    _borrows: PhantomData<(&'a (), T)>,
+}
+
+impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
+    /// Allocates a device. A `%d` in `name` becomes the first free number.
+    pub fn new(name: &CStr) -> Result<Self> {
+        if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize {
+            return Err(EINVAL);
+        }
+        // SAFETY: The name fits, and `setup` suits a new device.
+        let raw = NonNull::new(unsafe {
+            bindings::alloc_netdev_mqs(
+                Private::<T>::SLOT_SIZE as c_int,
+                name.as_char_ptr(),
+                bindings::NET_NAME_UNKNOWN as c_uchar,
+                Some(Self::setup),
+                1,
+                1,
+            )
+        });
+        let allocation = Allocation(raw.ok_or(ENOMEM)?);
+        // SAFETY: The device is new, and `allocation` outlives the holdings.
+        let mut this = unsafe { Self::from_raw(allocation.0) }?;
+        this.allocation = Some(allocation);
+        Ok(this)
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be a new device that has been through `setup`, with a private
+    /// area of `SLOT_SIZE` bytes. Unless registered, it must outlive the result.
+    pub(crate) unsafe fn from_raw(raw: NonNull<bindings::net_device>) -> Result<Self> {
+        Ok(Self {
+            holdings: Holdings {
+                handles: Lender::new(RawDevice(raw))?,
+                link: None,
+                parent: None,
+                attributes: None,
+            },
+            allocation: None,
+            _borrows: PhantomData,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `dev` must be a device that `alloc_netdev_mqs` is setting up.
+    pub(crate) unsafe extern "C" fn setup(dev: *mut bindings::net_device) {
+        const { assert!(T::ADDRESS_LEN as u32 <= bindings::MAX_ADDR_LEN) };
+        // SAFETY: Nothing else knows the device yet, and the tables are static.
+        unsafe {
+            (*dev).netdev_ops = Tables::<T>::DEVICE;
+            (*dev).header_ops = Tables::<T>::HEADER;
+            (*dev).ethtool_ops = ethtool::Table::<T>::OPS;
+            (*dev).type_ = T::LINK_TYPE;
+            (*dev).addr_len = T::ADDRESS_LEN;
+            (*dev).hard_header_len = T::HEADER_LEN;
+            (*dev).flags =
+                bindings::net_device_flags_IFF_BROADCAST | bindings::net_device_flags_IFF_MULTICAST;
+            (*dev).tx_queue_len = 1000;
+            (*dev).features = bindings::NETIF_F_VLAN_CHALLENGED | bindings::NETIF_F_HIGHDMA;
+            // `SkBuff` relies on this: the core then counts each packet's route.
+            bindings::netif_keep_dst(dev);
+            bindings::netif_carrier_off(dev);
+        }
+    }
+
+    fn as_raw(&self) -> *mut bindings::net_device {
+        self.holdings.handles.0.as_ptr()
+    }
+
+    /// A handle to the device.
+    pub fn device(&self) -> Device {
+        Device(Lender::lend(&self.holdings.handles))
+    }
+
+    /// Applies `settings`.
+    pub fn configure(&mut self, settings: &Settings) {
+        let dev = self.as_raw();
+        // SAFETY: By the invariant only handles can get at the device. They read
+        // none of these fields but the MTU, which is written atomically.
+        unsafe {
+            atomic_store(&raw mut (*dev).mtu, settings.mtu, Relaxed);
+            (*dev).max_mtu = settings.max_mtu;
+            (*dev).watchdog_timeo = msecs_to_jiffies(settings.watchdog) as c_int;
+            (*dev).dev_port = settings.port;
+            (*dev).dev_id = settings.port;
+            if settings.scatter_gather {
+                (*dev).features |= bindings::NETIF_F_SG;
+            }
+        }
+    }
+
+    /// Places the device under `parent` in sysfs.
+    pub fn set_parent(&mut self, parent: &BusDevice) {
+        // SAFETY: The device is ours, `BusDevice` is a transparent `struct
+        // device`, and the holdings keep a reference to it.
+        unsafe { (*self.as_raw()).dev.parent = core::ptr::from_ref(parent).cast_mut().cast() };
+        self.holdings.parent = Some(parent.into());
+    }
+
+    /// Has the device registered in `namespace`, not in the initial one.
+    pub fn set_namespace(&mut self, namespace: &'a Namespace) {
+        // SAFETY: The device is ours, and the namespace lives until it is registered.
+        unsafe { bindings::dev_net_set(self.as_raw(), namespace.as_raw()) };
+    }
+
+    /// Stacks the device on `link`, whose unregistration then waits for this one's.
+    pub fn set_link(&mut self, rtnl: &Rtnl, link: &Device) -> Result {
+        if !link.is_registered(rtnl) {
+            return Err(ENODEV);
+        }
+        // SAFETY: The device is registered, so references to it are waited for.
+        unsafe { bindings::dev_hold(link.as_raw()) };
+        self.holdings.link = Some(Link(link.0 .0));
+        Ok(())
+    }
+
+    /// Gives the device a link kind. Unregistering the kind deletes the device.
+    pub fn set_kind(&mut self, kind: &'a KindRegistration<T>)
+    where
+        T: Kind,
+    {
+        // SAFETY: The device is ours. The kind lives until it is registered, and
+        // from then on outlives it: see `KindRegistration`.
+        unsafe { (*self.as_raw()).rtnl_link_ops = kind.as_raw() };
+    }
+
+    /// Adds files to the device's sysfs directory.
+    pub fn set_attributes(&mut self, attributes: &[&'static Attribute<T>]) -> Result {
+        let group = self
+            .holdings
+            .attributes
+            .insert(Group::new(attributes)?)
+            .as_raw();
+        // SAFETY: The device is ours, and the core leaves it the first group.
+        // The holdings keep the group until the files have been removed.
+        unsafe { (*self.as_raw()).sysfs_groups[0] = group };
+        Ok(())
+    }
+
+    /// Registers the device, which from now on owns `driver`.
+    ///
+    /// Loans of `driver` and handles to the device must be gone by the time RTNL
+    /// is released after unregistration. If this fails there must be none
+    /// outside `driver` once [`Operations::uninit`] has run, as it does then too.
+    pub fn register(self, rtnl: &Rtnl, driver: Lender<T>) -> Result {
+        let dev = self.as_raw();
+        let Ok(memory) = KBox::<Private<T>>::new_uninit(GFP_KERNEL) else {
+            driver.uninit(rtnl);
+            drop(driver);
+            return Err(ENOMEM);
+        };
+        let Self {
+            holdings,
+            allocation,
+            ..
+        } = self;
+        let private = KBox::into_raw(KBox::write(memory, Private { driver, holdings }));
+        // SAFETY: By the invariant the slot exists. With it filled, the tables
+        // that `setup` installed can be called. RTNL is held.
+        let result = to_result(unsafe {
+            *Private::slot(dev) = private;
+            bindings::register_netdevice(dev)
+        });
+        // SAFETY: RTNL is still held, so nothing has freed the device.
+        let state = u32::from(unsafe { (*dev).reg_state });
+
+        // A device that a notifier refused has been visible. It takes the normal
+        // way out, and `free_netdev` merely notes that it is to be freed then.
+        if result.is_ok() || state == bindings::netdev_reg_state_NETREG_UNREGISTERING {
+            // SAFETY: The core reads both fields only after RTNL is released.
+            unsafe {
+                (*dev).priv_destructor = Some(Private::<T>::destroy);
+                (*dev).needs_free_netdev = true;
+            }
+            mem::forget(allocation);
+        } else {
+            // SAFETY: The device was never visible, so no callback is running.
+            unsafe {
+                Private::<T>::driver(dev).uninit(rtnl);
+                Private::<T>::destroy(dev);
+            }
+        }
+        result
+    }
+}

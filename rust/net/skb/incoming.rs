@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Building a received packet and handing it to the stack.
+
+use super::shared_info;
+use crate::{
+    napi,
+    page_pool::PoolPage, //
+};
+use core::{
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ptr::{
+        self,
+        NonNull, //
+    },
+};
+use ffi_bindings as bindings;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+/// Whom a packet was sent to.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum PacketType {
+    /// This host.
+    Host = bindings::PACKET_HOST as u8,
+    /// All hosts.
+    Broadcast = bindings::PACKET_BROADCAST as u8,
+    /// A group.
+    Multicast = bindings::PACKET_MULTICAST as u8,
+}
+
+/// A packet on its way to the stack, within one poll.
+///
+/// # Invariants
+///
+/// This owns the packet and its buffers alone. Its link header is in place, just
+/// ahead of `data`, and each of its fragments is a page of a pool.
+pub struct Incoming<'a> {
+    raw: NonNull<bindings::sk_buff>,
+    poll: &'a napi::Context,
+}
+
+impl<'a> Incoming<'a> {
+    /// Makes a packet that has `link_header`, which must have the device's header
+    /// length, then `bytes`, and room for `spare` more to be pulled in.
+    #[inline]
+    pub fn new<const N: usize>(
+        poll: &'a napi::Context,
+        link_header: &[u8; N],
+        bytes: &[u8],
+        spare: usize,
+    ) -> Option<Self> {
+        // SAFETY: The instance is being polled, so it and its device are valid.
+        let header_len = usize::from(unsafe { (*(*poll.napi).dev).hard_header_len });
+        if poll.budget == 0 || N != header_len || bytes.len().max(spare) > PAGE_SIZE {
+            return None;
+        }
+        let len = bytes.len() as u32;
+        // SAFETY: A poll with a budget runs in softirq context.
+        let raw = unsafe { bindings::napi_alloc_skb(poll.napi, (N + bytes.len() + spare) as u32) };
+        let skb = NonNull::new(raw)?.as_ptr();
+        // SAFETY: The packet is new and empty, with room at `data` for both parts.
+        unsafe {
+            let start = (*skb).data;
+            let headers = (*skb).__bindgen_anon_4.headers.as_mut();
+            headers.mac_header = (start.addr() - (*skb).head.addr()) as u16;
+            start.cast::<[u8; N]>().write(*link_header);
+            (*skb).data = start.add(N);
+            (*skb).tail += N as u32 + len;
+            (*skb).len = len;
+            if len != 0 {
+                ptr::copy_nonoverlapping(bytes.as_ptr(), (*skb).data, bytes.len());
+            }
+        }
+        NonNull::new(skb).map(|raw| Self { raw, poll })
+    }
+
+    /// Appends the first `len` bytes of `page`.
+    ///
+    /// # Safety
+    ///
+    /// Those bytes must be initialized and visible to the CPU, and no device may
+    /// write to the page any more. The packet must have room for a fragment.
+    #[inline]
+    pub unsafe fn append_page(&mut self, page: PoolPage, len: usize) {
+        let skb = self.raw.as_ptr();
+        // SAFETY: We own the packet and the page, and the caller vouches for the
+        // rest. The mark has the stack give the page back to its pool.
+        unsafe {
+            let index = (*shared_info(skb)).nr_frags.into();
+            let size = PAGE_SIZE as c_uint;
+            bindings::skb_add_rx_frag(skb, index, page.as_raw(), 0, len as c_int, size);
+            bindings::skb_mark_for_recycle(skb);
+        }
+        mem::forget(page);
+    }
+
+    /// Hands the packet to the stack, through GRO.
+    #[inline]
+    pub fn deliver(self, protocol: u16, packet_type: PacketType) {
+        let this = ManuallyDrop::new(self);
+        let skb = this.raw.as_ptr();
+        // SAFETY: We own the packet, which is complete, and this is its poll.
+        unsafe {
+            let headers = (*skb).__bindgen_anon_4.headers.as_mut();
+            headers.protocol = protocol.to_be();
+            headers.set_pkt_type(packet_type as u8);
+            bindings::napi_gro_receive(this.poll.napi, skb);
+        }
+    }
+}
+
+impl Drop for Incoming<'_> {
+    fn drop(&mut self) {
+        // SAFETY: We own the packet.
+        unsafe { bindings::dev_kfree_skb_any(self.raw.as_ptr()) };
+    }
+}
