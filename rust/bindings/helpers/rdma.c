@@ -3,3 +3,116 @@
 #include <rdma/ib_cache.h>
 #include <rdma/ib_sa.h>
 #include <rdma/ib_verbs.h>
+
+const gfp_t SHIM_GFP_NOIO = GFP_NOIO;
+
+bool shim_rdma_protocol_ib(const struct ib_device *device, u32 port)
+{
+	return rdma_protocol_ib(device, port);
+}
+
+bool shim_rdma_cap_ib_switch(const struct ib_device *device)
+{
+	return rdma_cap_ib_switch(device);
+}
+
+bool shim_rdma_cap_opa_ah(struct ib_device *device, u32 port)
+{
+	return rdma_cap_opa_ah(device, port);
+}
+
+struct net *shim_rdma_dev_net(struct ib_device *device)
+{
+	return rdma_dev_net(device);
+}
+
+const char *shim_dev_name(const struct device *dev)
+{
+	return dev_name(dev);
+}
+
+int shim_ibdev_to_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
+}
+
+int shim_rdma_mtu_from_attr(struct ib_device *device, u32 port,
+			    struct ib_port_attr *attr)
+{
+	return rdma_mtu_from_attr(device, port, attr);
+}
+
+int shim_rdma_mtu_enum_to_int(struct ib_device *device, u32 port, int mtu)
+{
+	return rdma_mtu_enum_to_int(device, port, mtu);
+}
+
+__be32 shim_sa_path_get_dlid(struct sa_path_rec *rec)
+{
+	return sa_path_get_dlid(rec);
+}
+
+int shim_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+		      const struct ib_send_wr **bad_wr)
+{
+	return ib_post_send(qp, wr, bad_wr);
+}
+
+int shim_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
+		      const struct ib_recv_wr **bad_wr)
+{
+	return ib_post_recv(qp, wr, bad_wr);
+}
+
+int shim_ib_poll_cq(struct ib_cq *cq, int num_entries, struct ib_wc *wc)
+{
+	return ib_poll_cq(cq, num_entries, wc);
+}
+
+int shim_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return ib_req_notify_cq(cq, flags);
+}
+
+u64 shim_ib_dma_map_single(struct ib_device *device, void *addr, size_t size,
+			   enum dma_data_direction dir)
+{
+	return ib_dma_map_single(device, addr, size, dir);
+}
+
+u64 shim_ib_dma_map_page(struct ib_device *device, struct page *page,
+			 unsigned long offset, size_t size,
+			 enum dma_data_direction dir)
+{
+	return ib_dma_map_page(device, page, offset, size, dir);
+}
+
+int shim_ib_dma_mapping_error(struct ib_device *device, u64 addr)
+{
+	return ib_dma_mapping_error(device, addr);
+}
+
+void shim_ib_dma_unmap_single(struct ib_device *device, u64 addr, size_t size,
+			      enum dma_data_direction dir)
+{
+	ib_dma_unmap_single(device, addr, size, dir);
+}
+
+void shim_ib_dma_unmap_page(struct ib_device *device, u64 addr, size_t size,
+			    enum dma_data_direction dir)
+{
+	ib_dma_unmap_page(device, addr, size, dir);
+}
+
+void shim_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 addr,
+				     size_t size, enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_cpu(device, addr, size, dir);
+}
+
+void shim_ib_dma_sync_single_for_device(struct ib_device *device, u64 addr,
+					size_t size,
+					enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_device(device, addr, size, dir);
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Address handles: where a datagram goes, in the adapter's terms.
+
+use crate::pd::Domain;
+use core::ptr;
+use ffi_bindings as bindings;
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::Arc,
+};
+
+/// # Invariants
+///
+/// `raw` is an address handle in `domain`, for an InfiniBand port.
+struct Created {
+    raw: *mut bindings::ib_ah,
+    domain: Domain,
+}
+
+// SAFETY: A handle is never changed, and can be destroyed on any thread.
+unsafe impl Send for Created {}
+// SAFETY: As above.
+unsafe impl Sync for Created {}
+
+impl Drop for Created {
+    fn drop(&mut self) {
+        if !self.domain.is_abandoned() {
+            // SAFETY: A send queue keeps a reference until the sends that name the
+            // handle have completed. Without the sleepable flag this cannot sleep.
+            unsafe { bindings::rdma_destroy_ah_user(self.raw, 0, ptr::null_mut()) };
+        }
+    }
+}
+
+/// A counted reference to an address handle. It can be dropped in any context.
+#[derive(Clone)]
+pub struct AddressHandle(Arc<Created>);
+
+impl AddressHandle {
+    /// Makes a handle from the attributes that `describe` fills in. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// If `describe` returns zero, it must have initialized the attributes for an
+    /// InfiniBand port of `domain`'s device. Otherwise they must need no release.
+    pub(crate) unsafe fn new(
+        domain: &Domain,
+        describe: impl FnOnce(&mut bindings::rdma_ah_attr) -> c_int,
+    ) -> Result<Self> {
+        let mut attributes = bindings::rdma_ah_attr::default();
+        to_result(describe(&mut attributes))?;
+        let flags = bindings::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE;
+        // SAFETY: The caller vouches for the attributes. The handle takes its own
+        // reference to the GID that they name, and theirs is released once.
+        let raw = from_err_ptr(unsafe {
+            let raw = bindings::rdma_create_ah(domain.as_raw(), &mut attributes, flags);
+            bindings::rdma_destroy_ah_attr(&mut attributes);
+            raw
+        })?;
+        let domain = domain.clone();
+        Ok(Self(Arc::new(Created { raw, domain }, GFP_KERNEL)?))
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_ah {
+        self.0.raw
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn is_in(&self, domain: *mut bindings::ib_pd) -> bool {
+        self.0.domain.as_raw() == domain
+    }
+}

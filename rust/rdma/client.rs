@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Being told of adapters as they come and go.
+
+use crate::device::{
+    Device,
+    RawDevice, //
+};
+use core::ptr::{
+    self,
+    NonNull, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::{
+        from_result,
+        to_result, //
+    },
+    prelude::*,
+    sync::atomic::{
+        Acquire,
+        Atomic,
+        Full,
+        Release, //
+    },
+    types::Opaque,
+};
+use support::loan::Lender;
+
+/// A user of RDMA adapters.
+pub trait Client: Send + Sync + 'static {
+    /// The name that the core knows it by.
+    const NAME: &'static CStr;
+
+    /// What it keeps for one adapter. That is dropped when the adapter is
+    /// removed, and removal then waits for any handle that is still about.
+    type Adapter: Send;
+
+    /// Takes an adapter into use, or returns `EOPNOTSUPP`. Sleeps.
+    fn add(&self, device: Device) -> Result<Self::Adapter>;
+}
+
+/// The one registered client of this module. `add` is given no context.
+static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
+
+struct Shared<C> {
+    raw: Opaque<bindings::ib_client>,
+    client: C,
+}
+
+struct Added<C: Client> {
+    /// Dropped first, as it holds handles.
+    _adapter: C::Adapter,
+    _handles: Lender<RawDevice>,
+}
+
+/// A registered client. Dropping it removes every adapter from it.
+///
+/// # Invariants
+///
+/// `REGISTERED` points to the box's contents.
+pub struct Registration<C: Client>(Pin<KBox<Shared<C>>>);
+
+// SAFETY: The client is `Send` and `Sync`, and only the core touches the rest.
+unsafe impl<C: Client> Send for Registration<C> {}
+// SAFETY: As above.
+unsafe impl<C: Client> Sync for Registration<C> {}
+
+impl<C: Client> Registration<C> {
+    /// Registers `client`, and adds the present adapters before returning.
+    /// A module can have one client at a time.
+    pub fn new(client: C) -> Result<Self> {
+        let raw = Opaque::new(bindings::ib_client {
+            name: C::NAME.as_char_ptr(),
+            add: Some(Self::add),
+            remove: Some(Self::remove),
+            ..Default::default()
+        });
+        let shared = KBox::pin(Shared { raw, client }, GFP_KERNEL)?;
+        let address = ptr::from_ref::<Shared<C>>(&shared).cast_mut().cast();
+        REGISTERED
+            .cmpxchg(ptr::null_mut(), address, Full)
+            .map_err(|_| EBUSY)?;
+        // SAFETY: The structure is complete, and stays in place until unregistered.
+        to_result(unsafe { bindings::ib_register_client(shared.raw.get()) })
+            .inspect_err(|_| REGISTERED.store(ptr::null_mut(), Release))?;
+        Ok(Self(shared))
+    }
+
+    unsafe extern "C" fn add(device: *mut bindings::ib_device) -> c_int {
+        // SAFETY: The core calls this only while `new`'s structure is registered,
+        // and for that long `REGISTERED` points to it.
+        let shared = unsafe { &*REGISTERED.load(Acquire).cast::<Shared<C>>() };
+        from_result(|| {
+            let memory = KBox::<Added<C>>::new_uninit(GFP_KERNEL)?;
+            // INVARIANT: This is dropped before we fail here, or else in `remove`.
+            let handles = Lender::new(RawDevice(NonNull::new(device).ok_or(ENODEV)?))?;
+            let added = Added {
+                _adapter: shared.client.add(Device(Lender::lend(&handles)))?,
+                _handles: handles,
+            };
+            let data = KBox::into_raw(KBox::write(memory, added));
+            // SAFETY: The core is adding this device to this client.
+            unsafe { bindings::ib_set_client_data(device, shared.raw.get(), data.cast()) };
+            Ok(0)
+        })
+    }
+
+    unsafe extern "C" fn remove(_device: *mut bindings::ib_device, data: *mut c_void) {
+        // SAFETY: The core calls this once for each successful `add`, with its data.
+        drop(unsafe { KBox::from_raw(data.cast::<Added<C>>()) });
+    }
+}
+
+impl<C: Client> Drop for Registration<C> {
+    fn drop(&mut self) {
+        // SAFETY: `new` registered the structure. No callback runs after this.
+        unsafe { bindings::ib_unregister_client(self.0.raw.get()) };
+        REGISTERED.store(ptr::null_mut(), Release);
+    }
+}

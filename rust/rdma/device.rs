@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Adapters and their ports.
+
+use crate::Gid;
+use core::ptr::{
+    self,
+    NonNull, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    device::Device as BusDevice,
+    error::to_result,
+    prelude::*, //
+};
+use net::device::Namespace;
+use support::loan::Loan;
+
+/// # Invariants
+///
+/// The device has been added to our client, and its removal has not returned.
+pub(crate) struct RawDevice(pub(crate) NonNull<bindings::ib_device>);
+
+// SAFETY: Verbs can be called from any thread, and from several at once.
+unsafe impl Send for RawDevice {}
+// SAFETY: As above.
+unsafe impl Sync for RawDevice {}
+
+/// A handle to an adapter, whose removal waits for it.
+#[derive(Clone)]
+pub struct Device(pub(crate) Loan<RawDevice>);
+
+/// The name of an adapter's firmware.
+pub struct Firmware([u8; bindings::IB_FW_VERSION_NAME_MAX as usize]);
+
+impl Firmware {
+    /// The text, without its terminator.
+    pub fn as_bytes(&self) -> &[u8] {
+        CStr::from_bytes_until_nul(&self.0).map_or(&self.0, CStr::to_bytes)
+    }
+}
+
+impl Device {
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_device {
+        self.0 .0.as_ptr()
+    }
+
+    pub(crate) fn limits(&self) -> &bindings::ib_device_attr {
+        // SAFETY: The device is valid, and these are fixed at registration.
+        unsafe { &(*self.as_raw()).attrs }
+    }
+
+    pub(crate) fn completion_vectors(&self) -> u32 {
+        // SAFETY: As in `limits`.
+        unsafe { (*self.as_raw()).num_comp_vectors }.max(1) as u32
+    }
+
+    pub(crate) fn numa_node(&self) -> c_int {
+        // SAFETY: The device is valid.
+        unsafe { bindings::ibdev_to_node(self.as_raw()) }
+    }
+
+    /// What memory is mapped for, or nothing if the adapter takes CPU addresses.
+    pub(crate) fn dma_device(&self) -> Option<&BusDevice> {
+        // SAFETY: The field is fixed at registration, and the provider keeps
+        // that device for as long as the adapter is registered.
+        unsafe {
+            NonNull::new((*self.as_raw()).dma_device).map(|it| BusDevice::from_raw(it.as_ptr()))
+        }
+    }
+
+    /// The device that the adapter is a function of.
+    pub fn parent(&self) -> Option<&BusDevice> {
+        // SAFETY: Both members of the union start with the adapter's `struct
+        // device`, which holds a reference to its parent while it is registered.
+        unsafe {
+            let own = (&raw const (*self.as_raw()).__bindgen_anon_1).cast::<bindings::device>();
+            NonNull::new((*own).parent).map(|parent| BusDevice::from_raw(parent.as_ptr()))
+        }
+    }
+
+    /// Where the adapter is on its bus.
+    pub fn bus_name(&self) -> Option<&CStr> {
+        // SAFETY: A bus device keeps its name while it has children.
+        self.parent().map(|parent| unsafe {
+            CStr::from_char_ptr(bindings::dev_name(ptr::from_ref(parent).cast()))
+        })
+    }
+
+    /// The namespace that the adapter is in.
+    pub fn namespace(&self) -> &Namespace {
+        // SAFETY: The core removes an adapter from its clients before it changes
+        // its namespace, and does so before that namespace is freed.
+        unsafe { Namespace::from_raw(bindings::rdma_dev_net(self.as_raw())) }
+    }
+
+    /// Asks which firmware the adapter runs.
+    pub fn firmware(&self) -> Firmware {
+        let mut name = Firmware([0; _]);
+        // SAFETY: The device is valid, and the buffer has the size that is expected.
+        unsafe { bindings::ib_get_device_fw_str(self.as_raw(), name.0.as_mut_ptr()) };
+        name
+    }
+
+    /// The ports that speak InfiniBand or Omni-Path, rather than Ethernet.
+    pub fn infiniband_ports(&self) -> impl Iterator<Item = Port> + '_ {
+        let raw = self.as_raw();
+        // SAFETY: The device is valid, and its ports are fixed at registration.
+        let numbers = match unsafe { (bindings::rdma_cap_ib_switch(raw), (*raw).phys_port_cnt) } {
+            (true, _) => 0..=0,
+            (false, count) => 1..=count,
+        };
+        numbers
+            // SAFETY: As above, and the device has a port of this number.
+            .filter(move |&number| unsafe { bindings::rdma_protocol_ib(raw, number) })
+            .map(|number| Port {
+                device: self.clone(),
+                number,
+            })
+    }
+}
+
+/// The logical state of a port.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum PortState {
+    /// No link.
+    Down,
+    /// A link, in Init or Armed.
+    Initializing,
+    /// Active.
+    Active,
+}
+
+/// What a port says of itself.
+pub struct PortAttributes {
+    /// The logical state.
+    pub state: PortState,
+    /// The port's LID.
+    pub lid: u32,
+    /// The subnet manager's LID.
+    pub manager_lid: u32,
+    /// The largest datagram that the port can take, in bytes.
+    pub max_mtu: u32,
+}
+
+/// A handle to one port of an adapter.
+///
+/// # Invariants
+///
+/// `device` has an InfiniBand port `number`.
+#[derive(Clone)]
+pub struct Port {
+    device: Device,
+    number: u32,
+}
+
+impl Port {
+    /// The adapter.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The number, which starts at 1 on all but switches.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Asks the adapter. Sleeps.
+    pub fn attributes(&self) -> Result<PortAttributes> {
+        let device = self.device.as_raw();
+        let mut raw = bindings::ib_port_attr::default();
+        // SAFETY: The device and port are valid.
+        let max_mtu = unsafe {
+            to_result(bindings::ib_query_port(device, self.number, &mut raw))?;
+            bindings::rdma_mtu_from_attr(device, self.number, &mut raw)
+        };
+        Ok(PortAttributes {
+            state: match raw.state {
+                bindings::ib_port_state_IB_PORT_ACTIVE
+                | bindings::ib_port_state_IB_PORT_ACTIVE_DEFER => PortState::Active,
+                bindings::ib_port_state_IB_PORT_INIT | bindings::ib_port_state_IB_PORT_ARMED => {
+                    PortState::Initializing
+                }
+                _ => PortState::Down,
+            },
+            lid: raw.lid,
+            manager_lid: raw.sm_lid,
+            max_mtu: max_mtu.try_into()?,
+        })
+    }
+
+    /// An entry of the core's copy of the GID table.
+    pub fn gid(&self, index: u16) -> Result<Gid> {
+        let mut gid = bindings::ib_gid::default();
+        // SAFETY: The device and port are valid, and the core checks the index.
+        to_result(unsafe {
+            bindings::rdma_query_gid(self.device.as_raw(), self.number, index.into(), &mut gid)
+        })?;
+        // SAFETY: Every member of the union covers all its bytes.
+        Ok(unsafe { gid.raw })
+    }
+
+    /// Asks the adapter for an entry of the partition table. Sleeps.
+    pub fn pkey(&self, index: u16) -> Result<u16> {
+        let mut pkey = 0;
+        // SAFETY: The device and port are valid, and the provider checks the index.
+        to_result(unsafe {
+            bindings::ib_query_pkey(self.device.as_raw(), self.number, index, &mut pkey)
+        })?;
+        Ok(pkey)
+    }
+
+    /// Where the core's copy of the partition table has `pkey`, for choice as a
+    /// full member.
+    pub fn find_pkey(&self, pkey: u16) -> Option<u16> {
+        let mut index = 0;
+        // SAFETY: The device and port are valid.
+        let status = unsafe {
+            bindings::ib_find_cached_pkey(self.device.as_raw(), self.number, pkey, &mut index)
+        };
+        (status == 0).then_some(index)
+    }
+
+    pub(crate) fn is_omni_path(&self) -> bool {
+        // SAFETY: The device and port are valid.
+        unsafe { bindings::rdma_cap_opa_ah(self.device.as_raw(), self.number) }
+    }
+
+    /// The bytes that an MTU code stands for on this port.
+    pub(crate) fn decode_mtu(&self, code: u8) -> Option<u32> {
+        // SAFETY: The device and port are valid. An unknown code gives -1.
+        unsafe { bindings::rdma_mtu_enum_to_int(self.device.as_raw(), self.number, code.into()) }
+            .try_into()
+            .ok()
+    }
+}

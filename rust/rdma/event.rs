@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Asynchronous events of a port and its adapter.
+
+use crate::Port;
+use ffi_bindings as bindings;
+use kernel::{
+    prelude::*,
+    types::Opaque, //
+};
+
+/// What happened. Events can be lost, and can overtake each other.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Event {
+    /// The port has become active.
+    PortActive,
+    /// The port is no longer active.
+    PortError,
+    /// The port has a new LID.
+    LidChange,
+    /// The partition table has changed.
+    PkeyChange,
+    /// The GID table has changed.
+    GidChange,
+    /// The subnet manager has moved.
+    ManagerChange,
+    /// The subnet manager has forgotten its clients.
+    ClientReregister,
+    /// The adapter has failed.
+    DeviceFatal,
+}
+
+#[repr(C)]
+struct Listener<F> {
+    /// First, so that the callback can get from it to the rest.
+    raw: Opaque<bindings::ib_event_handler>,
+    port: Port,
+    handler: F,
+}
+
+/// Events being passed to a handler. Dropping this sleeps until it has returned.
+pub struct Subscription<F>(Pin<KBox<Listener<F>>>);
+
+// SAFETY: Only the core touches the C structure, under its own lock.
+unsafe impl<F: Send + Sync> Send for Subscription<F> {}
+
+impl<F: Fn(Event) + Send + Sync + 'static> Subscription<F> {
+    /// Has `handler` called, on a shared workqueue, for the events that concern
+    /// `port`. Sleeps.
+    pub fn new(port: &Port, handler: F) -> Result<Self> {
+        let listener = Listener {
+            raw: Opaque::new(bindings::ib_event_handler {
+                device: port.device().as_raw(),
+                handler: Some(Self::dispatch),
+                ..Default::default()
+            }),
+            port: port.clone(),
+            handler,
+        };
+        let listener = KBox::pin(listener, GFP_KERNEL)?;
+        // SAFETY: The structure stays in place, and holds the device, until unregistered.
+        unsafe { bindings::ib_register_event_handler(listener.raw.get()) };
+        Ok(Self(listener))
+    }
+
+    unsafe extern "C" fn dispatch(
+        raw: *mut bindings::ib_event_handler,
+        event: *mut bindings::ib_event,
+    ) {
+        // SAFETY: Only `new` registers this function, on the first field of a
+        // `Listener<F>`. The core lends the event.
+        let (listener, event) = unsafe { (&*raw.cast::<Listener<F>>(), &*event) };
+        let kind = match event.event {
+            bindings::ib_event_type_IB_EVENT_PORT_ACTIVE => Event::PortActive,
+            bindings::ib_event_type_IB_EVENT_PORT_ERR => Event::PortError,
+            bindings::ib_event_type_IB_EVENT_LID_CHANGE => Event::LidChange,
+            bindings::ib_event_type_IB_EVENT_PKEY_CHANGE => Event::PkeyChange,
+            bindings::ib_event_type_IB_EVENT_GID_CHANGE => Event::GidChange,
+            bindings::ib_event_type_IB_EVENT_SM_CHANGE => Event::ManagerChange,
+            bindings::ib_event_type_IB_EVENT_CLIENT_REREGISTER => Event::ClientReregister,
+            bindings::ib_event_type_IB_EVENT_DEVICE_FATAL => Event::DeviceFatal,
+            _ => return,
+        };
+        // SAFETY: All of these but `DeviceFatal` carry a port's number.
+        if kind == Event::DeviceFatal || unsafe { event.element.port_num } == listener.port.number()
+        {
+            (listener.handler)(kind);
+        }
+    }
+}
+
+impl<F> Drop for Subscription<F> {
+    fn drop(&mut self) {
+        // SAFETY: `new` registered the structure. This waits for running callbacks.
+        unsafe { bindings::ib_unregister_event_handler(self.0.raw.get()) };
+    }
+}

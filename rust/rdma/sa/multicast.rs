@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Membership of multicast groups.
+
+use super::{
+    components,
+    Administrator, //
+};
+use crate::{
+    pd::Domain,
+    AddressHandle,
+    Gid,
+    Port, //
+};
+use core::ptr;
+use ffi_bindings as bindings;
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::{
+        Arc,
+        SetOnce, //
+    },
+};
+
+// Components of an MCMemberRecord (InfiniBand, volume 1, 15.2.5.17).
+const MGID: u32 = 0;
+const PORT_GID: u32 = 1;
+const QKEY: u32 = 2;
+const MTU_SELECTOR: u32 = 4;
+const MTU: u32 = 5;
+const TRAFFIC_CLASS: u32 = 6;
+const PKEY: u32 = 7;
+const RATE_SELECTOR: u32 = 8;
+const RATE: u32 = 9;
+const SERVICE_LEVEL: u32 = 12;
+const FLOW_LABEL: u32 = 13;
+const HOP_LIMIT: u32 = 14;
+const JOIN_STATE: u32 = 16;
+
+const TO_JOIN: u64 = components(&[MGID, PORT_GID, PKEY, JOIN_STATE]);
+const TO_CREATE: u64 = components(&[
+    QKEY,
+    MTU_SELECTOR,
+    MTU,
+    TRAFFIC_CLASS,
+    RATE_SELECTOR,
+    RATE,
+    SERVICE_LEVEL,
+    FLOW_LABEL,
+    HOP_LIMIT,
+]);
+
+/// What kind of member a port is.
+#[derive(Clone, Copy, Eq, PartialEq)]
+#[repr(u8)]
+pub enum JoinState {
+    /// Sends and receives, and keeps the group in being.
+    Full = 1,
+    /// Only sends, to a group that others keep in being.
+    SendOnlyNonMember = 4,
+    /// Only sends, but keeps the group in being. Older SAs refuse this.
+    SendOnlyFull = 8,
+}
+
+/// Which group to join, and how.
+pub struct JoinRequest<'a> {
+    /// The group.
+    pub group: Gid,
+    /// A GID of our port.
+    pub port: Gid,
+    /// The partition.
+    pub pkey: u16,
+    /// The kind of membership.
+    pub state: JoinState,
+    /// A group whose parameters this one must have, and is created with if need be.
+    pub like: Option<&'a Group>,
+}
+
+/// What the SA says of a group that we have joined.
+#[derive(Clone)]
+pub struct Group {
+    record: bindings::ib_sa_mcmember_rec,
+    port: Port,
+}
+
+impl Group {
+    /// The group's GID.
+    pub fn gid(&self) -> Gid {
+        // SAFETY: Every member of the union covers all its bytes.
+        unsafe { self.record.mgid.raw }
+    }
+
+    /// The group's LID.
+    pub fn lid(&self) -> u16 {
+        u16::from_be(self.record.mlid)
+    }
+
+    /// The key that its datagrams carry.
+    pub fn qkey(&self) -> u32 {
+        u32::from_be(self.record.qkey)
+    }
+
+    /// Its traffic class.
+    pub fn traffic_class(&self) -> u8 {
+        self.record.traffic_class
+    }
+
+    /// Its largest datagram, unless the SA gave an unknown code.
+    pub fn mtu(&self) -> Option<u32> {
+        self.port.decode_mtu(self.record.mtu)
+    }
+
+    /// Whether a group made like the one would be like the other.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let parameters = |it: &bindings::ib_sa_mcmember_rec| {
+            (
+                it.qkey,
+                it.mtu,
+                it.traffic_class,
+                it.rate,
+                it.sl,
+                it.flow_label,
+                it.hop_limit,
+            )
+        };
+        parameters(&self.record) == parameters(&other.record)
+    }
+
+    /// Makes a handle for sending to the group. Sleeps.
+    pub fn address_handle(&self, domain: &Domain) -> Result<AddressHandle> {
+        let device = self.port.device().as_raw();
+        if device != domain.device().as_raw() {
+            return Err(EINVAL);
+        }
+        let mut record = self.record;
+        // SAFETY: The device and port are valid and the domain's. The core takes
+        // a reference to the source GID only if it succeeds.
+        unsafe {
+            AddressHandle::new(domain, |attributes| {
+                bindings::ib_init_ah_from_mcmember(
+                    device,
+                    self.port.number(),
+                    &mut record,
+                    ptr::null_mut(),
+                    bindings::ib_gid_type_IB_GID_TYPE_IB,
+                    attributes,
+                )
+            })
+        }
+    }
+}
+
+struct Standing {
+    record: SetOnce<bindings::ib_sa_mcmember_rec>,
+    /// Why the join failed, or why the membership ended.
+    end: SetOnce<Error>,
+    administrator: Administrator,
+}
+
+/// A join, under way or answered. Dropping it leaves the group, and sleeps until
+/// its [`Notify`](super::Notify) has returned.
+///
+/// # Invariants
+///
+/// `raw` is ours to free, and its context is `standing`.
+pub struct Membership {
+    raw: *mut bindings::ib_sa_multicast,
+    standing: Arc<Standing>,
+}
+
+// SAFETY: The core's handle can be freed on any thread.
+unsafe impl Send for Membership {}
+
+impl Administrator {
+    /// Whether any user in this kernel has joined `group` on the port.
+    pub fn is_joined(&self, group: Gid) -> bool {
+        let (device, port) = (self.port.device().as_raw(), self.port.number());
+        let (mut gid, mut record) = (bindings::ib_gid { raw: group }, Default::default());
+        // SAFETY: The device and port are valid.
+        unsafe { bindings::ib_sa_get_mcmember_rec(device, port, &mut gid, &mut record) == 0 }
+    }
+
+    /// Asks to join a group. Sleeps.
+    pub fn join(&self, request: &JoinRequest<'_>) -> Result<Membership> {
+        let exactly = bindings::ib_sa_selector_IB_SA_EQ as u8;
+        let (mask, mut record) = match request.like {
+            None => (TO_JOIN, Default::default()),
+            Some(Group { record: like, .. }) => (
+                TO_JOIN | TO_CREATE,
+                bindings::ib_sa_mcmember_rec {
+                    qkey: like.qkey,
+                    mtu_selector: exactly,
+                    mtu: like.mtu,
+                    traffic_class: like.traffic_class,
+                    rate_selector: exactly,
+                    rate: like.rate,
+                    sl: like.sl,
+                    flow_label: like.flow_label,
+                    hop_limit: like.hop_limit,
+                    ..Default::default()
+                },
+            ),
+        };
+        record.mgid.raw = request.group;
+        record.port_gid.raw = request.port;
+        record.pkey = request.pkey.to_be();
+        record.join_state = request.state as u8;
+
+        let standing = Standing {
+            record: SetOnce::new(),
+            end: SetOnce::new(),
+            administrator: self.clone(),
+        };
+        let standing = Arc::new(standing, GFP_KERNEL)?;
+        // SAFETY: The client, device and port are valid, and the core copies the
+        // record. The context keeps them, and stays until the handle is freed.
+        let raw = from_err_ptr(unsafe {
+            bindings::ib_sa_join_multicast(
+                self.client.raw.get(),
+                self.port.device().as_raw(),
+                self.port.number(),
+                &mut record,
+                mask,
+                bindings::GFP_KERNEL,
+                Some(changed),
+                Arc::as_ptr(&standing).cast_mut().cast(),
+            )
+        })?;
+        Ok(Membership { raw, standing })
+    }
+}
+
+unsafe extern "C" fn changed(status: c_int, multicast: *mut bindings::ib_sa_multicast) -> c_int {
+    // SAFETY: Freeing the handle waits for this callback, and the context
+    // outlives the handle. The core writes the record before it calls.
+    let (standing, record) =
+        unsafe { (&*(*multicast).context.cast::<Standing>(), (*multicast).rec) };
+    let status = to_result(status);
+    match status {
+        Ok(()) => standing.record.populate(record),
+        Err(error) => standing.end.populate(error),
+    };
+    standing.administrator.notify.notify(status);
+    // Anything else would have the core free the handle.
+    0
+}
+
+impl Membership {
+    /// The answer, once there is one: `EINVAL` if the SA refused, `ETIMEDOUT` if
+    /// it is silent, and `ENETRESET` once a membership has been lost.
+    pub fn answer(&self) -> Option<Result<Group>> {
+        if let Some(&error) = self.standing.end.as_ref() {
+            return Some(Err(error));
+        }
+        Some(Ok(Group {
+            record: *self.standing.record.as_ref()?,
+            port: self.standing.administrator.port.clone(),
+        }))
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        // SAFETY: The handle is ours, as `changed` always returns zero.
+        unsafe { bindings::ib_sa_free_multicast(self.raw) };
+    }
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Path records.
+
+use super::{
+    components,
+    Administrator, //
+};
+use crate::{
+    pd::Domain,
+    AddressHandle,
+    Gid,
+    Port, //
+};
+use core::ptr;
+use ffi_bindings as bindings;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        Arc,
+        SetOnce, //
+    },
+};
+
+/// The core sends the query ten times within this many milliseconds.
+const TIMEOUT: c_ulong = 1000;
+
+// Components of a PathRecord (InfiniBand, volume 1, 15.2.5.16).
+const DGID: u32 = 2;
+const SGID: u32 = 3;
+const TRAFFIC_CLASS: u32 = 10;
+const NUMBER_OF_PATHS: u32 = 12;
+const PKEY: u32 = 13;
+
+/// What a path is wanted for.
+pub struct PathRequest {
+    /// A GID of our port.
+    pub source: Gid,
+    /// A GID of the other port.
+    pub destination: Gid,
+    /// The partition.
+    pub pkey: u16,
+    /// The traffic class.
+    pub traffic_class: u8,
+}
+
+struct Pending {
+    answer: SetOnce<Result<bindings::sa_path_rec>>,
+    administrator: Administrator,
+}
+
+/// A query for a path.
+///
+/// Dropping it neither waits nor cancels: the core's cancellation races with the
+/// answer. The query runs out by itself, and holds the adapter until then.
+pub struct PathQuery(Arc<Pending>);
+
+impl Administrator {
+    /// Asks for one path. Sleeps. `EAGAIN` means that no SA is known yet.
+    pub fn query_path(&self, request: &PathRequest) -> Result<PathQuery> {
+        let mut record = bindings::sa_path_rec {
+            sgid: bindings::ib_gid {
+                raw: request.source,
+            },
+            dgid: bindings::ib_gid {
+                raw: request.destination,
+            },
+            pkey: request.pkey.to_be(),
+            traffic_class: request.traffic_class,
+            numb_path: 1,
+            rec_type: match self.port.is_omni_path() {
+                true => bindings::sa_path_rec_type_SA_PATH_REC_TYPE_OPA,
+                false => bindings::sa_path_rec_type_SA_PATH_REC_TYPE_IB,
+            },
+            ..Default::default()
+        };
+        let pending = Pending {
+            answer: SetOnce::new(),
+            administrator: self.clone(),
+        };
+        let pending = Arc::new(pending, GFP_KERNEL)?;
+        let context = pending.clone().into_raw();
+        let mut query = ptr::null_mut();
+        // SAFETY: The client, device and port are valid, and `context` keeps them
+        // until the callback. The core copies the record, and has done with
+        // `query` when it returns.
+        let id = unsafe {
+            bindings::ib_sa_path_rec_get(
+                self.client.raw.get(),
+                self.port.device().as_raw(),
+                self.port.number(),
+                &mut record,
+                const { components(&[DGID, SGID, TRAFFIC_CLASS, NUMBER_OF_PATHS, PKEY]) },
+                TIMEOUT,
+                bindings::GFP_NOIO,
+                Some(answered),
+                context.cast_mut().cast(),
+                &mut query,
+            )
+        };
+        // SAFETY: After an error no callback comes to take the reference.
+        to_result(id).inspect_err(|_| drop(unsafe { Arc::from_raw(context) }))?;
+        Ok(PathQuery(pending))
+    }
+}
+
+unsafe extern "C" fn answered(
+    status: c_int,
+    record: *mut bindings::sa_path_rec,
+    _count: c_uint,
+    context: *mut c_void,
+) {
+    // SAFETY: The core calls back once for a query that is not cancelled, with
+    // the reference that `query_path` gave it.
+    let pending = unsafe { Arc::from_raw(context.cast_const().cast::<Pending>()) };
+    // SAFETY: On success the core lends at least one record.
+    let answer = to_result(status).and_then(|()| unsafe { record.as_ref() }.copied().ok_or(EIO));
+    pending.answer.populate(answer);
+    pending.administrator.notify.notify(answer.map(drop));
+}
+
+impl PathQuery {
+    /// The answer, once there is one: `EINVAL` if the SA knows no such path, and
+    /// `ETIMEDOUT` if it is silent.
+    pub fn answer(&self) -> Option<Result<Path<'_>>> {
+        let port = &self.0.administrator.port;
+        Some(self.0.answer.as_ref()?.map(|record| Path { record, port }))
+    }
+}
+
+/// A path from one of our ports.
+pub struct Path<'a> {
+    record: bindings::sa_path_rec,
+    port: &'a Port,
+}
+
+impl Path<'_> {
+    /// The LID at the far end.
+    pub fn lid(&self) -> u32 {
+        let mut record = self.record;
+        // SAFETY: The record is valid.
+        u32::from_be(unsafe { bindings::sa_path_get_dlid(&mut record) })
+    }
+
+    /// The largest datagram that the path carries, if the record can say so.
+    /// Omni-Path has sizes that a path record has no code for.
+    pub fn mtu(&self) -> Option<u32> {
+        self.port
+            .decode_mtu(self.record.mtu)
+            .filter(|_| !self.port.is_omni_path())
+    }
+
+    /// Makes a handle for sending along the path. Sleeps.
+    pub fn address_handle(&self, domain: &Domain) -> Result<AddressHandle> {
+        let device = self.port.device().as_raw();
+        if device != domain.device().as_raw() {
+            return Err(EINVAL);
+        }
+        let mut record = self.record;
+        // SAFETY: The device and port are valid and the domain's. The core takes
+        // a reference to the source GID only if it succeeds.
+        unsafe {
+            AddressHandle::new(domain, |attributes| {
+                let port = self.port.number();
+                bindings::ib_init_ah_attr_from_path(
+                    device,
+                    port,
+                    &mut record,
+                    attributes,
+                    ptr::null(),
+                )
+            })
+        }
+    }
+}

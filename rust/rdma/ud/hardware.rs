@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The adapter's objects behind a queue pair, and their callbacks.
+
+use super::Config;
+use crate::pd::Domain;
+use core::{
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ptr,
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    revocable::Revocable,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
+};
+
+/// How often a verb that frees something is tried before that is leaked.
+pub(super) const RELEASE_ATTEMPTS: usize = 3;
+
+/// What the adapter reports of a queue pair.
+///
+/// These may run in a hard interrupt, at the same time, and from within a change
+/// of state. They must not sleep.
+pub trait Events: Send + Sync + 'static {
+    /// A send has completed since the send interrupt was enabled.
+    fn sent(&self);
+
+    /// A receive has completed since the receive interrupt was enabled.
+    fn received(&self);
+
+    /// The queue pair has gone into an error state by itself.
+    fn queue_pair_failed(&self);
+
+    /// A completion queue has failed, and stays failed.
+    fn completion_queue_failed(&self);
+}
+
+/// Revoked if the objects are leaked, so that they keep nothing else alive.
+type Handler = Revocable<KBox<dyn Events>>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Send,
+    Receive,
+}
+
+/// # Invariants
+///
+/// Each pointer is null or an object of `domain`'s adapter whose context is
+/// `handler`. None is null from the return of `new` until `destroy`.
+pub(super) struct Hardware {
+    qp: *mut bindings::ib_qp,
+    send_cq: *mut bindings::ib_cq,
+    receive_cq: *mut bindings::ib_cq,
+    handler: ManuallyDrop<Pin<KBox<Handler>>>,
+    leaked: bool,
+    pub(super) domain: Domain,
+}
+
+/// # Safety
+///
+/// `context` must be that of one of a `Hardware`'s objects.
+#[inline]
+unsafe fn report(context: *mut c_void, event: impl FnOnce(&dyn Events)) {
+    // SAFETY: The handler is freed only after the objects have been destroyed,
+    // which waits for their callbacks.
+    unsafe { &*context.cast::<Handler>() }.try_access_with(|events| event(&**events));
+}
+
+unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
+    // SAFETY: The provider passes the context that the queue was made with.
+    unsafe { report(context, |events| events.sent()) };
+}
+
+unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
+    // SAFETY: As in `sent`.
+    unsafe { report(context, |events| events.received()) };
+}
+
+unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void) {
+    // SAFETY: The provider lends the event, and passes the object's context.
+    unsafe {
+        match (*event).event {
+            bindings::ib_event_type_IB_EVENT_CQ_ERR => {
+                report(context, |events| events.completion_queue_failed());
+            }
+            bindings::ib_event_type_IB_EVENT_QP_FATAL
+            | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
+            | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR => {
+                report(context, |events| events.queue_pair_failed());
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Tries to destroy `object`, and makes it null if that works.
+fn release<T>(object: &mut *mut T, destroy: impl Fn(*mut T) -> c_int) -> bool {
+    if object.is_null() || (0..RELEASE_ATTEMPTS).any(|_| destroy(*object) == 0) {
+        *object = ptr::null_mut();
+    }
+    object.is_null()
+}
+
+impl Hardware {
+    /// Makes a queue pair in RESET whose requests have at most `entries`
+    /// scatter/gather entries, for sending and for receiving.
+    pub(super) fn new(
+        domain: &Domain,
+        config: &Config<'_>,
+        entries: (u32, u32),
+        events: KBox<dyn Events>,
+    ) -> Result<Self> {
+        let handler =
+            KBox::pin_init::<core::convert::Infallible>(Revocable::new(events), GFP_KERNEL)?;
+        let mut this = Self {
+            qp: ptr::null_mut(),
+            send_cq: ptr::null_mut(),
+            receive_cq: ptr::null_mut(),
+            handler: ManuallyDrop::new(handler),
+            leaked: false,
+            domain: domain.clone(),
+        };
+        this.receive_cq = this.create_cq(config.receive_depth, Some(received))?;
+        this.send_cq = this.create_cq(config.send_depth, Some(sent))?;
+
+        let can_block = bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK;
+        let mut attributes = bindings::ib_qp_init_attr {
+            event_handler: Some(failed),
+            qp_context: this.context(),
+            send_cq: this.send_cq,
+            recv_cq: this.receive_cq,
+            cap: bindings::ib_qp_cap {
+                max_send_wr: config.send_depth,
+                max_recv_wr: config.receive_depth,
+                max_send_sge: entries.0,
+                max_recv_sge: entries.1,
+                ..Default::default()
+            },
+            sq_sig_type: bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
+            qp_type: bindings::ib_qp_type_IB_QPT_UD,
+            create_flags: match domain.device().limits().kernel_cap_flags & u64::from(can_block) {
+                0 => 0,
+                _ => bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32,
+            },
+            ..Default::default()
+        };
+        // SAFETY: The domain and both queues are valid, and outlive the queue pair.
+        this.qp = from_err_ptr(unsafe {
+            bindings::ib_create_qp_kernel(domain.as_raw(), &mut attributes, domain.owner())
+        })?;
+        Ok(this)
+    }
+
+    fn context(&self) -> *mut c_void {
+        ptr::from_ref::<Handler>(&self.handler).cast_mut().cast()
+    }
+
+    fn create_cq(
+        &self,
+        depth: u32,
+        handler: bindings::ib_comp_handler,
+    ) -> Result<*mut bindings::ib_cq> {
+        static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
+
+        let device = self.domain.device();
+        let attributes = bindings::ib_cq_init_attr {
+            cqe: depth,
+            comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % device.completion_vectors(),
+            flags: 0,
+        };
+        // SAFETY: The device is valid, and the context outlives the queue.
+        from_err_ptr(unsafe {
+            let (context, owner) = (self.context(), self.domain.owner());
+            bindings::__ib_create_cq(
+                device.as_raw(),
+                handler,
+                Some(failed),
+                context,
+                &attributes,
+                owner,
+            )
+        })
+    }
+
+    #[inline]
+    pub(super) fn qp(&self) -> *mut bindings::ib_qp {
+        self.qp
+    }
+
+    #[inline]
+    fn cq(&self, side: Side) -> *mut bindings::ib_cq {
+        match side {
+            Side::Send => self.send_cq,
+            Side::Receive => self.receive_cq,
+        }
+    }
+
+    /// Moves the queue pair to `state`, setting what `mask` selects of `attributes`.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may be posted in a state that forbids it, and no two calls overlap.
+    pub(super) unsafe fn modify(
+        &self,
+        state: bindings::ib_qp_state,
+        mask: bindings::ib_qp_attr_mask,
+        mut attributes: bindings::ib_qp_attr,
+    ) -> Result {
+        attributes.qp_state = state;
+        let mask = mask | bindings::ib_qp_attr_mask_IB_QP_STATE;
+        // SAFETY: The queue pair is valid, and the provider checks the transition.
+        to_result(unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) })
+    }
+
+    /// Takes completions off one queue, as many as fit `room`.
+    #[inline]
+    pub(super) fn poll<'a>(
+        &self,
+        side: Side,
+        room: &'a mut [bindings::ib_wc],
+    ) -> &'a [bindings::ib_wc] {
+        // SAFETY: The queue is valid, and `room` has that many entries.
+        let count =
+            unsafe { bindings::ib_poll_cq(self.cq(side), room.len() as c_int, room.as_mut_ptr()) };
+        room.get(..self.checked(count)).unwrap_or_default()
+    }
+
+    /// Asks for one interrupt. Returns whether completions are waiting already.
+    #[inline]
+    pub(super) fn arm(&self, side: Side) -> bool {
+        let flags = bindings::ib_cq_notify_flags_IB_CQ_NEXT_COMP
+            | bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS;
+        // SAFETY: The queue is valid.
+        self.checked(unsafe { bindings::ib_req_notify_cq(self.cq(side), flags) }) > 0
+    }
+
+    /// A queue that can be neither polled nor armed would stall in silence.
+    #[inline]
+    fn checked(&self, result: c_int) -> usize {
+        result.try_into().unwrap_or_else(|_| {
+            self.handler
+                .try_access_with(|events| events.completion_queue_failed());
+            0
+        })
+    }
+
+    /// Destroys the objects, or leaks those that the adapter will not give up.
+    /// Returns whether the queue pair, and so its use of buffers, has ended.
+    pub(super) fn destroy(&mut self) -> bool {
+        // SAFETY: The queue pair is valid, and nothing posts to it any more. A
+        // failure leaves it as it was.
+        let destroy_qp = |qp| unsafe { bindings::ib_destroy_qp_user(qp, ptr::null_mut()) };
+        // SAFETY: As above, and the queue pair that used the queue is gone.
+        let destroy_cq = |cq| unsafe { bindings::ib_destroy_cq_user(cq, ptr::null_mut()) };
+
+        let all_gone = !self.leaked
+            && release(&mut self.qp, destroy_qp)
+            && release(&mut self.send_cq, destroy_cq)
+            && release(&mut self.receive_cq, destroy_cq);
+        if !all_gone && !mem::replace(&mut self.leaked, true) {
+            pr_err!("the adapter will not give up a queue; leaking it\n");
+            self.handler.revoke();
+            self.domain.abandon();
+        }
+        self.qp.is_null()
+    }
+}
+
+impl Drop for Hardware {
+    fn drop(&mut self) {
+        self.destroy();
+        if !self.leaked {
+            // SAFETY: No object is left to call it, and this is its only drop.
+            unsafe { ManuallyDrop::drop(&mut self.handler) };
+        }
+    }
+}

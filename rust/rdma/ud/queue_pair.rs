@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The states of a queue pair, and the ways between them.
+
+use super::{
+    hardware::Hardware,
+    receive::ReceiveRing,
+    send::SendRing,
+    shared::Shared,
+    Attacher,
+    Events,
+    Reaped,
+    Reaper,
+    Receiver,
+    Sender, //
+};
+use crate::{
+    pd::Domain,
+    Port, //
+};
+use core::{
+    cell::UnsafeCell,
+    marker::PhantomData, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc,
+    },
+    time::{
+        Instant,
+        Monotonic, //
+    },
+};
+use support::{
+    shutter::Shutter,
+    Padded, //
+};
+
+/// The state that a queue pair was last commanded to be in. An adapter can also
+/// enter SQE or ERR by itself, where posting is legal and is flushed.
+pub mod state {
+    /// RESET. Both shutters are shut, and the rings are empty.
+    pub enum Reset {}
+    /// INIT. Receives can be posted.
+    pub enum Init {}
+    /// RTR. Datagrams arrive.
+    pub enum ReadyToReceive {}
+    /// RTS. Sends can be posted too.
+    pub enum ReadyToSend {}
+    /// RTS still, but with both shutters shut.
+    pub enum Shut {}
+    /// ERR. The adapter is giving back what was posted.
+    pub enum Flushing {}
+    /// ERR, and everything is back: the proof that RESET requires.
+    pub enum Drained {}
+    /// ERR, and the adapter has kept buffers beyond the deadline.
+    pub enum Overdue {}
+}
+
+/// The shape of a queue pair.
+pub struct Config<'a> {
+    /// The port that it is on.
+    pub port: &'a Port,
+    /// Sends that can be under way: a power of two.
+    pub send_depth: u32,
+    /// Receives that can be posted.
+    pub receive_depth: u32,
+    /// The largest datagram that can arrive.
+    pub max_datagram: usize,
+    /// Bytes at the start of each datagram that are kept apart from the rest.
+    pub header_len: usize,
+}
+
+/// The parts of a queue pair that move packets.
+pub struct Ends {
+    /// Posts sends.
+    pub sender: Sender,
+    /// Takes their completions.
+    pub reaper: Reaper,
+    /// Posts receives and takes their completions.
+    pub receiver: Receiver,
+}
+
+/// How a drain ended.
+pub enum Drain {
+    /// Both rings are empty.
+    Done(QueuePair<state::Drained>),
+    /// The deadline came first.
+    Overdue(QueuePair<state::Overdue>),
+}
+
+/// The part of a queue pair that changes its state. All its methods sleep.
+///
+/// A failed transition consumes it, as the state is then unknown. Dropping the
+/// other parts too leads to the usual teardown.
+///
+/// # Invariants
+///
+/// There is one of these for each `Shared`, and `S` describes it.
+pub struct QueuePair<S> {
+    shared: Arc<Shared>,
+    port: u32,
+    _state: PhantomData<S>,
+}
+
+impl<S> QueuePair<S> {
+    /// The number that datagrams are addressed to.
+    pub fn number(&self) -> u32 {
+        // SAFETY: The queue pair is valid, and its number fixed.
+        unsafe { (*self.shared.hardware.qp()).qp_num }
+    }
+
+    /// The means to receive a multicast group's datagrams.
+    pub fn attacher(&self) -> Attacher {
+        Attacher(self.shared.clone())
+    }
+
+    fn into_state<T>(self) -> QueuePair<T> {
+        QueuePair {
+            shared: self.shared,
+            port: self.port,
+            _state: PhantomData,
+        }
+    }
+
+    /// Moves to a state that forbids no post that the present one allows.
+    fn advance(
+        &mut self,
+        state: bindings::ib_qp_state,
+        mask: bindings::ib_qp_attr_mask,
+        attributes: bindings::ib_qp_attr,
+    ) -> Result {
+        // SAFETY: Only this changes the state, and its callers only move forward.
+        unsafe { self.shared.hardware.modify(state, mask, attributes) }
+    }
+
+    fn wind_down(&mut self, state: bindings::ib_qp_state) -> Result {
+        // SAFETY: Only this changes the state.
+        unsafe { self.shared.wind_down(&self.shared.shut(), state) }
+    }
+
+    /// Borrowing `ends` is proof that nothing else uses the rings, if they are ours.
+    fn check_own(&self, ends: &mut Ends) -> Result {
+        [&ends.sender.0, &ends.reaper.0, &ends.receiver.0]
+            .into_iter()
+            .all(|shared| Arc::ptr_eq(shared, &self.shared))
+            .then_some(())
+            .ok_or(EINVAL)
+    }
+
+    /// Goes to RESET, and only then frees the buffers. Returns the sends lost.
+    fn reset_and_release(mut self, ends: &mut Ends) -> Result<(QueuePair<state::Reset>, u64)> {
+        self.check_own(ends)?;
+        self.wind_down(bindings::ib_qp_state_IB_QPS_RESET)?;
+        // SAFETY: We have the ends, and the queue pair is in RESET.
+        let lost = unsafe { self.shared.release_buffers() };
+        self.shared.overdue.store(false, Relaxed);
+        Ok((self.into_state(), lost))
+    }
+}
+
+impl QueuePair<state::Reset> {
+    /// Makes a queue pair and a completion queue for each direction.
+    pub fn new(domain: &Domain, config: &Config<'_>, events: impl Events) -> Result<(Self, Ends)> {
+        if config.port.device().as_raw() != domain.device().as_raw() {
+            return Err(EINVAL);
+        }
+        let send_ring = SendRing::new(domain, config.send_depth)?;
+        let receive_ring = ReceiveRing::new(domain, config)?;
+        let entries = (send_ring.max_entries(), receive_ring.entries());
+        let hardware = Hardware::new(domain, config, entries, KBox::new(events, GFP_KERNEL)?)?;
+        let shared = Arc::pin_init(
+            pin_init!(Shared {
+                hardware,
+                send_shutter <- Shutter::new(),
+                send_ring,
+                receive_ring: Padded(UnsafeCell::new(receive_ring)),
+                receive_shutter <- Shutter::new(),
+                overdue: AtomicFlag::new(false),
+            }),
+            GFP_KERNEL,
+        )?;
+        let ends = Ends {
+            sender: Sender(shared.clone()),
+            reaper: Reaper(shared.clone()),
+            receiver: Receiver(shared.clone()),
+        };
+        let this = Self {
+            shared,
+            port: config.port.number(),
+            _state: PhantomData,
+        };
+        Ok((this, ends))
+    }
+
+    /// Goes to INIT, in the partition at `pkey_index`, and opens the receive shutter.
+    pub fn init(mut self, pkey_index: u16, qkey: u32) -> Result<QueuePair<state::Init>> {
+        let mask = bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX
+            | bindings::ib_qp_attr_mask_IB_QP_PORT
+            | bindings::ib_qp_attr_mask_IB_QP_QKEY;
+        let attributes = bindings::ib_qp_attr {
+            pkey_index,
+            port_num: self.port,
+            qkey,
+            ..Default::default()
+        };
+        self.advance(bindings::ib_qp_state_IB_QPS_INIT, mask, attributes)?;
+        self.shared.shut().receive.open().map_err(|_| EBUSY)?;
+        Ok(self.into_state())
+    }
+}
+
+impl QueuePair<state::Init> {
+    /// Goes to RTR.
+    pub fn ready_to_receive(mut self) -> Result<QueuePair<state::ReadyToReceive>> {
+        self.advance(bindings::ib_qp_state_IB_QPS_RTR, 0, Default::default())?;
+        Ok(self.into_state())
+    }
+}
+
+impl QueuePair<state::ReadyToReceive> {
+    /// Goes to RTS, and opens the send shutter.
+    pub fn ready_to_send(mut self) -> Result<QueuePair<state::ReadyToSend>> {
+        let mask = bindings::ib_qp_attr_mask_IB_QP_SQ_PSN;
+        self.advance(bindings::ib_qp_state_IB_QPS_RTS, mask, Default::default())?;
+        self.shared.send_shutter.shut().open().map_err(|_| EBUSY)?;
+        Ok(self.into_state())
+    }
+}
+
+impl QueuePair<state::ReadyToSend> {
+    /// Changes the key that arriving datagrams must carry.
+    pub fn set_qkey(&mut self, qkey: u32) -> Result {
+        let attributes = bindings::ib_qp_attr {
+            qkey,
+            ..Default::default()
+        };
+        let mask = bindings::ib_qp_attr_mask_IB_QP_QKEY;
+        self.advance(bindings::ib_qp_state_IB_QPS_RTS, mask, attributes)
+    }
+
+    /// Shuts both shutters, and waits for posts that are under way.
+    pub fn shut(self) -> QueuePair<state::Shut> {
+        self.shared.shut();
+        self.into_state()
+    }
+}
+
+impl QueuePair<state::Shut> {
+    /// Goes to ERR, which flushes both queues.
+    pub fn flush(mut self) -> Result<QueuePair<state::Flushing>> {
+        self.wind_down(bindings::ib_qp_state_IB_QPS_ERR)?;
+        Ok(self.into_state())
+    }
+}
+
+impl QueuePair<state::Flushing> {
+    /// Takes completions until both rings are empty, or until `deadline`, and
+    /// adds the sends to `reaped`. Staged sends are freed.
+    pub fn drain(
+        self,
+        ends: &mut Ends,
+        deadline: Instant<Monotonic>,
+        reaped: &mut Reaped,
+    ) -> Result<Drain> {
+        self.check_own(ends)?;
+        // SAFETY: We have the ends.
+        Ok(match unsafe { self.shared.drain(deadline, reaped) } {
+            true => Drain::Done(self.into_state()),
+            false => Drain::Overdue(self.into_state()),
+        })
+    }
+}
+
+impl QueuePair<state::Drained> {
+    /// Goes to RESET, and frees the receive buffers.
+    pub fn reset(self, ends: &mut Ends) -> Result<QueuePair<state::Reset>> {
+        Ok(self.reset_and_release(ends)?.0)
+    }
+}
+
+impl QueuePair<state::Overdue> {
+    /// Goes to RESET, which takes the buffers from the adapter, and frees them.
+    pub fn force_reset(
+        self,
+        ends: &mut Ends,
+        reaped: &mut Reaped,
+    ) -> Result<QueuePair<state::Reset>> {
+        let (queue_pair, lost) = self.reset_and_release(ends)?;
+        reaped.flushed += lost;
+        Ok(queue_pair)
+    }
+}

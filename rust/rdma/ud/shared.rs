@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the parts of a queue pair share, and the teardown that all ways out use.
+
+use super::{
+    hardware::{
+        Hardware,
+        Side, //
+    },
+    receive::ReceiveRing,
+    send::{
+        Reaped,
+        SendRing, //
+    },
+};
+use core::cell::UnsafeCell;
+use ffi_bindings as bindings;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc,
+    },
+    time::{
+        delay::fsleep,
+        Delta,
+        Instant,
+        Monotonic, //
+    },
+};
+use support::{
+    shutter::{
+        Shut,
+        Shutter, //
+    },
+    Padded,
+};
+
+/// How long an adapter gets to flush its queues. A sound one takes milliseconds.
+pub const DRAIN_TIME: Delta = Delta::from_secs(3);
+
+/// Completions taken off a queue with one call.
+pub(super) const POLL_BATCH: usize = 32;
+
+/// Proof that nothing is being posted, or will be while this lives.
+pub(super) struct Quiet<'a> {
+    _send: Shut<'a>,
+    pub(super) receive: Shut<'a>,
+}
+
+/// # Invariants
+///
+/// - The receive shutter is open only from INIT on, and the send shutter only in RTS.
+/// - In RESET both rings are empty.
+/// - Only the `Receiver` uses `receive_ring`; `send_ring` says who uses what of it.
+#[pin_data(PinnedDrop)]
+pub(super) struct Shared {
+    pub(super) hardware: Hardware,
+    #[pin]
+    pub(super) send_shutter: Shutter,
+    pub(super) send_ring: SendRing,
+    pub(super) receive_ring: Padded<UnsafeCell<ReceiveRing>>,
+    #[pin]
+    pub(super) receive_shutter: Shutter,
+    /// A drain has run out of time since the last reset.
+    pub(super) overdue: AtomicFlag,
+}
+
+// SAFETY: Verbs can be called from any thread, and the rings' contents are `Send`.
+unsafe impl Send for Shared {}
+// SAFETY: By the invariants, each cell has one user.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    /// Shuts both shutters, sleeping until the last permit is gone.
+    pub(super) fn shut(&self) -> Quiet<'_> {
+        Quiet {
+            _send: self.send_shutter.shut(),
+            receive: self.receive_shutter.shut(),
+        }
+    }
+
+    /// Moves the queue pair to ERR or RESET.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the only one to change the state.
+    pub(super) unsafe fn wind_down(
+        &self,
+        _proof: &Quiet<'_>,
+        state: bindings::ib_qp_state,
+    ) -> Result {
+        // SAFETY: By the proof nothing is posted, and the shutters stay shut.
+        unsafe { self.hardware.modify(state, 0, Default::default()) }
+    }
+
+    /// Takes completions until both rings are empty, or until `deadline`.
+    /// Returns whether they are.
+    ///
+    /// # Safety
+    ///
+    /// The caller must have the use of both rings to itself.
+    pub(super) unsafe fn drain(&self, deadline: Instant<Monotonic>, reaped: &mut Reaped) -> bool {
+        // SAFETY: The caller vouches for it.
+        let receive_ring = unsafe { &mut *self.receive_ring.get() };
+        // SAFETY: As above.
+        reaped.flushed += unsafe { self.send_ring.discard_staged() };
+        let mut pause = Delta::from_micros(50);
+        loop {
+            let late = (deadline - Instant::now()).is_negative();
+            // SAFETY: As above.
+            while unsafe { self.send_ring.reap(&self.hardware, None, reaped) } && !late {}
+            receive_ring.discard_completions(&self.hardware);
+            // SAFETY: As above.
+            let empty = unsafe { self.send_ring.is_empty() } && receive_ring.is_empty();
+            if empty || late {
+                self.overdue.store(!empty, Relaxed);
+                return empty;
+            }
+            fsleep(pause);
+            pause = (pause + pause).min(Delta::from_millis(5));
+        }
+    }
+
+    /// Frees every buffer, and returns how many sends had not completed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`drain`](Self::drain), and the queue pair must be in RESET or gone.
+    pub(super) unsafe fn release_buffers(&self) -> u64 {
+        // SAFETY: The caller vouches for both.
+        unsafe {
+            (*self.receive_ring.get()).release();
+            self.send_ring.release()
+        }
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Shared {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: Nothing is moved out.
+        let this = unsafe { self.get_unchecked_mut() };
+        // SAFETY: All parts are gone, so the rings and the state are ours.
+        unsafe {
+            // 1. Have the adapter give back what it still holds.
+            let idle = this.send_ring.is_empty() && this.receive_ring.0.get_mut().is_empty();
+            let drained = idle
+                || !this.overdue.load(Relaxed)
+                    && this
+                        .wind_down(&this.shut(), bindings::ib_qp_state_IB_QPS_ERR)
+                        .is_ok()
+                    && this.drain(Instant::now() + DRAIN_TIME, &mut Reaped::default());
+            // 2. Destroy it. No callback runs after that, and no DMA.
+            let destroyed = this.hardware.destroy();
+            // 3. Free the buffers, unless it may still be using them.
+            if drained || destroyed {
+                this.release_buffers();
+            } else {
+                this.send_ring.abandon();
+                this.receive_ring.0.get_mut().abandon();
+            }
+        }
+    }
+}
+
+/// The interrupt of one completion queue. It counts as a part of the queue pair.
+pub struct Interrupt {
+    pub(super) shared: Arc<Shared>,
+    pub(super) side: Side,
+}
+
+impl net::napi::Interrupt for Interrupt {
+    #[inline]
+    fn enable(&self) -> bool {
+        self.shared.hardware.arm(self.side)
+    }
+}
