@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Mistakes with a queue pair that must not compile. Each is one edit away from code that does.
+
+mod compiler;
+
+use compiler::assert_refused;
+
+const SEND: &str = "
+    fn send(mut sender: Sender) -> Result {
+        sender.enter().map_err(|_| EBUSY)?.post()
+    }";
+
+const RECEIVE: &str = "
+    fn receive(mut receiver: Receiver) -> Result {
+        receiver.enter().map_err(|_| EBUSY)?.post()
+    }";
+
+const START: &str = "
+    fn start(qp: QueuePair<Reset>) -> Result<QueuePair<ReadyToSend>> {
+        qp.init(0, 0)?.ready_to_receive()?.ready_to_send()
+    }";
+
+const STOP: &str = "
+    fn stop(qp: QueuePair<ReadyToSend>, mut ends: Ends) -> Result<QueuePair<Reset>> {
+        let mut reaped = Reaped::default();
+        let permit = ends.sender.enter().map_err(|_| EBUSY)?;
+        permit.post()?;
+        let flushing = qp.shut().flush()?;
+        match flushing.drain(&mut ends, Instant::now() + DRAIN_TIME, &mut reaped)? {
+            Drain::Done(drained) => drained.reset(&mut ends),
+            Drain::Overdue(overdue) => overdue.force_reset(&mut ends, &mut reaped),
+        }
+    }";
+
+const WITHOUT_PERMIT: (&str, &str) = (".enter().map_err(|_| EBUSY)?", "");
+
+#[test]
+fn sending_without_a_permit() {
+    assert_refused(SEND, WITHOUT_PERMIT, "[E0599]: no method named `post`");
+}
+
+#[test]
+fn posting_receives_without_a_permit() {
+    assert_refused(RECEIVE, WITHOUT_PERMIT, "[E0599]: no method named `post`");
+}
+
+#[test]
+fn posting_twice_with_one_permit() {
+    let edit = ("permit.post()?;", "permit.post()?; permit.post()?;");
+    assert_refused(STOP, edit, "[E0382]: use of moved value: `permit`");
+}
+
+#[test]
+fn a_permit_that_outlives_its_borrow() {
+    for (end, permit) in [("Sender", "SendPermit"), ("Receiver", "ReceivePermit")] {
+        let source = format!(
+            "fn keep<'a>(end: &'a mut {end}) -> Option<{permit}<'a>> {{ end.enter().ok() }}"
+        );
+        let edit = (&*format!("end: &'a mut {end}"), &*format!("mut end: {end}"));
+        assert_refused(&source, edit, "[E0515]: cannot return value referencing");
+    }
+}
+
+#[test]
+fn a_permit_that_leaves_its_thread() {
+    let source = "fn pass(_: impl Send) {} fn leave(mut sender: Sender) { pass(sender) }";
+    let edit = ("pass(sender)", "pass(sender.enter())");
+    assert_refused(
+        source,
+        edit,
+        "[E0277]: `*mut ()` cannot be sent between threads",
+    );
+}
+
+#[test]
+fn draining_while_holding_a_permit() {
+    assert_refused(
+        STOP,
+        ("permit.post()?;", ""),
+        "[E0499]: cannot borrow `ends` as mutable",
+    );
+}
+
+#[test]
+fn flushing_with_the_shutters_open() {
+    assert_refused(STOP, (".shut()", ""), "[E0599]: no method named `flush`");
+}
+
+#[test]
+fn resetting_without_a_drain() {
+    let edit = (
+        "match flushing",
+        "return flushing.reset(&mut ends); match flushing",
+    );
+    assert_refused(STOP, edit, "[E0599]: no method named `reset`");
+}
+
+#[test]
+fn taking_an_overdue_drain_for_a_finished_one() {
+    let edit = ("force_reset(&mut ends, &mut reaped)", "reset(&mut ends)");
+    assert_refused(STOP, edit, "[E0599]: no method named `reset`");
+}
+
+#[test]
+fn forging_the_drains_proof() {
+    let source = "fn prove(qp: QueuePair<Drained>) -> QueuePair<Drained> { qp }";
+    let right = "Drained>) -> QueuePair<Drained> { qp }";
+    for (forgery, expected) in [
+        ("qp", "[E0308]: mismatched types"),
+        ("qp.into_state()", "[E0624]: method `into_state` is private"),
+        ("QueuePair { port: 1, ..todo!() }", "[E0451]: field"),
+    ] {
+        let wrong = format!("Flushing>) -> QueuePair<Drained> {{ {forgery} }}");
+        assert_refused(source, (right, &wrong), expected);
+    }
+}
+
+#[test]
+fn going_from_reset_straight_to_rts() {
+    let edit = (".init(0, 0)?.ready_to_receive()?", "");
+    assert_refused(START, edit, "[E0599]: no method named `ready_to_send`");
+}
