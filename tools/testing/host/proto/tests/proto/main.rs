@@ -6,7 +6,7 @@ mod address;
 mod explore;
 mod frame;
 mod limits;
-mod parsers;
+pub mod parsers;
 mod port;
 mod resolution;
 mod time;

@@ -32,7 +32,7 @@ fn assert_same_group_in_partition(group: Gid, given: &[u8], pkey: Pkey) {
 }
 
 /// Takes a key and an address from user space.
-pub(crate) fn link_address(input: &[u8]) {
+pub fn link_address(input: &[u8]) {
     let Some((pkey, bytes)) = key_and(input) else {
         return;
     };
@@ -50,7 +50,7 @@ pub(crate) fn link_address(input: &[u8]) {
 }
 
 /// Takes a key and the header that a packet socket wrote.
-pub(crate) fn sent_header(input: &[u8]) {
+pub fn sent_header(input: &[u8]) {
     let Some((pkey, header)) = key_and(input) else {
         return;
     };
@@ -73,7 +73,7 @@ pub(crate) fn sent_header(input: &[u8]) {
 }
 
 /// Takes a route header, the low byte of the sender's QPN, and our own address.
-pub(crate) fn route_header(input: &[u8]) {
+pub fn route_header(input: &[u8]) {
     let Some((header, [source, own @ ..])) = input.split_first_chunk() else {
         return;
     };
@@ -88,7 +88,7 @@ pub(crate) fn route_header(input: &[u8]) {
 }
 
 /// Takes a frame from the wire.
-pub(crate) fn received_frame(input: &[u8]) {
+pub fn received_frame(input: &[u8]) {
     let Some((header, payload)) = input.split_first_chunk() else {
         return;
     };
@@ -106,7 +106,7 @@ pub(crate) fn received_frame(input: &[u8]) {
 }
 
 /// Takes the value of a module parameter.
-pub(crate) fn queue_size(input: &[u8]) {
+pub fn queue_size(input: &[u8]) {
     let Some(requested) = input.first_chunk().copied().map(i64::from_le_bytes) else {
         return;
     };
