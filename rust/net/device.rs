@@ -121,13 +121,16 @@ impl Device {
         unsafe { print(self.as_raw(), c"%pA\n".as_char_ptr(), &raw const message) };
     }
 
-    /// Tells the stack whether packets can flow.
-    pub fn set_carrier(&self, on: bool) {
+    /// Tells the stack whether packets can flow, if the device is registered.
+    pub fn set_carrier(&self, rtnl: &Rtnl, on: bool) {
+        if !self.is_registered(rtnl) {
+            return;
+        }
         let set = match on {
             true => bindings::netif_carrier_on,
             false => bindings::netif_carrier_off,
         };
-        // SAFETY: Both take a device in any state of registration, with no lock.
+        // SAFETY: The device is registered, so unregistration waits for the event.
         unsafe { set(self.as_raw()) };
     }
 
@@ -230,7 +233,7 @@ impl Device {
         }
     }
 
-    fn check_registered(&self, rtnl: &Rtnl) -> Result {
+    pub(crate) fn check_registered(&self, rtnl: &Rtnl) -> Result {
         self.is_registered(rtnl).then_some(()).ok_or(ENODEV)
     }
 

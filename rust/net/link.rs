@@ -27,6 +27,7 @@ use kernel::{
     prelude::*,
     types::Opaque,
 };
+use support::loan::Lender;
 
 /// The most attributes that a kind can have.
 const MOST_ATTRIBUTES: usize = 7;
@@ -66,20 +67,23 @@ pub trait Kind: Operations + Ethtool {
     fn attributes(&self) -> Attributes;
 }
 
+/// The C table of a kind. Each device of the kind has a loan of it.
+pub(crate) struct Table(pub(crate) Opaque<bindings::rtnl_link_ops>);
+
+// SAFETY: Only the core touches the table, under its own locks.
+unsafe impl Send for Table {}
+// SAFETY: As above.
+unsafe impl Sync for Table {}
+
 /// A registered link kind.
 ///
 /// `ip link del` deletes a stacked device, and leaves any other alone. Dropping
 /// this does the same to all devices of the kind, then waits for the driver to
 /// have unregistered the others.
 pub struct KindRegistration<T: Kind> {
-    ops: Pin<KBox<Opaque<bindings::rtnl_link_ops>>>,
-    _driver: PhantomData<T>,
+    pub(crate) table: Lender<Table>,
+    _driver: PhantomData<fn() -> T>,
 }
-
-// SAFETY: Only the core touches the table, under its own locks.
-unsafe impl<T: Kind> Send for KindRegistration<T> {}
-// SAFETY: As above.
-unsafe impl<T: Kind> Sync for KindRegistration<T> {}
 
 impl<T: Kind> KindRegistration<T> {
     const POLICY: &'static [bindings::nla_policy] = &[bindings::nla_policy {
@@ -106,17 +110,13 @@ impl<T: Kind> KindRegistration<T> {
             get_link_net: Some(Self::get_link_net),
             ..Default::default()
         };
-        let ops = KBox::pin(Opaque::new(ops), GFP_KERNEL)?;
+        let table = Lender::new(Table(Opaque::new(ops)))?;
         // SAFETY: The table is complete, and stays in place until unregistered.
-        to_result(unsafe { bindings::rtnl_link_register(ops.get()) })?;
+        to_result(unsafe { bindings::rtnl_link_register(table.0.get()) })?;
         Ok(Self {
-            ops,
+            table,
             _driver: PhantomData,
         })
-    }
-
-    pub(crate) fn as_raw(&self) -> *const bindings::rtnl_link_ops {
-        self.ops.get()
     }
 
     /// Gives each device one queue each way, whatever was asked for.
@@ -149,8 +149,9 @@ impl<T: Kind> KindRegistration<T> {
             let attributes = unsafe { Self::read_attributes(params.data) };
             // SAFETY: The device comes from `alloc`. The core frees it only if
             // we fail, and `new_link` cannot keep the result beyond its return.
-            let device = unsafe { Unregistered::from_raw(NonNull::new_unchecked(dev)) }?;
-            link.new_link(&rtnl, device, &attributes)
+            let mut device = unsafe { Unregistered::from_raw(NonNull::new_unchecked(dev)) }?;
+            device.hold_kind(link.kind());
+            link.driver.new_link(&rtnl, device, &attributes)
         };
         let outcome = create();
         // What the core does next must fit the device, whatever the driver says.
@@ -170,7 +171,7 @@ impl<T: Kind> KindRegistration<T> {
         dev: *mut bindings::net_device,
         params: &bindings::rtnl_newlink_params,
         _rtnl: &'a Rtnl,
-    ) -> Result<&'a T, Refusal> {
+    ) -> Result<&'a Private<T>, Refusal> {
         // SAFETY: The table has an entry for each `IFLA_*`, and this one has 32 bits.
         let index = unsafe { payload::<c_int>(*params.tb.add(bindings::IFLA_LINK as usize)) };
         let index = index.ok_or(Refusal(EINVAL, Some(c"A parent link is required")))?;
@@ -190,7 +191,7 @@ impl<T: Kind> KindRegistration<T> {
                     Some(c"The parent link belongs to another driver"),
                 ));
             }
-            Ok(Private::<T>::driver(link))
+            Ok(Private::of(link))
         }
     }
 
@@ -262,7 +263,7 @@ impl<T: Kind> KindRegistration<T> {
 impl<T: Kind> Drop for KindRegistration<T> {
     fn drop(&mut self) {
         // SAFETY: `new` registered the table.
-        unsafe { bindings::rtnl_link_unregister(self.ops.get()) };
+        unsafe { bindings::rtnl_link_unregister(self.table.0.get()) };
     }
 }
 

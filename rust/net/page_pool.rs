@@ -2,7 +2,10 @@
 
 //! Receive pages that come back for reuse when the stack has done with them.
 
-use crate::Device;
+use crate::{
+    Device,
+    Rtnl, //
+};
 use core::ptr::{
     self,
     NonNull, //
@@ -35,7 +38,15 @@ unsafe impl Send for PagePool {}
 impl PagePool {
     /// Makes a pool that keeps up to `size` idle pages of NUMA node `node`.
     /// With `dma`, each page stays mapped for that device to write to.
-    pub fn new(device: &Device, size: u32, node: c_int, dma: Option<&BusDevice>) -> Result<Self> {
+    pub fn new(
+        rtnl: &Rtnl,
+        device: &Device,
+        size: u32,
+        node: c_int,
+        dma: Option<&BusDevice>,
+    ) -> Result<Self> {
+        // Only unregistration takes a pool that lingers off its device.
+        device.check_registered(rtnl)?;
         let mut params = bindings::page_pool_params::default();
         // SAFETY: The members of each union are the same structure, here zeroed.
         let (fast, slow) = unsafe {

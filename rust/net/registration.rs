@@ -13,7 +13,8 @@ use crate::{
     },
     link::{
         Kind,
-        KindRegistration, //
+        KindRegistration,
+        Table, //
     },
     operations::Tables,
     sysfs::{
@@ -46,7 +47,10 @@ use kernel::{
         Msecs, //
     },
 };
-use support::loan::Lender;
+use support::loan::{
+    Lender,
+    Loan, //
+};
 
 /// A counted reference to another device, which delays the end of its unregistration.
 struct Link(NonNull<bindings::net_device>);
@@ -63,6 +67,7 @@ struct Holdings {
     /// Dropping this waits for all handles.
     handles: Lender<RawDevice>,
     link: Option<Link>,
+    kind: Option<Loan<Table>>,
     parent: Option<ARef<BusDevice>>,
     attributes: Option<KBox<Group>>,
 }
@@ -70,7 +75,7 @@ struct Holdings {
 /// What `netdev_priv` points to, from registration until `priv_destructor`.
 pub(crate) struct Private<T> {
     /// Dropped first, as it holds handles.
-    driver: Lender<T>,
+    pub(crate) driver: Lender<T>,
     holdings: Holdings,
 }
 
@@ -91,19 +96,32 @@ impl<T> Private<T> {
     /// `dev` must have been registered with a `T`, and its `priv_destructor`
     /// must not run during `'a`.
     #[inline]
-    pub(crate) unsafe fn driver<'a>(dev: *const bindings::net_device) -> &'a Lender<T> {
+    pub(crate) unsafe fn of<'a>(dev: *const bindings::net_device) -> &'a Self {
         // SAFETY: `register` filled the slot, and only `destroy` empties it.
-        unsafe { &(**Self::slot(dev)).driver }
+        unsafe { &**Self::slot(dev) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`of`](Self::of).
+    #[inline]
+    pub(crate) unsafe fn driver<'a>(dev: *const bindings::net_device) -> &'a Lender<T> {
+        // SAFETY: The caller vouches for the device.
+        &unsafe { Self::of(dev) }.driver
+    }
+
+    pub(crate) fn kind(&self) -> Option<Loan<Table>> {
+        self.holdings.kind.clone()
     }
 
     /// The device that `dev` is stacked on, or else `dev`.
     ///
     /// # Safety
     ///
-    /// As for [`driver`](Self::driver).
+    /// As for [`of`](Self::of).
     pub(crate) unsafe fn link(dev: *const bindings::net_device) -> *const bindings::net_device {
-        // SAFETY: As in `driver`.
-        let link = unsafe { &(**Self::slot(dev)).holdings.link };
+        // SAFETY: The caller vouches for the device.
+        let link = &unsafe { Self::of(dev) }.holdings.link;
         link.as_ref().map_or(dev, |link| link.0.as_ptr())
     }
 
@@ -187,6 +205,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             holdings: Holdings {
                 handles: Lender::new(RawDevice(raw))?,
                 link: None,
+                kind: None,
                 parent: None,
                 attributes: None,
             },
@@ -270,13 +289,17 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     }
 
     /// Gives the device a link kind. Unregistering the kind deletes the device.
-    pub fn set_kind(&mut self, kind: &'a KindRegistration<T>)
+    pub fn set_kind(&mut self, kind: &KindRegistration<T>)
     where
         T: Kind,
     {
-        // SAFETY: The device is ours. The kind lives until it is registered, and
-        // from then on outlives it: see `KindRegistration`.
-        unsafe { (*self.as_raw()).rtnl_link_ops = kind.as_raw() };
+        // SAFETY: The device is ours, and the holdings keep the table.
+        unsafe { (*self.as_raw()).rtnl_link_ops = kind.table.0.get() };
+        self.hold_kind(Some(Lender::lend(&kind.table)));
+    }
+
+    pub(crate) fn hold_kind(&mut self, kind: Option<Loan<Table>>) {
+        self.holdings.kind = kind;
     }
 
     /// Adds files to the device's sysfs directory.

@@ -31,23 +31,23 @@ pub enum Event {
 }
 
 #[repr(C)]
-struct Listener<F> {
+struct Listener {
     /// First, so that the callback can get from it to the rest.
     raw: Opaque<bindings::ib_event_handler>,
     port: Port,
-    handler: F,
+    handler: KBox<dyn Fn(Event) + Send + Sync>,
 }
 
 /// Events being passed to a handler. Dropping this sleeps until it has returned.
-pub struct Subscription<F>(Pin<KBox<Listener<F>>>);
+pub struct Subscription(Pin<KBox<Listener>>);
 
 // SAFETY: Only the core touches the C structure, under its own lock.
-unsafe impl<F: Send + Sync> Send for Subscription<F> {}
+unsafe impl Send for Subscription {}
 
-impl<F: Fn(Event) + Send + Sync + 'static> Subscription<F> {
+impl Subscription {
     /// Has `handler` called, on a shared workqueue, for the events that concern
     /// `port`. Sleeps.
-    pub fn new(port: &Port, handler: F) -> Result<Self> {
+    pub fn new(port: &Port, handler: impl Fn(Event) + Send + Sync + 'static) -> Result<Self> {
         let listener = Listener {
             raw: Opaque::new(bindings::ib_event_handler {
                 device: port.device().as_raw(),
@@ -55,7 +55,7 @@ impl<F: Fn(Event) + Send + Sync + 'static> Subscription<F> {
                 ..Default::default()
             }),
             port: port.clone(),
-            handler,
+            handler: KBox::new(handler, GFP_KERNEL)?,
         };
         let listener = KBox::pin(listener, GFP_KERNEL)?;
         // SAFETY: The structure stays in place, and holds the device, until unregistered.
@@ -68,8 +68,8 @@ impl<F: Fn(Event) + Send + Sync + 'static> Subscription<F> {
         event: *mut bindings::ib_event,
     ) {
         // SAFETY: Only `new` registers this function, on the first field of a
-        // `Listener<F>`. The core lends the event.
-        let (listener, event) = unsafe { (&*raw.cast::<Listener<F>>(), &*event) };
+        // `Listener`. The core lends the event.
+        let (listener, event) = unsafe { (&*raw.cast::<Listener>(), &*event) };
         let kind = match event.event {
             bindings::ib_event_type_IB_EVENT_PORT_ACTIVE => Event::PortActive,
             bindings::ib_event_type_IB_EVENT_PORT_ERR => Event::PortError,
@@ -89,7 +89,7 @@ impl<F: Fn(Event) + Send + Sync + 'static> Subscription<F> {
     }
 }
 
-impl<F> Drop for Subscription<F> {
+impl Drop for Subscription {
     fn drop(&mut self) {
         // SAFETY: `new` registered the structure. This waits for running callbacks.
         unsafe { bindings::ib_unregister_event_handler(self.0.raw.get()) };

@@ -1,10 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! IP over InfiniBand.
+//! IP over InfiniBand (RFC 4391).
+//!
+//! Each adapter (`hca`) has a `family` of `interface`s for each port. An
+//! interface has one state machine (`control`), which owns its `queues` and its
+//! `session` in the subnet. The data path is `send` and `recv`.
+//!
+//! Lock order: RTNL, an interface's `control`, its transmit lock, a
+//! `directory`'s table. Nothing waits for a family's worker under RTNL, and the
+//! `resolver`s, which are waited for there, take neither of the first two.
 
 #![forbid(unsafe_code)]
 
+mod children;
+mod clock;
+mod control;
+mod counters;
+mod directory;
+mod ethtool;
+mod family;
+mod group;
+mod hca;
+mod interface;
+mod netlink;
+mod path;
+mod queues;
+mod recv;
+mod report;
+mod resolver;
+mod resources;
+mod send;
+mod session;
+mod sysfs;
+mod wire;
+
+use interface::Interface;
 use kernel::prelude::*;
+use net::link::KindRegistration;
+use proto::limits;
+use rdma::{
+    client::Registration,
+    sa, //
+};
+use support::{
+    loan::Lender,
+    work::Queue, //
+};
 
 module! {
     type: Ipoib,
@@ -13,10 +54,60 @@ module! {
     license: "GPL",
 }
 
-struct Ipoib;
+support::parameters! {
+    /// Number of descriptors in the send queue
+    send_queue_size: u32 = 128, adjust = limits::send_queue_size;
+    /// Number of descriptors in the receive queue
+    recv_queue_size: u32 = 256, adjust = limits::recv_queue_size;
+    /// Load beside ib_ipoib, for trials only
+    coexist: bool = false;
+}
+
+const NAME: &CStr = c"ib_ipoib_rs";
+
+/// What all adapters share, in the order in which it is dropped.
+struct Globals {
+    /// Nothing if the C driver has the kind.
+    kind: Option<KindRegistration<Interface>>,
+    administrators: sa::Client,
+    /// For work that takes RTNL.
+    control_queue: Queue,
+    /// For work that sending depends on, and so memory reclaim too.
+    resolver_queue: Queue,
+    module: &'static ThisModule,
+}
+
+struct Ipoib {
+    /// Dropped first, which removes every interface.
+    _client: Registration<hca::Client>,
+    _globals: Lender<Globals>,
+}
+
+fn claim_link_kind() -> Result<Option<KindRegistration<Interface>>> {
+    match KindRegistration::new() {
+        Ok(kind) => Ok(Some(kind)),
+        Err(EEXIST) if coexist.get() => Ok(None),
+        Err(EEXIST) => {
+            pr_err!("ib_ipoib is loaded; to take over, run `modprobe -r ib_ipoib` first\n");
+            // User space takes `EEXIST` to mean that this module is loaded.
+            Err(EBUSY)
+        }
+        Err(error) => Err(error),
+    }
+}
 
 impl kernel::Module for Ipoib {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        Ok(Self)
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let globals = Lender::new(Globals {
+            kind: claim_link_kind()?,
+            administrators: sa::Client::new()?,
+            control_queue: Queue::new(c"ipoib_rs_control", false)?,
+            resolver_queue: Queue::new(c"ipoib_rs_resolve", true)?,
+            module,
+        })?;
+        Ok(Self {
+            _client: Registration::new(hca::Client(Lender::lend(&globals)))?,
+            _globals: globals,
+        })
     }
 }

@@ -57,7 +57,7 @@ pub mod state {
     pub enum Shut {}
     /// ERR. The adapter is giving back what was posted.
     pub enum Flushing {}
-    /// ERR, and everything is back: the proof that RESET requires.
+    /// ERR, and every completion is in: the proof that RESET requires.
     pub enum Drained {}
     /// ERR, and the adapter has kept buffers beyond the deadline.
     pub enum Overdue {}
@@ -89,7 +89,7 @@ pub struct Ends {
 
 /// How a drain ended.
 pub enum Drain {
-    /// Both rings are empty.
+    /// No completion is owed.
     Done(QueuePair<state::Drained>),
     /// The deadline came first.
     Overdue(QueuePair<state::Overdue>),
@@ -261,7 +261,7 @@ impl QueuePair<state::Shut> {
 }
 
 impl QueuePair<state::Flushing> {
-    /// Takes completions until both rings are empty, or until `deadline`, and
+    /// Takes completions until none is owed, or until `deadline`, and
     /// adds the sends to `reaped`. Staged sends are freed.
     pub fn drain(
         self,

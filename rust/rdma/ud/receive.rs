@@ -213,13 +213,14 @@ impl Receiver {
 
     /// Allocates a buffer for each entry of the queue, on behalf of `device`.
     /// They last until the next reset. Sleeps.
-    pub fn stock(&mut self, device: &net::Device) -> Result {
+    pub fn stock(&mut self, rtnl: &net::Rtnl, device: &net::Device) -> Result {
         let (shared, ring) = self.parts();
         if ring.stock.is_none() {
             let adapter = shared.hardware.domain.device();
             // Enough to take back a socket's worth of packets without freeing any.
             let idle_pages = (ring.depth * ring.pages as u32).clamp(256, 8192);
             let pool = PagePool::new(
+                rtnl,
                 device,
                 idle_pages,
                 adapter.numa_node(),

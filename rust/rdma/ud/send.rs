@@ -96,6 +96,8 @@ struct Slot {
 }
 
 struct Producer {
+    /// The end of the last chain that was posted whole, and so will complete.
+    signalled: u64,
     posted: u64,
     staged: u64,
     /// The handle of the latest send.
@@ -148,6 +150,7 @@ impl SendRing {
             max_entries: (domain.device().limits().max_send_sge as usize)
                 .clamp(1, MAX_FRAGMENTS + 1),
             producer: Padded(UnsafeCell::new(Producer {
+                signalled: 0,
                 posted: 0,
                 staged: 0,
                 current: None,
@@ -306,6 +309,17 @@ impl SendRing {
     pub(super) unsafe fn is_empty(&self) -> bool {
         // SAFETY: The caller vouches for it.
         unsafe { (*self.producer.get()).posted == (*self.consumer.get()).reaped }
+    }
+
+    /// Whether no completion is owed. The adapter may still have the head of a
+    /// chain whose signalled end it refused.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be both producer and consumer.
+    pub(super) unsafe fn is_settled(&self) -> bool {
+        // SAFETY: The caller vouches for it.
+        unsafe { (*self.producer.get()).signalled <= (*self.consumer.get()).reaped }
     }
 
     /// Empties the ring, passing each posted send to `dispose`, and counts all.
@@ -490,6 +504,7 @@ impl SendPermit<'_> {
         };
         if status == 0 {
             producer.posted = producer.staged;
+            producer.signalled = producer.staged;
             return Ok(());
         }
         // A provider that names no request has taken none.

@@ -97,8 +97,8 @@ impl Shared {
         unsafe { self.hardware.modify(state, 0, Default::default()) }
     }
 
-    /// Takes completions until both rings are empty, or until `deadline`.
-    /// Returns whether they are.
+    /// Takes completions until none is owed, or until `deadline`. Returns
+    /// whether none is.
     ///
     /// # Safety
     ///
@@ -115,7 +115,7 @@ impl Shared {
             while unsafe { self.send_ring.reap(&self.hardware, None, reaped) } && !late {}
             receive_ring.discard_completions(&self.hardware);
             // SAFETY: As above.
-            let empty = unsafe { self.send_ring.is_empty() } && receive_ring.is_empty();
+            let empty = unsafe { self.send_ring.is_settled() } && receive_ring.is_empty();
             if empty || late {
                 self.overdue.store(!empty, Relaxed);
                 return empty;
@@ -153,7 +153,8 @@ impl PinnedDrop for Shared {
                     && this
                         .wind_down(&this.shut(), bindings::ib_qp_state_IB_QPS_ERR)
                         .is_ok()
-                    && this.drain(Instant::now() + DRAIN_TIME, &mut Reaped::default());
+                    && this.drain(Instant::now() + DRAIN_TIME, &mut Reaped::default())
+                    && this.send_ring.is_empty();
             // 2. Destroy it. No callback runs after that, and no DMA.
             let destroyed = this.hardware.destroy();
             // 3. Free the buffers, unless it may still be using them.

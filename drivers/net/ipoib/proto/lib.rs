@@ -10,6 +10,8 @@
 pub mod address;
 pub mod frame;
 pub mod limits;
+pub mod mtu;
+pub mod patience;
 pub mod port;
 pub mod resolution;
 pub mod time;

@@ -28,6 +28,9 @@ pub const GROUPS: TableLimits = TableLimits {
     idle: 60_000,
 };
 
+/// Children of one port.
+pub const CHILDREN: usize = 4_096;
+
 /// Entries in a table that have no answer yet, subscriptions aside.
 pub const UNRESOLVED_ENTRIES: usize = 2_048;
 

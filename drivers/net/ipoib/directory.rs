@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The destinations of one kind, ports or groups, that an interface sends to.
+//!
+//! Sending finds a [`Route`] under RCU, with no lock and no reference. Without
+//! one, the packet is held in the [`Table`], whose resolver asks the SA.
+
+mod table;
+
+use crate::{
+    clock,
+    counters::Counter, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        rcu,
+    },
+};
+use net::{
+    skb::Fifo,
+    SkBuff, //
+};
+use proto::{
+    address::Gid,
+    limits::TableLimits,
+    resolution::{
+        Failure,
+        Task, //
+    },
+};
+use rdma::AddressHandle;
+use support::{
+    lock::BhLock,
+    new_bh_lock,
+    rcu_map::RcuMap,
+    work::Waker, //
+};
+use table::Table;
+
+/// The way to a port or a group.
+pub(crate) struct Route {
+    pub(crate) handle: AddressHandle,
+    pub(crate) max_datagram: u32,
+    pub(crate) lid: u32,
+}
+
+/// Counts the times that all routes were put in doubt. It is even, and not zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Epoch(u32);
+
+/// Added to a stamp to find out whether the route is still used.
+const UNUSED: u32 = 1;
+
+/// The stamp of a route that is in doubt whatever the epoch.
+const DOUBTED: u32 = UNUSED;
+
+struct Stamped {
+    route: Route,
+    /// The epoch in which the route was last good. While that is the present one,
+    /// sending writes nothing here. It is a hint, so it needs no ordering.
+    stamp: Atomic<u32>,
+}
+
+/// What a resolver is to do next.
+pub(crate) enum Errand {
+    Ask {
+        gid: Gid,
+        subscribed: bool,
+    },
+    Forget(Gid),
+    /// Nothing for this entry, but another may be due.
+    Skip,
+}
+
+#[pin_data]
+pub(crate) struct Directory {
+    #[pin]
+    routes: RcuMap<[u8; Gid::LEN], Stamped>,
+    epoch: Atomic<u32>,
+    /// There during a session.
+    #[pin]
+    table: BhLock<Option<Table>>,
+    limits: &'static TableLimits,
+}
+
+impl Directory {
+    pub(crate) fn new(limits: &'static TableLimits) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            routes <- RcuMap::new(),
+            epoch: Atomic::new(2),
+            table <- new_bh_lock!(None, "Directory::table"),
+            limits,
+        })
+    }
+
+    fn with_table<R>(&self, f: impl FnOnce(&mut Table) -> Option<R>) -> Option<R> {
+        (*self.table.lock()).as_mut().and_then(f)
+    }
+
+    /// Finds the route to send with. One in doubt is used while it is checked.
+    #[inline]
+    pub(crate) fn route<'a>(&'a self, gid: &Gid, readers: &'a rcu::Guard) -> Option<&'a Route> {
+        let found = self.routes.get(&gid.0, readers)?;
+        if found.stamp.load(Relaxed) != self.epoch.load(Relaxed) {
+            self.note_use(gid, found);
+        }
+        Some(&found.route)
+    }
+
+    #[cold]
+    fn note_use(&self, gid: &Gid, found: &Stamped) {
+        let epoch = self.epoch.load(Relaxed);
+        if found.stamp.xchg(epoch, Relaxed) & !UNUSED != epoch {
+            self.with_table(|table| table.update(gid, |entry| entry.resolution.demand()));
+        }
+    }
+
+    /// Keeps `skb` until there is a route to `gid`, or says why it was dropped.
+    #[cold]
+    pub(crate) fn hold(&self, gid: Gid, mut skb: SkBuff) -> Result<(), Counter> {
+        skb.detach();
+        self.with_table(|table| Some(table.hold(gid, skb)))
+            .unwrap_or(Err(Counter::TxDropDown))
+    }
+
+    /// A packet from `lid` gave `gid` as its sender. If that is news, asks again.
+    #[cold]
+    pub(crate) fn heard_from(&self, gid: &Gid, lid: u32) {
+        let known = self
+            .routes
+            .get(&gid.0, &rcu::read_lock())
+            .map(|it| it.route.lid);
+        if known != Some(lid) {
+            self.with_table(|table| {
+                table.update(gid, |entry| {
+                    entry.resolution.hurry(clock::time());
+                    if known.is_some() {
+                        entry.resolution.demand();
+                    }
+                })
+            });
+        }
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(Relaxed))
+    }
+
+    /// Has each route checked when it is next used. For one caller at a time.
+    pub(crate) fn doubt_all(&self) {
+        self.epoch
+            .store(self.epoch().0.wrapping_add(2).max(2), Relaxed);
+    }
+
+    fn doubt(&self, gid: &Gid) {
+        if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
+            found.stamp.store(DOUBTED, Relaxed);
+        }
+    }
+
+    /// The answer for `gid` is void. A subscription is renewed at once.
+    pub(crate) fn revoke(&self, gid: &Gid) {
+        self.doubt(gid);
+        self.with_table(|table| table.update(gid, |it| it.resolution.hurry(clock::time())));
+    }
+
+    /// Starts a session, in which `resolver` is woken when something comes due.
+    pub(crate) fn open(&self, resolver: Waker) {
+        *self.table.lock() = Some(Table::new(self.limits, resolver));
+    }
+
+    /// Ends a session, whose resolver has stopped. Returns the packets dropped.
+    pub(crate) fn close(&self) -> usize {
+        let Some(table) = self.table.lock().take() else {
+            return 0;
+        };
+        table.dissolve(|gid| self.routes.remove(&gid.0))
+    }
+
+    /// Adds or replaces a route that has no entry, and stays until [`unpin`](Self::unpin).
+    pub(crate) fn pin(&self, gid: Gid, route: Route) -> Result {
+        let stamp = Atomic::new(self.epoch().0);
+        self.routes
+            .insert(gid.0, Stamped { route, stamp }, GFP_KERNEL)
+    }
+
+    pub(crate) fn unpin(&self, gid: &Gid) {
+        self.routes.remove(&gid.0);
+    }
+
+    /// Keeps asking for `gid` until it is granted.
+    pub(crate) fn subscribe(&self, gid: Gid) -> Result {
+        self.with_table(|table| Some(table.subscribe(gid)))
+            .ok_or(ENETDOWN)?
+    }
+
+    /// Forgets `gid`, and returns the packets that were held for it.
+    pub(crate) fn remove(&self, gid: &Gid) -> Fifo {
+        self.with_table(|table| {
+            self.routes.remove(&gid.0);
+            table.remove(gid)
+        })
+        .unwrap_or_default()
+    }
+
+    /// Takes the next entry that is due. If none is, has the resolver woken then.
+    pub(crate) fn next_errand(&self) -> Option<Errand> {
+        let now = clock::time();
+        self.with_table(|table| {
+            let gid = table.first_due(now)?;
+            let (task, subscribed) = table.update(&gid, |entry| {
+                let task = entry
+                    .resolution
+                    .next(now, self.was_used(&gid), self.limits.idle);
+                (task, entry.resolution.is_subscribed())
+            })?;
+            Some(match task {
+                Task::Ask => Errand::Ask { gid, subscribed },
+                Task::Wait => Errand::Skip,
+                Task::Forget => {
+                    self.routes.remove(&gid.0);
+                    table.remove(&gid);
+                    Errand::Forget(gid)
+                }
+            })
+        })
+    }
+
+    /// Whether the route has been used since the last call.
+    fn was_used(&self, gid: &Gid) -> bool {
+        self.routes
+            .get(&gid.0, &rcu::read_lock())
+            .is_some_and(|found| {
+                let stamp = found.stamp.load(Relaxed);
+                // If this fails, the route has been used or doubted just now.
+                let _ = found.stamp.cmpxchg(stamp, stamp | UNUSED, Relaxed);
+                stamp & UNUSED == 0
+            })
+    }
+
+    /// Publishes the answer to a request made in `asked`, and returns the held
+    /// packets. The caller holds the transmit lock, so that none is overtaken.
+    pub(crate) fn answer(&self, gid: Gid, route: Route, asked: Epoch) -> Result<Fifo> {
+        let stamp = Atomic::new(asked.0);
+        let published = self.with_table(|table| {
+            table.update(&gid, |entry| {
+                self.routes
+                    .insert(gid.0, Stamped { route, stamp }, GFP_ATOMIC)?;
+                entry.resolution.succeeded(clock::time(), self.limits.idle);
+                Ok(core::mem::take(&mut entry.held))
+            })
+        });
+        published.unwrap_or(Err(ENOENT))
+    }
+
+    /// Records that a request failed, and returns the packets to drop.
+    pub(crate) fn fail(&self, gid: &Gid, failure: Failure) -> Fifo {
+        self.with_table(|table| {
+            table.update(gid, |entry| {
+                let retrying = entry.resolution.failed(failure, clock::now());
+                match entry.resolution.is_resolved() {
+                    true => self.doubt(gid),
+                    false => self.routes.remove(&gid.0),
+                }
+                match retrying {
+                    true => Fifo::default(),
+                    false => core::mem::take(&mut entry.held),
+                }
+            })
+        })
+        .unwrap_or_default()
+    }
+}

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The entries of a directory, in order of when they need attention, and their limits.
+
+use crate::{
+    clock,
+    counters::Counter, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode,
+        RBTreeNodeReservation, //
+    },
+};
+use net::{
+    skb::Fifo,
+    SkBuff, //
+};
+use proto::{
+    address::Gid,
+    limits::{
+        self,
+        TableLimits, //
+    },
+    resolution::Resolution,
+    time::Time,
+};
+use support::work::Waker;
+
+/// An entry's node in the agenda. It is kept, so that rescheduling cannot fail.
+enum Appointment {
+    At(Time),
+    Spare(RBTreeNodeReservation<(Time, Gid), ()>),
+}
+
+pub(super) struct Entry {
+    pub(super) resolution: Resolution,
+    pub(super) held: Fifo,
+    /// Nothing only while it is being changed.
+    appointment: Option<Appointment>,
+}
+
+impl Entry {
+    fn counts_as_unresolved(&self) -> bool {
+        !self.resolution.is_resolved() && !self.resolution.is_subscribed()
+    }
+}
+
+/// What the entries use of the limits.
+#[derive(Default)]
+struct Usage {
+    entries: usize,
+    unresolved: usize,
+    held_bytes: usize,
+}
+
+impl Usage {
+    fn add(&mut self, entry: &Entry) {
+        self.entries += 1;
+        self.unresolved += usize::from(entry.counts_as_unresolved());
+        self.held_bytes += entry.held.true_size();
+    }
+
+    fn subtract(&mut self, entry: &Entry) {
+        self.entries -= 1;
+        self.unresolved -= usize::from(entry.counts_as_unresolved());
+        self.held_bytes -= entry.held.true_size();
+    }
+}
+
+/// Used under a spinlock, so nothing here sleeps.
+pub(super) struct Table {
+    entries: RBTree<Gid, Entry>,
+    agenda: RBTree<(Time, Gid), ()>,
+    usage: Usage,
+    limits: &'static TableLimits,
+    resolver: Waker,
+}
+
+impl Table {
+    pub(super) fn new(limits: &'static TableLimits, resolver: Waker) -> Self {
+        Self {
+            entries: RBTree::new(),
+            agenda: RBTree::new(),
+            usage: Usage::default(),
+            limits,
+            resolver,
+        }
+    }
+
+    /// Changes an entry, if it exists, and keeps the agenda and the usage true.
+    pub(super) fn update<R>(&mut self, gid: &Gid, f: impl FnOnce(&mut Entry) -> R) -> Option<R> {
+        let entry = self.entries.get_mut(gid)?;
+        self.usage.subtract(entry);
+        let before = entry.resolution.due();
+        let result = f(entry);
+        self.usage.add(entry);
+
+        let due = entry.resolution.due();
+        if due == before && matches!(entry.appointment, Some(Appointment::At(_))) {
+            return Some(result);
+        }
+        let spare = match entry.appointment.take()? {
+            Appointment::At(at) => self.agenda.remove_node(&(at, *gid))?.into_reservation(),
+            Appointment::Spare(spare) => spare,
+        };
+        entry.appointment = Some(match due {
+            Some(due) => {
+                // What is overdue lines up behind what has waited longer.
+                let at = due.max(clock::time());
+                self.agenda.insert(spare.into_node((at, *gid), ()));
+                clock::wake_at(&self.resolver, at);
+                Appointment::At(at)
+            }
+            None => Appointment::Spare(spare),
+        });
+        Some(result)
+    }
+
+    /// Makes sure that `gid` has an entry. A new one needs `room`.
+    fn ensure(&mut self, gid: Gid, room: bool) -> Result {
+        if self.entries.get(&gid).is_some() {
+            return Ok(());
+        }
+        if !room {
+            return Err(ENOSPC);
+        }
+        let flags = GFP_ATOMIC | __GFP_NOWARN;
+        let entry = Entry {
+            resolution: Resolution::default(),
+            held: Fifo::default(),
+            appointment: Some(Appointment::Spare(RBTreeNodeReservation::new(flags)?)),
+        };
+        self.entries.insert(RBTreeNode::new(gid, entry, flags)?);
+        self.usage.entries += 1;
+        self.usage.unresolved += 1;
+        Ok(())
+    }
+
+    pub(super) fn hold(&mut self, gid: Gid, skb: SkBuff) -> Result<(), Counter> {
+        let room = self.usage.entries < self.limits.entries
+            && self.usage.unresolved < limits::UNRESOLVED_ENTRIES;
+        self.ensure(gid, room)
+            .map_err(|_| Counter::TxDropHeldLimit)?;
+        let fits = self.usage.held_bytes + skb.true_size() <= limits::HELD_BYTES;
+        let held = self.update(&gid, |entry| {
+            entry.resolution.demand();
+            if !entry.resolution.may_hold(clock::time()) {
+                return Err(Counter::TxDropUnresolved);
+            }
+            if !fits || entry.held.len() >= limits::HELD_PACKETS {
+                return Err(Counter::TxDropHeldLimit);
+            }
+            entry.held.push(skb);
+            Ok(())
+        });
+        held.unwrap_or(Err(Counter::TxDropUnresolved))
+    }
+
+    pub(super) fn subscribe(&mut self, gid: Gid) -> Result {
+        self.ensure(
+            gid,
+            self.usage.entries < self.limits.entries_with_subscriptions,
+        )?;
+        self.update(&gid, |entry| entry.resolution.subscribe())
+            .ok_or(ENOENT)
+    }
+
+    /// Removes an entry, and returns its packets.
+    pub(super) fn remove(&mut self, gid: &Gid) -> Option<Fifo> {
+        let entry = self.entries.remove(gid)?;
+        self.usage.subtract(&entry);
+        if let Some(Appointment::At(at)) = entry.appointment {
+            self.agenda.remove(&(at, *gid));
+        }
+        Some(entry.held)
+    }
+
+    /// The entry that has been due longest. If none is, sets the resolver's timer.
+    pub(super) fn first_due(&self, now: Time) -> Option<Gid> {
+        let &(at, gid) = self.agenda.keys().next()?;
+        if now < at {
+            clock::wake_at(&self.resolver, at);
+            return None;
+        }
+        Some(gid)
+    }
+
+    /// Shows `visit` each destination, and returns how many packets were held.
+    pub(super) fn dissolve(self, mut visit: impl FnMut(&Gid)) -> usize {
+        self.entries.keys().for_each(&mut visit);
+        self.entries.values().map(|entry| entry.held.len()).sum()
+    }
+}

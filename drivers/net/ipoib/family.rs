@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The interfaces of one port, and the worker that steps their state machines.
+//!
+//! The worker takes RTNL, so it belongs to no interface: those are stopped and
+//! removed under that lock, and could not wait for it.
+
+use crate::{
+    hca::Hca,
+    interface::{
+        Interface,
+        Role, //
+    },
+    wire::PendingFacts,
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::Mutex, //
+};
+use net::{
+    Rtnl,
+    Unregistered, //
+};
+use proto::{
+    limits,
+    port::Facts, //
+};
+use rdma::{
+    event::{
+        Event,
+        Subscription, //
+    },
+    Port,
+};
+use support::{
+    loan::{
+        Lender,
+        Loan, //
+    },
+    new_waker,
+    work::{
+        Waker,
+        Worker, //
+    },
+};
+
+#[pin_data]
+pub(crate) struct Family {
+    pub(crate) port: Port,
+    pub(crate) hca: Loan<Hca>,
+    pub(crate) waker: Waker,
+    /// What events have said, for every member to hear.
+    facts: PendingFacts,
+    /// The parent, then its children. A loan from here goes back before RTNL is
+    /// released, as that may be when the interface is freed.
+    #[pin]
+    members: Mutex<KVVec<Loan<Interface>>>,
+}
+
+impl Family {
+    pub(crate) fn admit(&self, _rtnl: &Rtnl, member: Loan<Interface>) -> Result {
+        let mut members = self.members.lock();
+        if members.len() > limits::CHILDREN {
+            return Err(ENOSPC);
+        }
+        Ok(members.push(member, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn dismiss(&self, _rtnl: &Rtnl, member: &Interface) {
+        self.members
+            .lock()
+            .retain(|it| !core::ptr::eq(&**it, member));
+    }
+
+    /// The members, newest first. Each may be unregistered before the next is taken.
+    pub(crate) fn members<'a>(
+        &'a self,
+        _rtnl: &'a Rtnl,
+    ) -> impl Iterator<Item = Loan<Interface>> + 'a {
+        let count = self.members.lock().len();
+        (0..count)
+            .rev()
+            .filter_map(|index| self.members.lock().get(index).cloned())
+    }
+
+    fn record(&self, event: Event) {
+        self.facts.add(match event {
+            Event::DeviceFatal => Facts::DEVICE_FAILED,
+            Event::PkeyChange | Event::GidChange => Facts::PORT_CHANGED,
+            Event::PortActive
+            | Event::PortError
+            | Event::LidChange
+            | Event::ManagerChange
+            | Event::ClientReregister => Facts::PORT_CHANGED.and(Facts::SUBNET_CHANGED),
+        });
+        self.waker.wake();
+    }
+
+    fn work(&self) {
+        let rtnl = Rtnl::lock();
+        let facts = self.facts.take();
+        for member in self.members(&rtnl) {
+            if member.is_doomed() {
+                Interface::unregister(member, &rtnl);
+            } else {
+                member.attend(&rtnl, facts);
+            }
+        }
+    }
+}
+
+/// A family, and what drives it.
+pub(crate) struct RunningFamily {
+    drivers: Option<(Subscription, Worker)>,
+    family: Lender<Family>,
+}
+
+impl RunningFamily {
+    /// Registers the parent interface of `port`.
+    pub(crate) fn start(port: Port, hca: Loan<Hca>) -> Result<Self> {
+        let waker = new_waker!(&hca.globals.control_queue)?;
+        let family = Lender::pin_init(pin_init!(Family {
+            port,
+            hca,
+            waker,
+            facts: PendingFacts::new(),
+            members <- new_mutex!(KVVec::new()),
+        }))?;
+        let (listening, working) = (Lender::lend(&family), Lender::lend(&family));
+        // Before the port is first read, so that no change falls in between.
+        let drivers = Some((
+            Subscription::new(&family.port, move |event| listening.record(event))?,
+            Worker::start(&family.waker, move || working.work())?,
+        ));
+        let this = Self { drivers, family };
+        this.register_parent()?;
+        Ok(this)
+    }
+
+    fn register_parent(&self) -> Result {
+        let port = &self.family.port;
+        let mut device = Unregistered::new(c"ib%d")?;
+        device.set_namespace(port.device().namespace());
+        if let Some(bus_device) = port.device().parent() {
+            device.set_parent(bus_device);
+        }
+        let family = Lender::lend(&self.family);
+        Interface::register(&Rtnl::lock(), device, &family, Role::Parent, false)
+    }
+}
+
+impl Drop for RunningFamily {
+    fn drop(&mut self) {
+        // 1. No event is recorded after this, and no machine stepped by the worker.
+        self.drivers = None;
+        // 2. Children go before their parent. Each gives up its queues and groups.
+        let rtnl = Rtnl::lock();
+        for member in self.family.members(&rtnl) {
+            Interface::unregister(member, &rtnl);
+        }
+        // 3. Releasing RTNL frees them. The lender then waits for any child that
+        //    another thread has unregistered and is still freeing.
+    }
+}

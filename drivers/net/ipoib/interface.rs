@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An interface, parent or child, as the stack sees it.
+
+use crate::{
+    children::Orders,
+    clock,
+    control::{
+        Control,
+        Notices, //
+    },
+    family::Family,
+    send, sysfs,
+    wire::Wire,
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        Mutex,
+    },
+};
+use net::{
+    operations::Statistics,
+    queue::Transmitting,
+    registration::Settings,
+    Operations,
+    Rtnl,
+    SkBuff,
+    Unregistered, //
+};
+use proto::{
+    address::{
+        LinkAddress,
+        Pkey, //
+    },
+    frame::{
+        self,
+        EtherType, //
+    },
+    patience::SEND_WAIT,
+    port::Facts,
+};
+use support::loan::{
+    Lender,
+    Loan, //
+};
+
+/// The highest MTU that IPoIB has in any mode. Tools expect to find it.
+const MAX_MTU: u32 = 65_520;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    /// The interface that comes with the port. Its P_Key is the port's first.
+    Parent,
+    /// One that an admin has made, with the P_Key as it was given.
+    Child { pkey: Pkey, through_sysfs: bool },
+}
+
+#[pin_data]
+pub(crate) struct Interface {
+    /// There until the interface is unregistered. Dropped before `wire`.
+    #[pin]
+    control: Mutex<Option<Control>>,
+    pub(crate) wire: Lender<Wire>,
+    pub(crate) family: Loan<Family>,
+    pub(crate) role: Role,
+    pub(crate) orders: Orders,
+    /// A copy for netlink dumps, which cannot sleep.
+    pkey: Atomic<u32>,
+    /// The MTU is being changed by us, not by the admin. Under RTNL.
+    following_group: AtomicFlag,
+}
+
+impl Interface {
+    /// Registers `device` as a member of `family`. An MTU that it has is kept, or
+    /// refused with `ERANGE`.
+    pub(crate) fn register(
+        rtnl: &Rtnl,
+        mut device: Unregistered<'_, Self>,
+        family: &Loan<Family>,
+        role: Role,
+        user_multicast: bool,
+    ) -> Result {
+        let wire = Lender::pin_init(Wire::new(device.device(), family.waker.clone()))?;
+        wire.user_multicast.store(user_multicast, Relaxed);
+        let this = Lender::pin_init(pin_init!(Self {
+            control <- new_mutex!(None, "Interface::control"),
+            wire,
+            family: family.clone(),
+            role,
+            orders: Orders::new(),
+            pkey: Atomic::new(0),
+            following_group: AtomicFlag::new(false),
+        }))?;
+
+        let fixed_pkey = match role {
+            Role::Parent => None,
+            Role::Child { pkey, .. } => Some(pkey),
+        };
+        let mut control = Control::new(rtnl, family, Lender::lend(&this.wire), fixed_pkey)?;
+        if let chosen @ 1.. = this.wire.device.mtu() {
+            control.resources.mtu.choose(chosen).map_err(|_| ERANGE)?;
+        }
+        device.configure(&Settings {
+            mtu: control.resources.mtu.get(),
+            max_mtu: MAX_MTU,
+            watchdog: SEND_WAIT,
+            port: family.port.number().saturating_sub(1).try_into()?,
+            scatter_gather: control.resources.queues.can_gather(),
+        });
+        this.pkey.store(control.pkey().get().into(), Relaxed);
+        *this.control.lock() = Some(control);
+
+        device.set_attributes(sysfs::files(role))?;
+        if let Some(kind) = &family.hca.globals.kind {
+            device.set_kind(kind);
+        }
+        family.admit(rtnl, Lender::lend(&this))?;
+        device.register(rtnl, this)
+    }
+
+    pub(crate) fn unregister(this: Loan<Self>, rtnl: &Rtnl) {
+        this.wire.device.clone().unregister(rtnl);
+    }
+
+    /// The P_Key, with its membership bit set.
+    pub(crate) fn pkey(&self) -> u16 {
+        self.pkey.load(Relaxed) as u16
+    }
+
+    fn with_control<R>(&self, _rtnl: &Rtnl, f: impl FnOnce(&mut Control) -> R) -> Option<R> {
+        (*self.control.lock()).as_mut().map(f)
+    }
+
+    /// Does what is left to the family's worker. `of_port` is what events have said.
+    pub(crate) fn attend(&self, rtnl: &Rtnl, of_port: Option<Facts>) {
+        self.follow_parent(rtnl);
+        let notices = self.with_control(rtnl, |control| {
+            let notices = control.attend(rtnl, of_port);
+            self.pkey.store(control.pkey().get().into(), Relaxed);
+            if let Some(due) = control.next_step() {
+                clock::wake_at(&self.family.waker, due);
+            }
+            notices
+        });
+        if let Some(notices) = notices.flatten() {
+            self.tell_stack(rtnl, &notices);
+        }
+    }
+
+    fn tell_stack(&self, rtnl: &Rtnl, notices: &Notices) {
+        let device = &self.wire.device;
+        if notices.address_changed {
+            device.announce_address(rtnl);
+        }
+        if let Some(mtu) = notices.connected {
+            self.following_group.store(true, Relaxed);
+            if let Err(error) = device.request_mtu(rtnl, mtu) {
+                self.wire
+                    .warn(format_args!("cannot change the MTU to {mtu}: {error:?}"));
+            }
+            self.following_group.store(false, Relaxed);
+            device.set_carrier(rtnl, true);
+        }
+        if notices.peers_misled {
+            device.notify_peers(rtnl);
+        }
+    }
+
+    fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
+        self.with_control(rtnl, |control| control.set_up(rtnl, up))
+            .ok_or(ENODEV)?;
+        self.lead_children(rtnl, up);
+        Ok(())
+    }
+}
+
+impl Operations for Interface {
+    const LINK_TYPE: u16 = net::device::INFINIBAND;
+    const ADDRESS_LEN: u8 = LinkAddress::LEN as u8;
+    const HEADER_LEN: u16 = frame::STACK_HEADER_LEN as u16;
+
+    #[inline]
+    fn header(protocol: u16, destination: Option<&[u8]>) -> impl AsRef<[u8]> {
+        frame::stack_header(
+            destination.and_then(<[u8]>::first_chunk),
+            EtherType(protocol),
+        )
+    }
+
+    /// Whatever is missing, the interface comes up, and carrier follows when it can.
+    fn open(&self, rtnl: &Rtnl) -> Result {
+        self.set_up(rtnl, true)
+    }
+
+    fn stop(&self, rtnl: &Rtnl) {
+        let _unregistered = self.set_up(rtnl, false);
+    }
+
+    fn uninit(&self, rtnl: &Rtnl) {
+        self.family.dismiss(rtnl, self);
+        let control = self.control.lock().take();
+        drop(control);
+    }
+
+    #[inline]
+    fn transmit(&self, skb: SkBuff, context: &mut Transmitting) {
+        send::transmit(&self.wire, skb, context);
+    }
+
+    fn transmit_timed_out(&self) {
+        self.wire.raise(Facts::QUEUE_FAULT);
+    }
+
+    fn change_mtu(&self, rtnl: &Rtnl, asked: u32) -> Result<u32> {
+        let change = |control: &mut Control| {
+            let mtu = &mut control.resources.mtu;
+            if !self.following_group.load(Relaxed) {
+                mtu.choose(asked).map_err(|_| EINVAL)?;
+            }
+            Ok(mtu.get())
+        };
+        self.with_control(rtnl, change).ok_or(ENODEV)?
+    }
+
+    fn multicast_changed(&self, rtnl: &Rtnl) {
+        self.with_control(rtnl, |control| {
+            if let Some(session) = &control.resources.session {
+                session.multicast_changed();
+            }
+        });
+    }
+
+    fn statistics(&self, statistics: &mut Statistics) {
+        self.wire.counters.fill(statistics);
+    }
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The link kind `ipoib`: `ip link add link ib0 name blue type ipoib pkey 0x8012`.
+
+use crate::interface::{
+    Interface,
+    Role, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
+use net::{
+    link::{
+        Attributes,
+        Kind,
+        Refusal, //
+    },
+    Rtnl, Unregistered,
+};
+use proto::address::Pkey;
+
+// `IFLA_IPOIB_*` and `IPOIB_MODE_*`, of `linux/if_link.h`.
+const PKEY: usize = 1;
+const MODE: usize = 2;
+const UMCAST: usize = 3;
+const DATAGRAM: u16 = 0;
+const CONNECTED: u16 = 1;
+
+fn invalid(message: &'static CStr) -> Refusal {
+    Refusal(EINVAL, Some(message))
+}
+
+fn check_mode(attributes: &Attributes) -> Result<(), Refusal> {
+    match attributes[MODE] {
+        None | Some(DATAGRAM) => Ok(()),
+        Some(CONNECTED) => Err(invalid(c"Connected mode is not supported")),
+        Some(_) => Err(invalid(c"The mode is unknown")),
+    }
+}
+
+impl Kind for Interface {
+    const NAME: &'static CStr = c"ipoib";
+    const LAST_ATTRIBUTE: usize = UMCAST;
+
+    fn new_link(
+        &self,
+        rtnl: &Rtnl,
+        device: Unregistered<'_, Self>,
+        attributes: &Attributes,
+    ) -> Result<(), Refusal> {
+        if !matches!(self.role, Role::Parent) {
+            return Err(invalid(c"The parent link is itself a child"));
+        }
+        check_mode(attributes)?;
+        let role = Role::Child {
+            pkey: Pkey::new(attributes[PKEY].unwrap_or(self.pkey()))
+                .ok_or(invalid(c"The P_Keys 0x0000 and 0x8000 are invalid"))?,
+            through_sysfs: false,
+        };
+        let user_multicast = attributes[UMCAST].is_some_and(|value| value != 0);
+        self.add_child(rtnl, device, role, user_multicast)
+            .map_err(|error| match error {
+                ERANGE => invalid(c"The MTU is below 72, or above what the port carries"),
+                ENOSPC => Refusal(error, Some(c"The port has too many children")),
+                _ => error.into(),
+            })
+    }
+
+    /// A P_Key in the request is ignored, as networkd repeats it in each change.
+    fn change_link(&self, _rtnl: &Rtnl, attributes: &Attributes) -> Result<(), Refusal> {
+        check_mode(attributes)?;
+        if let Some(value) = attributes[UMCAST] {
+            self.wire.user_multicast.store(value != 0, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn attributes(&self) -> Attributes {
+        let mut attributes = Attributes::default();
+        attributes[PKEY] = Some(self.pkey());
+        attributes[MODE] = Some(DATAGRAM);
+        attributes[UMCAST] = Some(self.wire.user_multicast.load(Relaxed).into());
+        attributes
+    }
+}

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive manager: it hands datagrams to the stack, and keeps the queue full.
+//!
+//! It reposts only while it holds a permit of the receive shutter, which is shut
+//! from before the queue pair is flushed until it is back in INIT.
+
+use crate::{
+    counters::Counter,
+    wire::Wire, //
+};
+use net::{
+    napi,
+    skb::PacketType, //
+};
+use proto::{
+    address::{
+        LinkAddress,
+        Qpn, //
+    },
+    frame::{
+        self,
+        Audience,
+        EtherType, //
+    },
+    port::Facts,
+};
+use rdma::ud::{
+    Arrival,
+    Frame,
+    Interrupt,
+    Receiver, //
+};
+use support::loan::Loan;
+
+/// What one poll has delivered.
+#[derive(Default)]
+struct Delivered {
+    packets: u64,
+    bytes: u64,
+    multicast: u64,
+}
+
+pub(crate) struct ReceiveManager {
+    receiver: Receiver,
+    wire: Loan<Wire>,
+    own: LinkAddress,
+    /// How many idle buffers are worth a post.
+    chain: usize,
+    /// The queue pair has failed. What is posted now would come straight back.
+    failed: bool,
+}
+
+impl ReceiveManager {
+    pub(crate) fn new(receiver: Receiver, wire: Loan<Wire>, own: LinkAddress, depth: u32) -> Self {
+        Self {
+            receiver,
+            wire,
+            own,
+            chain: (depth as usize / 8).clamp(1, 32),
+            failed: false,
+        }
+    }
+
+    pub(crate) fn into_receiver(self) -> Receiver {
+        self.receiver
+    }
+
+    #[inline]
+    fn repost(&mut self) {
+        if self.failed || self.receiver.idle() < self.chain {
+            return;
+        }
+        // A refusal means that a reset has begun, and will see to the buffers.
+        let Ok(permit) = self.receiver.enter() else {
+            return;
+        };
+        if let Err(error) = permit.post() {
+            self.wire.warn(format_args!(
+                "the adapter refused a receive buffer: {error:?}"
+            ));
+            self.failed = true;
+        }
+    }
+}
+
+/// Hands a datagram to the stack, or says why not.
+#[inline]
+fn deliver(
+    datagram: Frame<'_>,
+    wire: &Wire,
+    own: &LinkAddress,
+    context: &napi::Context,
+    delivered: &mut Delivered,
+) -> Result<(), Counter> {
+    let header = datagram
+        .header()
+        .first_chunk()
+        .ok_or(Counter::RxDropShort)?;
+    let protocol = EtherType::from_header(header);
+    let source = Qpn::new(datagram.source_qpn());
+    let packet_type = match frame::audience(datagram.route_header(), source, own) {
+        Audience::Host => PacketType::Host,
+        Audience::Broadcast => PacketType::Broadcast,
+        Audience::Multicast => PacketType::Multicast,
+        Audience::Echo => return Err(Counter::RxDropOwnMulticast),
+    };
+    if let Some(peer) = frame::announced_port(protocol, datagram.payload_start()) {
+        wire.paths.heard_from(&peer, datagram.source_lid());
+    }
+    let len = datagram.payload_len() as u64;
+    // GRO compares link headers, so this has nothing that varies within a flow.
+    let link_header = frame::stack_header(None, protocol);
+    let packet = datagram.into_packet(context, &link_header);
+    packet
+        .ok_or(Counter::RxAllocFailed)?
+        .deliver(protocol.0, packet_type);
+
+    delivered.packets = delivered.packets.wrapping_add(1);
+    delivered.bytes = delivered.bytes.wrapping_add(len);
+    if matches!(packet_type, PacketType::Multicast) {
+        delivered.multicast += 1;
+    }
+    Ok(())
+}
+
+impl napi::Poller for ReceiveManager {
+    type Interrupt = Interrupt;
+
+    fn poll(&mut self, context: &napi::Context) -> usize {
+        let mut delivered = Delivered::default();
+        let (mut done, mut more) = (0, true);
+        while more && done < context.budget() {
+            let (wire, own, failed) = (&*self.wire, &self.own, &mut self.failed);
+            let handle = |arrival: Arrival<'_>| match arrival {
+                Arrival::Frame(datagram) => {
+                    if let Err(cause) = deliver(datagram, wire, own, context, &mut delivered) {
+                        wire.counters.count(cause);
+                    }
+                }
+                Arrival::Short => wire.counters.count(Counter::RxDropShort),
+                Arrival::Error => wire.counters.count(Counter::RxDropError),
+                Arrival::Flushed => *failed = true,
+            };
+            let taken;
+            (taken, more) = self.receiver.poll(context.budget() - done, handle);
+            done += taken;
+            self.repost();
+        }
+        if self.failed {
+            self.wire.raise(Facts::QUEUE_FAULT);
+        }
+        let counters = &self.wire.counters;
+        counters.add(Counter::RxPackets, delivered.packets);
+        counters.add(Counter::RxBytes, delivered.bytes);
+        counters.add(Counter::Multicast, delivered.multicast);
+        done
+    }
+}

@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the state machine commands: the port, the queues and the subnet.
+
+use crate::{
+    counters::Counter,
+    family::Family,
+    queues::Queues,
+    resolver,
+    session::{
+        Session,
+        Terms, //
+    },
+    wire::Wire,
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use net::Rtnl;
+use proto::{
+    address::{
+        Gid,
+        LinkAddress,
+        Pkey, //
+    },
+    mtu::Mtu,
+    port::{
+        Adapter,
+        Binding,
+        Facts,
+        Failed,
+        JoinStatus,
+        LinkState,
+        Partition,
+        Phase,
+        PortView, //
+    },
+    resolution::Failure,
+};
+use rdma::{
+    device::PortState,
+    sa::{
+        JoinRequest,
+        JoinState,
+        Membership,
+        Notify, //
+    },
+};
+use support::loan::Loan;
+
+/// Has the machine stepped when the broadcast join's status changes.
+struct Step(Loan<Wire>);
+
+impl Notify for Step {
+    fn notify(&self, _status: Result) {
+        self.0.raise(Facts::NONE);
+    }
+}
+
+/// The fields are dropped from the top down.
+pub(crate) struct Resources {
+    pub(crate) session: Option<Session>,
+    broadcast: Option<Membership>,
+    pub(crate) queues: Queues,
+    pub(crate) mtu: Mtu,
+    /// The addresses that the stack has been given.
+    pub(crate) addresses: Option<(LinkAddress, Pkey)>,
+    /// Our LID, when the port was last read.
+    pub(crate) lid: u32,
+    /// Why the latest command failed.
+    pub(crate) error: Error,
+    /// The partition of a child. A parent follows the port's first.
+    fixed_pkey: Option<Pkey>,
+    max_datagram: u32,
+    family: Loan<Family>,
+    wire: Loan<Wire>,
+}
+
+impl Resources {
+    pub(crate) fn new(
+        family: &Loan<Family>,
+        wire: &Loan<Wire>,
+        fixed_pkey: Option<Pkey>,
+    ) -> Result<Self> {
+        let max_datagram = family.port.attributes()?.max_mtu;
+        Ok(Self {
+            session: None,
+            broadcast: None,
+            queues: Queues::new(wire)?,
+            mtu: Mtu::new(max_datagram),
+            addresses: None,
+            lid: 0,
+            error: EIO,
+            fixed_pkey,
+            max_datagram,
+            family: family.clone(),
+            wire: wire.clone(),
+        })
+    }
+
+    /// The means to command them, for as long as RTNL is held.
+    pub(crate) fn under<'a>(&'a mut self, rtnl: &'a Rtnl) -> Commands<'a> {
+        Commands { owned: self, rtnl }
+    }
+
+    fn check<T>(&mut self, action: &str, result: Result<T>) -> Result<T, Failed> {
+        result.map_err(|error| {
+            self.wire.warn(format_args!("cannot {action}: {error:?}"));
+            self.error = error;
+            Failed
+        })
+    }
+
+    fn view(&mut self) -> Result<PortView> {
+        let port = &self.family.port;
+        let attributes = port.attributes()?;
+        self.lid = attributes.lid;
+        Ok(PortView {
+            phase: match attributes.state {
+                PortState::Down => Phase::Down,
+                PortState::Initializing => Phase::Unmanaged,
+                PortState::Active => Phase::Active,
+            },
+            lid: attributes.lid,
+            manager_lid: attributes.manager_lid,
+            gid: Gid(port.gid(0)?),
+            partition: match self.fixed_pkey {
+                Some(pkey) => port
+                    .find_pkey(pkey.get())
+                    .map(|index| Partition { pkey, index }),
+                None => Pkey::new(port.pkey(0)?).map(|pkey| Partition { pkey, index: 0 }),
+            },
+        })
+    }
+
+    fn join(&self, binding: Binding) -> Result<Membership> {
+        let pkey = binding.partition.pkey.full_member();
+        let step = Arc::new(Step(self.wire.clone()), GFP_KERNEL)?;
+        let administrators = &self.family.hca.globals.administrators;
+        administrators
+            .administrator(&self.family.port, step)
+            .join(&JoinRequest {
+                group: Gid::broadcast(pkey).0,
+                port: binding.gid.0,
+                pkey: pkey.get(),
+                state: JoinState::Full,
+                like: None,
+            })
+    }
+
+    fn adopt(&mut self, binding: Binding) -> Result {
+        let group = self
+            .broadcast
+            .as_ref()
+            .and_then(Membership::answer)
+            .ok_or(EAGAIN)??;
+        let max_datagram = group.mtu().ok_or(EPROTO)?.min(self.max_datagram);
+        let attacher = self.queues.accept(group.qkey())?;
+        self.session.take_if(|session| !session.suits(&group));
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => {
+                let terms = Terms {
+                    own: binding.gid,
+                    pkey: binding.partition.pkey.full_member(),
+                    broadcast: group.clone(),
+                    max_datagram,
+                    domain: self.family.hca.domain.handle(),
+                };
+                none.insert(Session::start(&self.family, &self.wire, terms, attacher)?)
+            }
+        };
+        session.adopt(&group)?;
+        self.mtu.follow_group(max_datagram);
+        Ok(())
+    }
+}
+
+pub(crate) struct Commands<'a> {
+    owned: &'a mut Resources,
+    rtnl: &'a Rtnl,
+}
+
+impl Adapter for Commands<'_> {
+    fn read_port(&mut self) -> Result<PortView, Failed> {
+        let view = self.owned.view();
+        self.owned.check("read the port", view)
+    }
+
+    fn create_queues(&mut self) -> Result<(), Failed> {
+        let owned = &mut *self.owned;
+        let created = owned.queues.create(&owned.family, owned.max_datagram);
+        owned.check("create a queue pair", created)
+    }
+
+    fn destroy_queues(&mut self) {
+        self.owned.wire.warn(format_args!(
+            "a completion queue has failed; making new queues"
+        ));
+        self.owned.queues.destroy();
+    }
+
+    fn start_queues(&mut self, binding: Binding) -> Result<(), Failed> {
+        let started = self.owned.queues.start(self.rtnl, binding);
+        self.owned.check("start the queue pair", started)
+    }
+
+    fn stop_queues(&mut self) -> Result<(), Failed> {
+        let stopped = self.owned.queues.stop(&self.owned.family);
+        self.owned.check("reset the queue pair", stopped)
+    }
+
+    fn publish_addresses(&mut self, gid: Gid, pkey: Option<Pkey>) {
+        let owned = &mut *self.owned;
+        let pkey = (pkey
+            .or(owned.fixed_pkey)
+            .or(owned.addresses.map(|(_, pkey)| pkey)))
+        .map_or(Pkey::DEFAULT, Pkey::full_member);
+        let address = LinkAddress {
+            qpn: owned.queues.qpn(),
+            gid,
+        };
+        if owned.addresses.replace((address, pkey)) != Some((address, pkey)) {
+            let device = &owned.wire.device;
+            let broadcast = LinkAddress::broadcast(pkey).to_bytes();
+            let set = (device.set_address(self.rtnl, &address.to_bytes()))
+                .and(device.set_broadcast(self.rtnl, &broadcast));
+            let _logged = owned.check("set the link address", set);
+        }
+    }
+
+    fn join_broadcast(&mut self, binding: Binding) -> Result<(), Failure> {
+        let owned = &mut *self.owned;
+        owned.broadcast = None;
+        owned.wire.counters.count(Counter::Joins);
+        owned.broadcast = Some(owned.join(binding).map_err(|_| {
+            owned.wire.counters.count(Counter::JoinFailures);
+            Failure::Local
+        })?);
+        Ok(())
+    }
+
+    fn join_status(&mut self) -> JoinStatus {
+        match self.owned.broadcast.as_ref().map(Membership::answer) {
+            Some(None) => JoinStatus::Pending,
+            Some(Some(Ok(_))) => JoinStatus::Member,
+            None | Some(Some(Err(ENETRESET))) => JoinStatus::Lost,
+            Some(Some(Err(error))) => {
+                self.owned.wire.counters.count(Counter::JoinFailures);
+                JoinStatus::Failed(resolver::failure(error))
+            }
+        }
+    }
+
+    fn adopt_broadcast(&mut self, binding: Binding) -> Result<(), Failed> {
+        let adopted = self.owned.adopt(binding);
+        self.owned.check("use the broadcast group", adopted)
+    }
+
+    fn leave_subnet(&mut self) {
+        self.owned.session = None;
+        self.owned.broadcast = None;
+    }
+
+    fn doubt_paths(&mut self) {
+        self.owned.wire.paths.doubt_all();
+    }
+
+    /// Carrier comes on after the step, once the stack has the MTU and the address.
+    fn link_changed(&mut self, state: LinkState) {
+        if state != LinkState::Connected {
+            self.owned.wire.device.set_carrier(self.rtnl, false);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files in `/sys/class/net/<interface>/`, named and worded as the C driver's.
+
+use crate::interface::{
+    Interface,
+    Role, //
+};
+use core::fmt::Write;
+use kernel::{
+    prelude::*,
+    str::{
+        parse_int::ParseInt,
+        BStr, //
+    },
+    sync::atomic::Relaxed,
+};
+use net::{
+    sysfs::{
+        Attribute,
+        Contents, //
+    },
+    Rtnl,
+};
+use proto::address::Pkey;
+
+type File = Attribute<Interface>;
+
+static PKEY: File = File::new(c"pkey", Some(show_pkey), None);
+static MODE: File = File::new(c"mode", Some(show_mode), Some(store_mode));
+static UMCAST: File = File::new(c"umcast", Some(show_umcast), Some(store_umcast));
+static PARENT: File = File::new(c"parent", Some(show_parent), None);
+static CREATE_CHILD: File = File::new(c"create_child", None, Some(create_child));
+static DELETE_CHILD: File = File::new(c"delete_child", None, Some(delete_child));
+
+pub(crate) fn files(role: Role) -> &'static [&'static File] {
+    static OF_PARENT: [&File; 5] = [&PKEY, &MODE, &UMCAST, &CREATE_CHILD, &DELETE_CHILD];
+    static OF_CHILD: [&File; 4] = [&PKEY, &MODE, &UMCAST, &PARENT];
+
+    match role {
+        Role::Parent => &OF_PARENT,
+        Role::Child { .. } => &OF_CHILD,
+    }
+}
+
+/// Reads a decimal, octal or hexadecimal number.
+fn number<T: ParseInt>(text: &str) -> Result<T> {
+    T::from_str(BStr::from_bytes(text.as_bytes()))
+}
+
+fn show_pkey(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
+    Ok(writeln!(contents, "{:#06x}", interface.pkey())?)
+}
+
+fn show_mode(_: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
+    contents.push(b"datagram\n")
+}
+
+fn store_mode(interface: &Interface, _: &Rtnl, text: &str) -> Result {
+    if text.eq_ignore_ascii_case("connected") {
+        interface
+            .wire
+            .warn(format_args!("connected mode is not supported"));
+    }
+    text.eq_ignore_ascii_case("datagram")
+        .then_some(())
+        .ok_or(EINVAL)
+}
+
+fn show_umcast(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
+    Ok(writeln!(
+        contents,
+        "{}",
+        u8::from(interface.wire.user_multicast.load(Relaxed))
+    )?)
+}
+
+/// What is no number means off, as it does for the C driver.
+fn store_umcast(interface: &Interface, _: &Rtnl, text: &str) -> Result {
+    let on = number::<u64>(text).is_ok_and(|value| value > 0);
+    interface.wire.user_multicast.store(on, Relaxed);
+    Ok(())
+}
+
+fn show_parent(child: &Interface, rtnl: &Rtnl, contents: &mut Contents<'_>) -> Result {
+    let parent = child.family.members(rtnl).last().ok_or(ENODEV)?;
+    contents.push(parent.wire.device.name(rtnl).as_bytes())?;
+    contents.push(b"\n")
+}
+
+fn create_child(parent: &Interface, rtnl: &Rtnl, text: &str) -> Result {
+    parent.create_child(rtnl, Pkey::new(number(text)?).ok_or(EINVAL)?)
+}
+
+fn delete_child(parent: &Interface, rtnl: &Rtnl, text: &str) -> Result {
+    parent.delete_child(rtnl, number(text)?)
+}
