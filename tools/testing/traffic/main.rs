@@ -5,6 +5,8 @@
 //! One process holds both ends, so a test needs no server and waits for none.
 
 mod cost;
+mod frame;
+mod groups;
 mod options;
 mod pattern;
 mod sys;
@@ -25,27 +27,23 @@ const USAGE: &str = "usage: traffic COMMAND from=NETNS NAME=VALUE...
 
   tcp    to=NETNS address=IP bytes=N [measure=1]
          One stream. Every byte must arrive unchanged.
-  udp    to=NETNS address=IP count=N [size=64] [window=16] [resume=PID] [measure=1]
+  udp    to=NETNS address=IP count=N [size=64] [window=16] [resume=PID] [pause=1] [measure=1]
          Datagrams, a window at a time. All must arrive, unchanged and in order.
-         The process PID gets SIGCONT once the first window has been sent.
-  flood  to=NETNS address=IP [size=1000]
+         Once the first window has been sent, the process PID gets SIGCONT, and
+         with pause=1 this one stops until it gets SIGCONT.
+  reach  to=NETNS address=IP seconds=N
+         A datagram every 20 ms, until one arrives or the time is up.
+  flood  to=NETNS address=IP [size=1000] [gap=MS]
          Datagrams until SIGTERM. Some may be lost, none changed or repeated.
-  frame  device=NAME protocol=N [destination=HEX] [payload=HEX] [raw=1]
-         One frame from a packet socket; with raw=1 the payload holds the header.
+  stream to=NETNS address=IP [gap=MS]
+         TCP until SIGTERM, on a new connection after any stall. No byte may change.
+  join   address=IPV4 count=N local=IPV4
+         Stays in consecutive groups, on the interface of `local`, until killed.
+  frame  device=NAME protocol=N [destination=HEX] [payload=HEX] [raw=1] [count=1] [vary=1]
+         Frames from a packet socket; with raw=1 the payload holds the header.
+         With vary=1 the destination's subnet prefix goes up by one before each.
 
 measure=1 checks no payload, and prints the nanoseconds that the CPUs were busy.";
-
-fn frame(options: &Options) -> Result {
-    let destination = options.hex("destination")?;
-    let payload = options.hex("payload")?;
-    sys::enter_namespace(options.text("from")?)?;
-    let socket = sys::PacketSocket::new(
-        options.text("device")?,
-        options.number("protocol")?.try_into()?,
-        options.flag("raw")?,
-    )?;
-    Ok(socket.send(&destination, &payload)?)
-}
 
 fn run() -> Result {
     let mut arguments = env::args().skip(1);
@@ -53,7 +51,10 @@ fn run() -> Result {
         Some("tcp") => tcp::stream,
         Some("udp") => udp::exchange,
         Some("flood") => udp::flood,
-        Some("frame") => frame,
+        Some("reach") => udp::reach,
+        Some("stream") => tcp::flood,
+        Some("join") => groups::join,
+        Some("frame") => frame::send,
         _ => return Err(USAGE.into()),
     };
     command(&Options::parse(arguments)?)

@@ -4,13 +4,14 @@
 
 use std::{
     collections::HashMap,
-    net::IpAddr, //
+    net::IpAddr,
+    time::Duration, //
 };
 
 use crate::Result;
 
-const NAMES: &str =
-    "address bytes count destination device from measure payload protocol raw resume size to window";
+const NAMES: &str = "address bytes count destination device from gap local measure pause payload \
+    protocol raw resume seconds size to vary window";
 
 pub(crate) struct Options(HashMap<String, String>);
 
@@ -50,6 +51,11 @@ impl Options {
         } else {
             Ok(default)
         }
+    }
+
+    /// The rest between two bursts.
+    pub(crate) fn gap(&self) -> Result<Duration> {
+        Ok(Duration::from_millis(self.number_or("gap", 0)?.try_into()?))
     }
 
     pub(crate) fn flag(&self, name: &str) -> Result<bool> {

@@ -25,15 +25,19 @@ use std::{
     },
 };
 
+pub(crate) const ENOBUFS: c_int = 105;
+
 const AF_PACKET: u16 = 17;
 const CLONE_NEWNET: c_int = 0x4000_0000;
 const MSG_WAITFORONE: c_int = 0x1_0000;
 const SIGCONT: c_int = 18;
+const SIGSTOP: c_int = 19;
 const SIGTERM: c_int = 15;
 const SOCK_DGRAM: c_int = 2;
 const SOCK_RAW: c_int = 3;
 const SOL_SOCKET: c_int = 1;
 const SO_RCVBUFFORCE: c_int = 33;
+const SO_SNDBUFFORCE: c_int = 32;
 
 #[repr(C)]
 struct IoVec {
@@ -75,6 +79,7 @@ const LINK_ADDRESS_SIZE: u32 = size_of::<LinkAddress>() as u32;
 
 unsafe extern "C" {
     safe fn kill(process: c_int, signal: c_int) -> c_int;
+    safe fn raise(signal: c_int) -> c_int;
     safe fn setns(fd: c_int, kind: c_int) -> c_int;
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
     fn bind(fd: c_int, address: *const LinkAddress, length: u32) -> c_int;
@@ -100,6 +105,10 @@ pub(crate) fn resume(process: c_int) -> io::Result<()> {
     check(kill(process, SIGCONT)).map(drop)
 }
 
+pub(crate) fn pause() -> io::Result<()> {
+    check(raise(SIGSTOP)).map(drop)
+}
+
 static TERMINATED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn catch_termination() {
@@ -114,11 +123,18 @@ pub(crate) fn terminated() -> bool {
     TERMINATED.load(Ordering::Relaxed)
 }
 
-pub(crate) fn enlarge_receive_buffer(socket: &UdpSocket) -> io::Result<()> {
+fn enlarge_buffer(socket: &impl AsRawFd, option: c_int) -> io::Result<()> {
     let bytes: c_int = 16 << 20;
     // SAFETY: The value is a live `c_int`, four bytes long.
-    check(unsafe { setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_RCVBUFFORCE, &bytes, 4) })
-        .map(drop)
+    check(unsafe { setsockopt(socket.as_raw_fd(), SOL_SOCKET, option, &bytes, 4) }).map(drop)
+}
+
+pub(crate) fn enlarge_receive_buffer(socket: &UdpSocket) -> io::Result<()> {
+    enlarge_buffer(socket, SO_RCVBUFFORCE)
+}
+
+pub(crate) fn enlarge_send_buffer(socket: &PacketSocket) -> io::Result<()> {
+    enlarge_buffer(&socket.fd, SO_SNDBUFFORCE)
 }
 
 impl IoVec {

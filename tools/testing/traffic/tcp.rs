@@ -11,8 +11,12 @@ use std::{
         TcpListener,
         TcpStream, //
     },
+    os::fd::OwnedFd,
     thread,
-    time::Duration, //
+    time::{
+        Duration,
+        Instant, //
+    },
 };
 
 use crate::{
@@ -28,10 +32,20 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// After this long without progress, a new connection is quicker than TCP's back-off.
+const STALL: Duration = Duration::from_secs(2);
+
 fn send(mut stream: TcpStream, pattern: &Pattern, bytes: usize) -> Result {
     stream.set_write_timeout(Some(PATIENCE))?;
     for offset in (0..bytes).step_by(CHUNK) {
         stream.write_all(pattern.at(offset, CHUNK.min(bytes - offset)))?;
+    }
+    Ok(())
+}
+
+fn verify(pattern: &Pattern, offset: usize, bytes: &[u8]) -> Result {
+    if pattern.at(offset, bytes.len()) != bytes {
+        return Err(format!("the {} bytes at {offset} were changed", bytes.len()).into());
     }
     Ok(())
 }
@@ -47,8 +61,8 @@ fn receive(mut stream: TcpStream, pattern: Option<&Pattern>, bytes: usize) -> Re
         if length == 0 {
             break;
         }
-        if pattern.is_some_and(|pattern| pattern.at(offset, length) != &buffer[..length]) {
-            return Err(format!("the {length} bytes at {offset} were changed").into());
+        if let Some(pattern) = pattern {
+            verify(pattern, offset, &buffer[..length])?;
         }
         offset += length;
     }
@@ -58,17 +72,25 @@ fn receive(mut stream: TcpStream, pattern: Option<&Pattern>, bytes: usize) -> Re
     Ok(())
 }
 
+/// Returns the sending and the receiving end.
+fn connect(options: &Options, patience: Duration) -> Result<(TcpStream, TcpStream)> {
+    sys::enter_namespace(options.text("to")?)?;
+    let listener = TcpListener::bind((options.address()?, 0))?;
+    sys::enter_namespace(options.text("from")?)?;
+    let sender = TcpStream::connect_timeout(&listener.local_addr()?, patience)?;
+    // The last packet of the handshake may be lost, and only a stream has a timeout in `std`.
+    let listener = TcpStream::from(OwnedFd::from(listener));
+    listener.set_read_timeout(Some(patience))?;
+    let (receiver, _) = TcpListener::from(OwnedFd::from(listener)).accept()?;
+    Ok((sender, receiver))
+}
+
 pub(crate) fn stream(options: &Options) -> Result {
     let bytes = options.number("bytes")?;
     let measure = options.flag("measure")?;
     let pattern = &Pattern::new();
 
-    sys::enter_namespace(options.text("to")?)?;
-    let listener = TcpListener::bind((options.address()?, 0))?;
-    sys::enter_namespace(options.text("from")?)?;
-    let sender = TcpStream::connect_timeout(&listener.local_addr()?, PATIENCE)?;
-    let (receiver, _) = listener.accept()?;
-
+    let (sender, receiver) = connect(options, PATIENCE)?;
     cost::measure(measure, || {
         thread::scope(|scope| {
             let sending = scope.spawn(|| send(sender, pattern, bytes));
@@ -76,4 +98,46 @@ pub(crate) fn stream(options: &Options) -> Result {
             sending.join().map_err(|_| "the sender panicked")?
         })
     })
+}
+
+/// Moves data until the connection stalls. Returns how many bytes arrived.
+fn pump(ends: (TcpStream, TcpStream), pattern: &Pattern, gap: Duration) -> Result<usize> {
+    let (mut sender, mut receiver) = ends;
+    sender.set_nonblocking(true)?;
+    receiver.set_nonblocking(true)?;
+    let mut buffer = vec![0; CHUNK];
+    let (mut sent, mut received) = (0, 0);
+    let mut progress = Instant::now();
+    while !sys::terminated() && progress.elapsed() < STALL {
+        sent += sender.write(pattern.at(sent, CHUNK)).unwrap_or(0);
+        if let Ok(length @ 1..) = receiver.read(&mut buffer) {
+            verify(pattern, received, &buffer[..length])?;
+            received += length;
+            progress = Instant::now();
+        }
+        thread::sleep(gap);
+    }
+    Ok(received)
+}
+
+pub(crate) fn flood(options: &Options) -> Result {
+    sys::catch_termination();
+    let gap = options.gap()?;
+    let pattern = Pattern::new();
+    let mut received = 0;
+    let mut failure = String::new();
+    while !sys::terminated() {
+        match connect(options, STALL) {
+            Ok(ends) => received += pump(ends, &pattern, gap)?,
+            Err(error) => {
+                failure = error.to_string();
+                thread::sleep(STALL / 20);
+            }
+        }
+    }
+    println!("{received} bytes arrived");
+    if received == 0 {
+        return Err(format!("the stream never got through: {failure}").into());
+    }
+    Ok(())
 }

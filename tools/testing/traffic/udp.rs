@@ -12,7 +12,10 @@ use std::{
         UdpSocket, //
     },
     thread,
-    time::Duration, //
+    time::{
+        Duration,
+        Instant, //
+    },
 };
 
 use crate::{
@@ -24,6 +27,7 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 const NUMBER: usize = size_of::<usize>();
 const MAX_SIZE: usize = 65507;
 const MAX_WINDOW: usize = 1024;
@@ -124,6 +128,7 @@ pub(crate) fn exchange(options: &Options) -> Result {
     let count = options.number("count")?;
     let window = options.number_or("window", 16)?;
     let resume = options.number_or("resume", 0)?;
+    let pause = options.flag("pause")?;
     let measure = options.flag("measure")?;
     let mut flow = Flow::new(options, 64, window)?;
     flow.sender.connect(flow.destination)?;
@@ -138,14 +143,38 @@ pub(crate) fn exchange(options: &Options) -> Result {
             if first == 0 && resume != 0 {
                 sys::resume(resume.try_into()?)?;
             }
+            if first == 0 && pause {
+                sys::pause()?;
+            }
             flow.receive_in_order(first, first + batch, !measure)?;
         }
         Ok(())
     })
 }
 
+pub(crate) fn reach(options: &Options) -> Result {
+    let patience = Duration::from_secs(options.number("seconds")?.try_into()?);
+    let mut flow = Flow::new(options, 64, 1)?;
+    flow.sender.set_nonblocking(true)?;
+    flow.receiver.set_read_timeout(Some(PROBE_INTERVAL))?;
+    flow.fill(0);
+
+    let start = Instant::now();
+    loop {
+        // There may be no route yet.
+        let _ = flow.sender.send_to(&flow.outgoing[0], flow.destination);
+        if let Ok(length) = flow.receiver.recv(&mut flow.incoming[0]) {
+            return flow.verify(0, length).map(drop);
+        }
+        if start.elapsed() > patience {
+            return Err(format!("nothing reached {}", flow.destination.ip()).into());
+        }
+    }
+}
+
 pub(crate) fn flood(options: &Options) -> Result {
     sys::catch_termination();
+    let gap = options.gap()?;
     let mut flow = Flow::new(options, 1000, FLOOD_WINDOW)?;
     flow.sender.connect(flow.destination)?;
     flow.sender.set_nonblocking(true)?;
@@ -174,6 +203,7 @@ pub(crate) fn flood(options: &Options) -> Result {
                 received += 1;
             }
         }
+        thread::sleep(gap);
     }
     println!("{received} of {} datagrams arrived", seen.len());
     if received == 0 {
