@@ -41,11 +41,15 @@ CASES = [
     Case("tcp", "MiB", 160, "tcp bytes={}", MIB),
 ]
 
+# The sizes at which to measure what an entry of each table costs.
+GROWTH = {"groups": (100, 1_000), "destinations": (1_000, 10_000)}
+COSTS = ("instructions", "bytes")
+
 Samples = dict[str, list[float]]
 
 
-def measure(driver: str, cases: list[Case], repeats: int) -> Samples:
-    """Returns the instructions per unit of each run, by "case/interrupts"."""
+def measure(driver: str, cases: list[Case], tables: list[str], repeats: int) -> Samples:
+    """Returns the cost per unit of each run, by "case/interrupts" or "table/size/cost"."""
     steps = [f". {HERE}/guest.sh", "bench_start"]
     units = {}
     for mode, delay in INTERRUPTS.items():
@@ -55,6 +59,10 @@ def measure(driver: str, cases: list[Case], repeats: int) -> Samples:
             units[key] = case.units
             steps.append(case.sample("warm-up", case.units // 16) + " >/dev/null")
             steps += [case.sample(key, case.units)] * repeats
+    for table in tables:
+        for size in GROWTH[table]:
+            units |= {f"{table}/{size}/{cost}": size for cost in COSTS}
+            steps.append(f"growth {table} {size}")
     steps.append("bench_finish")
 
     samples: Samples = {key: [] for key in units}
@@ -99,23 +107,37 @@ def report(cases: list[Case], results: dict[str, Samples]) -> list[str]:
     return worse
 
 
+def report_growth(tables: list[str], results: dict[str, Samples]) -> None:
+    row = "{:<20} {:<13} {:>12} {:>12}".format
+    print("\nCost of each entry as a table grows, without OpenSM's\n")
+    print(row("Table", "Cost", THEIRS, OURS))
+    for table in tables:
+        for cost in COSTS:
+            for size in GROWTH[table]:
+                values = (results[name][f"{table}/{size}/{cost}"][0] for name in (THEIRS, OURS))
+                print(row(f"{size:,} {table}", cost, *(f"{value:,.0f}" for value in values)))
+
+
 def main() -> int:
     repeats = os.environ.get("REPEATS", "3").strip()
     if not repeats.isdecimal() or int(repeats) < 1:
         sys.exit(f"error: REPEATS must be a positive number, not '{repeats}'")
     names = os.environ.get("CASES", "").lower().replace(",", " ").split()
-    offered = [case.name for case in CASES]
+    offered = [*(case.name for case in CASES), *GROWTH]
     if not set(names) <= set(offered):
         sys.exit(f"error: CASES takes any of: {' '.join(offered)}")
     cases = [case for case in CASES if not names or case.name in names]
+    tables = [table for table in GROWTH if not names or table in names]
 
     results = {}
     for driver in (THEIRS, OURS):
         print(f"==> Measuring {driver}", flush=True)
-        results[driver] = measure(driver, cases, int(repeats))
+        results[driver] = measure(driver, cases, tables, int(repeats))
     (BUILD / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
 
-    if worse := report(cases, results):
+    if tables:
+        report_growth(tables, results)
+    if worse := report(cases, results) if cases else []:
         print(f"\n{OURS} costs more than {THEIRS} in: {', '.join(worse)}")
     return 1 if worse else 0
 

@@ -71,12 +71,6 @@ subnet_manager_restart()
 	expect_traffic
 }
 
-# in_partition HOST PKEY-BYTES
-in_partition()
-{
-	link_is "$1" broadcast "00:ff:ff:ff:ff:12:40:1b:$2:*" && has_carrier "$1"
-}
-
 pkey_change_moves_the_interface()
 {
 	connected_once

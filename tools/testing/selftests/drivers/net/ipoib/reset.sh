@@ -49,11 +49,6 @@ qp_error()
 	fabric_qp "$1" 1 err
 }
 
-link_flap()
-{
-	host_ip "$1" "link set ib$1 down" "link set ib$1 up"
-}
-
 # Both hosts have to move, or they lose each other.
 pkey_change()
 {

@@ -8,6 +8,8 @@
 #   from_scratch  the subnet runs, no driver is loaded, and the case may leave
 #                 it in any state
 #
+# A case that reconfigures or replaces OpenSM also calls `spoils_subnet`.
+#
 # A checker count fails the case that caused it. Leftover objects are counted
 # each time the driver is unloaded, which the last case of every script does.
 
@@ -15,6 +17,10 @@
 . "$(dirname "${BASH_SOURCE[0]}")/ktap.sh"
 # shellcheck source=hosts.sh
 . "$(dirname "${BASH_SOURCE[0]}")/hosts.sh"
+# shellcheck source=allocations.sh
+. "$(dirname "${BASH_SOURCE[0]}")/allocations.sh"
+# shellcheck source=processes.sh
+. "$(dirname "${BASH_SOURCE[0]}")/processes.sh"
 
 # Cases run in subshells, so what outlives them is kept in files.
 STATE=$HOSTS_RUN/state
@@ -27,6 +33,12 @@ echo broken >"$STATE"
 scaled()
 {
 	if [[ -n ${FULL:-} ]]; then echo "$2"; else echo "$1"; fi
+}
+
+# only_full CASE: prints it, if this run includes the long cases.
+only_full()
+{
+	[[ -z ${FULL:-} ]] || echo "$1"
 }
 
 # rust_only REASON
@@ -82,6 +94,21 @@ expect_nothing_left()
 	done
 }
 
+# lift_faults HCA: all that can be lifted.
+lift_faults()
+{
+	local setting
+
+	for setting in fail hold mute lose_sa; do
+		fabric_ctl "$setting" "$1" none
+	done
+	for setting in pkey lid state path_mtu; do
+		fabric_ctl "$setting" "$1" 1 sm
+	done
+	fabric_cable "$1" 1 in
+	fabric_irq "$1" "${IRQ_DELAY:-0}"
+}
+
 from_scratch()
 {
 	local state hca
@@ -89,11 +116,11 @@ from_scratch()
 	state=$(<"$STATE")
 	echo broken >"$STATE"
 	unload_drivers
-	if [[ $state == broken ]]; then
+	[[ $state == broken ]] || expect_nothing_left
+	if [[ $state == @(broken|spoilt) ]]; then
 		fabric_unload
 		subnet_start
 	else
-		expect_nothing_left
 		for hca in $(adapters); do
 			if [[ $hca == @(a|b|sm) ]]; then
 				fabric_clear "$hca"
@@ -104,7 +131,7 @@ from_scratch()
 		done
 		for hca in a b; do
 			[[ -e /sys/class/infiniband/$hca ]] || adapter_add "$hca"
-			fabric_pkey "$hca" 1 sm
+			lift_faults "$hca"
 			fabric_wait_active "$hca"
 		done
 	fi
@@ -128,20 +155,30 @@ connected_once()
 	echo used >"$STATE"
 }
 
+spoils_subnet()
+{
+	echo spoilt >"$STATE"
+}
+
 case_failed()
 {
 	local hca host
 
 	echo broken >"$STATE"
 	for hca in $(adapters); do
-		echo "adapter $hca: $(grep -hv ' 0$' "$FABRIC_DIR/$hca"/{checker,counters,qps} | xargs)"
+		echo "adapter $hca: $(grep -hvx '[a-z_]* 0' "$FABRIC_DIR/$hca"/{checker,counters,qps} | xargs)"
 	done
-	for host in a b; do
+	for host in a b c d; do
 		[[ -e $HOSTS_RUN/$host/class/net/ib$host ]] || continue
 		on "$host" ip -brief link show "ib$host"
 		on "$host" ethtool -S "ib$host" | grep -v ': 0$' | xargs
 	done
-	dmesg | tail -n 12
+	case_log | tail -n 16
+	# Or the next case could not unload the driver.
+	[[ ! -d $SLAB ]] || allocations_succeed
+	for hca in $(adapters); do
+		lift_faults "$hca" 2>/dev/null
+	done
 }
 
 case_cleanup()
@@ -150,10 +187,11 @@ case_cleanup()
 
 	state=$(<"$STATE")
 	echo broken >"$STATE"
-	for pid in $(<"$FLOODS"); do
+	for pid in $(<"$FLOODS") $(<"$HELPERS"); do
 		kill -KILL "$pid" 2>/dev/null || true
 	done
 	: >"$FLOODS"
+	: >"$HELPERS"
 	[[ $state == broken ]] || expect_no_violations
 	echo "$state" >"$STATE"
 }
@@ -172,8 +210,13 @@ unload_leaves_nothing()
 # run_driver_cases CASE...
 run_driver_cases()
 {
+	local name names=()
+
+	for name; do
+		[[ -z $name ]] || names+=("$name")
+	done
 	CASES=${CASES:+$CASES|^unload_leaves_nothing$}
-	run_cases "$@" unload_leaves_nothing
+	run_cases "${names[@]}" unload_leaves_nothing
 }
 
 # expect_link HOST FILE VALUE
@@ -196,12 +239,46 @@ statistic_reaches()
 	(($(statistic "$1" "$2") >= $3))
 }
 
-# Verified TCP in both directions, one over IPv4 and one over IPv6.
+# expect_between HOST HOST: verified TCP, one way over IPv4 and back over IPv6.
+expect_between()
+{
+	wait_between "$1" "$2"
+	traffic tcp "from=$1" "to=$2" "address=${IPV4[$2]}" bytes=300000
+	traffic tcp "from=$2" "to=$1" "address=${IPV6[$1]}" bytes=300000
+}
+
 expect_traffic()
 {
-	wait_connected
-	traffic tcp from=a to=b "address=${IPV4[b]}" bytes=300000
-	traffic tcp from=b to=a "address=${IPV6[a]}" bytes=300000
+	expect_between a b
+}
+
+# counter_rises HCA NAME AMOUNT COMMAND...: runs it, and waits for the counter.
+counter_rises()
+{
+	local before
+
+	counter_read "$1" "$2"
+	before=$REPLY
+	"${@:4}"
+	wait_for counter_is "$1" "$2" -ge $((before + $3))
+}
+
+# forced_stops HCA: sets REPLY to how often a QP was reset or destroyed with work
+# outstanding, which is right if the adapter never finishes that work. Any other
+# count of the checker fails the case. Clears the adapter's counts.
+forced_stops()
+{
+	local name value total=0
+
+	while read -r name value; do
+		if [[ $name == @(reset|destroy)_with_work ]]; then
+			total=$((total + value))
+		elif [[ $value != 0 && $DRIVER == ib_ipoib_rs ]]; then
+			fail "the checker counted $name=$value on $1"
+		fi
+	done <<<"$(<"$FABRIC_DIR/$1/checker")"
+	fabric_clear "$1"
+	REPLY=$total
 }
 
 # wait_flowing HCA: returns once the adapter has sent and received some more.

@@ -15,8 +15,13 @@ DRIVER=${DRIVER:-ib_ipoib_rs}
 DMA=${DMA:-real}
 HOSTS_RUN=/tmp/hosts
 
-declare -A IPV4=([a]=192.0.2.1 [b]=192.0.2.2)
-declare -A IPV6=([a]=2001:db8::1 [b]=2001:db8::2)
+# Hosts c and d are for children, and for a third adapter.
+declare -A IPV4=([a]=192.0.2.1 [b]=192.0.2.2 [c]=192.0.2.3 [d]=192.0.2.4)
+declare -A IPV6=([a]=2001:db8::1 [b]=2001:db8::2 [c]=2001:db8::3 [d]=2001:db8::4)
+
+# What a time limit is multiplied by, for an emulated machine that may be busy.
+SLACK=2
+[[ ${KERNEL:-} != debug ]] || SLACK=4
 
 [[ -p /tmp/never ]] || mkfifo /tmp/never
 
@@ -28,16 +33,23 @@ sleep()
 # wait_for COMMAND...
 wait_for()
 {
-	fabric_until 30 "$@"
+	fabric_until $((15 * SLACK)) "$@"
 }
 
-# Partition 0x8001 is like the default one; 0x8002 differs in MTU and Q_Key.
+# subnet_partitions [LINE...]: adds these to the usual ones. Partition 0x8001 is
+# like the default one; 0x8002 differs in MTU and Q_Key.
+# shellcheck disable=SC2120 # tests pass some
+subnet_partitions()
+{
+	fabric_partitions "$FABRIC_DEFAULT_PARTITIONS" \
+		'Second=0x0001, ipoib : ALL=full;' \
+		'Wide=0x0002, ipoib, mtu=5, Q_Key=0x4d2 : ALL=full;' "$@"
+}
+
 subnet_start()
 {
 	fabric_load
-	fabric_partitions "$FABRIC_DEFAULT_PARTITIONS" \
-		'Second=0x0001, ipoib : ALL=full;' \
-		'Wide=0x0002, ipoib, mtu=5, Q_Key=0x4d2 : ALL=full;'
+	subnet_partitions
 	fabric_add sm
 	adapter_add a
 	adapter_add b
@@ -119,6 +131,14 @@ host_configure()
 		"address add ${IPV6[$1]}/64 dev ib$1 nodad"
 }
 
+# child_attach HOST PARENT-HOST [OPTION...]: the options follow `type ipoib`.
+child_attach()
+{
+	namespace_add "$1"
+	host_ip "$2" "link add link ib$2 name ib$1 type ipoib ${*:3}" "link set ib$1 netns $1"
+	host_configure "$1"
+}
+
 hosts_start()
 {
 	[[ -d /sys/module/$DRIVER ]] || modprobe "$DRIVER"
@@ -151,6 +171,12 @@ has_no_carrier()
 	link_is "$1" carrier 0
 }
 
+# in_partition HOST PKEY-BYTES
+in_partition()
+{
+	link_is "$1" broadcast "00:ff:ff:ff:ff:12:40:1b:$2:*" && has_carrier "$1"
+}
+
 # counter_read HCA NAME: sets REPLY to one of the fabric's counters.
 counter_read()
 {
@@ -169,9 +195,48 @@ answers()
 	on "$1" ping -nq -c1 -W1 "$2" >/dev/null
 }
 
-# Waits until the hosts reach each other by IPv4 and IPv6.
+# reaches FROM TO ADDRESS: waits until a datagram gets through.
+reaches()
+{
+	traffic reach "from=$1" "to=$2" "address=$3" "seconds=${PATIENCE:-$((15 * SLACK))}"
+}
+
+# wait_between HOST HOST: until they reach each other, by IPv4 and by IPv6.
+wait_between()
+{
+	reaches "$1" "$2" "${IPV4[$2]}" && reaches "$2" "$1" "${IPV6[$1]}"
+}
+
 wait_connected()
 {
-	wait_for answers a "${IPV4[b]}"
-	wait_for answers b "${IPV6[a]}"
+	wait_between a b
+}
+
+# Sets REPLY to the KiB that the kernel has allocated and cannot reclaim.
+memory_read()
+{
+	[[ $(</proc/meminfo) =~ SUnreclaim:\ +([0-9]+).*VmallocUsed:\ +([0-9]+) ]]
+	REPLY=$((BASH_REMATCH[1] + BASH_REMATCH[2]))
+}
+
+# link_flap HOST
+link_flap()
+{
+	host_ip "$1" "link set ib$1 down" "link set ib$1 up"
+}
+
+# scan COUNT LINK-ADDRESS: host a sends a frame to each of that many GIDs, which
+# differ from this one in their prefix. OpenSM heeds only the GUID of a
+# link-local GID, so they resolve if a port has that GUID.
+scan()
+{
+	traffic frame from=a device=iba protocol=0x0800 payload=45000014 vary=1 "count=$1" \
+		"destination=$2"
+}
+
+# check_neighbours_often HOST: every 3 s or so, in place of every 35.
+check_neighbours_often()
+{
+	on "$1" sysctl -qw net.ipv{4,6}.neigh."ib$1".base_reachable_time_ms=2000 \
+		net.ipv{4,6}.neigh."ib$1".delay_first_probe_time=1
 }

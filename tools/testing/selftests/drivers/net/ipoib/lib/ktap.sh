@@ -56,6 +56,24 @@ expect_failure()
 	fi
 }
 
+# expect_le ACTUAL MAXIMUM [WHAT]
+expect_le()
+{
+	[[ $1 =~ ^-?[0-9]+$ && $1 -le $2 ]] || fail "${3:-the value} is '$1', not at most $2"
+}
+
+# allow_kernel_message REGEX: until the case ends, such a line is no fault.
+allow_kernel_message()
+{
+	echo "selftest: allow $1" >/dev/kmsg
+}
+
+# Prints what the kernel has logged since the case began.
+case_log()
+{
+	dmesg -t | tac | sed '/^selftest: begin /Q' | tac || true
+}
+
 # Runs a command under `set -e`, naming the line that stops it. Never call this
 # under `if`, `&&` or `||`, which turn `set -e` off.
 strictly()
@@ -77,6 +95,7 @@ run_case()
 	read -ra words <<<"$1"
 	CASE_DIR=/tmp/case.$$.$KTAP_TESTNO
 	mkdir -p "$CASE_DIR"
+	echo "selftest: begin ${0##*/}: $1" >/dev/kmsg
 	{
 		strictly "${words[@]}"
 		status=$?

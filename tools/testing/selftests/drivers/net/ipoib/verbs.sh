@@ -1,0 +1,78 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Every verb fails in turn: an error or recovery follows, and nothing leaks.
+
+# shellcheck source=lib/driver.sh
+. "$(dirname "$0")/lib/driver.sh"
+
+# shellcheck source=lib/phases.sh
+. "$(dirname "$0")/lib/phases.sh"
+
+VERB=any
+
+arm()
+{
+	counter_read a verbs_failed
+	FAILED_BEFORE=$REPLY
+	fabric_fail a $VERB "$1"
+}
+
+was_hit()
+{
+	fabric_fail a none
+	counter_is a verbs_failed -gt "$FAILED_BEFORE"
+}
+
+# each_query_of PHASE: the core makes these calls too, so `any` leaves them out.
+each_query_of()
+{
+	rust_only "is not held to this"
+	for VERB in query_port query_pkey; do
+		"before_$1"
+		"phase_$1" 1
+	done
+}
+
+# chain_is_cut send_wr|recv_wr: the adapter takes only a part of one post.
+chain_is_cut()
+{
+	local nth
+
+	rust_only "posts no chains"
+	connected
+	fabric_irq a 500
+	flood_start
+	for nth in 1 2 3 7 30; do
+		counter_rises a verbs_failed 1 fabric_fail a "$1" $nth
+		wait_flowing a
+	done
+	flood_stop
+	lift_faults a
+	expect_traffic
+	wait_for grep -q 'sends 0 recvs 256' "$FABRIC_DIR/a/qps"
+}
+
+# keeps_failing VERB: through a link flap and several tries.
+keeps_failing()
+{
+	rust_only "is not held to this"
+	connected
+	host_ip a "link set iba down"
+	counter_rises a verbs_failed 3 raise_with_failing "$1"
+	fabric_fail a none
+	host_ip a "link set iba up"
+	expect_recovery
+}
+
+raise_with_failing()
+{
+	fabric_fail a "$1" 1 always
+	background traffic reach from=a to=b "address=${IPV4[b]}" seconds=60
+	host_ip a "link set iba up" || true
+}
+
+run_driver_cases "each_step_of up" "each_step_of reset" "each_query_of up" "each_query_of reset" \
+	"chain_is_cut send_wr" "chain_is_cut recv_wr" "keeps_failing create_ah" \
+	"keeps_failing attach_mcast" "keeps_failing post_recv" "keeps_failing post_send" \
+	"each_step_of unload" "each_step_of load"
