@@ -7,14 +7,19 @@ ENTER := $(VM)/enter
 
 # The scripts read these from the environment, exactly as they were typed.
 SETTINGS := CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER KDIR KERNEL \
-	KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS TESTS TIMEOUT
+	KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS SEED TESTS TIMEOUT
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
+# To bash, SECONDS is its own clock.
+override DURATION := $(value SECONDS)
+export DURATION
+unexport SECONDS
 # Keep them from the kernel's Makefile, which would expand them.
 MAKEOVERRIDES := $(filter V=% W=% LLVM=% CC=% RUSTC=% BINDGEN=% INSTALL_MOD_%,$(MAKEOVERRIDES))
 
 .NOTPARALLEL:
-.PHONY: all install setup modules demo vm sysroot test test-full bench lint format clean help
+.PHONY: all install setup modules demo vm sysroot test test-full test-debug torture bench \
+	lint format clean help
 
 all:
 	+@tools/build/driver modules
@@ -43,6 +48,12 @@ test: modules
 test-full: modules
 	@$(ENTER) tools/testing/run_tests.py --full
 
+test-debug: override KERNEL := debug
+test-debug: test
+
+torture: modules
+	@$(ENTER) tools/testing/run_tests.py --torture
+
 bench: modules
 	@$(ENTER) tools/testing/bench/bench.py
 
@@ -62,8 +73,10 @@ In a QEMU guest; each does its own set-up, outside the checkout:
   make demo         Ping and iperf3 over a software subnet run by OpenSM
   make test         Host tests and selftests    [TESTS=... CASES=... DMA=real|virtual]
   make test-full    The same, longer and with more settings
+  make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
+  make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]
   make bench        Instructions per packet, beside the C driver    [REPEATS=... CASES=...]
-  make vm           A shell in the guest, or one command    [CMD='...']
+  make vm           A shell in the guest, or one command    [CMD='...' KERNEL=debug]
 
 For developers:
   make lint         rustfmt, clippy, shellcheck, ruff, mypy and licence tags

@@ -3,6 +3,7 @@
 """Runs the host tests, then the selftests in guests. Runs in the sysroot."""
 
 import os
+import random
 import shlex
 import shutil
 import subprocess
@@ -20,6 +21,13 @@ SELFTESTS = TESTING / "selftests" / COLLECTION
 DMA_MODES = ["real", "virtual"]
 HOST = "host"
 FABRIC_PREFIX = "hwsim_"
+DEBUG_PREFIX = "debug_"
+DEBUG = os.environ.get("KERNEL") == "debug"
+
+# The scripts that map and unmap buffers in the most ways. They run in every DMA mode.
+DATA_PATH = ["drops.sh", "hotplug.sh", "interop.sh", "traffic.sh"]
+# With these, a missed sync corrupts the data.
+BOUNCE_BUFFERS = "swiotlb=131072,force"
 
 
 def choose(variable: str, offered: list[str]) -> list[str]:
@@ -71,48 +79,79 @@ def install_selftests(directory: Path, scripts: list[str]) -> None:
 
 
 def run_guest(
-    tally: Tally, label: str, scripts: list[str], full: bool, boot: str = "", **settings: str
+    tally: Tally, label: str, scripts: list[str], limit: int, boot: str = "", **settings: str
 ) -> None:
+    """Runs the scripts in one guest, which counts as hung after `limit` seconds."""
     if not scripts:
         return
     print(f"==> Selftests: {label}", flush=True)
     with tempfile.TemporaryDirectory(dir=BUILD, prefix="kselftest.") as directory:
         install_selftests(Path(directory), scripts)
         command = ["env", *(f"{name}={value}" for name, value in settings.items())]
-        if full:
-            command += ["FULL=1", f"{directory}/run_kselftest.sh", "--override-timeout", "3600"]
-        else:
-            command += [f"{directory}/run_kselftest.sh"]
+        command += [f"{directory}/run_kselftest.sh", "--override-timeout", str(limit)]
         log = BUILD / f"kernel-{label}.log"
         lines, status = run(
             [str(TESTING / "vm/boot"), "--log", str(log), shlex.join(command)],
             TESTING,
-            TIMEOUT=os.environ.get("TIMEOUT", "7200" if full else "1800"),
+            TIMEOUT=os.environ.get("TIMEOUT", str(limit)),
             KERNEL_ARGS=f"{boot} {os.environ.get('KERNEL_ARGS', '')}",
         )
     tally.add_guest(label, scripts, lines, status)
 
 
-def main() -> int:
-    full = sys.argv[1:] == ["--full"]
-    if os.environ.get("DRIVER", "ib_ipoib_rs") not in ("ib_ipoib_rs", "ib_ipoib"):
-        sys.exit("error: DRIVER must be ib_ipoib_rs or ib_ipoib")
-    chosen = choose("TESTS", [HOST, *sorted(path.name for path in SELFTESTS.glob("*.sh"))])
-    modes = choose("DMA", DMA_MODES)
+def dma_arguments(dma: str) -> str:
+    return BOUNCE_BUFFERS if DEBUG and dma == "real" else ""
+
+
+def run_suite(tally: Tally, full: bool) -> None:
+    offered = sorted(path.name for path in SELFTESTS.glob("*.sh"))
+    if DEBUG:
+        chosen = choose("TESTS", offered)
+    else:
+        chosen = choose("TESTS", [HOST, *(n for n in offered if not n.startswith(DEBUG_PREFIX))])
+    # The fabric's tests run the C driver and break rules on purpose: keep them apart.
     fabric = [name for name in chosen if name.startswith(FABRIC_PREFIX)]
     driver = [name for name in chosen if name != HOST and name not in fabric]
+    data_path = [name for name in driver if name in DATA_PATH]
+    first, *others = choose("DMA", DMA_MODES)
+    limit = 7200 if full or DEBUG else 3600
 
-    tally = Tally()
     if HOST in chosen:
         run_host_tests(tally)
-    for dma in modes:
-        # The fabric's tests run the C driver and break rules on purpose: keep them apart.
-        run_guest(tally, f"fabric-{dma}", fabric, full, DMA=dma)
-        run_guest(tally, dma, driver, full, DMA=dma)
-        if full:
-            # Batched interrupts, a checked heap, and bounce buffers, which expose a missed sync.
-            boot = "slub_debug=FZP page_poison=1 swiotlb=65536,force"
-            run_guest(tally, f"{dma}-harsh", driver, False, boot, DMA=dma, IRQ_DELAY="200")
+    boot = dma_arguments(first)
+    run_guest(tally, f"fabric-{first}", fabric, limit, boot, DMA=first)
+    run_guest(tally, first, driver, limit, boot, DMA=first, FULL="1" if full else "")
+    for dma in others:
+        run_guest(tally, dma, data_path, limit, dma_arguments(dma), DMA=dma)
+    if full and not DEBUG:
+        boot = f"slub_debug=FZP page_poison=1 {BOUNCE_BUFFERS}"
+        run_guest(tally, f"{first}-harsh", data_path, limit, boot, DMA=first, IRQ_DELAY="200")
+
+
+def number(variable: str, name: str, default: int) -> int:
+    text = os.environ.get(variable, str(default)).strip()
+    if not (text.isascii() and text.isdecimal() and 0 < int(text) < 10**9):
+        sys.exit(f"error: {name} must be a positive number below 10^9, not '{text}'")
+    return int(text)
+
+
+def run_torture(tally: Tally) -> None:
+    seed = number("SEED", "SEED", random.randrange(1, 10**6))
+    seconds = number("DURATION", "SECONDS", 300)
+    dma = choose("DMA", DMA_MODES)[0]
+    print(f"==> make torture SEED={seed} SECONDS={seconds} DMA={dma}", flush=True)
+    settings = {"DMA": dma, "SEED": str(seed), "DURATION": str(seconds)}
+    run_guest(tally, "torture", ["torture.sh"], 2 * seconds + 600, dma_arguments(dma), **settings)
+
+
+def main() -> int:
+    if os.environ.get("DRIVER", "ib_ipoib_rs") not in ("ib_ipoib_rs", "ib_ipoib"):
+        sys.exit("error: DRIVER must be ib_ipoib_rs or ib_ipoib")
+    tally = Tally()
+    if sys.argv[1:] == ["--torture"]:
+        run_torture(tally)
+    else:
+        run_suite(tally, full=sys.argv[1:] == ["--full"])
 
     if not tally.passed and not tally.failed and not tally.skipped:
         tally.failed.append("no test was selected")
