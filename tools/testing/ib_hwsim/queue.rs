@@ -39,9 +39,19 @@ pub(crate) struct Request<T> {
     /// The total of the buffers.
     pub(crate) len: usize,
     buffers: usize,
+    /// Bit n is set if buffer n's page had a count when it was posted. The later pages of a block
+    /// such as `dma_alloc_coherent`'s never have one, and so always look free.
+    counted: u32,
     witness: Buffer,
     fingerprint: u64,
     released: bool,
+}
+
+/// A bit for each buffer whose page is in use.
+fn allocated(buffers: &[Buffer]) -> u32 {
+    buffers.iter().rfold(0, |bits, buffer| {
+        bits << 1 | u32::from(buffer.is_allocated())
+    })
 }
 
 impl<T> Request<T> {
@@ -50,7 +60,7 @@ impl<T> Request<T> {
         if watch == Watch::Nothing || self.released {
             return !self.released;
         }
-        let fate = if !buffers.iter().all(Buffer::is_allocated) {
+        let fate = if self.counted & !allocated(buffers) != 0 {
             "freed"
         } else if self.witness.fingerprint() != self.fingerprint {
             "changed"
@@ -145,11 +155,7 @@ impl<T: Default> WorkQueue<T> {
             Watch::Sends => buffers.first(),
             Watch::Receives => buffers.iter().max_by_key(|buffer| buffer.len()),
         };
-        // A page that is free already is left alone, for `verify` to report.
-        let witness = witness
-            .copied()
-            .filter(Buffer::is_allocated)
-            .unwrap_or_default();
+        let witness = witness.copied().unwrap_or_default();
         if watch == Watch::Receives {
             witness.stamp(STAMP | u64::from(sequence));
         }
@@ -158,6 +164,7 @@ impl<T: Default> WorkQueue<T> {
             detail,
             len: buffers.iter().map(Buffer::len).sum(),
             buffers: buffers.len(),
+            counted: allocated(buffers),
             witness,
             fingerprint: witness.fingerprint(),
             released: false,

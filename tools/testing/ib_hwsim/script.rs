@@ -25,7 +25,7 @@ use kernel::{
 };
 
 /// How much of a received payload is shown.
-const SHOWN: usize = 8;
+const SHOWN: usize = 16;
 
 named_enum! {
     pub(crate) enum Step {

@@ -8,10 +8,11 @@
 mod buffers;
 
 use self::buffers::{
+    spans,
     Buffers,
     Slot,
-    SLOTS,
-    SLOT_SIZE, //
+    Span,
+    SLOTS, //
 };
 use super::{
     bindings as c,
@@ -41,7 +42,8 @@ const PORT: u32 = 1;
 const QKEY: u32 = 0x1234;
 /// A request's ID is the slot of its buffer. All sends share this one, and receives use the others.
 const SEND_SLOT: usize = 0;
-const SEND_SIZE: usize = 16;
+/// Out of order, to show that a send is gathered.
+const SEND_SPANS: [Span; 2] = [(8, 8), (0, 8)];
 
 /// How the requests of a post differ from the usual.
 #[derive(Clone, Copy, PartialEq)]
@@ -116,7 +118,7 @@ impl Client {
             receives: Cell::new(0),
             events: KBox::new(array::from_fn(|_| Atomic::new(0)), GFP_KERNEL)?,
         };
-        this.with_buffers(|buffers| buffers.fill(SEND_SLOT, 0x5a))?;
+        this.with_buffers(|buffers| buffers.fill(0))?;
         let context = ptr::from_ref(&*this.events).cast_mut().cast();
         let caller = c"ib_hwsim".as_char_ptr();
 
@@ -147,8 +149,8 @@ impl Client {
             cap: c::ib_qp_cap {
                 max_send_wr: QUEUE_DEPTH,
                 max_recv_wr: QUEUE_DEPTH,
-                max_send_sge: 1,
-                max_recv_sge: 1,
+                max_send_sge: 2,
+                max_recv_sge: 2,
                 ..Default::default()
             },
             sq_sig_type: c::ib_sig_type_IB_SIGNAL_REQ_WR,
@@ -171,9 +173,9 @@ impl Client {
         Ok(this)
     }
 
-    fn with_buffers<R>(&self, action: impl FnOnce(&Buffers) -> Result<R>) -> Result<R> {
+    fn with_buffers<R>(&self, action: impl FnOnce(&Buffers) -> R) -> Result<R> {
         let buffers = self.buffers.take();
-        let outcome = buffers.as_ref().ok_or(EFAULT).and_then(action);
+        let outcome = buffers.as_ref().map(action).ok_or(EFAULT);
         self.buffers.set(buffers);
         outcome
     }
@@ -211,25 +213,27 @@ impl Client {
     }
 
     /// A list with one entry too many, and how many of them to post.
-    fn list(&self, slot: usize, len: usize, flaw: Option<Flaw>) -> Result<([c::ib_sge; 2], c_int)> {
-        let address = self.with_buffers(|buffers| Ok(buffers.address(slot)))?;
+    fn list(&self, spans: [Span; 2], flaw: Option<Flaw>) -> Result<([c::ib_sge; 3], c_int)> {
+        let base = match flaw {
+            Some(Flaw::Address) => 1 << 62,
+            _ => self.with_buffers(|buffers| buffers.address)?,
+        };
         // SAFETY: The PD is live.
         let key = unsafe { (*self.pd).local_dma_lkey };
-        let entry = c::ib_sge {
-            addr: if flaw == Some(Flaw::Address) {
-                1 << 62
-            } else {
-                address
-            },
+        let [first, second] = spans.map(|(offset, len)| c::ib_sge {
+            addr: base + offset as u64,
             length: len as u32,
             lkey: key + u32::from(flaw == Some(Flaw::Key)),
-        };
-        Ok(([entry; 2], 1 + c_int::from(flaw == Some(Flaw::Sges))))
+        });
+        Ok((
+            [first, second, second],
+            2 + c_int::from(flaw == Some(Flaw::Sges)),
+        ))
     }
 
     /// Posts a chain. Returns how many requests were accepted, too.
     pub(crate) fn send(&self, count: usize, flaw: Option<Flaw>) -> (usize, Result) {
-        let (mut list, num_sge) = match self.list(SEND_SLOT, SEND_SIZE, flaw) {
+        let (mut list, num_sge) = match self.list(SEND_SPANS, flaw) {
             Ok(list) => list,
             Err(error) => return (0, Err(error)),
         };
@@ -265,13 +269,13 @@ impl Client {
 
     /// As [`Self::send`].
     pub(crate) fn receive(&self, count: usize, flaw: Option<Flaw>) -> (usize, Result) {
-        let mut lists = [[c::ib_sge::default(); 2]; MAX_CHAIN];
+        let mut lists = [[c::ib_sge::default(); 3]; MAX_CHAIN];
         let mut chain: [c::ib_recv_wr; MAX_CHAIN] = Default::default();
         let mut first: *mut c::ib_recv_wr = ptr::null_mut();
         let start = chain.as_ptr().addr();
         for (request, list) in chain.iter_mut().zip(&mut lists).take(count).rev() {
             let slot = 1 + self.receives.replace(self.receives.get() + 1) % (SLOTS - 1);
-            (*list, request.num_sge) = match self.list(slot, SLOT_SIZE, flaw) {
+            (*list, request.num_sge) = match self.list(spans(slot), flaw) {
                 Ok(list) => list,
                 Err(error) => return (0, Err(error)),
             };
@@ -335,7 +339,7 @@ impl Client {
 
     /// Overwrites every buffer, posted or not.
     pub(crate) fn scribble(&self) -> Result {
-        self.with_buffers(|buffers| (0..SLOTS).try_for_each(|slot| buffers.fill(slot, 0xa5)))
+        self.with_buffers(|buffers| buffers.fill(0x80))
     }
 
     /// Frees the buffers, posted or not, unless the adapter might write to them.

@@ -105,7 +105,7 @@ impl Buffer {
         self.len
     }
 
-    /// False if the first page has gone back to the page allocator.
+    /// False if the first page has no reference, as when it is back in the page allocator.
     pub(crate) fn is_allocated(&self) -> bool {
         // SAFETY: A buffer that is not empty starts in the linear map.
         self.len == 0 || unsafe { c::page_in_use(self.start.cast()) }

@@ -109,16 +109,21 @@ bool shim_in_hardirq(void)
 	return in_hardirq();
 }
 
-u64 shim_ib_dma_map_page(struct ib_device *device, struct page *page)
+void *shim_get_zeroed_pages(unsigned int order)
 {
-	u64 dma = ib_dma_map_page(device, page, 0, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	return (void *)__get_free_pages(GFP_KERNEL | __GFP_ZERO, order);
+}
+
+u64 shim_ib_dma_map(struct ib_device *device, void *addr, size_t size)
+{
+	u64 dma = ib_dma_map_single(device, addr, size, DMA_BIDIRECTIONAL);
 
 	return ib_dma_mapping_error(device, dma) ? 0 : dma;
 }
 
-void shim_ib_dma_unmap_page(struct ib_device *device, u64 addr)
+void shim_ib_dma_unmap(struct ib_device *device, u64 addr, size_t size)
 {
-	ib_dma_unmap_page(device, addr, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	ib_dma_unmap_single(device, addr, size, DMA_BIDIRECTIONAL);
 }
 
 void shim_ib_dma_sync_for_cpu(struct ib_device *device, u64 addr, size_t size)

@@ -37,6 +37,31 @@ carries_verified_traffic()
 	leave_connected
 }
 
+# polls LINE
+polls()
+{
+	client poll
+	fabric_read "$FABRIC_DIR/a/client"
+	[[ $REPLY == "$1" ]]
+}
+
+gathers_and_scatters()
+{
+	local lid
+
+	connected
+	lid=$(</sys/class/infiniband/a/ports/1/lid)
+	client open init rtr rts recv arm unsignalled send
+	wait_for events_are 1 0 0
+	client poll send
+	fabric_read "$FABRIC_DIR/a/client"
+	expect_match "$REPLY" "^recv len 56 slid $lid qpn 0x[0-9a-f]+ data 08090a0b0c0d0e0f0001020304050607$"
+	wait_for polls "send success"
+	client close
+	expect_violations a
+	leave_connected
+}
+
 cable_pull()
 {
 	connected
@@ -205,6 +230,7 @@ driver_leaves_nothing()
 	expect_violations b
 }
 
-run_fabric_cases carries_verified_traffic cable_pull pkey_override held_in_init lid_change \
-	silent_lid_change narrow_path lost_sa_replies failed_attach "two_ports ib,ib 1 2" \
-	"two_ports ib,eth 1" "two_ports eth,ib 2" prefix_change driver_leaves_nothing
+run_fabric_cases carries_verified_traffic gathers_and_scatters cable_pull pkey_override \
+	held_in_init lid_change silent_lid_change narrow_path lost_sa_replies failed_attach \
+	"two_ports ib,ib 1 2" "two_ports ib,eth 1" "two_ports eth,ib 2" \
+	prefix_change driver_leaves_nothing
