@@ -65,6 +65,9 @@ impl<T: Ethtool> Table<T> {
         ..unsafe { mem::zeroed() }
     };
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_drvinfo` of this table.
     unsafe extern "C" fn get_drvinfo(
         dev: *mut bindings::net_device,
         info: *mut bindings::ethtool_drvinfo,
@@ -81,6 +84,9 @@ impl<T: Ethtool> Table<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_strings` of this table.
     unsafe extern "C" fn get_strings(_dev: *mut bindings::net_device, set: u32, data: *mut u8) {
         if set == bindings::ethtool_stringset_ETH_SS_STATS {
             type Name = [u8; bindings::ETH_GSTRING_LEN as usize];
@@ -93,6 +99,9 @@ impl<T: Ethtool> Table<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_ethtool_stats` of this table.
     unsafe extern "C" fn get_stats(
         dev: *mut bindings::net_device,
         _request: *mut bindings::ethtool_stats,

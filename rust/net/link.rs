@@ -120,6 +120,10 @@ impl<T: Kind> KindRegistration<T> {
     }
 
     /// Gives each device one queue each way, whatever was asked for.
+    ///
+    /// # Safety
+    ///
+    /// Only the core may call this, as `alloc` of this kind.
     unsafe extern "C" fn alloc(
         _request: *mut *mut bindings::nlattr,
         name: *const c_char,
@@ -135,6 +139,9 @@ impl<T: Kind> KindRegistration<T> {
         NonNull::new(dev).map_or(ENOMEM.to_ptr(), NonNull::as_ptr)
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `newlink` of this kind.
     unsafe extern "C" fn newlink(
         dev: *mut bindings::net_device,
         params: *mut bindings::rtnl_newlink_params,
@@ -206,6 +213,9 @@ impl<T: Kind> KindRegistration<T> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `changelink` of this kind.
     unsafe extern "C" fn changelink(
         dev: *mut bindings::net_device,
         _request: *mut *mut bindings::nlattr,
@@ -221,6 +231,9 @@ impl<T: Kind> KindRegistration<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `dellink` of this kind.
     unsafe extern "C" fn dellink(dev: *mut bindings::net_device, list: *mut bindings::list_head) {
         // SAFETY: The core holds RTNL, and passes a registered device of this kind.
         unsafe {
@@ -235,6 +248,9 @@ impl<T: Kind> KindRegistration<T> {
         T::LAST_ATTRIBUTE * 8
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `fill_info` of this kind.
     unsafe extern "C" fn fill_info(
         skb: *mut bindings::sk_buff,
         dev: *const bindings::net_device,
@@ -254,6 +270,9 @@ impl<T: Kind> KindRegistration<T> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_link_net` of this kind.
     unsafe extern "C" fn get_link_net(dev: *const bindings::net_device) -> *mut bindings::net {
         // SAFETY: As in `fill_info`, and a device holds a reference to its link.
         unsafe { bindings::dev_net(Private::<T>::link(dev)) }

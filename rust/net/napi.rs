@@ -67,6 +67,9 @@ unsafe impl<P: Poller> Send for Instance<P> {}
 unsafe impl<P: Poller> Sync for Instance<P> {}
 
 impl<P: Poller> Instance<P> {
+    /// # Safety
+    ///
+    /// Only the core may call this, as the poll of an `Instance<P>`.
     unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
         // SAFETY: Only `Napi::new` installs this function, on the first field of a `Self`.
         let this = unsafe { &*napi.cast::<Self>() };

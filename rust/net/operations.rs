@@ -107,22 +107,34 @@ impl<T: Operations> Tables<T> {
         f(driver, &rtnl)
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_uninit` of these tables.
     unsafe extern "C" fn uninit(dev: *mut bindings::net_device) {
         // SAFETY: The core calls `ndo_uninit` under RTNL.
         unsafe { Self::with_rtnl(dev, T::uninit) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_open` of these tables.
     unsafe extern "C" fn open(dev: *mut bindings::net_device) -> c_int {
         // SAFETY: The core calls `ndo_open` under RTNL.
         from_result(|| unsafe { Self::with_rtnl(dev, T::open) }.map(|()| 0))
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_stop` of these tables.
     unsafe extern "C" fn stop(dev: *mut bindings::net_device) -> c_int {
         // SAFETY: The core calls `ndo_stop` under RTNL.
         unsafe { Self::with_rtnl(dev, T::stop) };
         0
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_start_xmit` of these tables.
     unsafe extern "C" fn start_xmit(
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
@@ -142,6 +154,9 @@ impl<T: Operations> Tables<T> {
         bindings::netdev_tx_NETDEV_TX_OK
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_set_rx_mode_async` of these tables.
     unsafe extern "C" fn set_rx_mode(
         dev: *mut bindings::net_device,
         _unicast: *mut bindings::netdev_hw_addr_list,
@@ -152,6 +167,9 @@ impl<T: Operations> Tables<T> {
         0
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_change_mtu` of these tables.
     unsafe extern "C" fn change_mtu(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
         from_result(|| {
             let asked = mtu.try_into()?;
@@ -163,17 +181,26 @@ impl<T: Operations> Tables<T> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_tx_timeout` of these tables.
     unsafe extern "C" fn tx_timeout(dev: *mut bindings::net_device, _queue: c_uint) {
         // SAFETY: See the type's documentation.
         unsafe { Private::<T>::driver(dev) }.transmit_timed_out();
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_get_stats64` of these tables.
     unsafe extern "C" fn get_stats64(dev: *mut bindings::net_device, stats: *mut Statistics) {
         // SAFETY: See the type's documentation. The core has zeroed `stats` for us.
         let (driver, stats) = unsafe { (Private::<T>::driver(dev), &mut *stats) };
         driver.statistics(stats);
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_get_iflink` of these tables.
     unsafe extern "C" fn get_iflink(dev: *const bindings::net_device) -> c_int {
         // SAFETY: See the type's documentation. A device holds a reference to
         // its link, whose index the core writes with `WRITE_ONCE`.
@@ -181,6 +208,10 @@ impl<T: Operations> Tables<T> {
     }
 
     /// A bond calls this too, so it makes no use of the device.
+    ///
+    /// # Safety
+    ///
+    /// Only the core may call this, as `create` of these tables.
     unsafe extern "C" fn create_header(
         skb: *mut bindings::sk_buff,
         _dev: *mut bindings::net_device,

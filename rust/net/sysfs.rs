@@ -110,6 +110,9 @@ impl<T> Attribute<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `show` of a `Self`.
     unsafe extern "C" fn read(
         dev: *mut bindings::device,
         attribute: *mut bindings::device_attribute,
@@ -126,6 +129,9 @@ impl<T> Attribute<T> {
         unsafe { Self::handle(dev, attribute, run) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `store` of a `Self`.
     unsafe extern "C" fn write(
         dev: *mut bindings::device,
         attribute: *mut bindings::device_attribute,

@@ -87,6 +87,9 @@ impl<C: Client> Registration<C> {
         Ok(Self(shared))
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `add` of the registered client.
     unsafe extern "C" fn add(device: *mut bindings::ib_device) -> c_int {
         // SAFETY: The core calls this only while `new`'s structure is registered,
         // and for that long `REGISTERED` points to it.
@@ -106,6 +109,9 @@ impl<C: Client> Registration<C> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `remove` of the registered client.
     unsafe extern "C" fn remove(_device: *mut bindings::ib_device, data: *mut c_void) {
         // SAFETY: The core calls this once for each successful `add`, with its data.
         drop(unsafe { KBox::from_raw(data.cast::<Added<C>>()) });

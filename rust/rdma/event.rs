@@ -63,6 +63,9 @@ impl Subscription {
         Ok(Self(listener))
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the handler of a `Listener`.
     unsafe extern "C" fn dispatch(
         raw: *mut bindings::ib_event_handler,
         event: *mut bindings::ib_event,

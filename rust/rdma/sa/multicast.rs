@@ -234,6 +234,9 @@ impl Administrator {
     }
 }
 
+/// # Safety
+///
+/// Only the core may call this, as the callback of a [`Membership`].
 unsafe extern "C" fn changed(status: c_int, multicast: *mut bindings::ib_sa_multicast) -> c_int {
     // SAFETY: Freeing the handle waits for this callback, and the context
     // outlives the handle. The core writes the record before it calls.

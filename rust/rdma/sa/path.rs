@@ -105,6 +105,9 @@ impl Administrator {
     }
 }
 
+/// # Safety
+///
+/// Only the core may call this, as the callback of a [`PathQuery`].
 unsafe extern "C" fn answered(
     status: c_int,
     record: *mut bindings::sa_path_rec,

@@ -78,16 +78,25 @@ unsafe fn report(context: *mut c_void, event: impl FnOnce(&dyn Events)) {
     unsafe { &*context.cast::<Handler>() }.try_access_with(|events| event(&**events));
 }
 
+/// # Safety
+///
+/// Only the provider may call this, as the handler of a `Hardware`'s send queue.
 unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: The provider passes the context that the queue was made with.
     unsafe { report(context, |events| events.sent()) };
 }
 
+/// # Safety
+///
+/// Only the provider may call this, as the handler of a `Hardware`'s receive queue.
 unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: As in `sent`.
     unsafe { report(context, |events| events.received()) };
 }
 
+/// # Safety
+///
+/// Only the provider may call this, as the event handler of a `Hardware`'s object.
 unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void) {
     // SAFETY: The provider lends the event, and passes the object's context.
     unsafe {

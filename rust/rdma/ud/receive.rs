@@ -148,10 +148,10 @@ impl ReceiveRing {
                 self.header_len,
             );
             let header = page.address().wrapping_add(offset);
+            let pool = &mut stock.pool;
             // SAFETY: The area lies in a page that the stock keeps, and no other
             // buffer has this offset in it. `Receiver::stock` made the pool.
-            let buffer =
-                unsafe { Buffer::new(header, entry, self.pages, &mut stock.pool, &self.mapper) }?;
+            let buffer = unsafe { Buffer::new(header, entry, self.pages, pool, &self.mapper) }?;
             stock.buffers.push(buffer, GFP_KERNEL)?;
             stock.idle.push(index, GFP_KERNEL)?;
         }
