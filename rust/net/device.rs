@@ -172,14 +172,25 @@ impl Device {
         Ok(())
     }
 
-    /// Sets the broadcast address, which must have the device's length.
-    pub fn set_broadcast(&self, _rtnl: &Rtnl, address: &[u8]) -> Result {
+    /// Sets the broadcast address, which must have the device's length. Notifiers
+    /// run, and may call the driver.
+    pub fn set_broadcast(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
         self.check_address(address)?;
+        // IP derives its groups' link addresses from this one, when it adds them
+        // and when it removes them. These events have it do both.
+        // SAFETY: The handle keeps the device, and RTNL protects its flags.
+        let is_up = unsafe { (*self.as_raw()).flags } & bindings::net_device_flags_IFF_UP != 0;
+        if is_up {
+            self.notify(rtnl, bindings::netdev_cmd_NETDEV_PRE_TYPE_CHANGE);
+        }
         // SAFETY: `addr_len` is at most the size of the field, and RTNL keeps
         // other writers out. Readers are C, which allows for a torn address.
         unsafe {
             let field = &raw mut (*self.as_raw()).broadcast;
             ptr::copy_nonoverlapping(address.as_ptr(), field.cast(), address.len());
+        }
+        if is_up {
+            self.notify(rtnl, bindings::netdev_cmd_NETDEV_POST_TYPE_CHANGE);
         }
         Ok(())
     }
@@ -187,10 +198,14 @@ impl Device {
     /// Tells the stack that an address has changed. Notifiers run, and may call
     /// the driver.
     pub fn announce_address(&self, rtnl: &Rtnl) {
+        self.notify(rtnl, bindings::netdev_cmd_NETDEV_CHANGEADDR);
+    }
+
+    fn notify(&self, rtnl: &Rtnl, event: bindings::netdev_cmd) {
         if self.is_registered(rtnl) {
-            let event = bindings::netdev_cmd_NETDEV_CHANGEADDR as c_ulong;
-            // SAFETY: The device is registered and RTNL is held.
-            unsafe { bindings::call_netdevice_notifiers(event, self.as_raw()) };
+            // SAFETY: The device is registered and RTNL is held. No event that is
+            // sent here comes with more than the device.
+            unsafe { bindings::call_netdevice_notifiers(event as c_ulong, self.as_raw()) };
         }
     }
 

@@ -32,6 +32,16 @@ pub fn uptime_millis() -> u64 {
     unsafe { bindings::ktime_get() }.unsigned_abs() / 1_000_000
 }
 
+/// Runs `f` so that its allocations start no I/O. For tasks that I/O may be waiting for.
+pub fn without_io<R>(f: impl FnOnce() -> R) -> R {
+    // SAFETY: This only sets a flag of the current task.
+    let flags = unsafe { bindings::memalloc_noio_save() };
+    let result = f();
+    // SAFETY: This restores that flag, in the same task.
+    unsafe { bindings::memalloc_noio_restore(flags) };
+    result
+}
+
 /// A value that shares no cache line with its neighbours.
 #[derive(Default)]
 #[cfg_attr(CONFIG_PPC64, repr(align(128)))]

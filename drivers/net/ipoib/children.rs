@@ -133,7 +133,7 @@ impl Interface {
         let child = find(&|pkey| pkey.get() == value)
             .or_else(|| find(&|pkey| pkey.full_member().get() == value));
         child.ok_or(ENODEV)?.orders.delete.store(true, Relaxed);
-        self.family.waker.wake();
+        self.family.undertaker.wake();
         Ok(())
     }
 }

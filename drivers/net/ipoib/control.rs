@@ -23,14 +23,22 @@ use proto::{
         LinkState,
         Machine, //
     },
-    time::Time,
+    time::{
+        Millis,
+        Time, //
+    },
 };
 use support::loan::Loan;
+
+/// How often a new address is announced to peers, as a broadcast can be lost.
+const ANNOUNCEMENTS: u8 = 3;
+const ANNOUNCEMENT_SPACING: Millis = 500;
 
 /// What the stack is told after a step. Its notifiers may call the driver, so
 /// that is done without the interface's mutex.
 pub(crate) struct Notices {
     pub(crate) address_changed: bool,
+    pub(crate) new_pkey: Option<Pkey>,
     /// With carrier, the MTU to use.
     pub(crate) connected: Option<u32>,
     /// Peers know us by an address or a LID that we no longer have.
@@ -46,6 +54,8 @@ pub(crate) struct Control {
     announced: Option<(LinkAddress, Pkey)>,
     /// How peers reached us when there last was carrier.
     known_as: Option<(LinkAddress, u32)>,
+    /// How many are still to be made, and when the next is.
+    announcements: (u8, Time),
     wire: Loan<Wire>,
 }
 
@@ -67,6 +77,7 @@ impl Control {
             stall: StallWatch::default(),
             reporter: Reporter::new(),
             known_as: None,
+            announcements: (0, Time::default()),
             wire,
         })
     }
@@ -109,9 +120,11 @@ impl Control {
     }
 
     fn step(&mut self, rtnl: &Rtnl, facts: Facts) {
-        self.next_step = self
-            .machine
-            .step(&mut self.resources.under(rtnl), facts, clock::now());
+        if facts.has(Facts::QUEUES_BROKEN) {
+            self.resources.queues.expect_no_flush();
+        }
+        let commands = &mut self.resources.under(rtnl);
+        self.next_step = support::without_io(|| self.machine.step(commands, facts, clock::now()));
         self.reporter
             .report(&self.wire.device, self.machine.link(), self.pkey());
     }
@@ -128,18 +141,31 @@ impl Control {
 
     fn take_notices(&mut self) -> Notices {
         let addresses = self.resources.addresses;
+        let before = core::mem::replace(&mut self.announced, addresses);
         let connected = self.machine.link() == LinkState::Connected;
-        let present = addresses
-            .filter(|_| connected)
-            .map(|(own, _)| (own, self.resources.lid));
         Notices {
-            address_changed: core::mem::replace(&mut self.announced, addresses) != addresses,
+            address_changed: before != addresses,
+            new_pkey: Some(self.pkey()).filter(|&pkey| before.is_none_or(|(_, old)| old != pkey)),
             connected: connected.then(|| self.resources.mtu.get()),
-            peers_misled: present.is_some_and(|now| {
-                self.known_as
-                    .replace(now)
-                    .is_some_and(|before| before != now)
-            }),
+            peers_misled: connected && self.is_announcement_due(),
         }
+    }
+
+    fn is_announcement_due(&mut self) -> bool {
+        let now = clock::time();
+        let present = (self.resources.addresses).map(|(own, _)| (own, self.resources.lid));
+        let before = core::mem::replace(&mut self.known_as, present);
+        if before.is_some() && before != present {
+            self.announcements = (ANNOUNCEMENTS, now);
+        }
+        let (left, next) = &mut self.announcements;
+        let is_due = *left != 0 && now >= *next;
+        if is_due {
+            (*left, *next) = (*left - 1, now.after(ANNOUNCEMENT_SPACING));
+        }
+        if *left != 0 {
+            self.next_step = self.next_step.map(|due| due.min(*next));
+        }
+        is_due
     }
 }

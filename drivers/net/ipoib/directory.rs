@@ -157,6 +157,25 @@ impl Directory {
             .store(self.epoch().0.wrapping_add(2).max(2), Relaxed);
     }
 
+    /// Cuts short the wait of each entry whose latest request failed.
+    pub(crate) fn end_waits(&self) {
+        let mut next = Some(Gid::default());
+        // One entry at a time, so that sending is not kept waiting for the lock.
+        while let Some(from) = next {
+            next = self.with_table(|table| {
+                let gid = table.first_from(&from)?;
+                table.update(&gid, |entry| {
+                    if entry.resolution.is_failing() {
+                        entry.resolution.hurry(clock::time());
+                    }
+                });
+                Some(Gid(u128::from_be_bytes(gid.0)
+                    .checked_add(1)?
+                    .to_be_bytes()))
+            });
+        }
+    }
+
     fn doubt(&self, gid: &Gid) {
         if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
             found.stamp.store(DOUBTED, Relaxed);

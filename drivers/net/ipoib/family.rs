@@ -50,6 +50,8 @@ pub(crate) struct Family {
     pub(crate) port: Port,
     pub(crate) hca: Loan<Hca>,
     pub(crate) waker: Waker,
+    /// Wakes a second worker, since freeing a child waits for all who hold it.
+    pub(crate) undertaker: Waker,
     /// What events have said, for every member to hear.
     facts: PendingFacts,
     /// The parent, then its children. A loan from here goes back before RTNL is
@@ -101,18 +103,21 @@ impl Family {
         let rtnl = Rtnl::lock();
         let facts = self.facts.take();
         for member in self.members(&rtnl) {
-            if member.is_doomed() {
-                Interface::unregister(member, &rtnl);
-            } else {
-                member.attend(&rtnl, facts);
-            }
+            member.attend(&rtnl, facts);
+        }
+    }
+
+    fn unregister(&self, is_to_go: impl Fn(&Interface) -> bool) {
+        let rtnl = Rtnl::lock();
+        for member in self.members(&rtnl).filter(|member| is_to_go(member)) {
+            member.wire.device.clone().unregister(&rtnl);
         }
     }
 }
 
 /// A family, and what drives it.
 pub(crate) struct RunningFamily {
-    drivers: Option<(Subscription, Worker)>,
+    drivers: Option<(Subscription, Worker, Worker)>,
     family: Lender<Family>,
 }
 
@@ -120,18 +125,23 @@ impl RunningFamily {
     /// Registers the parent interface of `port`.
     pub(crate) fn start(port: Port, hca: Loan<Hca>) -> Result<Self> {
         let waker = new_waker!(&hca.globals.control_queue)?;
+        let undertaker = new_waker!(&hca.globals.control_queue)?;
         let family = Lender::pin_init(pin_init!(Family {
             port,
             hca,
             waker,
+            undertaker,
             facts: PendingFacts::new(),
             members <- new_mutex!(KVVec::new()),
         }))?;
-        let (listening, working) = (Lender::lend(&family), Lender::lend(&family));
+        let [listening, working, deleting] = [(); 3].map(|()| Lender::lend(&family));
         // Before the port is first read, so that no change falls in between.
         let drivers = Some((
             Subscription::new(&family.port, move |event| listening.record(event))?,
             Worker::start(&family.waker, move || working.work())?,
+            Worker::start(&family.undertaker, move || {
+                deleting.unregister(Interface::is_doomed)
+            })?,
         ));
         let this = Self { drivers, family };
         this.register_parent()?;
@@ -155,11 +165,8 @@ impl Drop for RunningFamily {
         // 1. No event is recorded after this, and no machine stepped by the worker.
         self.drivers = None;
         // 2. Children go before their parent. Each gives up its queues and groups.
-        let rtnl = Rtnl::lock();
-        for member in self.family.members(&rtnl) {
-            Interface::unregister(member, &rtnl);
-        }
-        // 3. Releasing RTNL frees them. The lender then waits for any child that
-        //    another thread has unregistered and is still freeing.
+        self.family.unregister(|_| true);
+        // 3. They have been freed. The lender now waits for any child that another
+        //    thread has unregistered and is still freeing.
     }
 }

@@ -114,7 +114,7 @@ impl Interface {
             port: family.port.number().saturating_sub(1).try_into()?,
             scatter_gather: control.resources.queues.can_gather(),
         });
-        this.pkey.store(control.pkey().get().into(), Relaxed);
+        this.set_pkey(rtnl, control.pkey())?;
         *this.control.lock() = Some(control);
 
         device.set_attributes(sysfs::files(role))?;
@@ -125,13 +125,16 @@ impl Interface {
         device.register(rtnl, this)
     }
 
-    pub(crate) fn unregister(this: Loan<Self>, rtnl: &Rtnl) {
-        this.wire.device.clone().unregister(rtnl);
-    }
-
     /// The P_Key, with its membership bit set.
     pub(crate) fn pkey(&self) -> u16 {
         self.pkey.load(Relaxed) as u16
+    }
+
+    fn set_pkey(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
+        self.pkey.store(pkey.get().into(), Relaxed);
+        self.wire
+            .device
+            .set_broadcast(rtnl, &LinkAddress::broadcast(pkey).to_bytes())
     }
 
     fn with_control<R>(&self, _rtnl: &Rtnl, f: impl FnOnce(&mut Control) -> R) -> Option<R> {
@@ -143,7 +146,6 @@ impl Interface {
         self.follow_parent(rtnl);
         let notices = self.with_control(rtnl, |control| {
             let notices = control.attend(rtnl, of_port);
-            self.pkey.store(control.pkey().get().into(), Relaxed);
             if let Some(due) = control.next_step() {
                 clock::wake_at(&self.family.waker, due);
             }
@@ -156,6 +158,10 @@ impl Interface {
 
     fn tell_stack(&self, rtnl: &Rtnl, notices: &Notices) {
         let device = &self.wire.device;
+        if let Some(Err(error)) = notices.new_pkey.map(|pkey| self.set_pkey(rtnl, pkey)) {
+            self.wire
+                .warn(format_args!("cannot set the broadcast address: {error:?}"));
+        }
         if notices.address_changed {
             device.announce_address(rtnl);
         }

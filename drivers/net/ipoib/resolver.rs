@@ -170,11 +170,13 @@ impl Resolver {
         };
         let again = waker.clone();
         let worker = Worker::start(waker, move || {
-            service.prepare(&mut requests);
-            requests.collect_answers(&mut service);
-            if requests.run_errands(&mut service) {
-                again.wake();
-            }
+            support::without_io(|| {
+                service.prepare(&mut requests);
+                requests.collect_answers(&mut service);
+                if requests.run_errands(&mut service) {
+                    again.wake();
+                }
+            });
         })?;
         S::directory(wire).open(waker.clone());
         Ok(Self {

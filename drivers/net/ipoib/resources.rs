@@ -64,7 +64,7 @@ pub(crate) struct Resources {
     broadcast: Option<Membership>,
     pub(crate) queues: Queues,
     pub(crate) mtu: Mtu,
-    /// The addresses that the stack has been given.
+    /// The link address, and the P_Key of the broadcast address.
     pub(crate) addresses: Option<(LinkAddress, Pkey)>,
     /// Our LID, when the port was last read.
     pub(crate) lid: u32,
@@ -173,7 +173,14 @@ impl Resources {
         };
         session.adopt(&group)?;
         self.mtu.follow_group(max_datagram);
+        self.retry_requests();
         Ok(())
+    }
+
+    /// There is reason to think that the SA will answer now.
+    fn retry_requests(&self) {
+        self.wire.paths.end_waits();
+        self.wire.groups.end_waits();
     }
 }
 
@@ -211,6 +218,7 @@ impl Adapter for Commands<'_> {
         self.owned.check("reset the queue pair", stopped)
     }
 
+    /// The broadcast address is set after the step, as that runs notifiers.
     fn publish_addresses(&mut self, gid: Gid, pkey: Option<Pkey>) {
         let owned = &mut *self.owned;
         let pkey = (pkey
@@ -221,11 +229,12 @@ impl Adapter for Commands<'_> {
             qpn: owned.queues.qpn(),
             gid,
         };
-        if owned.addresses.replace((address, pkey)) != Some((address, pkey)) {
-            let device = &owned.wire.device;
-            let broadcast = LinkAddress::broadcast(pkey).to_bytes();
-            let set = (device.set_address(self.rtnl, &address.to_bytes()))
-                .and(device.set_broadcast(self.rtnl, &broadcast));
+        let before = owned.addresses.replace((address, pkey));
+        if before.is_none_or(|(before, _)| before != address) {
+            let set = owned
+                .wire
+                .device
+                .set_address(self.rtnl, &address.to_bytes());
             let _logged = owned.check("set the link address", set);
         }
     }
@@ -265,6 +274,7 @@ impl Adapter for Commands<'_> {
 
     fn doubt_paths(&mut self) {
         self.owned.wire.paths.doubt_all();
+        self.owned.retry_requests();
     }
 
     /// Carrier comes on after the step, once the stack has the MTU and the address.

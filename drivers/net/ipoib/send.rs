@@ -10,10 +10,13 @@ use crate::{
     directory::Directory,
     wire::Wire, //
 };
-use kernel::sync::{
-    atomic::Full,
-    barrier::smp_mb,
-    rcu, //
+use kernel::{
+    error::code::EINVAL,
+    sync::{
+        atomic::Full,
+        barrier::smp_mb,
+        rcu, //
+    },
 };
 use net::{
     napi,
@@ -135,7 +138,10 @@ impl Transmitter {
             Ok(Err(error)) => {
                 wire.counters.count(Counter::TxErrors);
                 wire.warn(format_args!("the adapter refused a send: {error:?}"));
-                wire.raise(Facts::QUEUE_FAULT);
+                // `EINVAL` is about the packet, and any user could send another such.
+                if error != EINVAL || sender.has_stranded() {
+                    wire.raise(Facts::QUEUE_FAULT);
+                }
             }
             Err(_shut) => {}
         }

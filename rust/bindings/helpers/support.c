@@ -2,10 +2,21 @@
 
 #include <linux/irqflags.h>
 #include <linux/rhashtable.h>
+#include <linux/sched/mm.h>
 #include <linux/spinlock.h>
 #include <linux/timer.h>
 #include <linux/wait_bit.h>
 #include <linux/workqueue.h>
+
+unsigned int shim_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void shim_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
 
 bool shim_hard_irqs_disabled(void)
 {

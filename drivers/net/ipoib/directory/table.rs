@@ -178,6 +178,11 @@ impl Table {
         Some(entry.held)
     }
 
+    /// The first destination that is not below `gid`.
+    pub(super) fn first_from(&self, gid: &Gid) -> Option<Gid> {
+        Some(*self.entries.cursor_lower_bound(gid)?.current().0)
+    }
+
     /// The entry that has been due longest. If none is, sets the resolver's timer.
     pub(super) fn first_due(&self, now: Time) -> Option<Gid> {
         let &(at, gid) = self.agenda.keys().next()?;

@@ -27,7 +27,7 @@ impl Patience {
     /// How long a drain that starts at `now` may take.
     pub fn allowance(&self, now: Time) -> Millis {
         if now < self.restored {
-            self.left
+            self.left.max(1)
         } else {
             DRAIN_WAIT
         }

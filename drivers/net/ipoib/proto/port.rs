@@ -299,6 +299,8 @@ impl Machine {
             // The first local failures are the core catching up with an event.
             (_, Some(session)) => match session.failure {
                 Some(Failure::Local) if self.join_retry.failures() < 4 => LinkState::Joining,
+                // It also refuses by itself, until an earlier membership has been left.
+                Some(Failure::Refused) if session.refusals < 2 => LinkState::Joining,
                 Some(failure) => LinkState::JoinFailed(failure),
                 None => LinkState::Joining,
             },

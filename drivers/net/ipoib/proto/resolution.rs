@@ -72,6 +72,11 @@ impl Resolution {
         self.subscribed
     }
 
+    /// Whether the latest request failed.
+    pub fn is_failing(&self) -> bool {
+        self.backoff.failures() != 0
+    }
+
     /// When to call [`next`](Self::next), if at all.
     pub fn due(&self) -> Option<Time> {
         if self.asking {

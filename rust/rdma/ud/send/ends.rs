@@ -86,6 +86,13 @@ impl Sender {
         (oldest < self.producer().posted).then_some(oldest)
     }
 
+    /// Whether the adapter has sends that no completion is owed for, because it
+    /// refused the end of their chain.
+    pub fn has_stranded(&self) -> bool {
+        let reaped = self.0.send_ring.freed.load(Acquire);
+        self.producer().signalled.max(reaped) < self.producer().posted
+    }
+
     /// Adds `skb`, less its first `skip` bytes, to the next chain. On failure it
     /// is dropped: `ENOSPC` without room, `ENOMEM` if it cannot be mapped.
     #[inline]

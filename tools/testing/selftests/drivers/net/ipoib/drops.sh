@@ -71,10 +71,19 @@ truncated_packets_received()
 	wait_for statistic_reaches a rx_packets $((before + 4))
 }
 
+# A packet socket refuses it, but tc hands over what was sent to another device.
 short_frame_sent()
 {
 	start
-	dropped tx_drop_short tx_dropped send raw=1 "protocol=$IP" "payload=$PEER:08"
+	expect_failure send raw=1 "protocol=$IP" "payload=$PEER:08"
+	modprobe -qa sch_ingress cls_matchall act_mirred || skip "the kernel has no tc actions"
+	on a tc -batch - <<-EOF
+		qdisc add dev lo clsact
+		filter add dev lo egress matchall action mirred egress redirect dev iba
+	EOF
+	dropped tx_drop_short tx_dropped \
+		traffic frame from=a device=lo raw=1 "protocol=$IP" "payload=$PEER:08"
+	on a tc qdisc del dev lo clsact
 }
 
 unknown_protocol_sent()
