@@ -31,7 +31,7 @@ use proto::{
 use support::loan::Loan;
 
 /// How often a new address is announced to peers, as a broadcast can be lost.
-const ANNOUNCEMENTS: u8 = 3;
+const ANNOUNCEMENTS: u8 = 4;
 const ANNOUNCEMENT_SPACING: Millis = 500;
 
 /// What the stack is told after a step. Its notifiers may call the driver, so
@@ -120,9 +120,6 @@ impl Control {
     }
 
     fn step(&mut self, rtnl: &Rtnl, facts: Facts) {
-        if facts.has(Facts::QUEUES_BROKEN) {
-            self.resources.queues.expect_no_flush();
-        }
         let commands = &mut self.resources.under(rtnl);
         self.next_step = support::without_io(|| self.machine.step(commands, facts, clock::now()));
         self.reporter

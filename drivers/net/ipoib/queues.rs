@@ -12,13 +12,7 @@ use crate::{
     },
     wire::Wire,
 };
-use kernel::{
-    prelude::*,
-    time::{
-        Delta,
-        Instant, //
-    },
-};
+use kernel::prelude::*;
 use net::{
     napi::{
         Napi,
@@ -48,9 +42,6 @@ use rdma::ud::{
     Reaped, //
 };
 use support::loan::Loan;
-
-/// Time for the other completion queue to flush, when one has failed.
-const SOUND_FLUSH: Delta = Delta::from_millis(20);
 
 /// Runs in interrupts, so it only wakes others.
 struct Events {
@@ -95,8 +86,6 @@ pub(crate) struct Queues {
     qpn: Qpn,
     /// The Q_Key of the latest broadcast group, which outlasts a reset.
     qkey: u32,
-    /// A completion queue has failed, and so reports no flush.
-    broken: bool,
 }
 
 impl Queues {
@@ -108,7 +97,6 @@ impl Queues {
             wire: wire.clone(),
             qpn: Qpn::new(0),
             qkey: 0,
-            broken: false,
         })
     }
 
@@ -120,10 +108,6 @@ impl Queues {
         matches!(&self.state, State::Stopped(_, ends) if ends.sender.can_gather())
     }
 
-    pub(crate) fn expect_no_flush(&mut self) {
-        self.broken = true;
-    }
-
     fn take(&mut self) -> State {
         core::mem::replace(&mut self.state, State::Absent)
     }
@@ -131,7 +115,6 @@ impl Queues {
     pub(crate) fn create(&mut self, family: &Family, max_datagram: u32) -> Result {
         // What the last queues reported says nothing about these.
         self.wire.facts.withdraw(Facts::QUEUES_BROKEN);
-        self.broken = false;
         let config = Config {
             port: &family.port,
             send_depth: crate::send_queue_size.get(),
@@ -215,13 +198,11 @@ impl Queues {
         // 3. The adapter gives back every buffer, or has them taken from it.
         let mut reaped = Reaped::default();
         let queue_pair = queue_pair.flush()?;
-        let deadline = match self.broken {
-            true => Instant::now() + SOUND_FLUSH,
-            false => family.hca.drain_deadline(),
-        };
-        let reset = match queue_pair.drain(&mut ends, deadline, &mut reaped)? {
+        let reset = match queue_pair.drain(&mut ends, family.hca.drain_deadline(), &mut reaped)? {
             Drain::Done(drained) => drained.reset(&mut ends),
-            Drain::Overdue(overdue) if self.broken => overdue.force_reset(&mut ends, &mut reaped),
+            Drain::Overdue(overdue) if overdue.is_broken() => {
+                overdue.force_reset(&mut ends, &mut reaped)
+            }
             Drain::Overdue(overdue) => {
                 family.hca.drain_overdue();
                 wire.counters.count(Counter::QpForcedResets);

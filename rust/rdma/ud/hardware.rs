@@ -21,6 +21,7 @@ use kernel::{
     revocable::Revocable,
     sync::atomic::{
         Atomic,
+        AtomicFlag,
         Relaxed, //
     },
 };
@@ -46,8 +47,36 @@ pub trait Events: Send + Sync + 'static {
     fn completion_queue_failed(&self);
 }
 
-/// Revoked if the objects are leaked, so that they keep nothing else alive.
-type Handler = Revocable<KBox<dyn Events>>;
+/// The context of the objects' callbacks.
+#[pin_data]
+struct Handler {
+    /// Revoked if the objects are leaked, so that they keep nothing else alive.
+    #[pin]
+    events: Revocable<KBox<dyn Events>>,
+    broken: AtomicFlag,
+}
+
+impl Handler {
+    /// # Safety
+    ///
+    /// `context` must be that of one of a `Hardware`'s objects, in its callback.
+    #[inline]
+    unsafe fn of<'a>(context: *mut c_void) -> &'a Self {
+        // SAFETY: The handler is freed only after the objects have been destroyed,
+        // which waits for their callbacks.
+        unsafe { &*context.cast() }
+    }
+
+    #[inline]
+    fn report(&self, event: impl FnOnce(&dyn Events)) {
+        self.events.try_access_with(|events| event(&**events));
+    }
+
+    fn report_broken(&self) {
+        self.broken.store(true, Relaxed);
+        self.report(|events| events.completion_queue_failed());
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Side {
@@ -70,20 +99,10 @@ pub(super) struct Hardware {
 
 /// # Safety
 ///
-/// `context` must be that of one of a `Hardware`'s objects.
-#[inline]
-unsafe fn report(context: *mut c_void, event: impl FnOnce(&dyn Events)) {
-    // SAFETY: The handler is freed only after the objects have been destroyed,
-    // which waits for their callbacks.
-    unsafe { &*context.cast::<Handler>() }.try_access_with(|events| event(&**events));
-}
-
-/// # Safety
-///
 /// Only the provider may call this, as the handler of a `Hardware`'s send queue.
 unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: The provider passes the context that the queue was made with.
-    unsafe { report(context, |events| events.sent()) };
+    unsafe { Handler::of(context) }.report(|events| events.sent());
 }
 
 /// # Safety
@@ -91,7 +110,7 @@ unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
 /// Only the provider may call this, as the handler of a `Hardware`'s receive queue.
 unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: As in `sent`.
-    unsafe { report(context, |events| events.received()) };
+    unsafe { Handler::of(context) }.report(|events| events.received());
 }
 
 /// # Safety
@@ -99,18 +118,15 @@ unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
 /// Only the provider may call this, as the event handler of a `Hardware`'s object.
 unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void) {
     // SAFETY: The provider lends the event, and passes the object's context.
-    unsafe {
-        match (*event).event {
-            bindings::ib_event_type_IB_EVENT_CQ_ERR => {
-                report(context, |events| events.completion_queue_failed());
-            }
-            bindings::ib_event_type_IB_EVENT_QP_FATAL
-            | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
-            | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR => {
-                report(context, |events| events.queue_pair_failed());
-            }
-            _ => {}
+    let (event, handler) = unsafe { ((*event).event, Handler::of(context)) };
+    match event {
+        bindings::ib_event_type_IB_EVENT_CQ_ERR => handler.report_broken(),
+        bindings::ib_event_type_IB_EVENT_QP_FATAL
+        | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
+        | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR => {
+            handler.report(|events| events.queue_pair_failed());
         }
+        _ => {}
     }
 }
 
@@ -131,8 +147,11 @@ impl Hardware {
         entries: (u32, u32),
         events: KBox<dyn Events>,
     ) -> Result<Self> {
-        let handler =
-            KBox::pin_init::<core::convert::Infallible>(Revocable::new(events), GFP_KERNEL)?;
+        let handler = pin_init!(Handler {
+            events <- Revocable::new(events),
+            broken: AtomicFlag::new(false),
+        });
+        let handler = KBox::pin_init(handler, GFP_KERNEL)?;
         let mut this = Self {
             qp: ptr::null_mut(),
             send_cq: ptr::null_mut(),
@@ -255,12 +274,16 @@ impl Hardware {
         self.checked(unsafe { bindings::ib_req_notify_cq(self.cq(side), flags) }) > 0
     }
 
+    /// Whether a completion queue has failed, and so reports no flush.
+    pub(super) fn is_broken(&self) -> bool {
+        self.handler.broken.load(Relaxed)
+    }
+
     /// A queue that can be neither polled nor armed would stall in silence.
     #[inline]
     fn checked(&self, result: c_int) -> usize {
         result.try_into().unwrap_or_else(|_| {
-            self.handler
-                .try_access_with(|events| events.completion_queue_failed());
+            self.handler.report_broken();
             0
         })
     }
@@ -280,7 +303,7 @@ impl Hardware {
             && release(&mut self.receive_cq, destroy_cq);
         if !all_gone && !mem::replace(&mut self.leaked, true) {
             pr_err!("the adapter will not give up a queue; leaking it\n");
-            self.handler.revoke();
+            self.handler.events.revoke();
             self.domain.abandon();
         }
         self.qp.is_null()

@@ -286,6 +286,11 @@ impl QueuePair<state::Drained> {
 }
 
 impl QueuePair<state::Overdue> {
+    /// Whether the drain was cut short because a completion queue has failed.
+    pub fn is_broken(&self) -> bool {
+        self.shared.hardware.is_broken()
+    }
+
     /// Goes to RESET, which takes the buffers from the adapter, and frees them.
     pub fn force_reset(
         self,

@@ -42,6 +42,9 @@ use support::{
 /// How long an adapter gets to flush its queues. A sound one takes milliseconds.
 pub const DRAIN_TIME: Delta = Delta::from_secs(3);
 
+/// How long the other completion queue gets, when one has failed.
+const BROKEN_DRAIN_TIME: Delta = Delta::from_millis(20);
+
 /// Completions taken off a queue with one call.
 pub(super) const POLL_BATCH: usize = 32;
 
@@ -109,8 +112,10 @@ impl Shared {
         // SAFETY: As above.
         reaped.flushed += unsafe { self.send_ring.discard_staged() };
         let mut pause = Delta::from_micros(50);
+        let started = Instant::<Monotonic>::now();
         loop {
-            let late = (deadline - Instant::now()).is_negative();
+            let hopeless = self.hardware.is_broken() && started.elapsed() > BROKEN_DRAIN_TIME;
+            let late = hopeless || (deadline - Instant::now()).is_negative();
             // SAFETY: As above.
             while unsafe { self.send_ring.reap(&self.hardware, None, reaped) } && !late {}
             receive_ring.discard_completions(&self.hardware);

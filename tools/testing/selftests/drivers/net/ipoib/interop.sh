@@ -12,7 +12,7 @@ refused_while_c_owns_the_link_kind()
 	from_scratch
 	modprobe ib_ipoib
 	expect_failure modprobe ib_ipoib_rs
-	expect_match "$(dmesg | tail -n 5)" 'ib_ipoib_rs: .*coexist' "the kernel log"
+	expect_match "$(dmesg | tail -n 5)" 'ib_ipoib_rs: .*modprobe -r ib_ipoib' "the kernel log"
 	rmmod ib_ipoib
 	expect_nothing_left
 	modprobe ib_ipoib_rs
