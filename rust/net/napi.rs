@@ -193,6 +193,12 @@ impl<P: Poller> Drop for Napi<P> {
 /// Asks for polls of a [`Napi`].
 pub struct Scheduler<P: Poller>(Loan<Instance<P>>);
 
+impl<P: Poller> Clone for Scheduler<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<P: Poller> Scheduler<P> {
     /// Asks for a poll, unless the instance is stopped. For interrupt handlers,
     /// and code that has bottom halves off.

@@ -29,7 +29,7 @@ use kernel::{
 /// [`alloc`](Self::alloc) uses its lockless cache.
 pub struct PagePool {
     raw: NonNull<bindings::page_pool>,
-    _device: Device,
+    _device: Option<Device>,
 }
 
 // SAFETY: By the invariant the pool needs one allocator at a time, on any thread.
@@ -38,15 +38,17 @@ unsafe impl Send for PagePool {}
 impl PagePool {
     /// Makes a pool that keeps up to `size` idle pages of NUMA node `node`.
     /// With `dma`, each page stays mapped for that device to write to.
+    /// With an `owner`, netlink lists the pool as that device's.
     pub fn new(
-        rtnl: &Rtnl,
-        device: &Device,
+        owner: Option<(&Rtnl, &Device)>,
         size: u32,
         node: c_int,
         dma: Option<&BusDevice>,
     ) -> Result<Self> {
         // Only unregistration takes a pool that lingers off its device.
-        device.check_registered(rtnl)?;
+        let device = owner
+            .map(|(rtnl, it)| it.check_registered(rtnl).map(|()| it.clone()))
+            .transpose()?;
         let mut params = bindings::page_pool_params::default();
         // SAFETY: The members of each union are the same structure, here zeroed.
         let (fast, slow) = unsafe {
@@ -57,7 +59,7 @@ impl PagePool {
         };
         fast.pool_size = size;
         fast.nid = node;
-        slow.netdev = device.as_raw();
+        slow.netdev = device.as_ref().map_or(ptr::null_mut(), Device::as_raw);
         if let Some(dma) = dma {
             fast.dev = ptr::from_ref(dma).cast_mut().cast();
             fast.dma_dir = bindings::dma_data_direction::DMA_FROM_DEVICE;
@@ -69,7 +71,7 @@ impl PagePool {
         let raw = from_err_ptr(unsafe { bindings::page_pool_create(&params) })?;
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
-            _device: device.clone(),
+            _device: device,
         })
     }
 

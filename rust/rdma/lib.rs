@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The consumer's side of the RDMA core: adapters, datagram queue pairs, and
-//! the subnet administrator.
+//! The consumer's side of the RDMA core: adapters, queue pairs, the connection
+//! manager and the subnet administrator.
 //!
 //! Each object holds a handle to what it was made from, and an owner that is
 //! dropped waits for its handles. So nothing outlives its protection domain, and
@@ -9,12 +9,13 @@
 
 pub mod ah;
 pub mod client;
+pub mod cm;
 pub mod device;
 mod dma;
 pub mod event;
 pub mod pd;
+pub mod qp;
 pub mod sa;
-pub mod ud;
 
 pub use ah::AddressHandle;
 pub use device::{

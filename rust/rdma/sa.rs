@@ -17,6 +17,7 @@ pub use multicast::{
 pub use path::{
     Path,
     PathQuery,
+    PathRecord,
     PathRequest, //
 };
 

@@ -4,6 +4,7 @@
 
 use crate::interface::{
     Interface,
+    Options,
     Role, //
 };
 use kernel::{
@@ -97,10 +98,10 @@ impl Interface {
         rtnl: &Rtnl,
         mut device: Unregistered<'_, Self>,
         role: Role,
-        user_multicast: bool,
+        options: Options,
     ) -> Result {
         device.set_link(rtnl, &self.wire.device)?;
-        Self::register(rtnl, device, &self.family, role, user_multicast)
+        Self::register(rtnl, device, &self.family, role, options)
     }
 
     pub(crate) fn create_child(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
@@ -120,7 +121,7 @@ impl Interface {
             pkey,
             through_sysfs: true,
         };
-        self.add_child(rtnl, device, role, false)
+        self.add_child(rtnl, device, role, Options::default())
     }
 
     /// Takes the key that made the child, or the one that its `pkey` file shows.

@@ -50,6 +50,12 @@ counters! {
     PathFailures: "path_failures",
     Joins: "joins",
     JoinFailures: "join_failures",
+    Connects: "connects",
+    ConnectFailures: "connect_failures",
+    ConnectionsLost: "connections_lost",
+    Accepts: "accepts",
+    Rejects: "rejects",
+    TxDropConnectionLimit: "tx_drop_connection_limit",
 }
 
 impl Counter {
@@ -64,6 +70,7 @@ impl Counter {
             | Self::TxDropDestination
             | Self::TxDropUnresolved
             | Self::TxDropHeldLimit
+            | Self::TxDropConnectionLimit
             | Self::TxDropDown
             | Self::TxFlushed => &[Self::TxDropped],
             _ => &[],

@@ -33,7 +33,10 @@ use proto::{
         Task, //
     },
 };
-use rdma::AddressHandle;
+use rdma::{
+    sa::PathRecord,
+    AddressHandle, //
+};
 use support::{
     lock::BhLock,
     new_bh_lock,
@@ -47,6 +50,8 @@ pub(crate) struct Route {
     pub(crate) handle: AddressHandle,
     pub(crate) max_datagram: u32,
     pub(crate) lid: u32,
+    /// Of a port: what a connection to it follows.
+    pub(crate) path: Option<PathRecord>,
 }
 
 /// Counts the times that all routes were put in doubt. It is even, and not zero.
@@ -116,7 +121,7 @@ impl Directory {
     fn note_use(&self, gid: &Gid, found: &Stamped) {
         let epoch = self.epoch.load(Relaxed);
         if found.stamp.xchg(epoch, Relaxed) & !UNUSED != epoch {
-            self.with_table(|table| table.update(gid, |entry| entry.resolution.demand()));
+            self.recheck(gid);
         }
     }
 
@@ -145,6 +150,18 @@ impl Directory {
                 })
             });
         }
+    }
+
+    /// The path to the port `gid`, and its LID.
+    pub(crate) fn path_to(&self, gid: &Gid) -> Option<(PathRecord, u32)> {
+        let readers = rcu::read_lock();
+        let route = self.route(gid, &readers)?;
+        Some((route.path?, route.lid))
+    }
+
+    /// Asks again about a destination that does not answer.
+    pub(crate) fn recheck(&self, gid: &Gid) {
+        self.with_table(|table| table.update(gid, |entry| entry.resolution.demand()));
     }
 
     pub(crate) fn epoch(&self) -> Epoch {

@@ -9,6 +9,7 @@ use crate::{
     hca::Hca,
     interface::{
         Interface,
+        Options,
         Role, //
     },
     wire::PendingFacts,
@@ -156,7 +157,13 @@ impl RunningFamily {
             device.set_parent(bus_device);
         }
         let family = Lender::lend(&self.family);
-        Interface::register(&Rtnl::lock(), device, &family, Role::Parent, false)
+        Interface::register(
+            &Rtnl::lock(),
+            device,
+            &family,
+            Role::Parent,
+            Options::default(),
+        )
     }
 }
 

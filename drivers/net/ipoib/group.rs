@@ -47,6 +47,10 @@ use proto::{
     },
 };
 use rdma::{
+    qp::{
+        Attacher,
+        Attachment, //
+    },
     sa::{
         Administrator,
         Group,
@@ -54,10 +58,6 @@ use rdma::{
         JoinState,
         Membership,
         Notify, //
-    },
-    ud::{
-        Attacher,
-        Attachment, //
     },
 };
 use support::{
@@ -150,7 +150,7 @@ impl Groups {
     fn join(&self, gid: Gid, state: JoinState) -> Result<Join> {
         let membership = self.administrator.join(&JoinRequest {
             group: gid.0,
-            port: self.terms.own.0,
+            port: self.terms.own.gid.0,
             pkey: self.terms.pkey.get(),
             state,
             like: Some(&self.terms.broadcast),

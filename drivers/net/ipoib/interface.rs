@@ -43,6 +43,7 @@ use proto::{
         self,
         EtherType, //
     },
+    mtu::MAX_MTU,
     patience::SEND_WAIT,
     port::Facts,
 };
@@ -51,8 +52,12 @@ use support::loan::{
     Loan, //
 };
 
-/// The highest MTU that IPoIB has in any mode. Tools expect to find it.
-const MAX_MTU: u32 = 65_520;
+/// What can be chosen when an interface is made, and changed later.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options {
+    pub(crate) connected: bool,
+    pub(crate) user_multicast: bool,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
@@ -74,7 +79,7 @@ pub(crate) struct Interface {
     /// A copy for netlink dumps, which cannot sleep.
     pkey: Atomic<u32>,
     /// The MTU is being changed by us, not by the admin. Under RTNL.
-    following_group: AtomicFlag,
+    applying_mtu: AtomicFlag,
 }
 
 impl Interface {
@@ -85,10 +90,10 @@ impl Interface {
         mut device: Unregistered<'_, Self>,
         family: &Loan<Family>,
         role: Role,
-        user_multicast: bool,
+        options: Options,
     ) -> Result {
         let wire = Lender::pin_init(Wire::new(device.device(), family.waker.clone()))?;
-        wire.user_multicast.store(user_multicast, Relaxed);
+        wire.user_multicast.store(options.user_multicast, Relaxed);
         let this = Lender::pin_init(pin_init!(Self {
             control <- new_mutex!(None, "Interface::control"),
             wire,
@@ -96,7 +101,7 @@ impl Interface {
             role,
             orders: Orders::new(),
             pkey: Atomic::new(0),
-            following_group: AtomicFlag::new(false),
+            applying_mtu: AtomicFlag::new(false),
         }))?;
 
         let fixed_pkey = match role {
@@ -104,6 +109,7 @@ impl Interface {
             Role::Child { pkey, .. } => Some(pkey),
         };
         let mut control = Control::new(rtnl, family, Lender::lend(&this.wire), fixed_pkey)?;
+        control.resources.set_mode(options.connected);
         if let chosen @ 1.. = this.wire.device.mtu() {
             control.resources.mtu.choose(chosen).map_err(|_| ERANGE)?;
         }
@@ -166,17 +172,31 @@ impl Interface {
             device.announce_address(rtnl);
         }
         if let Some(mtu) = notices.connected {
-            self.following_group.store(true, Relaxed);
-            if let Err(error) = device.request_mtu(rtnl, mtu) {
-                self.wire
-                    .warn(format_args!("cannot change the MTU to {mtu}: {error:?}"));
-            }
-            self.following_group.store(false, Relaxed);
+            self.apply_mtu(rtnl, mtu);
             device.set_carrier(rtnl, true);
         }
         if notices.peers_misled {
             device.notify_peers(rtnl);
         }
+    }
+
+    /// Gives the stack an MTU that follows from the group or the mode.
+    fn apply_mtu(&self, rtnl: &Rtnl, mtu: u32) {
+        self.applying_mtu.store(true, Relaxed);
+        if let Err(error) = self.wire.device.request_mtu(rtnl, mtu) {
+            self.wire
+                .warn(format_args!("cannot change the MTU to {mtu}: {error:?}"));
+        }
+        self.applying_mtu.store(false, Relaxed);
+    }
+
+    pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
+        let mtu = self.with_control(rtnl, |control| {
+            control.resources.set_mode(connected);
+            control.resources.mtu.get()
+        });
+        self.apply_mtu(rtnl, mtu.ok_or(ENODEV)?);
+        Ok(())
     }
 
     fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
@@ -227,7 +247,7 @@ impl Operations for Interface {
     fn change_mtu(&self, rtnl: &Rtnl, asked: u32) -> Result<u32> {
         let change = |control: &mut Control| {
             let mtu = &mut control.resources.mtu;
-            if !self.following_group.load(Relaxed) {
+            if !self.applying_mtu.load(Relaxed) {
                 mtu.choose(asked).map_err(|_| EINVAL)?;
             }
             Ok(mtu.get())

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! IP over InfiniBand (RFC 4391).
+//! IP over InfiniBand (RFC 4391 and RFC 4755).
 //!
 //! Each adapter (`hca`) has a `family` of `interface`s for each port. An
 //! interface has one state machine (`control`), which owns its `queues` and its
-//! `session` in the subnet. The data path is `send` and `recv`.
+//! `session` in the subnet. The data path is `send` and `recv`, with `connected`
+//! mode beside them.
 //!
 //! Lock order: RTNL, an interface's `control`, its transmit lock, a
 //! `directory`'s table. Nothing waits for a family's worker under RTNL, and the
@@ -14,6 +15,7 @@
 
 mod children;
 mod clock;
+mod connected;
 mod control;
 mod counters;
 mod directory;
@@ -59,6 +61,8 @@ support::parameters! {
     send_queue_size: u32 = 128, adjust = limits::send_queue_size;
     /// Number of descriptors in the receive queue
     recv_queue_size: u32 = 256, adjust = limits::recv_queue_size;
+    /// Incoming connections of an interface whose adapter has no shared receive queue
+    max_nonsrq_conn_qp: u32 = 128, adjust = limits::max_nonsrq_conn_qp;
     /// Load beside ib_ipoib, for trials only
     coexist: bool = false;
 }

@@ -4,6 +4,7 @@
 
 use crate::interface::{
     Interface,
+    Options,
     Role, //
 };
 use kernel::{
@@ -31,11 +32,12 @@ fn invalid(message: &'static CStr) -> Refusal {
     Refusal(EINVAL, Some(message))
 }
 
-fn check_mode(attributes: &Attributes) -> Result<(), Refusal> {
+/// Whether connected mode is asked for, if any is.
+fn mode(attributes: &Attributes) -> Result<Option<bool>, Refusal> {
     match attributes[MODE] {
-        None | Some(DATAGRAM) => Ok(()),
-        Some(CONNECTED) => Err(invalid(c"Connected mode is not supported")),
-        Some(_) => Err(invalid(c"The mode is unknown")),
+        None => Ok(None),
+        Some(mode @ (DATAGRAM | CONNECTED)) => Ok(Some(mode == CONNECTED)),
+        Some(_) => Err(invalid(c"The mode is neither datagram nor connected")),
     }
 }
 
@@ -52,24 +54,30 @@ impl Kind for Interface {
         if !matches!(self.role, Role::Parent) {
             return Err(invalid(c"The parent link is itself a child"));
         }
-        check_mode(attributes)?;
         let role = Role::Child {
             pkey: Pkey::new(attributes[PKEY].unwrap_or(self.pkey()))
                 .ok_or(invalid(c"The P_Keys 0x0000 and 0x8000 are invalid"))?,
             through_sysfs: false,
         };
-        let user_multicast = attributes[UMCAST].is_some_and(|value| value != 0);
-        self.add_child(rtnl, device, role, user_multicast)
+        let options = Options {
+            connected: mode(attributes)?.unwrap_or(false),
+            user_multicast: attributes[UMCAST].is_some_and(|value| value != 0),
+        };
+        self.add_child(rtnl, device, role, options)
             .map_err(|error| match error {
-                ERANGE => invalid(c"The MTU is below 72, or above what the port carries"),
+                ERANGE => {
+                    invalid(c"The MTU is below 72, or above what the port and the mode carry")
+                }
                 ENOSPC => Refusal(error, Some(c"The port has too many children")),
                 _ => error.into(),
             })
     }
 
     /// A P_Key in the request is ignored, as networkd repeats it in each change.
-    fn change_link(&self, _rtnl: &Rtnl, attributes: &Attributes) -> Result<(), Refusal> {
-        check_mode(attributes)?;
+    fn change_link(&self, rtnl: &Rtnl, attributes: &Attributes) -> Result<(), Refusal> {
+        if let Some(connected) = mode(attributes)? {
+            self.set_mode(rtnl, connected)?;
+        }
         if let Some(value) = attributes[UMCAST] {
             self.wire.user_multicast.store(value != 0, Relaxed);
         }
@@ -79,7 +87,11 @@ impl Kind for Interface {
     fn attributes(&self) -> Attributes {
         let mut attributes = Attributes::default();
         attributes[PKEY] = Some(self.pkey());
-        attributes[MODE] = Some(DATAGRAM);
+        attributes[MODE] = Some(if self.wire.is_connected_mode() {
+            CONNECTED
+        } else {
+            DATAGRAM
+        });
         attributes[UMCAST] = Some(self.wire.user_multicast.load(Relaxed).into());
         attributes
     }

@@ -44,7 +44,7 @@ impl Service for Paths {
 
     fn ask(&mut self, gid: Gid, _subscribed: bool) -> Result<PathQuery> {
         self.administrator.query_path(&PathRequest {
-            source: self.terms.own.0,
+            source: self.terms.own.gid.0,
             destination: gid.0,
             pkey: self.terms.pkey.get(),
             traffic_class: self.terms.broadcast.traffic_class(),
@@ -57,7 +57,10 @@ impl Service for Paths {
         };
         Poll::Ready(answer.map_err(resolver::failure).and_then(|path| {
             let handle = path.address_handle(&self.terms.domain);
-            self.terms.route(handle, path.mtu(), path.lid())
+            Ok(Route {
+                path: Some(path.record()),
+                ..self.terms.route(handle, path.mtu(), path.lid())?
+            })
         }))
     }
 }

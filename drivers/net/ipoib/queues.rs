@@ -5,6 +5,7 @@
 use crate::{
     counters::Counter,
     family::Family,
+    hca::Hca,
     recv::ReceiveManager,
     send::{
         self,
@@ -31,7 +32,7 @@ use proto::{
         Facts, //
     },
 };
-use rdma::ud::{
+use rdma::qp::{
     self,
     state,
     Attacher,
@@ -39,7 +40,9 @@ use rdma::ud::{
     Drain,
     Ends,
     QueuePair,
-    Reaped, //
+    Reaped,
+    Shape,
+    Transport, //
 };
 use support::loan::Loan;
 
@@ -50,7 +53,7 @@ struct Events {
     wire: Loan<Wire>,
 }
 
-impl ud::Events for Events {
+impl qp::Events for Events {
     fn sent(&self) {
         self.completing.schedule();
     }
@@ -66,6 +69,42 @@ impl ud::Events for Events {
     fn completion_queue_failed(&self) {
         self.wire.raise(Facts::QUEUES_BROKEN);
     }
+}
+
+/// A queue pair that is back in RESET.
+pub(crate) struct Reset {
+    queue_pair: QueuePair<state::Reset>,
+    /// The adapter gave every buffer back.
+    pub(crate) was_drained: bool,
+}
+
+/// Takes any queue pair whose ends are back through ERR and a drain to RESET.
+pub(crate) fn reset(
+    queue_pair: QueuePair<state::Shut>,
+    ends: &mut Ends,
+    hca: &Hca,
+    wire: &Wire,
+    reaped: &mut Reaped,
+) -> Result<Reset> {
+    let drain = queue_pair
+        .flush()?
+        .drain(ends, hca.drain_deadline(), reaped)?;
+    Ok(Reset {
+        was_drained: matches!(drain, Drain::Done(_)),
+        queue_pair: match drain {
+            Drain::Done(drained) => drained.reset(ends)?,
+            Drain::Overdue(overdue) => {
+                if !overdue.is_broken() {
+                    hca.drain_overdue();
+                    wire.counters.count(Counter::QpForcedResets);
+                    wire.warn(format_args!(
+                        "the adapter did not flush its queues; forcing a reset"
+                    ));
+                }
+                overdue.force_reset(ends, reaped)?
+            }
+        },
+    })
 }
 
 enum State {
@@ -118,9 +157,11 @@ impl Queues {
         let config = Config {
             port: &family.port,
             send_depth: crate::send_queue_size.get(),
-            receive_depth: crate::recv_queue_size.get(),
-            max_datagram: max_datagram as usize,
-            header_len: frame::HEADER_LEN,
+            transport: Transport::Datagram(Shape {
+                depth: crate::recv_queue_size.get(),
+                max_message: max_datagram as usize,
+                header_len: frame::HEADER_LEN,
+            }),
         };
         let events = Events {
             receiving: self.receiving.scheduler(),
@@ -145,7 +186,7 @@ impl Queues {
         let wire = &self.wire;
         wire.facts.withdraw(Facts::QUEUE_FAULT);
 
-        ends.receiver.stock(rtnl, &wire.device)?;
+        ends.receiver.stock(Some((rtnl, &wire.device)))?;
         let queue_pair = queue_pair.init(binding.partition.index, self.qkey)?;
         ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
         let queue_pair = queue_pair.ready_to_receive()?.ready_to_send()?;
@@ -160,11 +201,8 @@ impl Queues {
             gid: binding.gid,
         };
         let (received, sent) = (receiver.interrupt(), reaper.interrupt());
-        let depth = crate::recv_queue_size.get();
-        self.receiving.start(
-            ReceiveManager::new(receiver, wire.clone(), own, depth),
-            received,
-        );
+        self.receiving
+            .start(ReceiveManager::new(receiver, wire.clone(), own), received);
         let completer = Completer {
             reaper,
             wire: wire.clone(),
@@ -197,23 +235,9 @@ impl Queues {
 
         // 3. The adapter gives back every buffer, or has them taken from it.
         let mut reaped = Reaped::default();
-        let queue_pair = queue_pair.flush()?;
-        let reset = match queue_pair.drain(&mut ends, family.hca.drain_deadline(), &mut reaped)? {
-            Drain::Done(drained) => drained.reset(&mut ends),
-            Drain::Overdue(overdue) if overdue.is_broken() => {
-                overdue.force_reset(&mut ends, &mut reaped)
-            }
-            Drain::Overdue(overdue) => {
-                family.hca.drain_overdue();
-                wire.counters.count(Counter::QpForcedResets);
-                wire.warn(format_args!(
-                    "the adapter did not flush its queues; forcing a reset"
-                ));
-                overdue.force_reset(&mut ends, &mut reaped)
-            }
-        };
+        let reset = reset(queue_pair, &mut ends, &family.hca, wire, &mut reaped);
         send::account(wire, &reaped);
-        self.state = State::Stopped(reset?, ends);
+        self.state = State::Stopped(reset?.queue_pair, ends);
         wire.counters.count(Counter::QpResets);
         Ok(())
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receive manager: it hands datagrams to the stack, and keeps the queue full.
+//! The receive manager: it hands packets to the stack, and keeps the queue full.
 //!
 //! It reposts only while it holds a permit of the receive shutter, which is shut
 //! from before the queue pair is flushed until it is back in INIT.
@@ -25,7 +25,7 @@ use proto::{
     },
     port::Facts,
 };
-use rdma::ud::{
+use rdma::qp::{
     Arrival,
     Frame,
     Interrupt,
@@ -52,18 +52,55 @@ pub(crate) struct ReceiveManager {
 }
 
 impl ReceiveManager {
-    pub(crate) fn new(receiver: Receiver, wire: Loan<Wire>, own: LinkAddress, depth: u32) -> Self {
+    pub(crate) fn new(mut receiver: Receiver, wire: Loan<Wire>, own: LinkAddress) -> Self {
         Self {
+            chain: (receiver.depth() as usize / 8).clamp(1, 32),
             receiver,
             wire,
             own,
-            chain: (depth as usize / 8).clamp(1, 32),
             failed: false,
         }
     }
 
     pub(crate) fn into_receiver(self) -> Receiver {
         self.receiver
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    /// Asks for an interrupt. Returns whether completions are waiting already.
+    pub(crate) fn arm(&self) -> bool {
+        self.receiver.arm()
+    }
+
+    /// Takes up to `budget` completions. Returns how many, and whether there may be more.
+    pub(crate) fn receive(&mut self, context: &napi::Context, budget: usize) -> (usize, bool) {
+        let mut delivered = Delivered::default();
+        let (mut done, mut more) = (0, true);
+        while more && done < budget {
+            let (wire, own, failed) = (&*self.wire, &self.own, &mut self.failed);
+            let handle = |arrival: Arrival<'_>| match arrival {
+                Arrival::Frame(message) => {
+                    if let Err(cause) = deliver(message, wire, own, context, &mut delivered) {
+                        wire.counters.count(cause);
+                    }
+                }
+                Arrival::Short => wire.counters.count(Counter::RxDropShort),
+                Arrival::Error => wire.counters.count(Counter::RxDropError),
+                Arrival::Flushed => *failed = true,
+            };
+            let taken;
+            (taken, more) = self.receiver.poll(budget - done, handle);
+            done += taken;
+            self.repost();
+        }
+        let counters = &self.wire.counters;
+        counters.add(Counter::RxPackets, delivered.packets);
+        counters.add(Counter::RxBytes, delivered.bytes);
+        counters.add(Counter::Multicast, delivered.multicast);
+        (done, more)
     }
 
     #[inline]
@@ -84,34 +121,33 @@ impl ReceiveManager {
     }
 }
 
-/// Hands a datagram to the stack, or says why not.
+/// Hands a message to the stack, or says why not.
 #[inline]
 fn deliver(
-    datagram: Frame<'_>,
+    message: Frame<'_>,
     wire: &Wire,
     own: &LinkAddress,
     context: &napi::Context,
     delivered: &mut Delivered,
 ) -> Result<(), Counter> {
-    let header = datagram
-        .header()
-        .first_chunk()
-        .ok_or(Counter::RxDropShort)?;
+    let header = message.header().first_chunk().ok_or(Counter::RxDropShort)?;
     let protocol = EtherType::from_header(header);
-    let source = Qpn::new(datagram.source_qpn());
-    let packet_type = match frame::audience(datagram.route_header(), source, own) {
+    let source = Qpn::new(message.source_qpn());
+    let packet_type = match frame::audience(message.route_header(), source, own) {
         Audience::Host => PacketType::Host,
         Audience::Broadcast => PacketType::Broadcast,
         Audience::Multicast => PacketType::Multicast,
         Audience::Echo => return Err(Counter::RxDropOwnMulticast),
     };
-    if let Some(peer) = frame::announced_port(protocol, datagram.payload_start()) {
-        wire.paths.heard_from(&peer, datagram.source_lid());
+    if let Some(peer) = frame::announced_port(protocol, message.payload_start()) {
+        if let Some(lid) = message.source_lid() {
+            wire.paths.heard_from(&peer, lid);
+        }
     }
-    let len = datagram.payload_len() as u64;
+    let len = message.payload_len() as u64;
     // GRO compares link headers, so this has nothing that varies within a flow.
     let link_header = frame::stack_header(None, protocol);
-    let packet = datagram.into_packet(context, &link_header);
+    let packet = message.into_packet(context, &link_header);
     packet
         .ok_or(Counter::RxAllocFailed)?
         .deliver(protocol.0, packet_type);
@@ -124,36 +160,15 @@ fn deliver(
     Ok(())
 }
 
+/// The datagram queue pair has a poller to itself.
 impl napi::Poller for ReceiveManager {
     type Interrupt = Interrupt;
 
     fn poll(&mut self, context: &napi::Context) -> usize {
-        let mut delivered = Delivered::default();
-        let (mut done, mut more) = (0, true);
-        while more && done < context.budget() {
-            let (wire, own, failed) = (&*self.wire, &self.own, &mut self.failed);
-            let handle = |arrival: Arrival<'_>| match arrival {
-                Arrival::Frame(datagram) => {
-                    if let Err(cause) = deliver(datagram, wire, own, context, &mut delivered) {
-                        wire.counters.count(cause);
-                    }
-                }
-                Arrival::Short => wire.counters.count(Counter::RxDropShort),
-                Arrival::Error => wire.counters.count(Counter::RxDropError),
-                Arrival::Flushed => *failed = true,
-            };
-            let taken;
-            (taken, more) = self.receiver.poll(context.budget() - done, handle);
-            done += taken;
-            self.repost();
-        }
+        let (done, _) = self.receive(context, context.budget());
         if self.failed {
             self.wire.raise(Facts::QUEUE_FAULT);
         }
-        let counters = &self.wire.counters;
-        counters.add(Counter::RxPackets, delivered.packets);
-        counters.add(Counter::RxBytes, delivered.bytes);
-        counters.add(Counter::Multicast, delivered.multicast);
         done
     }
 }

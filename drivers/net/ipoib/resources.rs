@@ -3,6 +3,7 @@
 //! What the state machine commands: the port, the queues and the subnet.
 
 use crate::{
+    connected,
     counters::Counter,
     family::Family,
     queues::Queues,
@@ -15,14 +16,18 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
 };
 use net::Rtnl;
 use proto::{
     address::{
         Gid,
         LinkAddress,
-        Pkey, //
+        Pkey,
+        ACCEPTS_CONNECTIONS, //
     },
     mtu::Mtu,
     port::{
@@ -104,6 +109,22 @@ impl Resources {
         Commands { owned: self, rtnl }
     }
 
+    /// Changes the mode, and with it the MTU that the stack is to be given.
+    pub(crate) fn set_mode(&mut self, connected: bool) {
+        if self.wire.connected_mode.xchg(connected, Relaxed) == connected {
+            return;
+        }
+        match connected {
+            true => self
+                .mtu
+                .connect(connected::max_message(self.family.port.device())),
+            false => self.mtu.disconnect(),
+        }
+        if let Some(session) = &self.session {
+            session.mode_changed();
+        }
+    }
+
     fn check<T>(&mut self, action: &str, result: Result<T>) -> Result<T, Failed> {
         result.map_err(|error| {
             self.wire.warn(format_args!("cannot {action}: {error:?}"));
@@ -162,7 +183,11 @@ impl Resources {
             Some(session) => session,
             none => {
                 let terms = Terms {
-                    own: binding.gid,
+                    own: LinkAddress {
+                        qpn: self.queues.qpn(),
+                        gid: binding.gid,
+                    },
+                    pkey_index: binding.partition.index,
                     pkey: binding.partition.pkey.full_member(),
                     broadcast: group.clone(),
                     max_datagram,
@@ -231,10 +256,9 @@ impl Adapter for Commands<'_> {
         };
         let before = owned.addresses.replace((address, pkey));
         if before.is_none_or(|(before, _)| before != address) {
-            let set = owned
-                .wire
-                .device
-                .set_address(self.rtnl, &address.to_bytes());
+            let mut bytes = address.to_bytes();
+            bytes[0] = ACCEPTS_CONNECTIONS;
+            let set = owned.wire.device.set_address(self.rtnl, &bytes);
             let _logged = owned.check("set the link address", set);
         }
     }

@@ -6,12 +6,16 @@
 //! [`Transmitter::flush`] unless the stack has promised another packet.
 
 use crate::{
+    connected::{
+        Outboxes,
+        Verdict, //
+    },
     counters::Counter,
     directory::Directory,
     wire::Wire, //
 };
 use kernel::{
-    error::code::EINVAL,
+    prelude::*,
     sync::{
         atomic::Full,
         barrier::smp_mb,
@@ -36,7 +40,7 @@ use proto::{
     mtu,
     port::Facts,
 };
-use rdma::ud::{
+use rdma::qp::{
     Destination,
     Interrupt,
     Reaped,
@@ -46,7 +50,7 @@ use rdma::ud::{
 use support::loan::Loan;
 
 /// The longest chain. The adapter should not idle while a longer one is built.
-const LONGEST_CHAIN: usize = 64;
+pub(crate) const LONGEST_CHAIN: usize = 64;
 
 /// The room that a stopped queue waits for, so that it wakes to a batch.
 const WAKE_ROOM: usize = 32;
@@ -61,13 +65,57 @@ pub(crate) struct Keys {
 /// A packet that is too big for its route, and the MTU of that route.
 struct Oversize(SkBuff, u32);
 
+impl Oversize {
+    #[cold]
+    fn new(wire: &Wire, skb: SkBuff, max_message: u32) -> Self {
+        wire.counters.count(Counter::TxDropOversize);
+        Self(skb, mtu::for_datagram(max_message))
+    }
+}
+
+/// The bytes of a packet from the stack that travel.
+#[inline]
+pub(crate) fn message_len(skb: &SkBuff) -> u32 {
+    skb.size().saturating_sub(LinkAddress::LEN as u32)
+}
+
+/// Adds a packet to the next chain of a ring that has room.
+#[inline]
+pub(crate) fn stage(wire: &Wire, sender: &mut Sender, skb: SkBuff, to: Option<&Destination<'_>>) {
+    if sender.stage(skb, LinkAddress::LEN, to).is_err() {
+        wire.counters.count(Counter::TxDropDma);
+    }
+}
+
+/// Posts what is staged. What the adapter refuses is freed.
+#[inline]
+pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result {
+    if sender.staged() == 0 {
+        return Ok(());
+    }
+    let mut post = || sender.enter().map(|permit| permit.post());
+    let result = match post() {
+        Ok(Ok(())) => return Ok(()),
+        // Part of the chain may be posted, unsignalled. If the rest follows, all is well.
+        Ok(Err(_)) => post().unwrap_or(Ok(())),
+        Err(_shut) => Ok(()),
+    };
+    wire.counters
+        .add(Counter::TxFlushed, sender.discard_staged());
+    result.inspect_err(|error| {
+        wire.counters.count(Counter::TxErrors);
+        wire.warn(format_args!("the adapter refused a send: {error:?}"));
+    })
+}
+
 /// The state under the transmit lock.
 #[derive(Default)]
 pub(crate) struct Transmitter {
     /// There while the queues are running.
     pub(crate) sender: Option<Sender>,
-    /// There during a session.
+    /// These two are there during a session.
     pub(crate) keys: Option<Keys>,
+    pub(crate) outboxes: Option<Outboxes>,
     /// Held packets that now have a route, and wait for room. The stack's queue
     /// stays stopped meanwhile, which keeps the order and bounds this.
     backlog: Fifo,
@@ -106,47 +154,43 @@ impl Transmitter {
         let Some(route) = directory.route(&to.gid, &readers) else {
             return directory.hold(to.gid, skb).map_or_else(dropped, |()| None);
         };
-        if skb.size().saturating_sub(LinkAddress::LEN as u32) > route.max_datagram {
-            wire.counters.count(Counter::TxDropOversize);
-            return Some(Oversize(skb, mtu::for_datagram(route.max_datagram)));
+        let may_connect = wire.is_connected_mode() && !to.gid.is_multicast();
+        if let Some(outboxes) = self
+            .outboxes
+            .as_mut()
+            .filter(|_| may_connect && frame::suits_connection(skb.linear()))
+        {
+            skb = match outboxes.submit(wire, to, route.lid, skb) {
+                Verdict::Taken => return None,
+                Verdict::Oversize(skb, most) => return Some(Oversize::new(wire, skb, most)),
+                Verdict::Datagram(skb) => skb,
+            };
+        }
+        if message_len(&skb) > route.max_datagram {
+            return Some(Oversize::new(wire, skb, route.max_datagram));
         }
         let destination = Destination {
             handle: &route.handle,
             qpn: to.qpn.get(),
             qkey: keys.qkey,
         };
-        match sender.stage(skb, LinkAddress::LEN, &destination) {
-            Ok(()) => None,
-            Err(_) => dropped(Counter::TxDropDma),
-        }
+        stage(wire, sender, skb, Some(&destination));
+        None
     }
 
     /// Posts what is staged, or frees it.
     #[inline]
     fn flush(&mut self, wire: &Wire) {
-        let Some(sender) = self.sender.as_mut().filter(|it| it.staged() != 0) else {
+        if let Some(outboxes) = &mut self.outboxes {
+            outboxes.flush(wire);
+        }
+        let Some(sender) = &mut self.sender else {
             return;
         };
-        let mut post = || sender.enter().map(|permit| permit.post());
-        let posted = match post() {
-            // Part of the chain may be posted, unsignalled. If the rest follows, all is well.
-            Ok(Err(_)) => post(),
-            posted => posted,
-        };
-        match posted {
-            Ok(Ok(())) => return,
-            Ok(Err(error)) => {
-                wire.counters.count(Counter::TxErrors);
-                wire.warn(format_args!("the adapter refused a send: {error:?}"));
-                // `EINVAL` is about the packet, and any user could send another such.
-                if error != EINVAL || sender.has_stranded() {
-                    wire.raise(Facts::QUEUE_FAULT);
-                }
-            }
-            Err(_shut) => {}
+        // `EINVAL` is about the packet, and any user could send another such.
+        if post(wire, sender).is_err_and(|error| error != EINVAL || sender.has_stranded()) {
+            wire.raise(Facts::QUEUE_FAULT);
         }
-        wire.counters
-            .add(Counter::TxFlushed, sender.discard_staged());
     }
 
     /// Stops or wakes the stack's queue, as the room in the ring demands.

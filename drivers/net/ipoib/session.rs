@@ -3,6 +3,7 @@
 //! What an interface has while it is part of the subnet: its routes and groups.
 
 use crate::{
+    connected::Connections,
     counters::Counter,
     directory::Route,
     family::Family,
@@ -22,19 +23,20 @@ use kernel::{
 use proto::{
     address::{
         Gid,
+        LinkAddress,
         Pkey, //
     },
     resolution::Failure,
 };
 use rdma::{
     pd::Domain,
+    qp::{
+        Attacher,
+        Attachment, //
+    },
     sa::{
         Group,
         Notify, //
-    },
-    ud::{
-        Attacher,
-        Attachment, //
     },
     AddressHandle,
 };
@@ -47,9 +49,10 @@ use support::{
 /// What all requests and routes of a session have in common.
 #[derive(Clone)]
 pub(crate) struct Terms {
-    pub(crate) own: Gid,
+    pub(crate) own: LinkAddress,
     /// With its membership bit set.
     pub(crate) pkey: Pkey,
+    pub(crate) pkey_index: u16,
     /// The model of every other group, and the limit of every path.
     pub(crate) broadcast: Group,
     pub(crate) max_datagram: u32,
@@ -67,6 +70,7 @@ impl Terms {
             handle: handle.map_err(|_| Failure::Local)?,
             max_datagram: max_datagram.unwrap_or(u32::MAX).min(self.max_datagram),
             lid,
+            path: None,
         })
     }
 
@@ -89,6 +93,7 @@ impl Notify for Wake {
 
 /// Dropping it sleeps, and leaves every group but the broadcast group.
 pub(crate) struct Session {
+    connections: Connections,
     _paths: Resolver,
     _groups: Resolver,
     news: Arc<News>,
@@ -129,6 +134,7 @@ impl Session {
         news.report_list_change();
 
         Ok(Self {
+            connections: Connections::start(family, wire, &terms)?,
             _paths: paths,
             _groups: groups,
             news,
@@ -159,6 +165,10 @@ impl Session {
             .queue
             .with_state(|transmitter| transmitter.keys = Some(keys));
         Ok(())
+    }
+
+    pub(crate) fn mode_changed(&self) {
+        self.connections.mode_changed();
     }
 
     pub(crate) fn multicast_changed(&self) {

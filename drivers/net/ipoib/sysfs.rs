@@ -26,6 +26,8 @@ use proto::address::Pkey;
 
 type File = Attribute<Interface>;
 
+const MODES: [&str; 2] = ["datagram", "connected"];
+
 static PKEY: File = File::new(c"pkey", Some(show_pkey), None);
 static MODE: File = File::new(c"mode", Some(show_mode), Some(store_mode));
 static UMCAST: File = File::new(c"umcast", Some(show_umcast), Some(store_umcast));
@@ -52,19 +54,16 @@ fn show_pkey(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Re
     Ok(writeln!(contents, "{:#06x}", interface.pkey())?)
 }
 
-fn show_mode(_: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
-    contents.push(b"datagram\n")
+fn show_mode(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
+    let mode = MODES[usize::from(interface.wire.is_connected_mode())];
+    Ok(writeln!(contents, "{mode}")?)
 }
 
-fn store_mode(interface: &Interface, _: &Rtnl, text: &str) -> Result {
-    if text.eq_ignore_ascii_case("connected") {
-        interface
-            .wire
-            .warn(format_args!("connected mode is not supported"));
-    }
-    text.eq_ignore_ascii_case("datagram")
-        .then_some(())
-        .ok_or(EINVAL)
+fn store_mode(interface: &Interface, rtnl: &Rtnl, text: &str) -> Result {
+    let mode = MODES
+        .iter()
+        .position(|name| name.eq_ignore_ascii_case(text));
+    interface.set_mode(rtnl, mode.ok_or(EINVAL)? != 0)
 }
 
 fn show_umcast(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {

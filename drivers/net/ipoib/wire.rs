@@ -76,6 +76,7 @@ pub(crate) struct Wire {
     pub(crate) facts: PendingFacts,
     /// Groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
+    pub(crate) connected_mode: AtomicFlag,
     pub(crate) device: net::Device,
     control: Waker,
     warnings: RateLimit,
@@ -90,10 +91,16 @@ impl Wire {
             groups <- Directory::new(&limits::GROUPS),
             facts: PendingFacts::new(),
             user_multicast: AtomicFlag::new(false),
+            connected_mode: AtomicFlag::new(false),
             device,
             control,
             warnings: RateLimit::new(),
         })
+    }
+
+    #[inline]
+    pub(crate) fn is_connected_mode(&self) -> bool {
+        self.connected_mode.load(Relaxed)
     }
 
     /// Records `facts`, and has the state machine stepped. For any context.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <rdma/ib_cache.h>
+#include <rdma/ib_cm.h>
 #include <rdma/ib_sa.h>
 #include <rdma/ib_verbs.h>
 
@@ -62,6 +63,18 @@ int shim_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
 		      const struct ib_recv_wr **bad_wr)
 {
 	return ib_post_recv(qp, wr, bad_wr);
+}
+
+struct ib_srq *shim_ib_create_srq(struct ib_pd *pd,
+				  struct ib_srq_init_attr *attr)
+{
+	return ib_create_srq(pd, attr);
+}
+
+int shim_ib_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
+			  const struct ib_recv_wr **bad_wr)
+{
+	return ib_post_srq_recv(srq, wr, bad_wr);
 }
 
 int shim_ib_poll_cq(struct ib_cq *cq, int num_entries, struct ib_wc *wc)

@@ -82,6 +82,15 @@ impl Fifo {
         self.true_size += other.true_size;
     }
 
+    /// Calls [`SkBuff::detach`] on each packet.
+    pub fn detach_all(&mut self) {
+        let mut packets = mem::take(self);
+        while let Some(mut skb) = packets.pop() {
+            skb.detach();
+            self.push(skb);
+        }
+    }
+
     /// Takes the oldest packet.
     pub fn pop(&mut self) -> Option<SkBuff> {
         self.len = self.len.checked_sub(1)?;

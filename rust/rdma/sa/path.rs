@@ -138,7 +138,16 @@ pub struct Path<'a> {
     port: &'a Port,
 }
 
+/// A path, to ask for a connection along.
+#[derive(Clone, Copy)]
+pub struct PathRecord(pub(crate) bindings::sa_path_rec);
+
 impl Path<'_> {
+    /// A copy that outlives the query.
+    pub fn record(&self) -> PathRecord {
+        PathRecord(self.record)
+    }
+
     /// The LID at the far end.
     pub fn lid(&self) -> u32 {
         let mut record = self.record;

@@ -90,7 +90,7 @@ impl Pkey {
 }
 
 /// A 24-bit queue pair number.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Qpn(u32);
 
 impl Qpn {
@@ -116,11 +116,13 @@ impl Qpn {
     }
 }
 
-/// The 20-byte link address, without its flags.
-///
-/// The flags offer connected mode. We offer none, and a datagram goes the same
-/// way whatever its receiver offers (RFC 4755, section 3.1).
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+/// The flag, in an address's first byte, of an interface that accepts reliable
+/// connections.
+pub const ACCEPTS_CONNECTIONS: u8 = 0x80;
+
+/// The 20-byte link address, without its flags, which are no part of a peer's
+/// identity (RFC 4755, section 3.1).
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct LinkAddress {
     /// The queue pair that takes the interface's datagrams.
     pub qpn: Qpn,

@@ -9,7 +9,8 @@ use crate::address::{
     Gid,
     LinkAddress,
     Pkey,
-    Qpn, //
+    Qpn,
+    ACCEPTS_CONNECTIONS, //
 };
 
 /// The header on the wire: an EtherType and two reserved bytes.
@@ -98,6 +99,23 @@ pub fn destination(header: &[u8; STACK_HEADER_LEN], pkey: Pkey) -> Result<LinkAd
     }
 }
 
+/// Whether a unicast frame from the stack may go over a connection. Address
+/// resolution always goes as datagrams (RFC 4755, section 7).
+#[inline]
+pub fn suits_connection(frame: &[u8]) -> bool {
+    let Some(([flags, .., high, low, _, _], packet)) =
+        frame.split_first_chunk::<STACK_HEADER_LEN>()
+    else {
+        return false;
+    };
+    flags & ACCEPTS_CONNECTIONS != 0
+        && match EtherType(u16::from_be_bytes([*high, *low])) {
+            EtherType::ARP | EtherType::RARP => false,
+            EtherType::IPV6 => discovery_message(packet).is_none(),
+            _ => true,
+        }
+}
+
 /// Whom a received datagram was for.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Audience {
@@ -138,16 +156,25 @@ pub fn audience(
 /// With the packet's source LID, that shows when a peer has moved.
 #[inline]
 pub fn announced_port(protocol: EtherType, payload: &[u8]) -> Option<Gid> {
-    const IPV6_NEXT_HEADER: usize = 6;
-    const ICMPV6: u8 = 58;
-
     match protocol {
         EtherType::ARP => arp_sender(payload),
-        EtherType::IPV6 if payload.get(IPV6_NEXT_HEADER) == Some(&ICMPV6) => {
-            discovery_sender(payload.get(40..)?)
-        }
+        EtherType::IPV6 => discovery_sender(discovery_message(payload)?),
         _ => None,
     }
+}
+
+/// The neighbour solicitation or advertisement in an IPv6 packet.
+#[inline]
+fn discovery_message(packet: &[u8]) -> Option<&[u8]> {
+    const NEXT_HEADER: usize = 6;
+    const ICMPV6: u8 = 58;
+    const SOLICITATION: u8 = 135;
+    const ADVERTISEMENT: u8 = 136;
+
+    let (header, message) = packet.split_first_chunk::<40>()?;
+    let is_discovery = header[NEXT_HEADER] == ICMPV6
+        && matches!(message.first(), Some(&(SOLICITATION | ADVERTISEMENT)));
+    is_discovery.then_some(message)
 }
 
 /// RFC 4391, section 9.2: hardware type 32, and addresses of 20 bytes.
@@ -160,14 +187,9 @@ fn arp_sender(packet: &[u8]) -> Option<Gid> {
 
 /// RFC 4391, section 9.3: the option has two bytes of padding before the address.
 fn discovery_sender(message: &[u8]) -> Option<Gid> {
-    const SOLICITATION: u8 = 135;
-    const ADVERTISEMENT: u8 = 136;
     const SOURCE_ADDRESS: u8 = 1;
     const TARGET_ADDRESS: u8 = 2;
 
-    if !matches!(message.first(), Some(&(SOLICITATION | ADVERTISEMENT))) {
-        return None;
-    }
     let mut options = message.get(24..)?;
     loop {
         match *options {

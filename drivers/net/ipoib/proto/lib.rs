@@ -8,7 +8,9 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+pub mod connection;
 pub mod frame;
+pub mod handshake;
 pub mod limits;
 pub mod mtu;
 pub mod patience;

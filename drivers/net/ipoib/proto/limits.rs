@@ -43,6 +43,24 @@ pub const HELD_BYTES: usize = 2 << 20;
 /// Requests that a table has at the subnet administrator at once.
 pub const OPEN_REQUESTS: usize = 32;
 
+/// Connections in each direction. Further peers are sent datagrams, or rejected.
+pub const CONNECTIONS: usize = 16_384;
+
+/// Requests for connections that are under way at once.
+pub const OPEN_CONNECTS: usize = 128;
+
+/// Memory of the packets that wait for one connection, or for room in it.
+pub const WAITING_BYTES_OF_CONNECTION: usize = 8 << 20;
+
+/// The same for all connections.
+pub const WAITING_BYTES: usize = 64 << 20;
+
+/// The incoming connections of an adapter with no shared receive queue, for the
+/// parameter `requested`.
+pub fn max_nonsrq_conn_qp(requested: i64) -> u32 {
+    requested.clamp(0, 4_096) as u32
+}
+
 /// The depth of a send queue for the parameter `requested`.
 pub fn send_queue_size(requested: i64) -> u32 {
     queue_size(requested, 128)

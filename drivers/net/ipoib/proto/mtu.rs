@@ -7,7 +7,10 @@ use crate::frame::{
     MIN_MTU, //
 };
 
-/// The MTU that fits datagrams of `size` bytes.
+/// The highest MTU of connected mode.
+pub const MAX_MTU: u32 = 65_520;
+
+/// The MTU that fits messages of `size` bytes.
 #[inline]
 pub fn for_datagram(size: u32) -> u32 {
     size.saturating_sub(HEADER_LEN as u32)
@@ -17,12 +20,14 @@ pub fn for_datagram(size: u32) -> u32 {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct OutOfRange;
 
-/// The three limits on an interface's MTU.
+/// The limits on an interface's MTU.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Mtu {
     port: u32,
     group: u32,
     chosen: u32,
+    /// In connected mode, what a connection carries. The others then set no limit.
+    connection: Option<u32>,
 }
 
 impl Mtu {
@@ -33,28 +38,41 @@ impl Mtu {
             port,
             group: port,
             chosen: port,
+            connection: None,
         }
     }
 
     /// The MTU to use.
     pub fn get(&self) -> u32 {
-        self.chosen.min(self.group)
+        self.chosen.min(self.connection.unwrap_or(self.group))
     }
 
     /// Records the admin's choice. One above the group's takes effect if that grows.
     pub fn choose(&mut self, mtu: u32) -> Result<(), OutOfRange> {
-        if !(MIN_MTU..=self.port).contains(&mtu) {
+        if !(MIN_MTU..=self.connection.unwrap_or(self.port)).contains(&mtu) {
             return Err(OutOfRange);
         }
         self.chosen = mtu;
         Ok(())
     }
 
+    /// Enters connected mode, with messages of `size` bytes, at its highest MTU.
+    pub fn connect(&mut self, size: u32) {
+        self.chosen = for_datagram(size);
+        self.connection = Some(self.chosen);
+    }
+
+    /// Goes back to datagram mode.
+    pub fn disconnect(&mut self) {
+        self.chosen = self.chosen.min(self.port);
+        self.connection = None;
+    }
+
     /// The broadcast group has datagrams of `size` bytes. A choice that was the
     /// group's MTU stays the group's.
     pub fn follow_group(&mut self, size: u32) {
         let group = for_datagram(size).min(self.port);
-        if self.chosen == self.group {
+        if self.chosen == self.group && self.connection.is_none() {
             self.chosen = self.port;
         }
         self.group = group;

@@ -15,7 +15,7 @@ use std::{
 const PRELUDE: &str = "
     #![forbid(unsafe_code)]
     use kernel::{prelude::*, time::*};
-    use rdma::ud::{state::*, *};
+    use rdma::qp::{state::*, *};
 ";
 
 /// Returns the errors in `source`, one to a line.

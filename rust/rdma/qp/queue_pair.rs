@@ -3,19 +3,28 @@
 //! The states of a queue pair, and the ways between them.
 
 use super::{
+    frame::ROUTE_HEADER_LEN,
     hardware::Hardware,
-    receive::ReceiveRing,
+    receive::{
+        ReceiveRing,
+        Supply, //
+    },
     send::SendRing,
     shared::Shared,
+    stock::Layout,
     Attacher,
     Events,
     Reaped,
     Reaper,
     Receiver,
-    Sender, //
+    Sender,
+    Shape,
+    SharedQueue, //
 };
 use crate::{
+    cm,
     pd::Domain,
+    Device,
     Port, //
 };
 use core::{
@@ -31,6 +40,7 @@ use kernel::{
             Relaxed, //
         },
         Arc,
+        UniqueArc, //
     },
     time::{
         Instant,
@@ -69,12 +79,39 @@ pub struct Config<'a> {
     pub port: &'a Port,
     /// Sends that can be under way: a power of two.
     pub send_depth: u32,
-    /// Receives that can be posted.
-    pub receive_depth: u32,
-    /// The largest datagram that can arrive.
-    pub max_datagram: usize,
-    /// Bytes at the start of each datagram that are kept apart from the rest.
-    pub header_len: usize,
+    /// How it sends, and where it receives.
+    pub transport: Transport<'a>,
+}
+
+/// The kinds of queue pair. The adapter refuses a transition of the other kind.
+pub enum Transport<'a> {
+    /// Unreliable datagrams.
+    Datagram(Shape),
+    /// A reliable connection, with buffers of its own.
+    Connected(Shape),
+    /// A reliable connection that takes its buffers from a shared queue.
+    Sharing(&'a SharedQueue),
+}
+
+impl Transport<'_> {
+    /// The largest message that a connection on `device` can receive, in a
+    /// shared queue if the device has them.
+    pub fn largest_message(device: &Device, header_len: usize) -> usize {
+        let entries = match SharedQueue::is_supported(device) {
+            true => device.limits().max_srq_sge,
+            false => device.limits().max_recv_sge,
+        };
+        Shape::largest_message(header_len, entries as usize)
+    }
+
+    fn supply(&self, domain: &Domain) -> Result<Supply> {
+        Ok(match *self {
+            Self::Datagram(shape) => Supply::Own(Layout::new(&shape, ROUTE_HEADER_LEN)?, None),
+            Self::Connected(shape) => Supply::Own(Layout::new(&shape, 0)?, None),
+            Self::Sharing(queue) if queue.is_in(domain) => Supply::Shared(queue.clone()),
+            Self::Sharing(_) => return Err(EINVAL),
+        })
+    }
 }
 
 /// The parts of a queue pair that move packets.
@@ -116,6 +153,10 @@ impl<S> QueuePair<S> {
         unsafe { (*self.shared.hardware.qp()).qp_num }
     }
 
+    pub(crate) fn shares_receives(&self) -> bool {
+        self.shared.shares_receives
+    }
+
     /// The means to receive a multicast group's datagrams.
     pub fn attacher(&self) -> Attacher {
         Attacher(self.shared.clone())
@@ -138,6 +179,12 @@ impl<S> QueuePair<S> {
     ) -> Result {
         // SAFETY: Only this changes the state, and its callers only move forward.
         unsafe { self.shared.hardware.modify(state, mask, attributes) }
+    }
+
+    /// For a queue pair that has just reached RTS.
+    fn open_sends(self) -> Result<QueuePair<state::ReadyToSend>> {
+        self.shared.send_shutter.shut().open().map_err(|_| EBUSY)?;
+        Ok(self.into_state())
     }
 
     fn wind_down(&mut self, state: bindings::ib_qp_state) -> Result {
@@ -171,21 +218,25 @@ impl QueuePair<state::Reset> {
         if config.port.device().as_raw() != domain.device().as_raw() {
             return Err(EINVAL);
         }
-        let send_ring = SendRing::new(domain, config.send_depth)?;
-        let receive_ring = ReceiveRing::new(domain, config)?;
-        let entries = (send_ring.max_entries(), receive_ring.entries());
-        let hardware = Hardware::new(domain, config, entries, KBox::new(events, GFP_KERNEL)?)?;
-        let shared = Arc::pin_init(
-            pin_init!(Shared {
-                hardware,
-                send_shutter <- Shutter::new(),
-                send_ring,
-                receive_ring: Padded(UnsafeCell::new(receive_ring)),
-                receive_shutter <- Shutter::new(),
-                overdue: AtomicFlag::new(false),
-            }),
-            GFP_KERNEL,
-        )?;
+        let is_datagram = matches!(config.transport, Transport::Datagram(_));
+        let send_ring = SendRing::new(domain, config.send_depth, is_datagram)?;
+        let receive_ring = ReceiveRing::new(config.transport.supply(domain)?)?;
+        let sends = (config.send_depth, send_ring.max_entries());
+        let events = KBox::new(events, GFP_KERNEL)?;
+        // The memory comes first, so that no failure can drop a shared receive
+        // queue before its queue pair.
+        let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
+        let hardware = Hardware::new(domain, is_datagram, sends, &receive_ring.supply, events)?;
+        let Ok(shared) = memory.pin_init_with(pin_init!(Shared {
+            hardware,
+            send_shutter <- Shutter::new(),
+            send_ring,
+            receive_ring: Padded(UnsafeCell::new(receive_ring)),
+            receive_shutter <- Shutter::new(),
+            overdue: AtomicFlag::new(false),
+            shares_receives: matches!(config.transport, Transport::Sharing(_)),
+        }));
+        let shared = Arc::<Shared>::from(shared);
         let ends = Ends {
             sender: Sender(shared.clone()),
             reaper: Reaper(shared.clone()),
@@ -199,11 +250,26 @@ impl QueuePair<state::Reset> {
         Ok((this, ends))
     }
 
-    /// Goes to INIT, in the partition at `pkey_index`, and opens the receive shutter.
-    pub fn init(mut self, pkey_index: u16, qkey: u32) -> Result<QueuePair<state::Init>> {
-        let mask = bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX
-            | bindings::ib_qp_attr_mask_IB_QP_PORT
-            | bindings::ib_qp_attr_mask_IB_QP_QKEY;
+    /// Takes a datagram queue pair to INIT, in the partition at `pkey_index`, and
+    /// opens the receive shutter.
+    pub fn init(self, pkey_index: u16, qkey: u32) -> Result<QueuePair<state::Init>> {
+        self.init_with(pkey_index, bindings::ib_qp_attr_mask_IB_QP_QKEY, qkey)
+    }
+
+    /// The same for a connection, whose peer gets no access to our memory.
+    pub fn init_connected(self, pkey_index: u16) -> Result<QueuePair<state::Init>> {
+        self.init_with(pkey_index, bindings::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS, 0)
+    }
+
+    fn init_with(
+        mut self,
+        pkey_index: u16,
+        mask: bindings::ib_qp_attr_mask,
+        qkey: u32,
+    ) -> Result<QueuePair<state::Init>> {
+        let mask = mask
+            | bindings::ib_qp_attr_mask_IB_QP_PKEY_INDEX
+            | bindings::ib_qp_attr_mask_IB_QP_PORT;
         let attributes = bindings::ib_qp_attr {
             pkey_index,
             port_num: self.port,
@@ -217,7 +283,27 @@ impl QueuePair<state::Reset> {
 }
 
 impl QueuePair<state::Init> {
-    /// Goes to RTR.
+    /// Goes through RTR to RTS, connected to the peer of `id`, whose request or
+    /// reply has come. Opens the send shutter.
+    pub fn connect(mut self, id: &cm::Id) -> Result<QueuePair<state::ReadyToSend>> {
+        /// 5.12 ms. The core's choice, zero, means 655 ms.
+        const NOT_READY_PAUSE: u8 = 18;
+
+        if !id.is_of(self.shared.hardware.domain.device()) {
+            return Err(EINVAL);
+        }
+        for state in [
+            bindings::ib_qp_state_IB_QPS_RTR,
+            bindings::ib_qp_state_IB_QPS_RTS,
+        ] {
+            let (mask, mut attributes) = id.agreed(state)?;
+            attributes.min_rnr_timer = NOT_READY_PAUSE;
+            self.advance(state, mask, attributes)?;
+        }
+        self.open_sends()
+    }
+
+    /// Takes a datagram queue pair to RTR.
     pub fn ready_to_receive(mut self) -> Result<QueuePair<state::ReadyToReceive>> {
         self.advance(bindings::ib_qp_state_IB_QPS_RTR, 0, Default::default())?;
         Ok(self.into_state())
@@ -229,8 +315,7 @@ impl QueuePair<state::ReadyToReceive> {
     pub fn ready_to_send(mut self) -> Result<QueuePair<state::ReadyToSend>> {
         let mask = bindings::ib_qp_attr_mask_IB_QP_SQ_PSN;
         self.advance(bindings::ib_qp_state_IB_QPS_RTS, mask, Default::default())?;
-        self.shared.send_shutter.shut().open().map_err(|_| EBUSY)?;
-        Ok(self.into_state())
+        self.open_sends()
     }
 }
 

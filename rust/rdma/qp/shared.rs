@@ -70,6 +70,7 @@ pub(super) struct Shared {
     pub(super) receive_shutter: Shutter,
     /// A drain has run out of time since the last reset.
     pub(super) overdue: AtomicFlag,
+    pub(super) shares_receives: bool,
 }
 
 // SAFETY: Verbs can be called from any thread, and the rings' contents are `Send`.
@@ -118,9 +119,9 @@ impl Shared {
             let late = hopeless || (deadline - Instant::now()).is_negative();
             // SAFETY: As above.
             while unsafe { self.send_ring.reap(&self.hardware, None, reaped) } && !late {}
-            receive_ring.discard_completions(&self.hardware);
+            let received = receive_ring.discard_completions(&self.hardware);
             // SAFETY: As above.
-            let empty = unsafe { self.send_ring.is_settled() } && receive_ring.is_empty();
+            let empty = unsafe { self.send_ring.is_settled() } && received;
             if empty || late {
                 self.overdue.store(!empty, Relaxed);
                 return empty;
@@ -152,7 +153,12 @@ impl PinnedDrop for Shared {
         // SAFETY: All parts are gone, so the rings and the state are ours.
         unsafe {
             // 1. Have the adapter give back what it still holds.
-            let idle = this.send_ring.is_empty() && this.receive_ring.0.get_mut().is_empty();
+            let receive_ring = this.receive_ring.0.get_mut();
+            let idle = this.send_ring.is_empty() && receive_ring.is_empty(&this.hardware);
+            if idle {
+                // It may have finished by itself, with a shared queue's buffers unpolled.
+                receive_ring.discard_completions(&this.hardware);
+            }
             let drained = idle
                 || !this.overdue.load(Relaxed)
                     && this

@@ -7,7 +7,7 @@ use super::{
     Reaped, //
 };
 use crate::{
-    ud::{
+    qp::{
         hardware::Side,
         shared::{
             Interrupt,
@@ -49,7 +49,7 @@ pub struct Destination<'a> {
 }
 
 /// The part of a queue pair that posts sends: the ring's only producer.
-pub struct Sender(pub(in crate::ud) Arc<Shared>);
+pub struct Sender(pub(in crate::qp) Arc<Shared>);
 
 impl Sender {
     #[inline]
@@ -94,9 +94,10 @@ impl Sender {
     }
 
     /// Adds `skb`, less its first `skip` bytes, to the next chain. On failure it
-    /// is dropped: `ENOSPC` without room, `ENOMEM` if it cannot be mapped.
+    /// is dropped: `ENOSPC` without room, `ENOMEM` if it cannot be mapped. A
+    /// datagram must say where it goes, and a connection's message must not.
     #[inline]
-    pub fn stage(&mut self, mut skb: SkBuff, skip: usize, to: &Destination<'_>) -> Result {
+    pub fn stage(&mut self, mut skb: SkBuff, skip: usize, to: Option<&Destination<'_>>) -> Result {
         if self.room() == 0 {
             return Err(ENOSPC);
         }
@@ -107,8 +108,11 @@ impl Sender {
             let slot = &mut *ring.slot(producer.staged);
             (producer, slot)
         };
-        let same_way = producer.current.as_ref().is_some_and(|it| it.is(to.handle));
-        if !same_way && !to.handle.is_in(ring.domain) {
+        let current = producer.current.as_ref();
+        let new_way = to
+            .map(|to| to.handle)
+            .filter(|&way| !current.is_some_and(|it| it.is(way)));
+        if to.is_some() != ring.is_datagram || new_way.is_some_and(|it| !it.is_in(ring.domain)) {
             return Err(EINVAL);
         }
         if skb.fragments().len() >= ring.max_entries {
@@ -116,8 +120,8 @@ impl Sender {
         }
         // SAFETY: The slot keeps the packet until `unload`.
         let entries = unsafe { ring.map(&skb, skip, &mut slot.entries) }?;
-        if !same_way {
-            slot.retired = producer.current.replace(to.handle.clone());
+        if let Some(handle) = new_way {
+            slot.retired = producer.current.replace(handle.clone());
         }
         slot.bytes = skb.size().wrapping_sub(skip as u32);
         slot.skb = Some(skb);
@@ -128,12 +132,30 @@ impl Sender {
         request.wr.send_flags = 0;
         request.wr.sg_list = slot.entries.as_mut_ptr();
         request.wr.num_sge = entries as c_int;
-        request.ah = to.handle.as_raw();
-        request.remote_qpn = to.qpn;
-        request.remote_qkey = to.qkey;
+        if let Some(to) = to {
+            request.ah = to.handle.as_raw();
+            request.remote_qpn = to.qpn;
+            request.remote_qkey = to.qkey;
+        }
         producer.staged = producer.staged.wrapping_add(1);
         request.wr.next = ring.request(producer.staged);
         Ok(())
+    }
+
+    /// Has each packet in the ring let go of its socket, which can then send to
+    /// others. Does nothing unless `reaper` is of the same queue pair.
+    pub fn detach_all(&mut self, reaper: &mut Reaper) {
+        if !Arc::ptr_eq(&self.0, &reaper.0) {
+            return;
+        }
+        let ring = &self.0.send_ring;
+        for number in ring.freed.load(Acquire)..self.producer().staged {
+            // SAFETY: We are both producer and consumer, and the adapter reads
+            // only a packet's bytes.
+            if let Some(skb) = unsafe { &mut (*ring.slot(number)).skb } {
+                skb.detach();
+            }
+        }
     }
 
     /// Frees the staged sends, and returns how many there were.
@@ -206,7 +228,7 @@ impl SendPermit<'_> {
 }
 
 /// The part of a queue pair that frees completed sends: the ring's only consumer.
-pub struct Reaper(pub(in crate::ud) Arc<Shared>);
+pub struct Reaper(pub(in crate::qp) Arc<Shared>);
 
 impl Reaper {
     /// Takes one batch of completions. Returns whether there may be more.
@@ -222,5 +244,11 @@ impl Reaper {
             shared: self.0.clone(),
             side: Side::Send,
         }
+    }
+
+    /// Asks for one interrupt. Returns whether completions are waiting already.
+    #[inline]
+    pub fn arm(&self) -> bool {
+        self.0.hardware.arm(Side::Send)
     }
 }

@@ -2,7 +2,7 @@
 
 //! The adapter's objects behind a queue pair, and their callbacks.
 
-use super::Config;
+use super::receive::Supply;
 use crate::pd::Domain;
 use core::{
     mem::{
@@ -20,9 +20,11 @@ use kernel::{
     prelude::*,
     revocable::Revocable,
     sync::atomic::{
+        Acquire,
         Atomic,
         AtomicFlag,
-        Relaxed, //
+        Relaxed,
+        Release, //
     },
 };
 
@@ -54,6 +56,9 @@ struct Handler {
     #[pin]
     events: Revocable<KBox<dyn Events>>,
     broken: AtomicFlag,
+    /// The queue pair has been in RTR, and has not yet taken its last buffer from
+    /// a shared queue.
+    taking: AtomicFlag,
 }
 
 impl Handler {
@@ -121,6 +126,11 @@ unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void
     let (event, handler) = unsafe { ((*event).event, Handler::of(context)) };
     match event {
         bindings::ib_event_type_IB_EVENT_CQ_ERR => handler.report_broken(),
+        bindings::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED => {
+            // Pairs with the load in `takes_buffers`, which comes before the last poll.
+            handler.taking.store(false, Release);
+            handler.report(|events| events.queue_pair_failed());
+        }
         bindings::ib_event_type_IB_EVENT_QP_FATAL
         | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
         | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR => {
@@ -139,17 +149,19 @@ fn release<T>(object: &mut *mut T, destroy: impl Fn(*mut T) -> c_int) -> bool {
 }
 
 impl Hardware {
-    /// Makes a queue pair in RESET whose requests have at most `entries`
-    /// scatter/gather entries, for sending and for receiving.
+    /// Makes a queue pair in RESET. `sends` are the depth of its send queue, and
+    /// the most gather entries in a request.
     pub(super) fn new(
         domain: &Domain,
-        config: &Config<'_>,
-        entries: (u32, u32),
+        is_datagram: bool,
+        sends: (u32, u32),
+        supply: &Supply,
         events: KBox<dyn Events>,
     ) -> Result<Self> {
         let handler = pin_init!(Handler {
             events <- Revocable::new(events),
             broken: AtomicFlag::new(false),
+            taking: AtomicFlag::new(false),
         });
         let handler = KBox::pin_init(handler, GFP_KERNEL)?;
         let mut this = Self {
@@ -160,31 +172,40 @@ impl Hardware {
             leaked: false,
             domain: domain.clone(),
         };
-        this.receive_cq = this.create_cq(config.receive_depth, Some(received))?;
-        this.send_cq = this.create_cq(config.send_depth, Some(sent))?;
+        this.receive_cq = this.create_cq(supply.depth(), Some(received))?;
+        this.send_cq = this.create_cq(sends.0, Some(sent))?;
 
         let can_block = bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK;
+        let can_block = domain.device().limits().kernel_cap_flags & u64::from(can_block) != 0;
+        let (srq, max_recv_wr, max_recv_sge) = match supply {
+            Supply::Own(layout, _) => (ptr::null_mut(), layout.depth, layout.entries()),
+            Supply::Shared(queue) => (queue.as_raw(), 0, 0),
+        };
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(failed),
             qp_context: this.context(),
             send_cq: this.send_cq,
             recv_cq: this.receive_cq,
+            srq,
             cap: bindings::ib_qp_cap {
-                max_send_wr: config.send_depth,
-                max_recv_wr: config.receive_depth,
-                max_send_sge: entries.0,
-                max_recv_sge: entries.1,
+                max_send_wr: sends.0,
+                max_recv_wr,
+                max_send_sge: sends.1,
+                max_recv_sge,
                 ..Default::default()
             },
             sq_sig_type: bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
-            qp_type: bindings::ib_qp_type_IB_QPT_UD,
-            create_flags: match domain.device().limits().kernel_cap_flags & u64::from(can_block) {
-                0 => 0,
-                _ => bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32,
+            qp_type: match is_datagram {
+                true => bindings::ib_qp_type_IB_QPT_UD,
+                false => bindings::ib_qp_type_IB_QPT_RC,
+            },
+            create_flags: match is_datagram && can_block {
+                false => 0,
+                true => bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32,
             },
             ..Default::default()
         };
-        // SAFETY: The domain and both queues are valid, and outlive the queue pair.
+        // SAFETY: The domain and all queues are valid, and outlive the queue pair.
         this.qp = from_err_ptr(unsafe {
             bindings::ib_create_qp_kernel(domain.as_raw(), &mut attributes, domain.owner())
         })?;
@@ -246,10 +267,22 @@ impl Hardware {
         mask: bindings::ib_qp_attr_mask,
         mut attributes: bindings::ib_qp_attr,
     ) -> Result {
+        if state == bindings::ib_qp_state_IB_QPS_RTR {
+            self.handler.taking.store(true, Relaxed);
+        }
         attributes.qp_state = state;
         let mask = mask | bindings::ib_qp_attr_mask_IB_QP_STATE;
         // SAFETY: The queue pair is valid, and the provider checks the transition.
-        to_result(unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) })
+        to_result(unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) })?;
+        if state == bindings::ib_qp_state_IB_QPS_RESET {
+            self.handler.taking.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Whether a queue pair with a shared receive queue may still take from it.
+    pub(super) fn takes_buffers(&self) -> bool {
+        self.handler.taking.load(Acquire)
     }
 
     /// Takes completions off one queue, as many as fit `room`.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Unreliable datagram queue pairs that carry a net device's packets.
+//! Queue pairs that carry a net device's packets, as datagrams or over a connection.
 //!
 //! A queue pair comes in four parts, so that each context owns what it uses and
 //! the data path needs no lock of its own:
@@ -25,6 +25,8 @@ mod queue_pair;
 mod receive;
 mod send;
 mod shared;
+mod srq;
+mod stock;
 
 pub use attachment::{
     Attacher,
@@ -37,7 +39,8 @@ pub use queue_pair::{
     Config,
     Drain,
     Ends,
-    QueuePair, //
+    QueuePair,
+    Transport, //
 };
 pub use receive::{
     Arrival,
@@ -55,3 +58,5 @@ pub use shared::{
     Interrupt,
     DRAIN_TIME, //
 };
+pub use srq::SharedQueue;
+pub use stock::Shape;

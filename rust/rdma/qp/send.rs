@@ -46,7 +46,10 @@ use kernel::{
 };
 use net::{
     napi,
-    skb::MAX_FRAGMENTS,
+    skb::{
+        Fifo,
+        MAX_FRAGMENTS, //
+    },
     SkBuff, //
 };
 use support::Padded;
@@ -62,6 +65,9 @@ pub struct Reaped {
     pub errors: u64,
     /// Those that were given back unsent.
     pub flushed: u64,
+    /// A connection's packets that failed or were flushed, in order, to be sent
+    /// again. They are not among the `flushed`.
+    pub unsent: Fifo,
 }
 
 /// # Invariants
@@ -103,6 +109,7 @@ pub(super) struct SendRing {
     mapper: Mapper,
     domain: *mut bindings::ib_pd,
     max_entries: usize,
+    is_datagram: bool,
     producer: Padded<UnsafeCell<Producer>>,
     published: Padded<Atomic<u64>>,
     consumer: Padded<UnsafeCell<Consumer>>,
@@ -110,7 +117,7 @@ pub(super) struct SendRing {
 }
 
 impl SendRing {
-    pub(super) fn new(domain: &Domain, depth: u32) -> Result<Self> {
+    pub(super) fn new(domain: &Domain, depth: u32, is_datagram: bool) -> Result<Self> {
         if !depth.is_power_of_two() {
             return Err(EINVAL);
         }
@@ -129,6 +136,7 @@ impl SendRing {
             slots,
             mapper: Mapper::new(domain),
             domain: domain.as_raw(),
+            is_datagram,
             max_entries: (domain.device().limits().max_send_sge as usize)
                 .clamp(1, MAX_FRAGMENTS + 1),
             producer: Padded(UnsafeCell::new(Producer {
@@ -276,10 +284,13 @@ impl SendRing {
                     if let Some(skb) = skb {
                         skb.consume(poll);
                     }
-                } else if completion.status == bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR {
-                    reaped.flushed += 1;
-                } else {
-                    reaped.errors += 1;
+                    continue;
+                }
+                let is_flush = completion.status == bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR;
+                reaped.errors += u64::from(!is_flush);
+                match skb {
+                    Some(skb) if !self.is_datagram => reaped.unsent.push(skb),
+                    _ => reaped.flushed += u64::from(is_flush),
                 }
             }
             consumer.reaped = last + 1;

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Connected mode (RFC 4755): unicast over reliable connections.
+//!
+//! Sending puts a peer's packets in its `outbox`. The `connector`, a worker that
+//! takes neither RTNL nor the interface's mutex, makes and ends each `link`. One
+//! `poller` serves the queues of all. They tell each other of work through the
+//! `board`, where each connection has a slot.
+//!
+//! Lock order: the board's receivers, a shared queue's buffers, the transmit lock.
+
+mod board;
+mod connector;
+mod link;
+mod outbox;
+mod poller;
+mod slots;
+
+pub(crate) use outbox::{
+    Outboxes,
+    Verdict, //
+};
+
+use crate::{
+    counters::Counter,
+    family::Family,
+    session::Terms,
+    wire::Wire, //
+};
+use board::Board;
+use connector::Connector;
+use kernel::prelude::*;
+use net::napi::Napi;
+use poller::Poller;
+use proto::{
+    frame::HEADER_LEN,
+    handshake::MAX_MESSAGE, //
+};
+use rdma::qp::Transport;
+use support::{
+    loan::{
+        Lender,
+        Loan, //
+    },
+    new_waker,
+    work::Worker,
+};
+
+/// The largest message that a connection on `device` takes.
+pub(crate) fn max_message(device: &rdma::Device) -> u32 {
+    Transport::largest_message(device, HEADER_LEN).min(MAX_MESSAGE as usize) as u32
+}
+
+/// The connections of a session. It listens in either mode, since a C peer that
+/// is refused never falls back to datagrams. Dropping it sleeps.
+pub(crate) struct Connections {
+    worker: Option<Worker>,
+    polling: Napi<Poller>,
+    board: Lender<Board>,
+    wire: Loan<Wire>,
+}
+
+impl Connections {
+    pub(crate) fn start(family: &Family, wire: &Loan<Wire>, terms: &Terms) -> Result<Self> {
+        let waker = new_waker!(&family.hca.globals.resolver_queue)?;
+        let mut this = Self {
+            worker: None,
+            polling: Napi::new(&wire.device)?,
+            board: Lender::pin_init(Board::new(waker))?,
+            wire: wire.clone(),
+        };
+        let board = || Lender::lend(&this.board);
+        let mut connector = Connector::new(family, wire, terms, board(), this.polling.scheduler())?;
+        this.polling
+            .start(Poller::new(wire.clone(), board()), poller::ArmedByPoll);
+        let work = move || support::without_io(|| connector.work());
+        this.worker = Some(Worker::start(&this.board.waker, work)?);
+        let outboxes = Outboxes::new(board());
+        wire.queue
+            .with_state(|transmitter| transmitter.outboxes = Some(outboxes));
+        Ok(this)
+    }
+
+    /// Closes the outgoing connections, if the mode no longer wants them.
+    pub(crate) fn mode_changed(&self) {
+        self.board.ask_for_sweep();
+    }
+}
+
+impl Drop for Connections {
+    fn drop(&mut self) {
+        // 1. The worker owns the connector, which stops listening and closes all.
+        self.worker = None;
+        // 2. No outbox has a queue pair now, only packets.
+        let outboxes = self.wire.queue.with_state(|it| it.outboxes.take());
+        let dropped = outboxes.map_or(0, |outboxes| outboxes.packets());
+        self.wire.counters.add(Counter::TxDropDown, dropped as u64);
+        // 3. The poller goes before the board that it reads.
+    }
+}

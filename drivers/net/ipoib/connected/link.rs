@@ -1,0 +1,342 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One connection's ID and queue pair: what its state machine commands.
+
+use super::{
+    board::Inbound,
+    connector::Workshop,
+    outbox::{
+        Line,
+        Outbox, //
+    },
+    slots::Slot,
+};
+use crate::{
+    counters::Counter,
+    queues,
+    recv::ReceiveManager,
+    send, //
+};
+use core::mem;
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNodeReservation, //
+};
+use proto::{
+    address::LinkAddress,
+    connection::{
+        self,
+        Activity,
+        Ending,
+        Status,
+        Steering, //
+    },
+    handshake::{
+        Greeting,
+        Service, //
+    },
+    port::Failed,
+};
+use rdma::{
+    cm,
+    qp::{
+        state,
+        Ends,
+        QueuePair,
+        Reaped,
+        Reaper,
+        Sender, //
+    },
+};
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Closed,
+    /// We have asked the peer, which is at this LID. Nothing is posted.
+    Asking(QueuePair<state::Init>, Ends, u32),
+    /// The board has the receiver. The outbox has the other ends, or else this has.
+    Open(QueuePair<state::ReadyToSend>, Option<(Sender, Reaper)>),
+}
+
+pub(super) struct Link {
+    slot: Slot,
+    /// Whom an outgoing connection leads to.
+    peer: Option<LinkAddress>,
+    id: Option<cm::Id>,
+    stage: Stage,
+}
+
+impl Link {
+    pub(super) fn new(slot: Slot, peer: Option<LinkAddress>) -> Self {
+        Self {
+            slot,
+            peer,
+            id: None,
+            stage: Stage::Closed,
+        }
+    }
+
+    pub(super) fn is_outgoing(&self) -> bool {
+        self.peer.is_some()
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Open(..))
+    }
+
+    /// The means to command it.
+    pub(super) fn using<'a>(&'a mut self, shop: &'a mut Workshop) -> Commands<'a> {
+        Commands { link: self, shop }
+    }
+}
+
+pub(super) struct Commands<'a> {
+    link: &'a mut Link,
+    shop: &'a mut Workshop,
+}
+
+impl Commands<'_> {
+    fn with_outbox<R>(&self, f: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
+        let slot = self.link.slot;
+        (self.shop.wire.queue)
+            .with_state(|it| it.outboxes.as_mut()?.update(slot, |outbox, _| f(outbox)))
+    }
+
+    fn watch(&mut self, id: cm::Id) -> Result {
+        let (board, slot) = (self.shop.board.clone(), self.link.slot);
+        self.link.id.insert(id).watch(move || board.call(slot))
+    }
+
+    fn ask(&mut self, service: Service) -> Result {
+        let peer = self.link.peer.ok_or(EINVAL)?;
+        let (path, lid) = self
+            .shop
+            .wire
+            .paths
+            .path_to(&peer.gid)
+            .ok_or(EHOSTUNREACH)?;
+        self.watch(cm::Id::new(self.shop.port.device())?)?;
+        let (queue_pair, ends) = self.shop.queue_pair(self.link.slot, true)?;
+        let id = self.link.id.as_mut().ok_or(EINVAL)?;
+        id.request(
+            &path,
+            service.id(peer.qpn),
+            &queue_pair,
+            &self.shop.greeting,
+        )?;
+        self.link.stage = Stage::Asking(queue_pair, ends, lid);
+        self.shop.asking += 1;
+        Ok(())
+    }
+
+    /// Takes a queue pair to RTS, and has it polled.
+    fn open(&mut self, queue_pair: QueuePair<state::Init>, mut ends: Ends) -> Result {
+        let (shop, slot) = (&*self.shop, self.link.slot);
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        ends.receiver.stock(None)?;
+        ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
+        let queue_pair = queue_pair.connect(self.link.id.as_ref().ok_or(EINVAL)?)?;
+        self.link.stage = Stage::Open(queue_pair, Some((ends.sender, ends.reaper)));
+
+        let inbound = Inbound {
+            manager: ReceiveManager::new(ends.receiver, shop.wire.clone(), shop.terms.own),
+            used: false,
+        };
+        let mut receivers = shop.board.receivers.lock();
+        receivers.insert(node.into_node(slot, inbound));
+        // The first poll arms the interrupt.
+        shop.board.received.insert(slot);
+        shop.polling.schedule();
+        Ok(())
+    }
+
+    /// Accepts a peer's request. After a failure the link is to be closed.
+    pub(super) fn accept(&mut self, id: cm::Id) -> Result {
+        self.watch(id)?;
+        let (queue_pair, ends) = self.shop.queue_pair(self.link.slot, false)?;
+        self.open(queue_pair, ends)?;
+        match (&mut self.link.id, &self.link.stage) {
+            (Some(id), Stage::Open(queue_pair, _)) => id.reply(queue_pair, &self.shop.greeting),
+            _ => Err(EINVAL),
+        }
+    }
+
+    fn take_stage(&mut self) -> Stage {
+        let stage = mem::take(&mut self.link.stage);
+        self.shop.asking -= usize::from(matches!(stage, Stage::Asking(..)));
+        stage
+    }
+
+    /// Takes up the peer's reply to our request.
+    fn confirm(&mut self) -> Result {
+        let Some(cm::Status::Replied(private)) = self.link.id.as_ref().map(cm::Id::status) else {
+            return Err(ECONNRESET);
+        };
+        let Some(greeting) = Greeting::parse(&private) else {
+            let id = self.link.id.take().ok_or(EINVAL)?;
+            self.shop
+                .reject(id, cm::Rejection::Consumer, "its reply is malformed");
+            return Err(ECONNRESET);
+        };
+        let Stage::Asking(queue_pair, ends, lid) = self.take_stage() else {
+            return Err(EINVAL);
+        };
+        self.open(queue_pair, ends)?;
+        self.link
+            .id
+            .as_mut()
+            .ok_or(EINVAL)?
+            .confirm(&self.shop.greeting)?;
+
+        let (shop, slot) = (&*self.shop, self.link.slot);
+        let Stage::Open(_, ends) = &mut self.link.stage else {
+            return Err(EINVAL);
+        };
+        let connect = |outbox: &mut Outbox, board: &_| {
+            let (sender, reaper) = ends.take()?;
+            let line = Line {
+                sender,
+                reaper,
+                max_message: greeting.max_message,
+                lid,
+            };
+            outbox.connect(&shop.wire, board, line);
+            shop.board.sent.insert(slot);
+            shop.polling.schedule();
+            Some(())
+        };
+        let connected = shop
+            .wire
+            .queue
+            .with_state(|it| it.outboxes.as_mut()?.update(slot, connect)?);
+        connected.ok_or(ENETDOWN)
+    }
+
+    /// Goes the way of the datagram queue pair's reset. The drop then destroys it.
+    fn drain(
+        &mut self,
+        queue_pair: QueuePair<state::ReadyToSend>,
+        kept: Option<(Sender, Reaper)>,
+    ) -> Option<()> {
+        let line = self.with_outbox(Outbox::disconnect).flatten();
+        let queue_pair = queue_pair.shut();
+        let inbound = self
+            .shop
+            .board
+            .receivers
+            .lock()
+            .remove_node(&self.link.slot);
+        let receiver = inbound?.to_key_value().1.manager.into_receiver();
+        let (sender, reaper) = kept.or(line.map(|line| (line.sender, line.reaper)))?;
+        let mut ends = Ends {
+            sender,
+            reaper,
+            receiver,
+        };
+        let (wire, mut reaped) = (&self.shop.wire, Reaped::default());
+        let reset = queues::reset(queue_pair, &mut ends, &self.shop.hca, wire, &mut reaped);
+        send::account(wire, &reaped);
+        self.with_outbox(|outbox| outbox.requeue(reaped.unsent));
+        self.shop.buffers_lost |= !reset.is_ok_and(|reset| reset.was_drained);
+        Some(())
+    }
+
+    fn check(&self, action: &str, result: Result) -> Result<(), Failed> {
+        result.map_err(|error| {
+            // These are the peer's doing, and are counted.
+            if !matches!(error, ECONNRESET | EHOSTUNREACH) {
+                self.shop
+                    .wire
+                    .warn(format_args!("cannot {action} a connection: {error:?}"));
+            }
+            Failed
+        })
+    }
+}
+
+impl connection::Link for Commands<'_> {
+    fn activity(&mut self) -> Activity {
+        if self.link.is_outgoing() {
+            return Activity {
+                unwanted: !self.shop.wire.is_connected_mode(),
+                ..self.with_outbox(Outbox::activity).unwrap_or_default()
+            };
+        }
+        let mut receivers = self.shop.board.receivers.lock();
+        Activity {
+            used: receivers
+                .get_mut(&self.link.slot)
+                .is_some_and(|it| mem::take(&mut it.used)),
+            ..Default::default()
+        }
+    }
+
+    fn may_request(&self) -> bool {
+        self.shop.asking < proto::limits::OPEN_CONNECTS
+    }
+
+    fn request(&mut self, service: Service) -> Result<(), Failed> {
+        self.shop.wire.counters.count(Counter::Connects);
+        let asked = self.ask(service);
+        self.check("ask for", asked)
+    }
+
+    fn status(&mut self) -> Status {
+        let id = self
+            .link
+            .id
+            .as_ref()
+            .filter(|_| !self.shop.board.failed.contains(self.link.slot));
+        match id.map(cm::Id::status) {
+            Some(cm::Status::Pending) => Status::Pending,
+            Some(cm::Status::Replied(_) | cm::Status::Confirmed) => Status::Accepted,
+            Some(cm::Status::UnknownService) => Status::UnknownService,
+            Some(cm::Status::Ended) | None => Status::Ended,
+        }
+    }
+
+    fn establish(&mut self) -> Result<(), Failed> {
+        // An incoming connection has been in use since our reply.
+        let confirmed = if self.link.is_outgoing() {
+            self.confirm()
+        } else {
+            Ok(())
+        };
+        self.check("establish", confirmed)
+    }
+
+    fn close(&mut self, ending: Ending) {
+        // This tells the peer, and ends the ID's calls.
+        self.link.id = None;
+        if let Stage::Open(queue_pair, kept) = self.take_stage() {
+            self.drain(queue_pair, kept);
+        }
+        // The queue pair is gone, so nothing reports its failure any more.
+        self.shop.board.failed.remove(self.link.slot);
+
+        let wire = &self.shop.wire;
+        match (ending, self.link.peer) {
+            (Ending::Unneeded, _) | (_, None) => {}
+            (Ending::Lost, Some(_)) => wire.counters.count(Counter::ConnectionsLost),
+            (Ending::Failed, Some(peer)) => {
+                wire.counters.count(Counter::ConnectFailures);
+                wire.paths.recheck(&peer.gid);
+            }
+        }
+    }
+
+    fn steer(&mut self, steering: Steering) {
+        let (wire, slot) = (&self.shop.wire, self.link.slot);
+        wire.queue.with_state(|transmitter| {
+            let outboxes = transmitter.outboxes.as_mut();
+            let packets =
+                outboxes.and_then(|it| it.update(slot, |outbox, _| outbox.steer(steering)));
+            transmitter.release(wire, packets.unwrap_or_default());
+        });
+    }
+
+    fn unburden(&mut self) {
+        self.with_outbox(Outbox::unburden);
+    }
+}

@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The life of one connection (RFC 4755).
+//!
+//! Data goes only from the end that asked for the connection, as the C driver
+//! expects. That end asks again after a failure, and sends datagrams to a peer
+//! that keeps refusing. The other end lives as long as its one connection.
+
+use crate::{
+    handshake::Service,
+    patience::SEND_WAIT,
+    port::Failed,
+    time::{
+        Backoff,
+        Millis,
+        Now,
+        Time, //
+    },
+};
+
+/// How soon a connection that returns [`Next::Tick`] is stepped again.
+pub const TICK: Millis = 125;
+
+/// How soon one that returns [`Next::Rest`] is.
+pub const SWEEP: Millis = 30_000;
+
+/// How long our request may go unanswered, and our reply.
+pub const REQUEST_WAIT: Millis = 4_000;
+const REPLY_WAIT: Millis = 20_000;
+
+/// How long an outgoing connection stays without traffic.
+pub const OUTGOING_IDLE: Millis = 120_000;
+
+/// The same for an incoming one. It is longer, so that the sender closes first.
+pub const INCOMING_IDLE: Millis = 600_000;
+
+/// How long a send may stay posted before its socket is let go, to serve other peers.
+pub const BURDEN_WAIT: Millis = 500;
+
+/// Failed attempts in a row after which packets go as datagrams.
+pub const FAILURES_BELIEVED: u8 = 3;
+
+/// Where packets go while there is no connection.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Steering {
+    /// They wait for one.
+    Hold,
+    /// They go as datagrams, if they fit.
+    Datagram,
+}
+
+/// How a connection, or the attempt at one, stands.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Status {
+    /// The peer has not answered.
+    Pending,
+    /// It has accepted.
+    Accepted,
+    /// It does not listen on the service.
+    UnknownService,
+    /// It has refused or left, or the queue pair has failed.
+    Ended,
+}
+
+/// Why a connection, or the attempt at one, is closed.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Ending {
+    /// It is no longer needed.
+    Unneeded,
+    /// It never came about.
+    Failed,
+    /// It had worked.
+    Lost,
+}
+
+/// What the data path has seen since it was last asked.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Activity {
+    /// A packet was sent or received.
+    pub used: bool,
+    /// The peer acknowledged one.
+    pub delivered: bool,
+    /// Packets are waiting.
+    pub waiting: bool,
+    /// The number of the oldest send that is posted.
+    pub oldest: Option<u64>,
+    /// The interface is no longer in connected mode.
+    pub unwanted: bool,
+}
+
+impl Activity {
+    /// Whether the connection is to be watched. If not, its next packet steps it.
+    pub fn is_busy(&self) -> bool {
+        self.used || self.waiting || self.oldest.is_some()
+    }
+}
+
+/// The commands of a [`Connection`]. Each has finished when it returns.
+pub trait Link {
+    /// Reads the data path.
+    fn activity(&mut self) -> Activity;
+
+    /// Whether there is room for another request under way.
+    fn may_request(&self) -> bool;
+
+    /// Makes a queue pair and asks the peer. Nothing is open. Whatever the
+    /// result, a [`close`](Self::close) follows in the end.
+    fn request(&mut self, service: Service) -> Result<(), Failed>;
+
+    /// How what is open stands.
+    fn status(&mut self) -> Status;
+
+    /// Puts an accepted connection to use, and sends the packets that wait.
+    fn establish(&mut self) -> Result<(), Failed>;
+
+    /// Undoes whatever has been done since the request. Unsent packets wait.
+    fn close(&mut self, ending: Ending);
+
+    /// Says where packets go until the next [`establish`](Self::establish).
+    fn steer(&mut self, steering: Steering);
+
+    /// Has the packets of a stalled connection let go of their sockets.
+    fn unburden(&mut self);
+}
+
+/// When to step again, apart from any change of status or first packet.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Next {
+    /// After [`TICK`].
+    Tick,
+    /// After [`SWEEP`].
+    Rest,
+    /// Never. Nothing is open.
+    Forget,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+enum Phase {
+    Closed,
+    Offered {
+        deadline: Time,
+    },
+    Established {
+        /// The peer has acknowledged something.
+        proven: bool,
+        /// The oldest posted send, and when it was first seen to be that.
+        oldest: Option<(u64, Time)>,
+    },
+}
+
+/// The state machine of one end of a connection.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Connection {
+    outgoing: bool,
+    phase: Phase,
+    service: Service,
+    wanted: bool,
+    retry: Backoff,
+    expiry: Time,
+}
+
+impl Connection {
+    /// The end that a first packet to a peer brings about. Packets are being held.
+    pub fn outgoing(now: Time) -> Self {
+        Self {
+            outgoing: true,
+            phase: Phase::Closed,
+            service: Service::Linux,
+            wanted: false,
+            retry: Backoff::default(),
+            expiry: now.after(OUTGOING_IDLE),
+        }
+    }
+
+    /// The end that has just replied to a peer's request.
+    pub fn incoming(now: Time) -> Self {
+        Self {
+            outgoing: false,
+            phase: Phase::Offered {
+                deadline: now.after(REPLY_WAIT),
+            },
+            expiry: now.after(INCOMING_IDLE),
+            ..Self::outgoing(now)
+        }
+    }
+
+    /// Brings `link` in line with what has happened.
+    pub fn step(&mut self, link: &mut impl Link, now: Now) -> Next {
+        let activity = link.activity();
+        if activity.is_busy() {
+            let idle = if self.outgoing {
+                OUTGOING_IDLE
+            } else {
+                INCOMING_IDLE
+            };
+            self.expiry = now.time.after(idle);
+        }
+        if activity.unwanted || now.time >= self.expiry {
+            self.stop(link);
+            return Next::Forget;
+        }
+        match self.phase {
+            Phase::Closed => {}
+            Phase::Offered { deadline } => self.await_answer(link, deadline, now),
+            Phase::Established { proven, oldest } => {
+                self.watch(
+                    link,
+                    proven || activity.delivered,
+                    oldest,
+                    activity.oldest,
+                    now,
+                );
+            }
+        }
+        if self.phase == Phase::Closed {
+            if !self.outgoing {
+                return Next::Forget;
+            }
+            self.wanted |= activity.is_busy();
+            if self.wanted && self.retry.is_due(now.time) && link.may_request() {
+                self.request(link, now);
+            }
+        }
+        let is_offered = matches!(self.phase, Phase::Offered { .. });
+        match self.wanted || is_offered || (self.outgoing && activity.is_busy()) {
+            true => Next::Tick,
+            false => Next::Rest,
+        }
+    }
+
+    /// Closes whatever is open, for good.
+    pub fn stop(&mut self, link: &mut impl Link) {
+        if self.phase != Phase::Closed {
+            self.close(link, Ending::Unneeded);
+        }
+    }
+
+    fn close(&mut self, link: &mut impl Link, ending: Ending) {
+        self.phase = Phase::Closed;
+        link.close(ending);
+    }
+
+    fn fail(&mut self, link: &mut impl Link, ending: Ending, now: Now) {
+        self.close(link, ending);
+        self.retry.fail(now);
+        link.steer(match self.retry.failures() < FAILURES_BELIEVED {
+            true => Steering::Hold,
+            false => Steering::Datagram,
+        });
+    }
+
+    fn request(&mut self, link: &mut impl Link, now: Now) {
+        self.wanted = false;
+        match link.request(self.service) {
+            Ok(()) => {
+                let deadline = now.time.after(REQUEST_WAIT);
+                self.phase = Phase::Offered { deadline };
+            }
+            Err(Failed) => self.fail(link, Ending::Failed, now),
+        }
+    }
+
+    fn await_answer(&mut self, link: &mut impl Link, deadline: Time, now: Now) {
+        match link.status() {
+            Status::Pending if now.time < deadline => {}
+            Status::Accepted if link.establish().is_ok() => {
+                self.phase = Phase::Established {
+                    proven: false,
+                    oldest: None,
+                };
+            }
+            Status::UnknownService if self.service == Service::Linux => {
+                self.close(link, Ending::Unneeded);
+                self.service = Service::Rfc;
+                self.wanted = true;
+            }
+            _ => {
+                self.service = Service::Linux;
+                self.fail(link, Ending::Failed, now);
+            }
+        }
+    }
+
+    fn watch(
+        &mut self,
+        link: &mut impl Link,
+        proven: bool,
+        before: Option<(u64, Time)>,
+        oldest: Option<u64>,
+        now: Now,
+    ) {
+        let oldest = oldest.map(|number| {
+            before
+                .filter(|&(seen, _)| seen == number)
+                .unwrap_or((number, now.time))
+        });
+        let stalled = oldest.map_or(0, |(_, since)| since.until(now.time));
+        self.phase = Phase::Established { proven, oldest };
+        if link.status() == Status::Accepted && stalled < SEND_WAIT {
+            if stalled >= BURDEN_WAIT {
+                link.unburden();
+            }
+        } else if proven {
+            self.close(link, Ending::Lost);
+            self.retry.restart(now.time);
+            link.steer(Steering::Hold);
+        } else {
+            // A peer that accepts and then takes nothing is as good as refusing.
+            self.fail(link, Ending::Lost, now);
+        }
+    }
+}

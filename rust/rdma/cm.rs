@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connection manager, which sets up reliable connections between queue pairs.
+//!
+//! Its callbacks only record what has happened, and wake a worker. That reads
+//! [`Id::status`] or takes a [`Request`], and answers in its own time.
+
+mod listener;
+
+pub use listener::{
+    Listener,
+    Request, //
+};
+
+use crate::{
+    qp::{
+        state,
+        QueuePair, //
+    },
+    sa::PathRecord,
+    Device,
+};
+use core::ptr;
+use ffi_bindings as bindings;
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            AtomicFlag,
+            Release, //
+        },
+        Arc,
+        SetOnce, //
+    },
+};
+
+/// How much of the peer's private data is kept: all that a request can carry.
+pub const PRIVATE_LEN: usize = bindings::ib_cm_data_size_IB_CM_REQ_PRIVATE_DATA_SIZE as usize;
+
+/// What a peer says in a request or a reply. Unused bytes are zero.
+pub type PrivateData = [u8; PRIVATE_LEN];
+
+// Times are 4.096 µs shifted left by these.
+const ONE_SECOND: u8 = 18;
+const FOUR_SECONDS: u8 = 20;
+
+/// How often a set-up message, or an unacknowledged packet, is sent again.
+const RETRIES: u8 = 3;
+
+/// How often the peer sends again what found no buffer. Seven would mean for ever.
+const NOT_READY_RETRIES: u8 = 6;
+
+/// Why a request or a reply is rejected.
+#[derive(Clone, Copy)]
+pub enum Rejection {
+    /// We have no room for another connection.
+    NoQueuePair,
+    /// What the peer said is not acceptable.
+    Consumer,
+}
+
+/// How far a connection has come.
+pub enum Status {
+    /// We wait for the peer. No message tells of a peer that stays silent.
+    Pending,
+    /// The peer has accepted our request, and waits for [`Id::confirm`].
+    Replied(PrivateData),
+    /// The peer has confirmed our reply.
+    Confirmed,
+    /// Nothing listens on the service that we asked for.
+    UnknownService,
+    /// The peer has rejected or closed the connection.
+    Ended,
+}
+
+/// What an ID's callback has recorded.
+struct Standing {
+    reply: SetOnce<PrivateData>,
+    confirmed: AtomicFlag,
+    /// Set at the end: whether that was for an unknown service.
+    end: SetOnce<bool>,
+    notify: SetOnce<KBox<dyn Fn() + Send + Sync>>,
+}
+
+impl Standing {
+    fn new() -> Result<Arc<Self>> {
+        let standing = Self {
+            reply: SetOnce::new(),
+            confirmed: AtomicFlag::new(false),
+            end: SetOnce::new(),
+            notify: SetOnce::new(),
+        };
+        Ok(Arc::new(standing, GFP_KERNEL)?)
+    }
+}
+
+/// One end of a connection. Dropping it rejects or closes the connection, and
+/// sleeps until its callback has returned.
+///
+/// # Invariants
+///
+/// `raw` is an ID of `device` that is ours to destroy. Its handler is
+/// [`changed`], and its context `standing`.
+pub struct Id {
+    raw: *mut bindings::ib_cm_id,
+    standing: Arc<Standing>,
+    /// The sequence number that we ask the peer to start with.
+    psn: u32,
+    device: Device,
+}
+
+// SAFETY: The core locks an ID, which can be used and destroyed on any thread.
+unsafe impl Send for Id {}
+
+/// # Safety
+///
+/// Only the core may call this, as the handler of an [`Id`].
+unsafe extern "C" fn changed(
+    id: *mut bindings::ib_cm_id,
+    event: *const bindings::ib_cm_event,
+) -> c_int {
+    // SAFETY: The core lends the event.
+    let event = unsafe { &*event };
+    // The core reports that a message timed out without a reference to the ID,
+    // which may have been destroyed by now. So such events must not reach it.
+    // SAFETY: For the events below, destroying the ID waits for this callback.
+    let standing = || unsafe { &*(*id).context.cast::<Standing>() };
+    match event.event {
+        bindings::ib_cm_event_type_IB_CM_REP_RECEIVED => {
+            // SAFETY: A reply has more private data than a request.
+            let private = unsafe { *event.private_data.cast() };
+            standing().reply.populate(private);
+        }
+        bindings::ib_cm_event_type_IB_CM_RTU_RECEIVED => standing().confirmed.store(true, Release),
+        bindings::ib_cm_event_type_IB_CM_REJ_RECEIVED => {
+            // SAFETY: This is the member that goes with the event.
+            let reason = unsafe { event.param.rej_rcvd.reason };
+            let unknown = bindings::ib_cm_rej_reason_IB_CM_REJ_INVALID_SERVICE_ID;
+            standing().end.populate(reason == unknown);
+        }
+        bindings::ib_cm_event_type_IB_CM_DREQ_RECEIVED => {
+            standing().end.populate(false);
+        }
+        _ => return 0,
+    }
+    // Pairs with the barrier in `Id::watch`: either this sees the function, or
+    // the caller of that sees the event.
+    kernel::sync::barrier::smp_mb(kernel::sync::atomic::Full);
+    if let Some(notify) = standing().notify.as_ref() {
+        notify();
+    }
+    // Anything else would have the core destroy the ID.
+    0
+}
+
+/// The arguments that name private data, which the core copies.
+fn private_data(bytes: &[u8]) -> Result<(*const c_void, u8)> {
+    Ok((bytes.as_ptr().cast(), bytes.len().try_into()?))
+}
+
+impl Id {
+    /// Makes an ID to [`request`](Self::request) a connection with. Sleeps.
+    pub fn new(device: &Device) -> Result<Self> {
+        let standing = Standing::new()?;
+        let context = Arc::as_ptr(&standing).cast_mut().cast();
+        // SAFETY: The device is valid, and the context outlives the ID.
+        let raw = from_err_ptr(unsafe {
+            bindings::ib_create_cm_id(device.as_raw(), Some(changed), context)
+        })?;
+        // SAFETY: It was made just so.
+        Ok(unsafe { Self::from_raw(raw, standing, device) })
+    }
+
+    /// # Safety
+    ///
+    /// The invariants must hold for the arguments.
+    unsafe fn from_raw(
+        raw: *mut bindings::ib_cm_id,
+        standing: Arc<Standing>,
+        device: &Device,
+    ) -> Self {
+        Self {
+            raw,
+            standing,
+            psn: support::random() & 0xff_ffff,
+            device: device.clone(),
+        }
+    }
+
+    /// Has `notify`, which must not sleep, called after each later change of status.
+    pub fn watch(&self, notify: impl Fn() + Send + Sync + 'static) -> Result {
+        let watched = self
+            .standing
+            .notify
+            .populate(KBox::new(notify, GFP_KERNEL)?);
+        // Pairs with the barrier in `changed`.
+        kernel::sync::barrier::smp_mb(kernel::sync::atomic::Full);
+        watched.then_some(()).ok_or(EBUSY)
+    }
+
+    /// How far the connection has come.
+    pub fn status(&self) -> Status {
+        match (self.standing.end.as_ref(), self.standing.reply.as_ref()) {
+            (Some(true), _) => Status::UnknownService,
+            (Some(false), _) => Status::Ended,
+            (None, Some(private)) => Status::Replied(*private),
+            (None, None) if self.standing.confirmed.load(Acquire) => Status::Confirmed,
+            (None, None) => Status::Pending,
+        }
+    }
+
+    /// Asks `service`, at the far end of `path`, to connect to `queue_pair`. Sleeps.
+    pub fn request(
+        &mut self,
+        path: &PathRecord,
+        service: u64,
+        queue_pair: &QueuePair<state::Init>,
+        private: &[u8],
+    ) -> Result {
+        let mut path = path.0;
+        let (private_data, private_data_len) = private_data(private)?;
+        let mut parameters = bindings::ib_cm_req_param {
+            primary_path: &raw mut path,
+            service_id: service.to_be(),
+            qp_num: queue_pair.number(),
+            qp_type: bindings::ib_qp_type_IB_QPT_RC,
+            starting_psn: self.psn,
+            private_data,
+            private_data_len,
+            remote_cm_response_timeout: ONE_SECOND,
+            local_cm_response_timeout: FOUR_SECONDS,
+            max_cm_retries: RETRIES,
+            retry_count: RETRIES,
+            rnr_retry_count: NOT_READY_RETRIES,
+            srq: queue_pair.shares_receives().into(),
+            ..Default::default()
+        };
+        // SAFETY: The ID is valid, and the core checks its state and copies the rest.
+        to_result(unsafe { bindings::ib_send_cm_req(self.raw, &mut parameters) })
+    }
+
+    /// Accepts the peer's request, for `queue_pair`.
+    pub fn reply(&mut self, queue_pair: &QueuePair<state::ReadyToSend>, private: &[u8]) -> Result {
+        let (private_data, private_data_len) = private_data(private)?;
+        let mut parameters = bindings::ib_cm_rep_param {
+            qp_num: queue_pair.number(),
+            starting_psn: self.psn,
+            private_data,
+            private_data_len,
+            rnr_retry_count: NOT_READY_RETRIES,
+            srq: queue_pair.shares_receives().into(),
+            ..Default::default()
+        };
+        // SAFETY: As in `request`.
+        to_result(unsafe { bindings::ib_send_cm_rep(self.raw, &mut parameters) })
+    }
+
+    /// Accepts the peer's reply.
+    pub fn confirm(&mut self, private: &[u8]) -> Result {
+        let (data, len) = private_data(private)?;
+        // SAFETY: As in `request`.
+        to_result(unsafe { bindings::ib_send_cm_rtu(self.raw, data, len) })
+    }
+
+    /// Rejects the peer's request or reply. Sleeps.
+    pub fn reject(self, reason: Rejection, private: &[u8]) {
+        let reason = match reason {
+            Rejection::NoQueuePair => bindings::ib_cm_rej_reason_IB_CM_REJ_NO_QP,
+            Rejection::Consumer => bindings::ib_cm_rej_reason_IB_CM_REJ_CONSUMER_DEFINED,
+        };
+        if let Ok((data, len)) = private_data(private) {
+            // SAFETY: As in `request`. If this fails, the drop rejects without a reason.
+            unsafe { bindings::ib_send_cm_rej(self.raw, reason, ptr::null_mut(), 0, data, len) };
+        }
+    }
+
+    /// What the two ends have agreed on, for a queue pair's move to `state`.
+    /// The result borrows a GID's reference from this ID.
+    pub(crate) fn agreed(
+        &self,
+        state: bindings::ib_qp_state,
+    ) -> Result<(bindings::ib_qp_attr_mask, bindings::ib_qp_attr)> {
+        let mut mask = 0;
+        let mut attributes = bindings::ib_qp_attr {
+            qp_state: state,
+            ..Default::default()
+        };
+        // SAFETY: The ID is valid, and the core checks its state.
+        to_result(unsafe { bindings::ib_cm_init_qp_attr(self.raw, &mut attributes, &mut mask) })?;
+        // The core learns this only from our reply, which has yet to be sent.
+        attributes.rq_psn = self.psn;
+        // IP needs neither RDMA reads nor atomics, whatever the peer asks for.
+        attributes.max_dest_rd_atomic = 0;
+        attributes.max_rd_atomic = 0;
+        Ok((mask as bindings::ib_qp_attr_mask, attributes))
+    }
+
+    pub(crate) fn is_of(&self, device: &Device) -> bool {
+        self.device.as_raw() == device.as_raw()
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: The ID is ours, as `changed` always returns zero.
+        unsafe { bindings::ib_destroy_cm_id(self.raw) };
+    }
+}

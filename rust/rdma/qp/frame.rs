@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receive buffers, and the messages that arrive in them.
+//!
+//! A buffer is a small header area, for a datagram's route header and the first
+//! bytes of the message, and whole pages for the rest. A 4 KiB datagram thus fits
+//! a single page, and a payload starts on a page boundary.
+
+use crate::dma::Mapper;
+use core::{
+    mem,
+    slice, //
+};
+use ffi_bindings as bindings;
+use kernel::page::PAGE_SIZE;
+use net::{
+    napi,
+    page_pool::{
+        PagePool,
+        PoolPage, //
+    },
+    skb::Incoming,
+};
+
+/// Every datagram is preceded by room for a global route header.
+pub(super) const ROUTE_HEADER_LEN: usize = 40;
+
+/// The size of a header area.
+pub(super) const HEADER_ROOM: usize = 64;
+
+/// Payloads up to this size are copied. That keeps the page posted, and a
+/// socket is charged for a small buffer, not for a page.
+const COPY_BREAK: usize = 256;
+
+/// Room for the stack to pull a paged packet's headers into.
+const PULL_ROOM: usize = 192;
+
+/// A buffer that the adapter has given back.
+///
+/// # Invariants
+///
+/// `header_entry` maps the header area at `header`, whose first `route_len` bytes
+/// are for a route header. `entries[i]` maps `pages[i]`. There is at least one
+/// page, and no more than a packet has fragments. `pool` and `mapper` are those
+/// that the buffer was made with.
+pub(super) struct Buffer<'a> {
+    pub(super) header: *const u8,
+    pub(super) header_entry: &'a bindings::ib_sge,
+    pub(super) route_len: usize,
+    pub(super) pages: &'a mut [PoolPage],
+    pub(super) entries: &'a mut [bindings::ib_sge],
+    pub(super) pool: &'a mut PagePool,
+    pub(super) mapper: &'a Mapper,
+}
+
+/// A message in its buffer. Dropping it leaves the buffer ready to be reposted.
+///
+/// # Invariants
+///
+/// The adapter has filled the header area and `len` bytes of the pages, and is
+/// done with the buffer. The header area and the first page are synced for the
+/// CPU; of that page, at `first`, `borrowed` bytes are still the buffer's.
+pub struct Frame<'a> {
+    buffer: Buffer<'a>,
+    completion: &'a bindings::ib_wc,
+    first: (*const u8, u64),
+    len: usize,
+    borrowed: usize,
+}
+
+impl<'a> Frame<'a> {
+    /// Gives nothing if the message ends within its header, or outside the buffer.
+    ///
+    /// # Safety
+    ///
+    /// `completion` must be the successful one of `buffer`.
+    #[inline]
+    pub(super) unsafe fn new(buffer: Buffer<'a>, completion: &'a bindings::ib_wc) -> Option<Self> {
+        let header = buffer.header_entry;
+        let len = completion.byte_len.checked_sub(header.length)? as usize;
+        if len > buffer.pages.len().wrapping_mul(PAGE_SIZE) {
+            return None;
+        }
+        let first = (
+            buffer.pages.first()?.address().cast_const(),
+            buffer.entries.first()?.addr,
+        );
+        let borrowed = len.min(PAGE_SIZE);
+        // SAFETY: Both ranges are mapped, and the adapter is done with them.
+        unsafe {
+            buffer
+                .mapper
+                .sync_for_cpu(header.addr, header.length as usize);
+            if borrowed != 0 {
+                buffer.mapper.sync_for_cpu(first.1, borrowed);
+            }
+        }
+        Some(Self {
+            buffer,
+            completion,
+            first,
+            len,
+            borrowed,
+        })
+    }
+
+    /// The queue pair that sent a datagram.
+    #[inline]
+    pub fn source_qpn(&self) -> u32 {
+        self.completion.src_qp
+    }
+
+    /// The LID that a datagram came from. A connection does not say.
+    #[inline]
+    pub fn source_lid(&self) -> Option<u32> {
+        (self.buffer.route_len != 0).then_some(self.completion.slid)
+    }
+
+    /// A datagram's global route header, if it had one.
+    #[inline]
+    pub fn route_header(&self) -> Option<&[u8; ROUTE_HEADER_LEN]> {
+        let present = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_GRH != 0
+            && self.buffer.route_len == ROUTE_HEADER_LEN;
+        // SAFETY: The adapter has written it to the start of the header area.
+        present.then(|| unsafe { &*self.buffer.header.cast() })
+    }
+
+    /// The first [`Shape::header_len`](super::Shape::header_len) bytes.
+    #[inline]
+    pub fn header(&self) -> &[u8] {
+        let buffer = &self.buffer;
+        let len = (buffer.header_entry.length as usize).wrapping_sub(buffer.route_len);
+        // SAFETY: The adapter has filled the rest of the header area.
+        unsafe { slice::from_raw_parts(buffer.header.add(buffer.route_len), len) }
+    }
+
+    /// The number of bytes after the header.
+    #[inline]
+    pub fn payload_len(&self) -> usize {
+        self.len
+    }
+
+    /// The bytes after the header, as far as the first page holds them.
+    #[inline]
+    pub fn payload_start(&self) -> &[u8] {
+        // SAFETY: The adapter has filled that much, and the page is still the buffer's.
+        unsafe { slice::from_raw_parts(self.first.0, self.borrowed) }
+    }
+
+    /// Makes a packet of `link_header` and the payload.
+    ///
+    /// A page leaves the buffer only once there is one to take its place. Short
+    /// of memory the message is lost, but the queue never runs dry.
+    #[inline]
+    pub fn into_packet<'poll, const N: usize>(
+        mut self,
+        poll: &'poll napi::Context,
+        link_header: &[u8; N],
+    ) -> Option<Incoming<'poll>> {
+        if self.len <= COPY_BREAK {
+            return Incoming::new(poll, link_header, self.payload_start(), 0);
+        }
+        let mut packet = Incoming::new(poll, link_header, &[], PULL_ROOM)?;
+        let buffer = &mut self.buffer;
+        let mut left = self.len;
+        for (page, entry) in buffer.pages.iter_mut().zip(&mut *buffer.entries) {
+            let fresh = buffer.pool.alloc(false)?;
+            let len = left.min(PAGE_SIZE);
+            let old = mem::replace(&mut entry.addr, buffer.mapper.page_address(&fresh));
+            let filled = mem::replace(page, fresh);
+            // SAFETY: The adapter filled `len` bytes of the page and is done with
+            // it. `new` synced the first page. A new packet has room for all.
+            unsafe {
+                if mem::take(&mut self.borrowed) == 0 {
+                    buffer.mapper.sync_for_cpu(old, len);
+                }
+                packet.append_page(filled, len);
+            }
+            left -= len;
+            if left == 0 {
+                break;
+            }
+        }
+        Some(packet)
+    }
+}
+
+impl Drop for Frame<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let (header, mapper) = (self.buffer.header_entry, self.buffer.mapper);
+        // SAFETY: These are the ranges that `new` synced and the buffer still has.
+        unsafe {
+            mapper.sync_for_device(header.addr, header.length as usize);
+            if self.borrowed != 0 {
+                mapper.sync_for_device(self.first.1, self.borrowed);
+            }
+        }
+    }
+}

@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receiving: posting buffers, to a queue pair's own queue or a shared one, and
+//! taking them back.
+
+use super::{
+    frame::Frame,
+    hardware::{
+        Hardware,
+        Side, //
+    },
+    shared::{
+        Interrupt,
+        Shared,
+        POLL_BATCH, //
+    },
+    srq::SharedQueue,
+    stock::{
+        Layout,
+        Stock, //
+    },
+};
+use ffi_bindings as bindings;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use net::Rtnl;
+use support::shutter::{
+    Permit,
+    Refused, //
+};
+
+/// How a receive ended.
+pub enum Arrival<'a> {
+    /// With a message.
+    Frame(Frame<'a>),
+    /// With one that ends within its header.
+    Short,
+    /// With an error, or the completion fits no posted buffer.
+    Error,
+    /// The queue pair is in ERR.
+    Flushed,
+}
+
+/// Where a queue pair's receive buffers come from.
+pub(super) enum Supply {
+    /// It has them from [`Receiver::stock`] until the next reset.
+    Own(Layout, Option<Stock>),
+    Shared(SharedQueue),
+}
+
+impl Supply {
+    /// The most completions that can be waiting.
+    pub(super) fn depth(&self) -> u32 {
+        match self {
+            Self::Own(layout, _) => layout.depth,
+            Self::Shared(queue) => queue.depth(),
+        }
+    }
+
+    /// For a shared queue, `f` runs under a spinlock.
+    #[inline]
+    fn with_stock<R>(&mut self, f: impl FnOnce(&mut Stock) -> R) -> Option<R> {
+        let mut guard;
+        let stock = match self {
+            Self::Own(_, stock) => stock,
+            Self::Shared(queue) => {
+                guard = queue.lock();
+                &mut *guard
+            }
+        };
+        stock.as_mut().map(f)
+    }
+}
+
+pub(super) struct ReceiveRing {
+    pub(super) supply: Supply,
+    completions: KVVec<bindings::ib_wc>,
+}
+
+impl ReceiveRing {
+    pub(super) fn new(supply: Supply) -> Result<Self> {
+        Ok(Self {
+            supply,
+            completions: KVVec::from_elem(Default::default(), POLL_BATCH, GFP_KERNEL)?,
+        })
+    }
+
+    /// Takes a batch of at most `most` completions, and returns how many there were.
+    #[inline]
+    fn poll(
+        &mut self,
+        hardware: &Hardware,
+        most: usize,
+        mut handle: impl FnMut(Arrival<'_>),
+    ) -> usize {
+        let room = self.completions.get_mut(..most).unwrap_or_default();
+        let completions = hardware.poll(Side::Receive, room);
+        self.supply.with_stock(|stock| {
+            for completion in completions {
+                handle(match (stock.claim(completion), completion.status) {
+                    (Some(buffer), bindings::ib_wc_status_IB_WC_SUCCESS) => {
+                        // SAFETY: This is the buffer's completion.
+                        unsafe { Frame::new(buffer, completion) }
+                            .map_or(Arrival::Short, Arrival::Frame)
+                    }
+                    (Some(_), bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR) => Arrival::Flushed,
+                    _ => Arrival::Error,
+                });
+            }
+        });
+        completions.len()
+    }
+
+    /// Whether the queue pair has no buffer.
+    pub(super) fn is_empty(&self, hardware: &Hardware) -> bool {
+        match &self.supply {
+            Supply::Own(_, stock) => stock.as_ref().is_none_or(Stock::is_all_idle),
+            Supply::Shared(_) => !hardware.takes_buffers(),
+        }
+    }
+
+    /// Takes back the buffers that have completed, whatever is in them. Returns
+    /// whether those were the last.
+    pub(super) fn discard_completions(&mut self, hardware: &Hardware) -> bool {
+        // Once a queue pair has said that it takes no more from a shared queue,
+        // all that it did take are in its completion queue. So ask first.
+        let was_finished = !hardware.takes_buffers();
+        // No more can be waiting, however many the adapter makes up.
+        for _ in 0..=self.supply.depth() as usize / POLL_BATCH {
+            if self.poll(hardware, POLL_BATCH, |_| {}) < POLL_BATCH {
+                break;
+            }
+        }
+        match &self.supply {
+            Supply::Own(..) => self.is_empty(hardware),
+            Supply::Shared(queue) => {
+                // Any that are refused stay idle, for the next post.
+                let _ = queue.post_idle();
+                was_finished
+            }
+        }
+    }
+
+    /// Frees the queue pair's own buffers.
+    ///
+    /// # Safety
+    ///
+    /// The adapter must have none: the ring is empty, or the queue pair is in
+    /// RESET or gone.
+    pub(super) unsafe fn release(&mut self) {
+        if let Supply::Own(_, stock) = &mut self.supply {
+            *stock = None;
+        }
+    }
+
+    /// Leaks the queue pair's own buffers, still mapped.
+    pub(super) fn abandon(&mut self) {
+        if let Supply::Own(_, stock) = &mut self.supply {
+            Stock::abandon(stock.take());
+        }
+    }
+}
+
+/// The part of a queue pair that receives: the only user of its receive ring.
+pub struct Receiver(pub(super) Arc<Shared>);
+
+impl Receiver {
+    #[inline]
+    fn parts(&mut self) -> (&Shared, &mut ReceiveRing) {
+        // SAFETY: Only the receiver uses the ring, and it is borrowed mutably.
+        (&self.0, unsafe { &mut *self.0.receive_ring.get() })
+    }
+
+    /// Allocates a buffer for each entry of the queue, unless that is a shared one.
+    /// They last until the next reset, and are listed as those of `owner`. Sleeps.
+    pub fn stock(&mut self, owner: Option<(&Rtnl, &net::Device)>) -> Result {
+        let (shared, ring) = self.parts();
+        if let Supply::Own(layout, stock @ None) = &mut ring.supply {
+            *stock = Some(Stock::new(&shared.hardware.domain, *layout, owner)?);
+        }
+        Ok(())
+    }
+
+    /// How many buffers the queue takes.
+    pub fn depth(&mut self) -> u32 {
+        self.parts().1.supply.depth()
+    }
+
+    /// How many buffers wait for [`ReceivePermit::post`].
+    #[inline]
+    pub fn idle(&mut self) -> usize {
+        self.parts()
+            .1
+            .supply
+            .with_stock(|stock| stock.idle())
+            .unwrap_or(0)
+    }
+
+    /// Shows `handle`, which must not sleep, a batch of at most `most` completions.
+    /// Returns how many there were, and whether there may be more.
+    #[inline]
+    pub fn poll(&mut self, most: usize, handle: impl FnMut(Arrival<'_>)) -> (usize, bool) {
+        let (shared, ring) = self.parts();
+        let most = most.min(POLL_BATCH);
+        let taken = ring.poll(&shared.hardware, most, handle);
+        (taken, taken == most)
+    }
+
+    /// Passes the receive shutter, which is shut in RESET.
+    #[inline]
+    pub fn enter(&mut self) -> Result<ReceivePermit<'_>, Refused> {
+        let (shared, ring) = self.parts();
+        Ok(ReceivePermit {
+            _permit: shared.receive_shutter.enter()?,
+            qp: shared.hardware.qp(),
+            supply: &mut ring.supply,
+        })
+    }
+
+    /// The interrupt that announces completions.
+    pub fn interrupt(&self) -> Interrupt {
+        Interrupt {
+            shared: self.0.clone(),
+            side: Side::Receive,
+        }
+    }
+
+    /// Asks for one interrupt. Returns whether completions are waiting already.
+    #[inline]
+    pub fn arm(&self) -> bool {
+        self.0.hardware.arm(Side::Receive)
+    }
+}
+
+/// Leave to post one chain of receives. It borrows the [`Receiver`].
+pub struct ReceivePermit<'a> {
+    supply: &'a mut Supply,
+    qp: *mut bindings::ib_qp,
+    _permit: Permit<'a>,
+}
+
+impl ReceivePermit<'_> {
+    /// Posts all idle buffers with one call. Any that are refused stay idle.
+    #[inline]
+    pub fn post(self) -> Result {
+        match self.supply {
+            Supply::Own(_, None) => Ok(()),
+            // SAFETY: By the permit the queue pair is not in RESET. Its ring keeps
+            // the stock for as long as it may use the buffers.
+            Supply::Own(_, Some(stock)) => unsafe {
+                stock.post(|first, refused| bindings::ib_post_recv(self.qp, first, refused))
+            },
+            Supply::Shared(queue) => queue.post_idle(),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A receive queue that many connections take their buffers from.
+
+use super::{
+    hardware::RELEASE_ATTEMPTS,
+    stock::{
+        Layout,
+        Shape,
+        Stock, //
+    },
+};
+use crate::{
+    pd::Domain,
+    Device, //
+};
+use core::ptr;
+use ffi_bindings as bindings;
+use kernel::{
+    error::from_err_ptr,
+    prelude::*,
+    sync::Arc, //
+};
+use support::{
+    lock::{
+        BhGuard,
+        BhLock, //
+    },
+    new_bh_lock,
+    shutter::Shutter,
+};
+
+/// # Invariants
+///
+/// `raw` is a queue in `domain`, and only the buffers of `stock` are posted to it.
+#[pin_data(PinnedDrop)]
+struct Created {
+    raw: *mut bindings::ib_srq,
+    depth: u32,
+    /// There until the drop.
+    #[pin]
+    stock: BhLock<Option<Stock>>,
+    #[pin]
+    shutter: Shutter,
+    domain: Domain,
+}
+
+// SAFETY: Verbs can be called from any thread, and from several at once.
+unsafe impl Send for Created {}
+// SAFETY: As above, and the stock is locked.
+unsafe impl Sync for Created {}
+
+#[pinned_drop]
+impl PinnedDrop for Created {
+    fn drop(self: Pin<&mut Self>) {
+        let _nothing_is_posted = self.shutter.shut();
+        // SAFETY: The queue is valid. The core refuses while a queue pair uses it.
+        let destroy = |_| unsafe { bindings::ib_destroy_srq_user(self.raw, ptr::null_mut()) } == 0;
+        // A shared queue is never flushed: its buffers are free only once it is gone.
+        if !(0..RELEASE_ATTEMPTS).any(destroy) {
+            pr_err!("the adapter will not give up a shared receive queue; leaking it\n");
+            self.domain.abandon();
+            let stock = self.stock.lock().take();
+            Stock::abandon(stock);
+        }
+    }
+}
+
+/// A shared receive queue. Each of its queue pairs keeps it, and dropping the
+/// last of all these sleeps.
+#[derive(Clone)]
+pub struct SharedQueue(Arc<Created>);
+
+impl SharedQueue {
+    /// Whether `device` has such queues.
+    pub fn is_supported(device: &Device) -> bool {
+        // SAFETY: The device is valid, and its operations are fixed at registration.
+        unsafe { (*device.as_raw()).ops.create_srq }.is_some() && device.limits().max_srq > 0
+    }
+
+    /// Makes a queue, and posts its buffers. It is no deeper than the adapter
+    /// allows. Sleeps.
+    pub fn new(domain: &Domain, shape: &Shape) -> Result<Self> {
+        let depth = shape.depth.min(domain.device().limits().max_srq_wr);
+        let layout = Layout::new(&Shape { depth, ..*shape }, 0)?;
+        let stock = Stock::new(domain, layout, None)?;
+        let mut attributes = bindings::ib_srq_init_attr::default();
+        attributes.attr.max_wr = depth;
+        attributes.attr.max_sge = layout.entries();
+
+        // The memory comes first, so that no failure leaves the queue without an owner.
+        let created = try_pin_init!(Created {
+            depth,
+            stock <- new_bh_lock!(Some(stock), "SharedQueue::stock"),
+            shutter <- Shutter::new(),
+            domain: domain.clone(),
+            // SAFETY: The domain is valid, and outlives the queue.
+            raw: from_err_ptr(unsafe { bindings::ib_create_srq(domain.as_raw(), &mut attributes) })?,
+        });
+        let this = Self(Arc::pin_init(created, GFP_KERNEL)?);
+        this.0.shutter.shut().open().map_err(|_| EBUSY)?;
+        this.post_idle()?;
+        Ok(this)
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_srq {
+        self.0.raw
+    }
+
+    pub(super) fn is_in(&self, domain: &Domain) -> bool {
+        self.0.domain.as_raw() == domain.as_raw()
+    }
+
+    pub(super) fn depth(&self) -> u32 {
+        self.0.depth
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> BhGuard<'_, Option<Stock>> {
+        self.0.stock.lock()
+    }
+
+    #[inline]
+    pub(super) fn post_idle(&self) -> Result {
+        let _permit = self.0.shutter.enter().map_err(|_| ESHUTDOWN)?;
+        let mut guard = self.lock();
+        let stock = (*guard).as_mut().ok_or(ESHUTDOWN)?;
+        // SAFETY: By the permit the queue exists, and it is destroyed before the
+        // stock is freed.
+        unsafe {
+            stock.post(|first, refused| bindings::ib_post_srq_recv(self.0.raw, first, refused))
+        }
+    }
+}
