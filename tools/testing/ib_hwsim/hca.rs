@@ -42,7 +42,10 @@ use crate::{
         NodeKind,
         Smp, //
     },
-    stats::Stats, //
+    stats::{
+        Counter,
+        Stats, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -123,6 +126,7 @@ impl Hca {
     }
 
     pub(crate) fn raise(&self, port: u8, event: Event) {
+        self.stats.count(Counter::Events);
         self.events.dispatch(port, event);
     }
 

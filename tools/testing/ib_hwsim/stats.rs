@@ -47,6 +47,7 @@ named_enum! {
         Completions = "completions",
         Flushes = "flushes",
         Interrupts = "interrupts",
+        Events = "events",
         TxPackets = "tx_packets",
         RxPackets = "rx_packets",
         DropLinkDown = "drop_link_down",

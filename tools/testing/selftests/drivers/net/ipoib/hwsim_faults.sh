@@ -51,6 +51,7 @@ fatal_error()
 
 	ready recv arm
 	fabric_fatal a
+	expect_counter a events 1
 	wait_for events_are 1 0 0
 	for step in send recv err init query; do
 		refused Input/output client "$step"

@@ -122,6 +122,7 @@ lid_change()
 	fabric_lid b 1 0x2000
 	port_has b 1 lid 0x2000
 	refused exists fabric_lid a 1 0x2000
+	expect_counter b events 1
 	wait_for counter_is b sa_joins -ge 1
 	drops drop_no_route
 	expect_match "$(path_record)" 'dlid\.+8192' "the path"
@@ -138,8 +139,8 @@ silent_lid_change()
 	fabric_clear b
 	fabric_lid b 1 0x2001
 	drops drop_no_route
+	expect_counter b events 0
 	renew_paths
-	expect_counter b sa_leaves 0
 	fabric_mute b none
 	fabric_lid b 1 sm
 	renew_paths
