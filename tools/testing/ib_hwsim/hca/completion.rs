@@ -13,6 +13,7 @@ use crate::{
         Verb, //
     },
     provider::{
+        Completion,
         Completions,
         CqId,
         CqNotifier,
@@ -118,18 +119,22 @@ impl Hca {
         }
     }
 
-    pub(super) fn complete(&mut self, id: CqId, entry: Entry) {
+    pub(super) fn complete(&mut self, id: CqId, qp: QpId, sequence: u32, completion: Completion) {
         let Some(cq) = self.cqs.get_mut(id.0).filter(|cq| !cq.broken) else {
             return;
         };
-        if !cq.entries.push(entry) {
+        if !cq.entries.push(Entry {
+            qp,
+            sequence,
+            completion,
+        }) {
             self.stats
                 .violation(Violation::CqOverrun, fmt!("a completion was lost"));
             return self.break_cq(id);
         }
         if !cq.management {
             self.stats.count(Counter::Completions);
-            if entry.completion.status == Status::Flushed {
+            if completion.status == Status::Flushed {
                 self.stats.count(Counter::Flushes);
             }
         }

@@ -8,7 +8,6 @@ use super::{
     Hca, //
 };
 use crate::{
-    cq::Entry,
     packet::{
         pkeys_match,
         Header,
@@ -200,14 +199,7 @@ impl Hca {
             }
         }
         let (cq, sequence) = (qp.config.recv_cq, work.sequence);
-        self.complete(
-            cq,
-            Entry {
-                qp: id,
-                sequence,
-                completion,
-            },
-        );
+        self.complete(cq, id, sequence, completion);
         outcome
     }
 }

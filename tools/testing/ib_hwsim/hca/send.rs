@@ -7,7 +7,6 @@ use super::{
     Hca, //
 };
 use crate::{
-    cq::Entry,
     packet::{
         Header,
         Packet,
@@ -89,14 +88,7 @@ impl Hca {
             is_receive,
             ..Default::default()
         };
-        self.complete(
-            cq,
-            Entry {
-                qp: id,
-                sequence,
-                completion,
-            },
-        );
+        self.complete(cq, id, sequence, completion);
         Some(())
     }
 
@@ -171,14 +163,7 @@ impl Hca {
                 ..Default::default()
             };
             let (cq, sequence) = (qp.config.send_cq, work.sequence);
-            self.complete(
-                cq,
-                Entry {
-                    qp: id,
-                    sequence,
-                    completion,
-                },
-            );
+            self.complete(cq, id, sequence, completion);
         }
         departure
     }
