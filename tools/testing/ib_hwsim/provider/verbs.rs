@@ -22,7 +22,7 @@ use kernel::{
 pub(crate) const MAX_QPS: usize = 1024;
 pub(crate) const MAX_CQS: usize = 2048;
 pub(crate) const MAX_QUEUE_DEPTH: u32 = 16384;
-pub(crate) const MAX_CQ_DEPTH: u32 = 1 << 17;
+pub(crate) const MAX_CQ_DEPTH: u32 = (1 << 22) - 1;
 pub(crate) const MAX_SEND_SGE: usize = 30;
 pub(crate) const MAX_RECV_SGE: usize = 4;
 pub(crate) const MAX_ATTACHMENTS: u32 = 1 << 16;
