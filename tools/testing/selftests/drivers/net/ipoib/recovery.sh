@@ -8,7 +8,7 @@
 . "$(dirname "$0")/lib/driver.sh"
 
 # Seconds, before SLACK: after an event, and after one back-off period.
-ANNOUNCED=4
+ANNOUNCED=2
 SILENT=16
 
 GROUPS_OF_A=(239.1.2.3/32 ff05::1234/128)
