@@ -14,9 +14,14 @@ use ffi_bindings as bindings;
 use kernel::{
     device::Device as BusDevice,
     error::from_err_ptr,
-    page::PAGE_SIZE,
+    page::{
+        Page,
+        PAGE_SIZE, //
+    },
     prelude::*, //
 };
+
+const RECLAIM_ATTEMPTS: usize = 16;
 
 /// A pool of single pages.
 ///
@@ -76,10 +81,26 @@ impl PagePool {
     /// Takes a page, ready for the device. Sleeps only if `may_sleep`.
     #[inline]
     pub fn alloc(&mut self, may_sleep: bool) -> Option<PoolPage> {
-        let flags = match may_sleep {
-            true => bindings::GFP_KERNEL,
-            false => bindings::GFP_ATOMIC | bindings::__GFP_NOWARN,
-        };
+        match may_sleep {
+            true => self.alloc_reclaiming(),
+            false => self.alloc_with(bindings::GFP_ATOMIC | bindings::__GFP_NOWARN),
+        }
+    }
+
+    /// The pool is never told that it may sleep, as it would do so with bottom
+    /// halves off while it records a mapping. An allocation of our own reclaims.
+    fn alloc_reclaiming(&mut self) -> Option<PoolPage> {
+        for _ in 0..RECLAIM_ATTEMPTS {
+            if let Some(page) = self.alloc_with(bindings::GFP_NOWAIT) {
+                return Some(page);
+            }
+            Page::alloc_page(GFP_KERNEL).ok()?;
+        }
+        None
+    }
+
+    #[inline]
+    fn alloc_with(&mut self, flags: bindings::gfp_t) -> Option<PoolPage> {
         // SAFETY: The pool is live, and `&mut self` makes us its only allocator.
         NonNull::new(unsafe { bindings::page_pool_alloc_pages(self.raw.as_ptr(), flags) })
             .map(PoolPage)

@@ -95,9 +95,12 @@ impl<C: Client> Registration<C> {
         // and for that long `REGISTERED` points to it.
         let shared = unsafe { &*REGISTERED.load(Acquire).cast::<Shared<C>>() };
         from_result(|| {
-            let memory = KBox::<Added<C>>::new_uninit(GFP_KERNEL)?;
+            // The core ignores our error, and the client never hears of the adapter.
+            let no_memory = || pr_err!("{}: no memory to add an adapter\n", C::NAME);
+            let memory = KBox::<Added<C>>::new_uninit(GFP_KERNEL).inspect_err(|_| no_memory())?;
             // INVARIANT: This is dropped before we fail here, or else in `remove`.
-            let handles = Lender::new(RawDevice(NonNull::new(device).ok_or(ENODEV)?))?;
+            let handles = Lender::new(RawDevice(NonNull::new(device).ok_or(ENODEV)?))
+                .inspect_err(|_| no_memory())?;
             let added = Added {
                 _adapter: shared.client.add(Device(Lender::lend(&handles)))?,
                 _handles: handles,
