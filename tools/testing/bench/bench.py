@@ -31,6 +31,7 @@ class Case:
     # Arguments of the traffic tool, in which {} is `units` times `scale`.
     traffic: str
     scale: int = 1
+    mode: str = "datagram"
 
     def sample(self, key: str, units: int) -> str:
         return f"sample {key} {self.traffic.format(units * self.scale)}"
@@ -39,6 +40,7 @@ class Case:
 CASES = [
     Case("udp", "packet", 64_000, "udp count={} size=64 window=64"),
     Case("tcp", "MiB", 160, "tcp bytes={}", MIB),
+    Case("connected", "MiB", 320, "tcp bytes={}", MIB, "connected"),
 ]
 
 # The sizes at which to measure what an entry of each table costs.
@@ -57,6 +59,7 @@ def measure(driver: str, cases: list[Case], tables: list[str], repeats: int) -> 
         for case in cases:
             key = f"{case.name}/{mode}"
             units[key] = case.units
+            steps.append(f"use_mode {case.mode}")
             steps.append(case.sample("warm-up", case.units // 16) + " >/dev/null")
             steps += [case.sample(key, case.units)] * repeats
     for table in tables:
@@ -91,7 +94,7 @@ def summary(samples: list[float]) -> str:
 
 def report(cases: list[Case], results: dict[str, Samples]) -> list[str]:
     """Prints the table, and returns the rows in which ours costs more."""
-    row = "{:<16} {:<11} {:>18} {:>18} {:>9}".format
+    row = "{:<18} {:<11} {:>18} {:>18} {:>9}".format
     worse = []
     print("\nGuest instructions of sender, receiver and adapters: median (range / median)\n")
     print(row("Case", "Interrupts", THEIRS, OURS, "C / ours"))

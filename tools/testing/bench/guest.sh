@@ -26,6 +26,16 @@ interrupts()
 	fabric_irq b "$1"
 }
 
+# use_mode datagram|connected: the MTU follows.
+use_mode()
+{
+	host_ip a "link set iba type ipoib mode $1"
+	host_ip b "link set ibb type ipoib mode $1"
+	# A path MTU or a window learnt in the other mode must not count.
+	host_ip a "tcp_metrics flush all" "route flush cache"
+	wait_connected
+}
+
 # sample KEY TRAFFIC-ARGUMENT...: prints the instructions of one run.
 sample()
 {

@@ -98,6 +98,22 @@ adapter_fault()
 	esac
 }
 
+connection_fault()
+{
+	local hca
+
+	pick a b
+	hca=$REPLY
+	case $((RANDOM % 8)) in
+	0 | 1) admin "$hca" "link set ib$hca type ipoib mode connected" ;;
+	2) admin "$hca" "link set ib$hca type ipoib mode datagram" ;;
+	3 | 4) fault rc "$hca" err ;;
+	5) fault_for_a_while "deaf $hca on" "deaf $hca off" ;;
+	6) fault_for_a_while "refuse $hca on" "refuse $hca off" ;;
+	7) fault_for_a_while "cm_private $hca $(printf %04x $RANDOM)" "cm_private $hca none" ;;
+	esac
+}
+
 # admin HOST LINE...: may fail, but has to return.
 admin()
 {
@@ -157,7 +173,8 @@ upheaval()
 		fi
 		echo "upheaval: $hca is replaced"
 		ends_within 10 fabric_remove "$hca"
-		adapter_add "$hca"
+		pick on on off
+		adapter_add "$hca" "srq=$REPLY"
 		;;
 	esac
 }
@@ -211,7 +228,8 @@ burst()
 	local role pid pids=() host
 
 	for role in "$BURST_ACTIONS port_fault" "$BURST_ACTIONS adapter_fault" \
-		"$((BURST_ACTIONS / 2)) admin_command" "1 upheaval"; do
+		"$((BURST_ACTIONS / 2)) admin_command" "$((BURST_ACTIONS / 2)) connection_fault" \
+		"1 upheaval"; do
 		# shellcheck disable=SC2086 # two words
 		background actor $RANDOM $role
 		pids+=($!)
