@@ -279,7 +279,7 @@ c_peer_follows_a_cq_error()
 	link_read a address
 	address=$REPLY
 	fabric_cq a
-	wait_for eval "! link_is a address $address"
+	wait_for address_is_not a "$address"
 	# Only b sends, and sooner than it would check its neighbour by itself.
 	PATIENCE=$((ANNOUNCED * SLACK)) reaches b a "${IPV4[a]}"
 	PATIENCE=$((ANNOUNCED * SLACK)) reaches b a "${IPV6[a]}"

@@ -72,7 +72,8 @@ raise_with_failing()
 	host_ip a "link set iba up" || true
 }
 
-run_driver_cases "each_step_of up" "each_step_of reset" "each_query_of up" "each_query_of reset" \
+run_driver_cases "each_step_of up" "each_step_of reset" "each_step_of rebuild" \
+	"each_query_of up" "each_query_of reset" \
 	"chain_is_cut send_wr" "chain_is_cut recv_wr" "keeps_failing create_ah" \
 	"keeps_failing attach_mcast" "keeps_failing post_recv" "keeps_failing post_send" \
 	"each_step_of unload" "each_step_of load"

@@ -161,6 +161,12 @@ link_is()
 	link_read "$1" "$2" 2>/dev/null && [[ $REPLY == $3 ]]
 }
 
+# address_is_not HOST LINK-ADDRESS
+address_is_not()
+{
+	! link_is "$1" address "$2"
+}
+
 has_carrier()
 {
 	link_is "$1" operstate up

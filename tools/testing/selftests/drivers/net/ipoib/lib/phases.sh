@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 #
-# Fails each step of loading, link up, a reset and unloading in turn. The script
-# says what a step is, by defining `arm N` and `was_hit`, which also disarms.
+# Fails each step of loading, link up, a reset, a rebuild and unloading in turn.
+# The script says what a step is, by defining `arm N` and `was_hit`, which also
+# disarms.
 
 # each_step_of PHASE: until a run of the phase has fewer steps than that.
 each_step_of()
@@ -16,7 +17,8 @@ each_step_of()
 		"phase_$1" $nth
 	done
 	note "$1 has $((nth - 1)) steps"
-	[[ $1 == unload ]] || expect_ge $nth 2 "the number of runs"
+	# A reset need not allocate at all.
+	[[ $1 == reset && -n ${INJECTOR:-} ]] || expect_ge $nth 2 "the number of runs"
 }
 
 disarm()
@@ -56,15 +58,16 @@ phase_load()
 
 before_up() { connected; }
 before_reset() { connected; }
+before_rebuild() { connected; }
 before_unload() { from_scratch; }
 
-# A step that fails may leave no way to flush the QP.
+# expect_recovery [FORCED-STOPS]: a step that fails may leave no way to flush a QP.
 expect_recovery()
 {
 	wait_for has_carrier a
 	wait_connected
 	forced_stops a
-	expect_le "$REPLY" 1 "the number of forced stops"
+	expect_le "$REPLY" "${1:-1}" "the number of forced stops"
 }
 
 # Either an error and an interface that can be raised again, or carrier unaided.
@@ -94,6 +97,21 @@ phase_reset()
 	wait_for is_running
 	disarm
 	expect_recovery
+}
+
+# A failed CQ takes new queues, a new address and new joins.
+phase_rebuild()
+{
+	local address
+
+	link_read a address
+	address=$REPLY
+	arm "$1"
+	fabric_cq a
+	wait_for address_is_not a "$address"
+	wait_for has_carrier a
+	disarm
+	expect_recovery 2
 }
 
 phase_unload()
