@@ -98,11 +98,14 @@ narrow_path_is_learnt()
 {
 	rust_only "ignores the MTU of a path"
 	from_scratch
-	fabric_path_mtu b 1 1024
+	use_partition a 0x8002
+	use_partition b 0x8002
+	fabric_path_mtu b 1 2048
 	hosts_start
 	expect_traffic
-	expect_link a mtu 2044
-	expect_match "$(on a ip route get "${IPV4[b]}")" 'mtu 1020'
+	expect_link a mtu 4092
+	expect_match "$(on a ip route get "${IPV4[b]}")" 'mtu 2044'
+	expect_match "$(on b ip route get "${IPV6[a]}")" 'mtu 2044'
 }
 
 # neighbour_is HOST ADDRESS OWNER

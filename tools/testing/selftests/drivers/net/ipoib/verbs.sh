@@ -34,6 +34,13 @@ each_query_of()
 	done
 }
 
+# No send is left, and no more receive buffers are missing than wait for a batch.
+queues_are_at_rest()
+{
+	[[ $(<"$FABRIC_DIR/a/qps") =~ .*sends\ ([0-9]+)\ recvs\ ([0-9]+) ]] &&
+		((BASH_REMATCH[1] == 0 && BASH_REMATCH[2] > 256 - 32))
+}
+
 # chain_is_cut send_wr|recv_wr: the adapter takes only a part of one post.
 chain_is_cut()
 {
@@ -50,7 +57,7 @@ chain_is_cut()
 	flood_stop
 	lift_faults a
 	expect_traffic
-	wait_for grep -q 'sends 0 recvs 256' "$FABRIC_DIR/a/qps"
+	wait_for queues_are_at_rest
 }
 
 # keeps_failing VERB: through a link flap and several tries.
