@@ -226,10 +226,8 @@ impl Device {
     /// for hard interrupts.
     pub fn for_each_multicast_address(&self, mut visit: impl FnMut(&[u8])) {
         let raw = self.as_raw();
-        // SAFETY: The handle keeps the device; `reg_state` is written with `WRITE_ONCE`.
-        if u32::from(unsafe { ptr::read_volatile(&raw const (*raw).reg_state) })
-            != bindings::netdev_reg_state_NETREG_REGISTERED
-        {
+        // SAFETY: The handle keeps the device.
+        if !unsafe { has_registered_state(raw) } {
             return;
         }
         // SAFETY: Registration has initialized the lock. It protects the list,
@@ -248,7 +246,18 @@ impl Device {
         }
     }
 
-    pub(crate) fn check_registered(&self, rtnl: &Rtnl) -> Result {
+    /// Runs `f` under the instance lock, which unregistration takes as it begins.
+    pub(crate) fn while_registered<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
+        // SAFETY: The handle keeps the device, whose lock was made with it.
+        unsafe {
+            bindings::netdev_lock(self.as_raw());
+            let result = has_registered_state(self.as_raw()).then(f);
+            bindings::netdev_unlock(self.as_raw());
+            result.ok_or(ENODEV)
+        }
+    }
+
+    fn check_registered(&self, rtnl: &Rtnl) -> Result {
         self.is_registered(rtnl).then_some(()).ok_or(ENODEV)
     }
 
@@ -263,8 +272,17 @@ impl Device {
 ///
 /// `raw` must be a valid device.
 pub(crate) unsafe fn is_registered(raw: *mut bindings::net_device, _rtnl: &Rtnl) -> bool {
-    // SAFETY: The caller vouches for the device. The last changes of `reg_state`
-    // come without RTNL, but none of them is to or from this value.
+    // SAFETY: The caller vouches for the device.
+    unsafe { has_registered_state(raw) }
+}
+
+/// The answer changes only under both RTNL and the instance lock.
+///
+/// # Safety
+///
+/// `raw` must be a valid device.
+unsafe fn has_registered_state(raw: *mut bindings::net_device) -> bool {
+    // SAFETY: The caller vouches for the device; the core uses `WRITE_ONCE`.
     let state = unsafe { ptr::read_volatile(&raw const (*raw).reg_state) };
     u32::from(state) == bindings::netdev_reg_state_NETREG_REGISTERED
 }

@@ -2,10 +2,7 @@
 
 //! Receive pages that come back for reuse when the stack has done with them.
 
-use crate::{
-    Device,
-    Rtnl, //
-};
+use crate::Device;
 use core::ptr::{
     self,
     NonNull, //
@@ -34,7 +31,7 @@ const RECLAIM_ATTEMPTS: usize = 16;
 /// [`alloc`](Self::alloc) uses its lockless cache.
 pub struct PagePool {
     raw: NonNull<bindings::page_pool>,
-    _device: Option<Device>,
+    _device: Device,
 }
 
 // SAFETY: By the invariant the pool needs one allocator at a time, on any thread.
@@ -43,17 +40,8 @@ unsafe impl Send for PagePool {}
 impl PagePool {
     /// Makes a pool that keeps up to `size` idle pages of NUMA node `node`.
     /// With `dma`, each page stays mapped for that device to write to.
-    /// With an `owner`, netlink lists the pool as that device's.
-    pub fn new(
-        owner: Option<(&Rtnl, &Device)>,
-        size: u32,
-        node: c_int,
-        dma: Option<&BusDevice>,
-    ) -> Result<Self> {
-        // Only unregistration takes a pool that lingers off its device.
-        let device = owner
-            .map(|(rtnl, it)| it.check_registered(rtnl).map(|()| it.clone()))
-            .transpose()?;
+    /// Fails unless `device` is registered. Takes its instance lock.
+    pub fn new(device: &Device, size: u32, node: c_int, dma: Option<&BusDevice>) -> Result<Self> {
         let mut params = bindings::page_pool_params::default();
         // SAFETY: The members of each union are the same structure, here zeroed.
         let (fast, slow) = unsafe {
@@ -64,19 +52,21 @@ impl PagePool {
         };
         fast.pool_size = size;
         fast.nid = node;
-        slow.netdev = device.as_ref().map_or(ptr::null_mut(), Device::as_raw);
+        slow.netdev = device.as_raw();
         if let Some(dma) = dma {
             fast.dev = ptr::from_ref(dma).cast_mut().cast();
             fast.dma_dir = bindings::dma_data_direction::DMA_FROM_DEVICE;
             fast.max_len = PAGE_SIZE as c_uint;
             slow.flags = bindings::PP_FLAG_DMA_MAP | bindings::PP_FLAG_DMA_SYNC_DEV;
         }
-        // SAFETY: The pool takes its own reference to the DMA device, and the
-        // handle keeps the net device until the pool is destroyed.
-        let raw = from_err_ptr(unsafe { bindings::page_pool_create(&params) })?;
+        // SAFETY: The pool takes its own reference to the DMA device. The handle
+        // keeps the net device until the pool is destroyed, and one that lingers
+        // is taken off the device by an unregistration that has yet to begin.
+        let raw = device.while_registered(|| unsafe { bindings::page_pool_create(&params) })?;
+        let raw = from_err_ptr(raw)?;
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
-            _device: device,
+            _device: device.clone(),
         })
     }
 

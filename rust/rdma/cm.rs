@@ -111,6 +111,10 @@ pub struct Id {
     standing: Arc<Standing>,
     /// The sequence number that we ask the peer to start with.
     psn: u32,
+    /// The core warns of a second request, even if the first failed.
+    has_asked: bool,
+    /// From now on the peer can change the path, and with it what `agreed` lends.
+    has_answered: bool,
     device: Device,
 }
 
@@ -143,7 +147,10 @@ unsafe extern "C" fn changed(
             let unknown = bindings::ib_cm_rej_reason_IB_CM_REJ_INVALID_SERVICE_ID;
             standing().end.populate(reason == unknown);
         }
-        bindings::ib_cm_event_type_IB_CM_DREQ_RECEIVED => {
+        // The last two follow when the core closes a connection that has gone stale.
+        bindings::ib_cm_event_type_IB_CM_DREQ_RECEIVED
+        | bindings::ib_cm_event_type_IB_CM_DREP_RECEIVED
+        | bindings::ib_cm_event_type_IB_CM_TIMEWAIT_EXIT => {
             standing().end.populate(false);
         }
         _ => return 0,
@@ -187,6 +194,8 @@ impl Id {
         Self {
             raw,
             standing,
+            has_asked: false,
+            has_answered: false,
             psn: support::random() & 0xff_ffff,
             device: device.clone(),
         }
@@ -222,6 +231,9 @@ impl Id {
         queue_pair: &QueuePair<state::Init>,
         private: &[u8],
     ) -> Result {
+        if core::mem::replace(&mut self.has_asked, true) {
+            return Err(EINVAL);
+        }
         let mut path = path.0;
         let (private_data, private_data_len) = private_data(private)?;
         let mut parameters = bindings::ib_cm_req_param {
@@ -256,6 +268,7 @@ impl Id {
             srq: queue_pair.shares_receives().into(),
             ..Default::default()
         };
+        self.has_answered = true;
         // SAFETY: As in `request`.
         to_result(unsafe { bindings::ib_send_cm_rep(self.raw, &mut parameters) })
     }
@@ -263,6 +276,7 @@ impl Id {
     /// Accepts the peer's reply.
     pub fn confirm(&mut self, private: &[u8]) -> Result {
         let (data, len) = private_data(private)?;
+        self.has_answered = true;
         // SAFETY: As in `request`.
         to_result(unsafe { bindings::ib_send_cm_rtu(self.raw, data, len) })
     }
@@ -285,6 +299,9 @@ impl Id {
         &self,
         state: bindings::ib_qp_state,
     ) -> Result<(bindings::ib_qp_attr_mask, bindings::ib_qp_attr)> {
+        if self.has_answered {
+            return Err(EISCONN);
+        }
         let mut mask = 0;
         let mut attributes = bindings::ib_qp_attr {
             qp_state: state,

@@ -15,6 +15,7 @@ mod link;
 mod outbox;
 mod poller;
 mod slots;
+mod workshop;
 
 pub(crate) use outbox::{
     Outboxes,
@@ -45,6 +46,7 @@ use support::{
     new_waker,
     work::Worker,
 };
+use workshop::Workshop;
 
 /// The largest message that a connection on `device` takes.
 pub(crate) fn max_message(device: &rdma::Device) -> u32 {
@@ -70,7 +72,8 @@ impl Connections {
             wire: wire.clone(),
         };
         let board = || Lender::lend(&this.board);
-        let mut connector = Connector::new(family, wire, terms, board(), this.polling.scheduler())?;
+        let shop = Workshop::new(family, wire, terms, board(), this.polling.scheduler());
+        let mut connector = Connector::new(shop)?;
         this.polling
             .start(Poller::new(wire.clone(), board()), poller::ArmedByPoll);
         let work = move || support::without_io(|| connector.work());

@@ -14,12 +14,9 @@ use crate::{
     wire::Wire,
 };
 use kernel::prelude::*;
-use net::{
-    napi::{
-        Napi,
-        Scheduler, //
-    },
-    Rtnl,
+use net::napi::{
+    Napi,
+    Scheduler, //
 };
 use proto::{
     address::{
@@ -179,14 +176,14 @@ impl Queues {
     }
 
     /// The second half of the reset: RESET, INIT, RTR, RTS.
-    pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
+    pub(crate) fn start(&mut self, binding: Binding) -> Result {
         let State::Stopped(queue_pair, mut ends) = self.take() else {
             return Err(EINVAL);
         };
         let wire = &self.wire;
         wire.facts.withdraw(Facts::QUEUE_FAULT);
 
-        ends.receiver.stock(Some((rtnl, &wire.device)))?;
+        ends.receiver.stock(&wire.device)?;
         let queue_pair = queue_pair.init(binding.partition.index, self.qkey)?;
         ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
         let queue_pair = queue_pair.ready_to_receive()?.ready_to_send()?;

@@ -234,7 +234,7 @@ impl Adapter for Commands<'_> {
     }
 
     fn start_queues(&mut self, binding: Binding) -> Result<(), Failed> {
-        let started = self.owned.queues.start(self.rtnl, binding);
+        let started = self.owned.queues.start(binding);
         self.owned.check("start the queue pair", started)
     }
 

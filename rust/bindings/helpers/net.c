@@ -37,6 +37,16 @@ void shim_dev_put(struct net_device *dev)
 	dev_put(dev);
 }
 
+void shim_netdev_lock(struct net_device *dev)
+{
+	netdev_lock(dev);
+}
+
+void shim_netdev_unlock(struct net_device *dev)
+{
+	netdev_unlock(dev);
+}
+
 void shim_netif_keep_dst(struct net_device *dev)
 {
 	netif_keep_dst(dev);

@@ -8,7 +8,10 @@ use super::{
     PrivateData,
     Standing, //
 };
-use crate::Port;
+use crate::{
+    Gid,
+    Port, //
+};
 use ffi_bindings as bindings;
 use kernel::{
     error::{
@@ -32,6 +35,8 @@ const BACKLOG: usize = 1024;
 pub struct Request {
     /// The means to answer.
     pub id: Id,
+    /// The port that asks.
+    pub source: Gid,
     /// The partition of the path that the peer proposes.
     pub pkey: u16,
     /// What the peer says.
@@ -105,11 +110,13 @@ unsafe extern "C" fn requested(
         }
         // SAFETY: This is the member that goes with the event. A request has a
         // primary path, and private data of this size.
-        let (request, pkey, private) = unsafe {
+        let (request, source, pkey, private) = unsafe {
             let request = &event.param.req_rcvd;
+            let path = &*request.primary_path;
             (
                 request,
-                (*request.primary_path).pkey,
+                path.dgid.raw,
+                path.pkey,
                 *event.private_data.cast(),
             )
         };
@@ -132,7 +139,12 @@ unsafe extern "C" fn requested(
         };
         let pkey = u16::from_be(pkey);
         // There is room, so this does not drop the ID, which would wait for us.
-        let _ = requests.push_within_capacity(Request { id, pkey, private });
+        let _ = requests.push_within_capacity(Request {
+            id,
+            source,
+            pkey,
+            private,
+        });
         inbox.waker.wake();
         Ok(0)
     };

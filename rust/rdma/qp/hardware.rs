@@ -273,11 +273,14 @@ impl Hardware {
         attributes.qp_state = state;
         let mask = mask | bindings::ib_qp_attr_mask_IB_QP_STATE;
         // SAFETY: The queue pair is valid, and the provider checks the transition.
-        to_result(unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) })?;
-        if state == bindings::ib_qp_state_IB_QPS_RESET {
+        let status = unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) };
+        // In INIT, where a refused move to RTR leaves it, it has taken nothing.
+        if (state, status) == (bindings::ib_qp_state_IB_QPS_RESET, 0)
+            || (state == bindings::ib_qp_state_IB_QPS_RTR && status != 0)
+        {
             self.handler.taking.store(false, Relaxed);
         }
-        Ok(())
+        to_result(status)
     }
 
     /// Whether a queue pair with a shared receive queue may still take from it.

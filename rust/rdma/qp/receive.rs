@@ -25,7 +25,6 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use net::Rtnl;
 use support::shutter::{
     Permit,
     Refused, //
@@ -175,7 +174,7 @@ impl Receiver {
 
     /// Allocates a buffer for each entry of the queue, unless that is a shared one.
     /// They last until the next reset, and are listed as those of `owner`. Sleeps.
-    pub fn stock(&mut self, owner: Option<(&Rtnl, &net::Device)>) -> Result {
+    pub fn stock(&mut self, owner: &net::Device) -> Result {
         let (shared, ring) = self.parts();
         if let Supply::Own(layout, stock @ None) = &mut ring.supply {
             *stock = Some(Stock::new(&shared.hardware.domain, *layout, owner)?);

@@ -78,12 +78,12 @@ impl SharedQueue {
         unsafe { (*device.as_raw()).ops.create_srq }.is_some() && device.limits().max_srq > 0
     }
 
-    /// Makes a queue, and posts its buffers. It is no deeper than the adapter
-    /// allows. Sleeps.
-    pub fn new(domain: &Domain, shape: &Shape) -> Result<Self> {
+    /// Makes a queue on behalf of `owner`, and posts its buffers. It is no deeper
+    /// than the adapter allows. Sleeps.
+    pub fn new(domain: &Domain, shape: &Shape, owner: &net::Device) -> Result<Self> {
         let depth = shape.depth.min(domain.device().limits().max_srq_wr);
         let layout = Layout::new(&Shape { depth, ..*shape }, 0)?;
-        let stock = Stock::new(domain, layout, None)?;
+        let stock = Stock::new(domain, layout, owner)?;
         let mut attributes = bindings::ib_srq_init_attr::default();
         attributes.attr.max_wr = depth;
         attributes.attr.max_sge = layout.entries();
@@ -101,6 +101,11 @@ impl SharedQueue {
         this.0.shutter.shut().open().map_err(|_| EBUSY)?;
         this.post_idle()?;
         Ok(this)
+    }
+
+    /// Whether both are one queue.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::ib_srq {

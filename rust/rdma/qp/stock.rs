@@ -30,7 +30,6 @@ use net::{
         PoolPage, //
     },
     skb::MAX_FRAGMENTS,
-    Rtnl,
 };
 
 /// The buffers that a receive queue is to have.
@@ -120,12 +119,8 @@ pub(super) struct Stock {
 unsafe impl Send for Stock {}
 
 impl Stock {
-    /// Allocates the buffers. With an `owner`, their pool is listed as its. Sleeps.
-    pub(super) fn new(
-        domain: &Domain,
-        layout: Layout,
-        owner: Option<(&Rtnl, &net::Device)>,
-    ) -> Result<Self> {
+    /// Allocates the buffers, on behalf of `owner`. Sleeps.
+    pub(super) fn new(domain: &Domain, layout: Layout, owner: &net::Device) -> Result<Self> {
         const AREAS_IN_PAGE: usize = PAGE_SIZE / HEADER_ROOM;
         static GENERATION: Atomic<u32> = Atomic::new(0);
 

@@ -3,24 +3,20 @@
 //! The worker that answers peers' requests, and steps each connection's machine.
 
 use super::{
-    board::{
-        Board,
-        Events, //
-    },
+    board::Board,
     link::Link,
-    poller::Poller,
     slots::{
         Slot,
         SlotSet, //
     },
+    workshop::{
+        Direction,
+        Workshop, //
+    },
 };
 use crate::{
     clock,
-    counters::Counter,
-    family::Family,
-    hca::Hca,
-    session::Terms,
-    wire::Wire, //
+    counters::Counter, //
 };
 use kernel::{
     prelude::*,
@@ -29,16 +25,18 @@ use kernel::{
         RBTreeNodeReservation, //
     },
 };
-use net::napi::Scheduler;
 use proto::{
-    address::Pkey,
+    address::{
+        Gid,
+        LinkAddress,
+        Pkey, //
+    },
     connection::{
         Connection,
         Next,
         SWEEP,
         TICK, //
     },
-    frame::HEADER_LEN,
     handshake::{
         Greeting,
         Service, //
@@ -46,108 +44,15 @@ use proto::{
     limits,
     time::Time,
 };
-use rdma::{
-    cm::{
-        self,
-        Listener,
-        Rejection, //
-    },
-    qp::{
-        state,
-        Config,
-        Ends,
-        QueuePair,
-        Shape,
-        SharedQueue,
-        Transport, //
-    },
-    Port,
+use rdma::cm::{
+    self,
+    Listener,
+    Rejection, //
 };
-use support::loan::Loan;
 
-/// Buffers for what peers send back on our connections. RFC 4755 lets them, but
-/// Linux never does. This many for all, or without a shared queue, for each.
-const SHARED_RETURN_BUFFERS: u32 = 8;
-const OWN_RETURN_BUFFERS: u32 = 2;
-
-/// Requests that one run takes from a listener, before other connections have a turn.
-const REQUESTS_IN_RUN: usize = 16;
-
-/// What connections are made with.
-pub(super) struct Workshop {
-    pub(super) greeting: [u8; 8],
-    /// Requests of ours that are under way.
-    pub(super) asking: usize,
-    /// A queue pair has not given back all that it took from its shared queue.
-    pub(super) buffers_lost: bool,
-    /// Each is made when its first connection is.
-    incoming_queue: Option<SharedQueue>,
-    outgoing_queue: Option<SharedQueue>,
-    pub(super) terms: Terms,
-    pub(super) polling: Scheduler<Poller>,
-    pub(super) board: Loan<Board>,
-    pub(super) port: Port,
-    pub(super) hca: Loan<Hca>,
-    pub(super) wire: Loan<Wire>,
-}
-
-impl Workshop {
-    fn can_share(&self) -> bool {
-        SharedQueue::is_supported(self.port.device())
-    }
-
-    /// Makes the queue pair of a connection, in INIT.
-    pub(super) fn queue_pair(
-        &mut self,
-        slot: Slot,
-        outgoing: bool,
-    ) -> Result<(QueuePair<state::Init>, Ends)> {
-        let can_share = self.can_share();
-        let (send_depth, depth, queue) = match (outgoing, can_share) {
-            (true, true) => (
-                crate::send_queue_size.get(),
-                SHARED_RETURN_BUFFERS,
-                &mut self.outgoing_queue,
-            ),
-            (true, false) => (
-                crate::send_queue_size.get(),
-                OWN_RETURN_BUFFERS,
-                &mut self.outgoing_queue,
-            ),
-            (false, _) => (1, crate::recv_queue_size.get(), &mut self.incoming_queue),
-        };
-        let shape = Shape {
-            depth,
-            max_message: super::max_message(self.port.device()) as usize,
-            header_len: HEADER_LEN,
-        };
-        let config = Config {
-            port: &self.port,
-            send_depth,
-            transport: match queue {
-                Some(queue) => Transport::Sharing(queue),
-                None if can_share => {
-                    Transport::Sharing(queue.insert(SharedQueue::new(&self.terms.domain, &shape)?))
-                }
-                None => Transport::Connected(shape),
-            },
-        };
-        let events = Events {
-            slot,
-            board: self.board.clone(),
-            polling: self.polling.clone(),
-        };
-        let (queue_pair, ends) = QueuePair::new(&self.terms.domain, &config, events)?;
-        Ok((queue_pair.init_connected(self.terms.pkey_index)?, ends))
-    }
-
-    pub(super) fn reject(&self, id: cm::Id, reason: Rejection, why: &str) {
-        self.wire.counters.count(Counter::Rejects);
-        self.wire
-            .warn(format_args!("rejecting a peer's connection: {why}"));
-        id.reject(reason, &self.greeting);
-    }
-}
+/// Requests that one run takes from a listener, and connections that one run
+/// sweeps. Each may take milliseconds, and busy connections need their turn.
+const CHORES_IN_RUN: usize = 16;
 
 /// Dropping it sleeps, and closes every connection.
 pub(super) struct Connector {
@@ -158,26 +63,21 @@ pub(super) struct Connector {
     ticking: SlotSet,
     next_tick: Time,
     next_sweep: Time,
+    /// Where a sweep that is under way goes on.
+    sweeping: Option<Slot>,
     shop: Workshop,
 }
 
 impl Connector {
-    pub(super) fn new(
-        family: &Family,
-        wire: &Loan<Wire>,
-        terms: &Terms,
-        board: Loan<Board>,
-        polling: Scheduler<Poller>,
-    ) -> Result<Self> {
-        let (port, qpn) = (family.port.clone(), terms.own.qpn);
+    pub(super) fn new(shop: Workshop) -> Result<Self> {
         let mut listeners = KVec::new();
         for service in [Service::Linux, Service::Rfc] {
+            let service = service.id(shop.terms.own.qpn);
             listeners.push(
-                Listener::new(&port, service.id(qpn), &board.waker)?,
+                Listener::new(&shop.port, service, &shop.board.waker)?,
                 GFP_KERNEL,
             )?;
         }
-        let max_message = super::max_message(port.device());
         Ok(Self {
             listeners,
             links: RBTree::new(),
@@ -185,25 +85,15 @@ impl Connector {
             ticking: SlotSet::new()?,
             next_tick: Time::default(),
             next_sweep: Time::default(),
-            shop: Workshop {
-                greeting: Greeting { qpn, max_message }.to_bytes(),
-                asking: 0,
-                buffers_lost: false,
-                incoming_queue: None,
-                outgoing_queue: None,
-                terms: terms.clone(),
-                polling,
-                board,
-                port,
-                hca: family.hca.clone(),
-                wire: wire.clone(),
-            },
+            sweeping: None,
+            shop,
         })
     }
 
     pub(super) fn work(&mut self) {
         let board = self.shop.board.clone();
-        self.gather_due(&board);
+        self.tick(&board);
+        self.sweep(&board);
         let mut from = 0;
         while let Some(slot) = board.calling.first_from(from) {
             board.calling.remove(slot);
@@ -212,45 +102,51 @@ impl Connector {
         }
         // After the steps, which may have made room.
         self.answer_requests();
-        if core::mem::take(&mut self.shop.buffers_lost) && self.shop.can_share() {
-            self.replace_shared_queues();
+        for queue in self.shop.retired.iter_mut().filter_map(Option::take) {
+            let users = self
+                .links
+                .iter()
+                .filter(|(_, (_, link))| link.takes_from(&queue));
+            users.for_each(|(&slot, _)| board.fail(slot));
         }
         if !self.ticking.is_empty() {
             clock::wake_at(&board.waker, self.next_tick);
-        } else if !self.links.is_empty() || self.shop.incoming_queue.is_some() {
+        } else if !self.links.is_empty() || self.shop.queues.iter().any(Option::is_some) {
             clock::wake_at(&board.waker, self.next_sweep);
         }
     }
 
-    /// Adds the connections whose time has come to those that are calling.
-    fn gather_due(&mut self, board: &Board) {
-        let now = clock::time();
+    fn tick(&mut self, board: &Board) {
+        let (now, mut turn) = (clock::time(), 0);
         if now >= self.next_tick {
             self.next_tick = now.after(TICK);
-            let mut turn = 0;
             while let Some(slot) = self.ticking.take(&mut turn) {
                 board.calling.insert(slot);
             }
         }
-        if board.take_sweep() || now >= self.next_sweep {
-            self.next_sweep = now.after(SWEEP);
-            for &slot in self.links.keys() {
-                board.calling.insert(slot);
-            }
-            if self.incoming == 0 {
-                self.shop.incoming_queue = None;
-            }
-        }
     }
 
-    /// Only a new queue brings lost buffers back. The old one goes with its connections.
-    fn replace_shared_queues(&mut self) {
-        (self.shop.incoming_queue, self.shop.outgoing_queue) = (None, None);
-        for (&slot, (_, link)) in &self.links {
-            if link.is_open() {
-                self.shop.board.fail(slot);
+    /// Has all connections stepped, a few in each run, and frees unused queues.
+    fn sweep(&mut self, board: &Board) {
+        if board.take_sweep() || clock::time() >= self.next_sweep {
+            self.next_sweep = clock::time().after(SWEEP);
+            self.sweeping = Some(0);
+            for queue in &mut self.shop.queues {
+                queue.take_if(|queue| !self.links.values().any(|(_, link)| link.takes_from(queue)));
             }
         }
+        for _ in 0..CHORES_IN_RUN {
+            let next = self
+                .sweeping
+                .take()
+                .and_then(|from| board.in_use.first_from(from));
+            let Some(slot) = next else {
+                return;
+            };
+            board.calling.insert(slot);
+            self.sweeping = Some(slot + 1);
+        }
+        board.waker.wake();
     }
 
     /// Gives a new outbox its machine.
@@ -259,7 +155,7 @@ impl Connector {
         if let Some(peer) = queue.with_state(|it| it.outboxes.as_ref()?.peer(slot)) {
             let new = (
                 Connection::outgoing(clock::time()),
-                Link::new(slot, Some(peer)),
+                Link::new(slot, peer, Direction::Outgoing),
             );
             self.links.try_create_and_insert(slot, new, GFP_KERNEL)?;
         }
@@ -297,30 +193,42 @@ impl Connector {
     fn answer_requests(&mut self) {
         for index in 0..self.listeners.len() {
             let take = |this: &Self| this.listeners.get(index)?.take();
-            let answered = (0..REQUESTS_IN_RUN).map_while(|_| take(self).map(|it| self.answer(it)));
-            if answered.count() == REQUESTS_IN_RUN {
+            let answered = (0..CHORES_IN_RUN).map_while(|_| take(self).map(|it| self.answer(it)));
+            if answered.count() == CHORES_IN_RUN {
                 self.shop.board.waker.wake();
             }
         }
     }
 
     fn answer(&mut self, request: cm::Request) {
-        let shop = &self.shop;
-        let most = match shop.can_share() {
-            true => limits::CONNECTIONS,
-            false => crate::max_nonsrq_conn_qp.get() as usize,
+        let cm::Request {
+            id,
+            source,
+            pkey,
+            private,
+        } = request;
+        // A peer that has given up while its request waited must cost nothing more.
+        if !matches!(id.status(), cm::Status::Pending) {
+            return;
+        }
+        if Pkey::new(pkey).map(Pkey::full_member) != Some(self.shop.terms.pkey) {
+            return self
+                .shop
+                .reject(id, Rejection::Consumer, "it is in another partition");
+        }
+        let Some(Greeting { qpn, .. }) = Greeting::parse(&private) else {
+            return self
+                .shop
+                .reject(id, Rejection::Consumer, "its request is malformed");
         };
-        if Pkey::new(request.pkey).map(Pkey::full_member) != Some(shop.terms.pkey) {
-            shop.reject(
-                request.id,
-                Rejection::Consumer,
-                "it is in another partition",
-            );
-        } else if Greeting::parse(&request.private).is_none() {
-            shop.reject(request.id, Rejection::Consumer, "its request is malformed");
-        } else if self.incoming >= most {
-            shop.reject(request.id, Rejection::NoQueuePair, "there are too many");
-        } else if let Err(error) = self.accept(request.id) {
+        let peer = LinkAddress {
+            qpn,
+            gid: Gid(source),
+        };
+        if !self.make_room(peer) {
+            self.shop
+                .reject(id, Rejection::NoQueuePair, "there are too many");
+        } else if let Err(error) = self.accept(id, peer) {
             self.shop.wire.counters.count(Counter::Rejects);
             self.shop
                 .wire
@@ -328,10 +236,35 @@ impl Connector {
         }
     }
 
-    fn accept(&mut self, id: cm::Id) -> Result {
+    /// At the limit, a peer's new connection takes the place of its old one, which
+    /// has most likely died without our hearing of it.
+    fn make_room(&mut self, peer: LinkAddress) -> bool {
+        let most = match self.shop.can_share() {
+            true => limits::CONNECTIONS,
+            false => crate::max_nonsrq_conn_qp.get() as usize,
+        };
+        if self.incoming < most {
+            return true;
+        }
+        let old = self
+            .links
+            .iter_mut()
+            .find(|(_, (_, link))| !link.is_outgoing() && link.peer == peer);
+        let Some((&slot, (machine, link))) = old else {
+            return false;
+        };
+        machine.stop(&mut link.using(&mut self.shop));
+        self.forget(slot);
+        true
+    }
+
+    fn accept(&mut self, id: cm::Id, peer: LinkAddress) -> Result {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let slot = self.shop.board.in_use.claim().ok_or(ENOSPC)?;
-        let (mut machine, mut link) = (Connection::incoming(clock::time()), Link::new(slot, None));
+        let (mut machine, mut link) = (
+            Connection::incoming(clock::time()),
+            Link::new(slot, peer, Direction::Incoming),
+        );
         let mut commands = link.using(&mut self.shop);
         if let Err(error) = commands.accept(id) {
             machine.stop(&mut commands);

@@ -4,12 +4,15 @@
 
 use super::{
     board::Inbound,
-    connector::Workshop,
     outbox::{
         Line,
         Outbox, //
     },
     slots::Slot,
+    workshop::{
+        Direction,
+        Workshop, //
+    },
 };
 use crate::{
     counters::Counter,
@@ -45,7 +48,8 @@ use rdma::{
         QueuePair,
         Reaped,
         Reaper,
-        Sender, //
+        Sender,
+        SharedQueue, //
     },
 };
 
@@ -61,28 +65,32 @@ enum Stage {
 
 pub(super) struct Link {
     slot: Slot,
-    /// Whom an outgoing connection leads to.
-    peer: Option<LinkAddress>,
+    pub(super) peer: LinkAddress,
+    pub(super) direction: Direction,
+    /// The shared queue that its queue pair takes from.
+    queue: Option<SharedQueue>,
     id: Option<cm::Id>,
     stage: Stage,
 }
 
 impl Link {
-    pub(super) fn new(slot: Slot, peer: Option<LinkAddress>) -> Self {
+    pub(super) fn new(slot: Slot, peer: LinkAddress, direction: Direction) -> Self {
         Self {
             slot,
             peer,
+            direction,
+            queue: None,
             id: None,
             stage: Stage::Closed,
         }
     }
 
     pub(super) fn is_outgoing(&self) -> bool {
-        self.peer.is_some()
+        self.direction == Direction::Outgoing
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        matches!(self.stage, Stage::Open(..))
+    pub(super) fn takes_from(&self, queue: &SharedQueue) -> bool {
+        self.queue.as_ref().is_some_and(|own| own.is(queue))
     }
 
     /// The means to command it.
@@ -108,8 +116,15 @@ impl Commands<'_> {
         self.link.id.insert(id).watch(move || board.call(slot))
     }
 
+    fn queue_pair(&mut self) -> Result<(QueuePair<state::Init>, Ends)> {
+        let link = &mut *self.link;
+        link.queue = self.shop.shared_queue(link.direction)?;
+        self.shop
+            .queue_pair(link.slot, link.direction, link.queue.as_ref())
+    }
+
     fn ask(&mut self, service: Service) -> Result {
-        let peer = self.link.peer.ok_or(EINVAL)?;
+        let peer = self.link.peer;
         let (path, lid) = self
             .shop
             .wire
@@ -117,7 +132,7 @@ impl Commands<'_> {
             .path_to(&peer.gid)
             .ok_or(EHOSTUNREACH)?;
         self.watch(cm::Id::new(self.shop.port.device())?)?;
-        let (queue_pair, ends) = self.shop.queue_pair(self.link.slot, true)?;
+        let (queue_pair, ends) = self.queue_pair()?;
         let id = self.link.id.as_mut().ok_or(EINVAL)?;
         id.request(
             &path,
@@ -134,7 +149,7 @@ impl Commands<'_> {
     fn open(&mut self, queue_pair: QueuePair<state::Init>, mut ends: Ends) -> Result {
         let (shop, slot) = (&*self.shop, self.link.slot);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        ends.receiver.stock(None)?;
+        ends.receiver.stock(&shop.wire.device)?;
         ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
         let queue_pair = queue_pair.connect(self.link.id.as_ref().ok_or(EINVAL)?)?;
         self.link.stage = Stage::Open(queue_pair, Some((ends.sender, ends.reaper)));
@@ -154,7 +169,7 @@ impl Commands<'_> {
     /// Accepts a peer's request. After a failure the link is to be closed.
     pub(super) fn accept(&mut self, id: cm::Id) -> Result {
         self.watch(id)?;
-        let (queue_pair, ends) = self.shop.queue_pair(self.link.slot, false)?;
+        let (queue_pair, ends) = self.queue_pair()?;
         self.open(queue_pair, ends)?;
         match (&mut self.link.id, &self.link.stage) {
             (Some(id), Stage::Open(queue_pair, _)) => id.reply(queue_pair, &self.shop.greeting),
@@ -238,7 +253,10 @@ impl Commands<'_> {
         let reset = queues::reset(queue_pair, &mut ends, &self.shop.hca, wire, &mut reaped);
         send::account(wire, &reaped);
         self.with_outbox(|outbox| outbox.requeue(reaped.unsent));
-        self.shop.buffers_lost |= !reset.is_ok_and(|reset| reset.was_drained);
+        if !reset.is_ok_and(|reset| reset.was_drained) {
+            self.shop
+                .retire(self.link.direction, self.link.queue.as_ref()?);
+        }
         Some(())
     }
 
@@ -312,16 +330,17 @@ impl connection::Link for Commands<'_> {
         if let Stage::Open(queue_pair, kept) = self.take_stage() {
             self.drain(queue_pair, kept);
         }
+        self.link.queue = None;
         // The queue pair is gone, so nothing reports its failure any more.
         self.shop.board.failed.remove(self.link.slot);
 
         let wire = &self.shop.wire;
-        match (ending, self.link.peer) {
-            (Ending::Unneeded, _) | (_, None) => {}
-            (Ending::Lost, Some(_)) => wire.counters.count(Counter::ConnectionsLost),
-            (Ending::Failed, Some(peer)) => {
+        match (ending, self.link.direction) {
+            (Ending::Unneeded, _) | (_, Direction::Incoming) => {}
+            (Ending::Lost, _) => wire.counters.count(Counter::ConnectionsLost),
+            (Ending::Failed, _) => {
                 wire.counters.count(Counter::ConnectFailures);
-                wire.paths.recheck(&peer.gid);
+                wire.paths.recheck(&self.link.peer.gid);
             }
         }
     }

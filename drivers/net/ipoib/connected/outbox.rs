@@ -259,7 +259,8 @@ impl Outboxes {
             Some(line) if line.lid != lid => outbox.fail(&self.board),
             _ => {}
         }
-        if outbox.line.is_none() || outbox.health != Health::Moving {
+        let is_moving = outbox.line.is_some() && outbox.health == Health::Moving;
+        if !is_moving {
             skb.detach();
         }
 
@@ -273,9 +274,7 @@ impl Outboxes {
             if line.sender.staged() >= send::LONGEST_CHAIN {
                 outbox.post(wire, &self.board);
             }
-        } else if outbox.waiting.true_size() < limits::WAITING_BYTES_OF_CONNECTION
-            && self.waiting_bytes < limits::WAITING_BYTES
-        {
+        } else if limits::may_wait(outbox.waiting.true_size(), self.waiting_bytes, is_moving) {
             self.waiting_bytes += skb.true_size();
             outbox.waiting.push(skb);
         } else {

@@ -49,11 +49,21 @@ pub const CONNECTIONS: usize = 16_384;
 /// Requests for connections that are under way at once.
 pub const OPEN_CONNECTS: usize = 128;
 
-/// Memory of the packets that wait for one connection, or for room in it.
-pub const WAITING_BYTES_OF_CONNECTION: usize = 8 << 20;
+/// Whether another packet may wait for a connection, when `own` bytes wait for it
+/// already, and `total` for all.
+///
+/// One that is not moving gets little, and no more than its first packets of the
+/// upper half, so that dead peers leave room for live ones.
+pub fn may_wait(own: usize, total: usize, is_moving: bool) -> bool {
+    const KIB: usize = 1 << 10;
+    const MIB: usize = 1 << 20;
 
-/// The same for all connections.
-pub const WAITING_BYTES: usize = 64 << 20;
+    total < 64 * MIB
+        && match is_moving {
+            true => own < 8 * MIB,
+            false => own < 128 * KIB || (own < 2 * MIB && total < 32 * MIB),
+        }
+}
 
 /// The incoming connections of an adapter with no shared receive queue, for the
 /// parameter `requested`.
