@@ -37,6 +37,10 @@ pub const INCOMING_IDLE: Millis = 600_000;
 /// How long a send may stay posted before its socket is let go, to serve other peers.
 pub const BURDEN_WAIT: Millis = 500;
 
+/// How long packets are held while there is no room for a request. Requests to
+/// absent peers can take all of it, for any length of time.
+const ROOM_WAIT: Millis = 500;
+
 /// Failed attempts in a row after which packets go as datagrams.
 pub const FAILURES_BELIEVED: u8 = 3;
 
@@ -156,6 +160,10 @@ pub struct Connection {
     service: Service,
     wanted: bool,
     retry: Backoff,
+    /// When the latest request was made.
+    asked: Time,
+    /// When the next one first found no room.
+    crowded: Option<Time>,
     expiry: Time,
 }
 
@@ -168,6 +176,8 @@ impl Connection {
             service: Service::Linux,
             wanted: false,
             retry: Backoff::default(),
+            asked: now,
+            crowded: None,
             expiry: now.after(OUTGOING_IDLE),
         }
     }
@@ -217,7 +227,7 @@ impl Connection {
                 return Next::Forget;
             }
             self.wanted |= activity.is_busy();
-            if self.wanted && self.retry.is_due(now.time) && link.may_request() {
+            if self.wanted && self.retry.is_due(now.time) {
                 self.request(link, now);
             }
         }
@@ -250,7 +260,13 @@ impl Connection {
     }
 
     fn request(&mut self, link: &mut impl Link, now: Now) {
-        self.wanted = false;
+        if !link.may_request() {
+            if self.crowded.get_or_insert(now.time).until(now.time) >= ROOM_WAIT {
+                link.steer(Steering::Datagram);
+            }
+            return;
+        }
+        (self.wanted, self.asked, self.crowded) = (false, now.time, None);
         match link.request(self.service) {
             Ok(()) => {
                 let deadline = now.time.after(REQUEST_WAIT);
@@ -302,7 +318,8 @@ impl Connection {
             }
         } else if proven {
             self.close(link, Ending::Lost);
-            self.retry.restart(now.time);
+            // At once, unless the peer closes each connection as soon as it is made.
+            self.retry.restart(self.asked.after(Backoff::SHORTEST));
             link.steer(Steering::Hold);
         } else {
             // A peer that accepts and then takes nothing is as good as refusing.
