@@ -121,3 +121,22 @@ fn going_from_reset_straight_to_rts() {
     let edit = (".init(0, 0)?.ready_to_receive()?", "");
     assert_refused(START, edit, "[E0599]: no method named `ready_to_send`");
 }
+
+const ACCEPT: &str = "
+    fn accept(qp: QueuePair<Reset>, id: &mut rdma::cm::Id) -> Result {
+        let qp = qp.init_connected(0)?;
+        let qp = qp.connect(id)?;
+        id.reply(&qp, &[])
+    }";
+
+#[test]
+fn connecting_from_reset() {
+    let edit = ("let qp = qp.init_connected(0)?;", "");
+    assert_refused(ACCEPT, edit, "[E0599]: no method named `connect`");
+}
+
+#[test]
+fn replying_before_the_queue_pair_can_receive() {
+    let edit = ("let qp = qp.connect(id)?;", "");
+    assert_refused(ACCEPT, edit, "[E0308]: mismatched types");
+}

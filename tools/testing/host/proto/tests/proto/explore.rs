@@ -30,6 +30,9 @@ pub(crate) trait System: Clone + Debug + Eq + Hash {
         for choice in choices {
             let mut events = self.events();
             events.retain(allowed);
+            if events.is_empty() {
+                return;
+            }
             self.apply(events[choice % events.len()]);
             self.check_future();
         }

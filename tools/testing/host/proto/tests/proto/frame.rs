@@ -26,6 +26,7 @@ use proto::{
         self,
         announced_port,
         stack_header,
+        suits_connection,
         Audience,
         EtherType,
         Unsendable, //
@@ -92,6 +93,51 @@ fn the_stacks_header_is_destination_then_type_then_zeros() {
     let header = stack_header(Some(&bytes(PEER)), EtherType::IPV6);
     assert_eq!(header[..20], bytes(PEER));
     assert_eq!(header[20..], [0x86, 0xdd, 0, 0]);
+}
+
+fn from_stack(flags: u8, protocol: EtherType, packet: &[u8]) -> Vec<u8> {
+    let mut frame = [&stack_header(Some(&bytes(PEER)), protocol), packet].concat();
+    frame[0] = flags;
+    frame
+}
+
+#[test]
+fn only_a_peer_with_the_flag_is_connected_to() {
+    for flags in 0..=u8::MAX {
+        let frame = from_stack(flags, EtherType(0x0800), &[0x45; 20]);
+        assert_eq!(suits_connection(&frame), flags >= 0x80);
+    }
+}
+
+#[test]
+fn address_resolution_never_goes_over_a_connection() {
+    let reverse = (EtherType::RARP, arp_request());
+    for (protocol, packet) in announcements().into_iter().chain([reverse]) {
+        assert!(!suits_connection(&from_stack(0x80, protocol, &packet)));
+    }
+}
+
+#[test]
+fn other_ipv6_packets_do() {
+    const ECHO_REQUEST: u8 = 128;
+
+    let mut udp = icmpv6(SOLICITATION, &[]);
+    udp[6] = 17;
+    for packet in [icmpv6(ECHO_REQUEST, &[]), udp] {
+        assert!(suits_connection(&from_stack(
+            0x80,
+            EtherType::IPV6,
+            &packet
+        )));
+    }
+}
+
+#[test]
+fn any_frame_cut_anywhere_is_steered() {
+    for (protocol, packet) in announcements() {
+        let frame = from_stack(0x80, protocol, &packet);
+        (0..=frame.len()).for_each(|len| parsers::sent_frame(&frame[..len]));
+    }
 }
 
 #[test]

@@ -3,8 +3,10 @@
 //! Tests of the driver's wire formats and state machines.
 
 mod address;
+mod connection;
 mod explore;
 mod frame;
+mod handshake;
 mod limits;
 mod mtu;
 pub mod parsers;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The MTU, against the C driver's rules for datagram mode.
+//! The MTU, against the C driver's rules.
 
 use proto::mtu::{
     Mtu,
@@ -40,6 +40,55 @@ fn a_choice_is_capped_by_the_group_and_kept_for_a_larger_one() {
         let mut mtu = joined();
         assert_eq!(mtu.choose(choice), Ok(()));
         assert_eq!(mtu.get(), at_first);
+        mtu.follow_group(8_192);
+        assert_eq!(mtu.get(), later);
+    }
+}
+
+fn connected() -> Mtu {
+    let mut mtu = joined();
+    mtu.connect(65_524);
+    mtu
+}
+
+#[test]
+fn connected_mode_starts_at_what_a_connection_carries() {
+    assert_eq!(connected().get(), 65_520);
+    let mut mtu = joined();
+    mtu.connect(4 + 15 * 4_096);
+    assert_eq!(mtu.get(), 61_440);
+    assert_eq!(mtu.choose(61_441), Err(OutOfRange));
+}
+
+#[test]
+fn in_connected_mode_a_choice_out_of_range_changes_nothing() {
+    for choice in [0, 71, 65_521, u32::MAX] {
+        let mut mtu = connected();
+        assert_eq!(mtu.choose(choice), Err(OutOfRange));
+        assert_eq!(mtu, connected());
+    }
+}
+
+#[test]
+fn in_connected_mode_the_group_changes_no_choice() {
+    for choice in [72, 2_044, 9_000, 65_520] {
+        let mut mtu = connected();
+        assert_eq!(mtu.choose(choice), Ok(()));
+        for group in [1_024, 4_096] {
+            mtu.follow_group(group);
+            assert_eq!(mtu.get(), choice);
+        }
+    }
+}
+
+#[test]
+fn back_in_datagram_mode_the_group_and_the_port_are_the_limits_again() {
+    for (choice, at_first, later) in [(1_500, 1_500, 1_500), (65_520, 2_044, 4_092)] {
+        let mut mtu = connected();
+        assert_eq!(mtu.choose(choice), Ok(()));
+        mtu.disconnect();
+        assert_eq!(mtu.get(), at_first);
+        assert_eq!(mtu.choose(4_093), Err(OutOfRange));
         mtu.follow_group(8_192);
         assert_eq!(mtu.get(), later);
     }

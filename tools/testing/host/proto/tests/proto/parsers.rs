@@ -15,6 +15,7 @@ use proto::{
         EtherType,
         Unsendable, //
     },
+    handshake::Greeting,
     limits,
 };
 use std::net::Ipv6Addr;
@@ -117,5 +118,31 @@ pub fn queue_size(input: &[u8]) {
         let mut allowed = (1..=13).map(|bits| 1 << bits).filter(|&it| it >= least);
         let fitting = allowed.find(|&it| it >= requested);
         assert_eq!(i64::from(size), fitting.unwrap_or(8_192));
+    }
+}
+
+/// Takes a whole frame that a packet socket wrote.
+pub fn sent_frame(input: &[u8]) {
+    let is_discovery = input.get(30) == Some(&58) && matches!(input.get(64), Some(135 | 136));
+    let expected = match input.get(20..24) {
+        None | Some([0x08, 0x06, ..] | [0x80, 0x35, ..]) => false,
+        Some([0x86, 0xdd, ..]) if is_discovery => false,
+        Some(_) => input[0] >= 0x80,
+    };
+    assert_eq!(frame::suits_connection(input), expected);
+}
+
+/// Takes the private data of a peer's request or reply.
+pub fn greeting(input: &[u8]) {
+    let greeting = Greeting::parse(input);
+    let Some(&[_, a, b, c, ref size @ ..]) = input.first_chunk::<8>() else {
+        return assert_eq!(greeting, None);
+    };
+    let is_possible = (2..0xff_ffff).contains(&u32::from_be_bytes([0, a, b, c]))
+        && (72..=1 << 31).contains(&u32::from_be_bytes(*size));
+    assert_eq!(greeting.is_some(), is_possible);
+    if let Some(greeting) = greeting {
+        let [reserved, rest @ ..] = greeting.to_bytes();
+        assert_eq!((reserved, &rest[..]), (0, &input[1..8]));
     }
 }
