@@ -85,7 +85,11 @@ fn requests(answer: Event, failing: Commands) -> (Node, Vec<Time>) {
 
 #[test]
 fn every_order_of_6_events_from_creation() {
-    let states = explore(Node::new(), 6);
+    let mut states = explore(Node::new(), 6);
+    // Only a second refusal is reported, and that lies deeper.
+    let refused = joining().after(&[REFUSAL, Step(0)]);
+    assert_eq!(refused.adapter.link, LinkState::Joining);
+    states.extend(explore(refused, 4));
     let links: HashSet<_> = states.iter().map(|node| node.adapter.link).collect();
     assert_eq!(links.len(), 11, "not every state was reached: {links:?}");
 }
