@@ -61,10 +61,12 @@ expect_back()
 	[[ $DRIVER != ib_ipoib_rs ]] || fail "traffic was not back in $(($1 * SLACK)) s"
 
 	spoils_subnet
-	if everything_flows; then
+	if everything_flows 2>"$CASE_DIR/dead"; then
 		clock_read
 		skip "the C driver takes $((REPLY / 1000)) s"
 	fi
+	link_read c operstate
+	note "$(xargs <"$CASE_DIR/dead"); the child is $REPLY"
 	for host in a b c d; do
 		link_flap "$host"
 	done
@@ -233,7 +235,10 @@ sa_replies_lost()
 {
 	start
 	fabric_lose_sa a all
-	counter_rises a sa_replies_lost "$(scaled 30 150)" link_flap a
+	counter_rises a sa_replies_lost 1 fabric_event a 1 client_reregister
+	ends_within 10 host_ip a "link set iba down"
+	wait_for link_is c operstate down
+	counter_rises a sa_replies_lost "$(scaled 30 150)" host_ip a "link set iba up"
 	has_no_carrier a
 	fabric_lose_sa a none
 	expect_back $SILENT
@@ -257,6 +262,7 @@ qp_error()
 cq_error()
 {
 	start
+	[[ $DRIVER == ib_ipoib_rs ]] || allow_kernel_message 'NETDEV WATCHDOG'
 	fabric_cq a
 	expect_back $ANNOUNCED
 	forced_stops a
