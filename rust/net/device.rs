@@ -163,6 +163,19 @@ impl Device {
         to_result(unsafe { bindings::dev_change_flags(self.as_raw(), flags, ptr::null_mut()) })
     }
 
+    /// The link address, padded with zeros.
+    pub fn address(&self, _rtnl: &Rtnl) -> [u8; bindings::MAX_ADDR_LEN as usize] {
+        // SAFETY: The handle keeps the device, whose address has room for the
+        // longest, and changes only under RTNL.
+        unsafe { *(*self.as_raw()).dev_addr.cast() }
+    }
+
+    /// Whether the stack has been told that packets can flow.
+    pub fn has_carrier(&self) -> bool {
+        // SAFETY: The handle keeps the device, whose state is read atomically.
+        unsafe { bindings::netif_carrier_ok(self.as_raw()) }
+    }
+
     /// Sets the link address, which must have the device's length. The stack
     /// learns of it through [`announce_address`](Self::announce_address).
     pub fn set_address(&self, _rtnl: &Rtnl, address: &[u8]) -> Result {

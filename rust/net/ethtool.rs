@@ -9,7 +9,10 @@ use core::{
     slice, //
 };
 use ffi_bindings as bindings;
-use kernel::prelude::*;
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
 
 /// The answer to `ethtool -i`. A text that is too long is cut.
 pub struct DriverInfo<'a>(&'a mut bindings::ethtool_drvinfo);
@@ -47,6 +50,9 @@ pub trait Ethtool {
     /// Answers `ethtool -i`.
     fn driver_info(&self, info: &mut DriverInfo<'_>);
 
+    /// The speed of the link in Mb/s, if there is a link.
+    fn speed(&self) -> Result<Option<u32>>;
+
     /// Fills in one value for each of [`COUNTERS`](Self::COUNTERS).
     fn counters(&self, values: &mut [u64]);
 }
@@ -58,6 +64,7 @@ impl<T: Ethtool> Table<T> {
     pub(crate) const OPS: &'static bindings::ethtool_ops = &bindings::ethtool_ops {
         get_drvinfo: Some(Self::get_drvinfo),
         get_link: Some(bindings::ethtool_op_get_link),
+        get_link_ksettings: Some(Self::get_link_ksettings),
         get_sset_count: Some(Self::get_sset_count),
         get_strings: Some(Self::get_strings),
         get_ethtool_stats: Some(Self::get_stats),
@@ -75,6 +82,29 @@ impl<T: Ethtool> Table<T> {
         // SAFETY: See the type's documentation. The core has zeroed `info` for us.
         let (driver, info) = unsafe { (Private::<T>::driver(dev), &mut *info) };
         driver.driver_info(&mut DriverInfo(info));
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_link_ksettings` of this table.
+    unsafe extern "C" fn get_link_ksettings(
+        dev: *mut bindings::net_device,
+        settings: *mut bindings::ethtool_link_ksettings,
+    ) -> c_int {
+        // SAFETY: See the type's documentation. The core has zeroed `settings` for us.
+        let (driver, link) = unsafe { (Private::<T>::driver(dev), &mut (*settings).base) };
+        from_result(|| {
+            let speed = driver.speed()?;
+            link.speed = speed.unwrap_or(bindings::SPEED_UNKNOWN as u32);
+            link.duplex = bindings::DUPLEX_UNKNOWN as u8;
+            if speed.is_some() {
+                link.duplex = bindings::DUPLEX_FULL as u8;
+                link.autoneg = bindings::AUTONEG_ENABLE as u8;
+                link.port = bindings::PORT_OTHER as u8;
+                link.phy_address = u8::MAX;
+            }
+            Ok(0)
+        })
     }
 
     extern "C" fn get_sset_count(_dev: *mut bindings::net_device, set: c_int) -> c_int {

@@ -11,6 +11,7 @@
 
 pub mod device;
 pub mod ethtool;
+mod held;
 pub mod link;
 pub mod napi;
 pub mod operations;
@@ -22,6 +23,7 @@ pub mod skb;
 pub mod sysfs;
 
 pub use device::Device;
+pub use held::Held;
 pub use operations::Operations;
 pub use registration::Unregistered;
 pub use rtnl::Rtnl;

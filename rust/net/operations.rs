@@ -64,6 +64,9 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Checks a new MTU, and returns the one to use.
     fn change_mtu(&self, rtnl: &Rtnl, mtu: u32) -> Result<u32>;
 
+    /// Checks and sets a new link address. The device is down.
+    fn set_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result;
+
     /// The multicast list may have changed.
     fn multicast_changed(&self, rtnl: &Rtnl);
 
@@ -85,6 +88,7 @@ impl<T: Operations> Tables<T> {
         ndo_start_xmit: Some(Self::start_xmit),
         ndo_set_rx_mode_async: Some(Self::set_rx_mode),
         ndo_change_mtu: Some(Self::change_mtu),
+        ndo_set_mac_address: Some(Self::set_mac_address),
         ndo_tx_timeout: Some(Self::tx_timeout),
         ndo_get_stats64: Some(Self::get_stats64),
         ndo_get_iflink: Some(Self::get_iflink),
@@ -178,6 +182,25 @@ impl<T: Operations> Tables<T> {
             // SAFETY: The field is this callback's to write; readers use `READ_ONCE`.
             unsafe { atomic_store(&raw mut (*dev).mtu, mtu, Relaxed) };
             Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_set_mac_address` of these tables.
+    unsafe extern "C" fn set_mac_address(
+        dev: *mut bindings::net_device,
+        address: *mut c_void,
+    ) -> c_int {
+        // SAFETY: The core calls this under RTNL, which protects the flags, with a
+        // `sockaddr_storage`: a family, and an address of the device's length.
+        from_result(|| unsafe {
+            if (*dev).flags & bindings::net_device_flags_IFF_UP != 0 {
+                return Err(EBUSY);
+            }
+            let address = address.cast::<u8>().add(size_of::<bindings::sa_family_t>());
+            let address = slice::from_raw_parts(address, T::ADDRESS_LEN.into());
+            Self::with_rtnl(dev, |it, rtnl| it.set_address(rtnl, address)).map(|()| 0)
         })
     }
 

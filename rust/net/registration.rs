@@ -22,6 +22,7 @@ use crate::{
         Group, //
     },
     Device,
+    Held,
     Operations,
     Rtnl, //
 };
@@ -52,21 +53,11 @@ use support::loan::{
     Loan, //
 };
 
-/// A counted reference to another device, which delays the end of its unregistration.
-struct Link(NonNull<bindings::net_device>);
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        // SAFETY: `set_link` took this reference.
-        unsafe { bindings::dev_put(self.0.as_ptr()) };
-    }
-}
-
 /// What a device refers to, apart from its driver's state.
 struct Holdings {
     /// Dropping this waits for all handles.
     handles: Lender<RawDevice>,
-    link: Option<Link>,
+    link: Option<Held>,
     kind: Option<Loan<Table>>,
     parent: Option<ARef<BusDevice>>,
     attributes: Option<KBox<Group>>,
@@ -122,7 +113,7 @@ impl<T> Private<T> {
     pub(crate) unsafe fn link(dev: *const bindings::net_device) -> *const bindings::net_device {
         // SAFETY: The caller vouches for the device.
         let link = &unsafe { Self::of(dev) }.holdings.link;
-        link.as_ref().map_or(dev, |link| link.0.as_ptr())
+        link.as_ref().map_or(dev, |link| link.as_raw())
     }
 
     /// # Safety
@@ -282,9 +273,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         if !link.is_registered(rtnl) {
             return Err(ENODEV);
         }
-        // SAFETY: The device is registered, so references to it are waited for.
-        unsafe { bindings::dev_hold(link.as_raw()) };
-        self.holdings.link = Some(Link(link.0 .0));
+        // SAFETY: The device is registered.
+        self.holdings.link = Some(unsafe { Held::new(link.0 .0) });
         Ok(())
     }
 

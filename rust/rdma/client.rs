@@ -2,13 +2,19 @@
 
 //! Being told of adapters as they come and go.
 
-use crate::device::{
-    Device,
-    RawDevice, //
+use crate::{
+    device::{
+        Device,
+        RawDevice, //
+    },
+    Gid,
 };
-use core::ptr::{
-    self,
-    NonNull, //
+use core::{
+    net::IpAddr,
+    ptr::{
+        self,
+        NonNull, //
+    },
 };
 use ffi_bindings as bindings;
 use kernel::{
@@ -25,7 +31,40 @@ use kernel::{
     },
     types::Opaque,
 };
+use net::Held;
 use support::loan::Lender;
+
+/// Whom a peer has asked `rdma_cm` to connect to.
+pub struct Callee {
+    /// The number of the port that the request came to.
+    pub port: u32,
+    /// Its partition.
+    pub pkey: u16,
+    /// The GID that it names.
+    pub gid: Option<Gid>,
+    /// The IP address that it names.
+    pub address: Option<IpAddr>,
+}
+
+/// # Safety
+///
+/// `address` must be null, or an address as long as its family says.
+unsafe fn ip_address(address: *const bindings::sockaddr) -> Option<IpAddr> {
+    // SAFETY: The caller vouches for the address.
+    unsafe {
+        match u32::from(address.as_ref()?.sa_family) {
+            bindings::AF_INET => {
+                let address = address.cast::<bindings::sockaddr_in>().read_unaligned();
+                Some(address.sin_addr.s_addr.to_ne_bytes().into())
+            }
+            bindings::AF_INET6 => {
+                let address = address.cast::<bindings::sockaddr_in6>().read_unaligned();
+                Some(address.sin6_addr.in6_u.u6_addr8.into())
+            }
+            _ => None,
+        }
+    }
+}
 
 /// A user of RDMA adapters.
 pub trait Client: Send + Sync + 'static {
@@ -34,10 +73,14 @@ pub trait Client: Send + Sync + 'static {
 
     /// What it keeps for one adapter. That is dropped when the adapter is
     /// removed, and removal then waits for any handle that is still about.
-    type Adapter: Send;
+    type Adapter: Send + Sync;
 
     /// Takes an adapter into use, or returns `EOPNOTSUPP`. Sleeps.
     fn add(&self, device: Device) -> Result<Self::Adapter>;
+
+    /// The net device that `callee` is on, if it is one of this client's. May
+    /// sleep, but not for the connection manager, on whose workqueue it runs.
+    fn find_device(adapter: &Self::Adapter, callee: &Callee) -> Option<Held>;
 }
 
 /// The one registered client of this module. `add` is given no context.
@@ -50,7 +93,7 @@ struct Shared<C> {
 
 struct Added<C: Client> {
     /// Dropped first, as it holds handles.
-    _adapter: C::Adapter,
+    adapter: C::Adapter,
     _handles: Lender<RawDevice>,
 }
 
@@ -74,6 +117,7 @@ impl<C: Client> Registration<C> {
             name: C::NAME.as_char_ptr(),
             add: Some(Self::add),
             remove: Some(Self::remove),
+            get_net_dev_by_params: Some(Self::get_net_dev_by_params),
             ..Default::default()
         });
         let shared = KBox::pin(Shared { raw, client }, GFP_KERNEL)?;
@@ -102,7 +146,7 @@ impl<C: Client> Registration<C> {
             let handles = Lender::new(RawDevice(NonNull::new(device).ok_or(ENODEV)?))
                 .inspect_err(|_| no_memory())?;
             let added = Added {
-                _adapter: shared.client.add(Device(Lender::lend(&handles)))?,
+                adapter: shared.client.add(Device(Lender::lend(&handles)))?,
                 _handles: handles,
             };
             let data = KBox::into_raw(KBox::write(memory, added));
@@ -110,6 +154,35 @@ impl<C: Client> Registration<C> {
             unsafe { bindings::ib_set_client_data(device, shared.raw.get(), data.cast()) };
             Ok(0)
         })
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_net_dev_by_params` of the registered client.
+    unsafe extern "C" fn get_net_dev_by_params(
+        _device: *mut bindings::ib_device,
+        port: u32,
+        pkey: u16,
+        gid: *const bindings::ib_gid,
+        address: *const bindings::sockaddr,
+        data: *mut c_void,
+    ) -> *mut bindings::net_device {
+        // SAFETY: The core passes the data of a successful `add`, holds `remove`
+        // back meanwhile, and lends a GID and an address, or null.
+        let (added, gid, address) = unsafe {
+            (
+                &*data.cast::<Added<C>>(),
+                gid.as_ref().map(|gid| gid.raw),
+                ip_address(address),
+            )
+        };
+        let callee = Callee {
+            port,
+            pkey,
+            gid,
+            address,
+        };
+        C::find_device(&added.adapter, &callee).map_or(ptr::null_mut(), Held::into_raw)
     }
 
     /// # Safety

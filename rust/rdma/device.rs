@@ -142,6 +142,10 @@ pub struct PortAttributes {
     pub manager_lid: u32,
     /// The largest datagram that the port can take, in bytes.
     pub max_mtu: u32,
+    /// The speed of all its lanes, in Mb/s, if it says.
+    pub speed: Option<u32>,
+    /// The number of entries in its GID table.
+    pub gids: u16,
 }
 
 /// A handle to one port of an adapter.
@@ -175,6 +179,9 @@ impl Port {
             to_result(bindings::ib_query_port(device, self.number, &mut raw))?;
             bindings::rdma_mtu_from_attr(device, self.number, &mut raw)
         };
+        let mut speed = bindings::ib_port_speed_info::default();
+        // SAFETY: Both are valid.
+        let has_speed = unsafe { bindings::ib_port_attr_to_speed_info(&mut raw, &mut speed) } == 0;
         Ok(PortAttributes {
             state: match raw.state {
                 bindings::ib_port_state_IB_PORT_ACTIVE
@@ -184,6 +191,8 @@ impl Port {
                 }
                 _ => PortState::Down,
             },
+            speed: has_speed.then(|| speed.rate.unsigned_abs().saturating_mul(100)),
+            gids: raw.gid_tbl_len.try_into().unwrap_or(u16::MAX),
             lid: raw.lid,
             manager_lid: raw.sm_lid,
             max_mtu: max_mtu.try_into()?,

@@ -43,6 +43,8 @@ pub struct Subscription(Pin<KBox<Listener>>);
 
 // SAFETY: Only the core touches the C structure, under its own lock.
 unsafe impl Send for Subscription {}
+// SAFETY: It has no method that takes a shared reference.
+unsafe impl Sync for Subscription {}
 
 impl Subscription {
     /// Has `handler` called, on a shared workqueue, for the events that concern

@@ -19,7 +19,10 @@ use net::{
     Rtnl,
     Unregistered, //
 };
-use proto::address::Pkey;
+use proto::address::{
+    LinkAddress,
+    Pkey, //
+};
 
 /// What the family's worker is to do to a child. Under RTNL.
 ///
@@ -92,7 +95,8 @@ impl Interface {
         }
     }
 
-    /// Registers `device` as a child of this parent.
+    /// Registers `device` as a child of this parent, whose GUID it gets unless it
+    /// was given an address.
     pub(crate) fn add_child(
         &self,
         rtnl: &Rtnl,
@@ -100,6 +104,12 @@ impl Interface {
         role: Role,
         options: Options,
     ) -> Result {
+        let given = device.device().address(rtnl);
+        let given = given
+            .first_chunk()
+            .map(|it| LinkAddress::from_bytes(it).gid.guid());
+        let guid = given.filter(|&guid| guid != 0).or(self.chosen_guid(rtnl));
+        let options = Options { guid, ..options };
         device.set_link(rtnl, &self.wire.device)?;
         Self::register(rtnl, device, &self.family, role, options)
     }

@@ -66,8 +66,9 @@ impl Control {
         family: &Loan<Family>,
         wire: Loan<Wire>,
         fixed_pkey: Option<Pkey>,
+        guid: Option<u64>,
     ) -> Result<Self> {
-        let mut resources = Resources::new(family, &wire, fixed_pkey)?;
+        let mut resources = Resources::new(family, &wire, fixed_pkey, guid)?;
         let machine = Machine::new(&mut resources.under(rtnl)).map_err(|Failed| resources.error)?;
         Ok(Self {
             machine,
@@ -100,6 +101,13 @@ impl Control {
         self.wire.raise(Facts::NONE);
     }
 
+    /// Likewise.
+    pub(crate) fn choose_guid(&mut self, rtnl: &Rtnl, guid: u64) {
+        self.resources.guid = Some(guid);
+        self.step(rtnl, Facts::PORT_CHANGED);
+        self.wire.raise(Facts::NONE);
+    }
+
     /// Steps the machine, if there is news or its time has come.
     pub(crate) fn attend(&mut self, rtnl: &Rtnl, of_port: Option<Facts>) -> Option<Notices> {
         let is_due = self.next_step.is_some_and(|due| clock::time() >= due);
@@ -122,8 +130,12 @@ impl Control {
     fn step(&mut self, rtnl: &Rtnl, facts: Facts) {
         let commands = &mut self.resources.under(rtnl);
         self.next_step = support::without_io(|| self.machine.step(commands, facts, clock::now()));
-        self.reporter
-            .report(&self.wire.device, self.machine.link(), self.pkey());
+        self.reporter.report(
+            &self.wire.device,
+            self.machine.link(),
+            self.pkey(),
+            self.resources.lacks_guid,
+        );
     }
 
     fn watch_sends(&mut self) {

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ethtool -i` and `ethtool -S`.
+//! The link's speed, `ethtool -i` and `ethtool -S`.
 
 use crate::{
     counters,
     interface::Interface, //
 };
+use kernel::prelude::*;
 use net::ethtool::{
     DriverInfo,
     Ethtool, //
@@ -21,6 +22,13 @@ impl Ethtool for Interface {
         if let Some(name) = adapter.bus_name() {
             info.set_bus(name.to_bytes());
         }
+    }
+
+    fn speed(&self) -> Result<Option<u32>> {
+        if !self.wire.device.has_carrier() {
+            return Ok(None);
+        }
+        Ok(self.family.port.attributes()?.speed)
     }
 
     fn counters(&self, values: &mut [u64]) {

@@ -87,6 +87,11 @@ impl Family {
             .filter_map(|index| self.members.lock().get(index).cloned())
     }
 
+    /// Shows `f` the members without RTNL. None is dismissed meanwhile.
+    pub(crate) fn with_members<R>(&self, f: impl FnOnce(&[Loan<Interface>]) -> R) -> R {
+        f(&self.members.lock())
+    }
+
     fn record(&self, event: Event) {
         self.facts.add(match event {
             Event::DeviceFatal => Facts::DEVICE_FAILED,
@@ -119,7 +124,7 @@ impl Family {
 /// A family, and what drives it.
 pub(crate) struct RunningFamily {
     drivers: Option<(Subscription, Worker, Worker)>,
-    family: Lender<Family>,
+    pub(crate) family: Lender<Family>,
 }
 
 impl RunningFamily {

@@ -17,8 +17,18 @@ use kernel::{
         Monotonic, //
     },
 };
-use proto::patience::Patience;
-use rdma::pd::ProtectionDomain;
+use net::Held;
+use proto::{
+    address::{
+        Gid,
+        Pkey, //
+    },
+    patience::Patience,
+};
+use rdma::{
+    client::Callee,
+    pd::ProtectionDomain, //
+};
 use support::loan::{
     Lender,
     Loan, //
@@ -89,5 +99,11 @@ impl rdma::client::Client for Client {
             }
         }
         Ok(adapter)
+    }
+
+    fn find_device(adapter: &Adapter, callee: &Callee) -> Option<Held> {
+        let mut families = adapter.families.iter().map(|running| &running.family);
+        let family = families.find(|family| family.port.number() == callee.port)?;
+        family.find_device(Pkey::new(callee.pkey)?, callee.gid.map(Gid), callee.address)
     }
 }

@@ -57,6 +57,8 @@ use support::loan::{
 pub(crate) struct Options {
     pub(crate) connected: bool,
     pub(crate) user_multicast: bool,
+    /// That of one of the port's further GIDs.
+    pub(crate) guid: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -108,7 +110,13 @@ impl Interface {
             Role::Parent => None,
             Role::Child { pkey, .. } => Some(pkey),
         };
-        let mut control = Control::new(rtnl, family, Lender::lend(&this.wire), fixed_pkey)?;
+        let mut control = Control::new(
+            rtnl,
+            family,
+            Lender::lend(&this.wire),
+            fixed_pkey,
+            options.guid,
+        )?;
         control.resources.set_mode(options.connected);
         if let chosen @ 1.. = this.wire.device.mtu() {
             control.resources.mtu.choose(chosen).map_err(|_| ERANGE)?;
@@ -199,6 +207,14 @@ impl Interface {
         Ok(())
     }
 
+    pub(crate) fn chosen_guid(&self, rtnl: &Rtnl) -> Option<u64> {
+        self.with_control(rtnl, |control| control.resources.guid)?
+    }
+
+    pub(crate) fn choose_guid(&self, rtnl: &Rtnl, guid: u64) {
+        self.with_control(rtnl, |control| control.choose_guid(rtnl, guid));
+    }
+
     fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
         self.with_control(rtnl, |control| control.set_up(rtnl, up))
             .ok_or(ENODEV)?;
@@ -253,6 +269,10 @@ impl Operations for Interface {
             Ok(mtu.get())
         };
         self.with_control(rtnl, change).ok_or(ENODEV)?
+    }
+
+    fn set_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
+        self.change_address(rtnl, address)
     }
 
     fn multicast_changed(&self, rtnl: &Rtnl) {

@@ -23,6 +23,7 @@ mod ethtool;
 mod family;
 mod group;
 mod hca;
+mod identity;
 mod interface;
 mod netlink;
 mod path;

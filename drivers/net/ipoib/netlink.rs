@@ -62,6 +62,7 @@ impl Kind for Interface {
         let options = Options {
             connected: mode(attributes)?.unwrap_or(false),
             user_multicast: attributes[UMCAST].is_some_and(|value| value != 0),
+            guid: None,
         };
         self.add_child(rtnl, device, role, options)
             .map_err(|error| match error {

@@ -24,7 +24,13 @@ impl Reporter {
         }
     }
 
-    pub(crate) fn report(&mut self, device: &net::Device, state: LinkState, pkey: Pkey) {
+    pub(crate) fn report(
+        &mut self,
+        device: &net::Device,
+        state: LinkState,
+        pkey: Pkey,
+        lacks_guid: bool,
+    ) {
         if state == self.logged {
             return;
         }
@@ -37,6 +43,9 @@ impl Reporter {
             LinkState::DeviceFailed => Some("the adapter has failed; check its driver's log"),
             LinkState::NoLink => Some("the port is down; check the cable and the switch"),
             LinkState::NoManager => Some("no subnet manager has activated the port"),
+            LinkState::NoPartition if lacks_guid => Some(
+                "the port lacks the GUID in the link address; for networkd, set MACAddress=none",
+            ),
             LinkState::NoPartition => Some("the port has no such P_Key; check the partitions"),
             LinkState::QueuesFailed => Some("the adapter gives us no working queue pair"),
             LinkState::JoinFailed(Failure::Refused) => {

@@ -73,6 +73,10 @@ pub(crate) struct Resources {
     pub(crate) addresses: Option<(LinkAddress, Pkey)>,
     /// Our LID, when the port was last read.
     pub(crate) lid: u32,
+    /// The GUID that the admin chose, in place of that of the port's first GID.
+    pub(crate) guid: Option<u64>,
+    /// The port had no GID with it, when it was last read.
+    pub(crate) lacks_guid: bool,
     /// Why the latest command failed.
     pub(crate) error: Error,
     /// The partition of a child. A parent follows the port's first.
@@ -87,6 +91,7 @@ impl Resources {
         family: &Loan<Family>,
         wire: &Loan<Wire>,
         fixed_pkey: Option<Pkey>,
+        guid: Option<u64>,
     ) -> Result<Self> {
         let max_datagram = family.port.attributes()?.max_mtu;
         Ok(Self {
@@ -96,6 +101,8 @@ impl Resources {
             mtu: Mtu::new(max_datagram),
             addresses: None,
             lid: 0,
+            guid,
+            lacks_guid: false,
             error: EIO,
             fixed_pkey,
             max_datagram,
@@ -137,6 +144,11 @@ impl Resources {
         let port = &self.family.port;
         let attributes = port.attributes()?;
         self.lid = attributes.lid;
+        let first = Gid(port.gid(0)?);
+        // Once the choice is the port's own GUID, the address follows the port again.
+        self.guid.take_if(|guid| *guid == first.guid());
+        let gid = Gid::new(first.prefix(), self.guid.unwrap_or(first.guid()));
+        self.lacks_guid = gid != first && !(1..attributes.gids).any(|it| port.gid(it) == Ok(gid.0));
         Ok(PortView {
             phase: match attributes.state {
                 PortState::Down => Phase::Down,
@@ -145,8 +157,10 @@ impl Resources {
             },
             lid: attributes.lid,
             manager_lid: attributes.manager_lid,
-            gid: Gid(port.gid(0)?),
+            gid,
             partition: match self.fixed_pkey {
+                // Such an address is a member of no partition.
+                _ if self.lacks_guid => None,
                 Some(pkey) => port
                     .find_pkey(pkey.get())
                     .map(|index| Partition { pkey, index }),
@@ -256,6 +270,7 @@ impl Adapter for Commands<'_> {
         };
         let before = owned.addresses.replace((address, pkey));
         if before.is_none_or(|(before, _)| before != address) {
+            owned.wire.set_gid(gid);
             let mut bytes = address.to_bytes();
             bytes[0] = ACCEPTS_CONNECTIONS;
             let set = owned.wire.device.set_address(self.rtnl, &bytes);

@@ -22,6 +22,7 @@ use net::{
     queue::TxQueue, //
 };
 use proto::{
+    address::Gid,
     limits,
     port::Facts, //
 };
@@ -77,6 +78,8 @@ pub(crate) struct Wire {
     /// Groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
     pub(crate) connected_mode: AtomicFlag,
+    /// The two halves of the GID in the link address.
+    gid: [Atomic<u64>; 2],
     pub(crate) device: net::Device,
     control: Waker,
     warnings: RateLimit,
@@ -92,6 +95,7 @@ impl Wire {
             facts: PendingFacts::new(),
             user_multicast: AtomicFlag::new(false),
             connected_mode: AtomicFlag::new(false),
+            gid: [Atomic::new(0), Atomic::new(0)],
             device,
             control,
             warnings: RateLimit::new(),
@@ -101,6 +105,17 @@ impl Wire {
     #[inline]
     pub(crate) fn is_connected_mode(&self) -> bool {
         self.connected_mode.load(Relaxed)
+    }
+
+    /// For readers without a lock. While it changes, they may get half of each.
+    pub(crate) fn gid(&self) -> Gid {
+        let [prefix, guid] = &self.gid;
+        Gid::new(prefix.load(Relaxed), guid.load(Relaxed))
+    }
+
+    pub(crate) fn set_gid(&self, gid: Gid) {
+        self.gid[0].store(gid.prefix(), Relaxed);
+        self.gid[1].store(gid.guid(), Relaxed);
     }
 
     /// Records `facts`, and has the state machine stepped. For any context.

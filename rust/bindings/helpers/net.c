@@ -3,9 +3,11 @@
 #include <linux/ethtool.h>
 #include <linux/icmpv6.h>
 #include <linux/if_arp.h>
+#include <linux/inetdevice.h>
 #include <linux/netdevice.h>
 #include <linux/rtnetlink.h>
 #include <linux/skbuff.h>
+#include <net/addrconf.h>
 #include <net/dst_metadata.h>
 #include <net/icmp.h>
 #include <net/page_pool/helpers.h>
@@ -45,6 +47,28 @@ void shim_netdev_lock(struct net_device *dev)
 void shim_netdev_unlock(struct net_device *dev)
 {
 	netdev_unlock(dev);
+}
+
+bool shim_netif_is_l3_master(const struct net_device *dev)
+{
+	return netif_is_l3_master(dev);
+}
+
+bool shim_dev_has_ipv4(struct net_device *dev, __be32 addr)
+{
+	struct in_device *in_dev = __in_dev_get_rcu(dev);
+
+	return in_dev && inet_confirm_addr(dev_net(dev), in_dev, 0, addr, RT_SCOPE_HOST);
+}
+
+bool shim_dev_has_ipv6(struct net_device *dev, const struct in6_addr *addr)
+{
+	return IS_ENABLED(CONFIG_IPV6) && ipv6_chk_addr(dev_net(dev), addr, dev, 1);
+}
+
+bool shim_netif_carrier_ok(const struct net_device *dev)
+{
+	return netif_carrier_ok(dev);
 }
 
 void shim_netif_keep_dst(struct net_device *dev)

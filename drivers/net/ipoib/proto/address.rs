@@ -16,6 +16,11 @@ impl Gid {
         0xff, 0x12, 0x40, 0x1b, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff,
     ]);
 
+    /// The GID of a port in the subnet `prefix`.
+    pub fn new(prefix: u64, guid: u64) -> Self {
+        Self(((u128::from(prefix) << 64) | u128::from(guid)).to_be_bytes())
+    }
+
     /// The broadcast group of a partition.
     #[inline]
     pub fn broadcast(pkey: Pkey) -> Self {
@@ -42,6 +47,11 @@ impl Gid {
     pub fn in_partition(mut self, pkey: Pkey) -> Self {
         [self.0[4], self.0[5]] = pkey.full_member().get().to_be_bytes();
         self
+    }
+
+    /// The upper half: a port's subnet prefix.
+    pub fn prefix(&self) -> u64 {
+        (u128::from_be_bytes(self.0) >> 64) as u64
     }
 
     /// The lower half: a port's GUID.

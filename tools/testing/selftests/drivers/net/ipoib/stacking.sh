@@ -1,0 +1,143 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What is built on the interface: rdma_cm, bonds and VRFs, and what they read.
+
+# shellcheck source=lib/driver.sh
+. "$(dirname "$0")/lib/driver.sh"
+
+LIB=$(dirname "$0")/lib
+
+needs()
+{
+	modprobe -qa "$@" || skip "the kernel lacks one of: $*"
+}
+
+# rdma_connects FROM TO ADDRESS
+rdma_connects()
+{
+	wait_for answers "$1" "$3"
+	"$LIB/rdma_connect.py" "$@"
+}
+
+speed_is_the_ports()
+{
+	local rate
+
+	connected
+	read -r rate _ </sys/class/infiniband/a/ports/1/rate
+	expect_match "$(on a ethtool iba)" "Speed: ${rate}000Mb/s.*Duplex: Full.*Link detected: yes"
+	fabric_cable a 1 out
+	wait_for has_no_carrier a
+	expect_match "$(on a ethtool iba)" 'Speed: Unknown!.*Link detected: no'
+	fabric_cable a 1 in
+	wait_connected
+}
+
+rdma_cm_to_a_parent()
+{
+	needs rdma_ucm
+	connected
+	rdma_connects a b "${IPV4[b]}"
+	rdma_connects b a "${IPV6[a]}"
+}
+
+# The parent has the same GID and P_Key, so only the IP address tells them apart.
+rdma_cm_to_a_child()
+{
+	needs rdma_ucm
+	connected_once
+	child_attach c a
+	rdma_connects b c "${IPV4[c]}"
+	rdma_connects b c "${IPV6[c]}"
+	rdma_connects b a "${IPV4[a]}"
+}
+
+rdma_cm_in_a_vrf()
+{
+	needs rdma_ucm vrf
+	connected_once
+	host_ip a "link add red up type vrf table 10" "link set iba master red" \
+		"route add 192.0.2.0/24 dev iba" "route add local ${IPV4[a]} dev iba table local"
+	rdma_connects b a "${IPV4[a]}"
+	host_ip a "link del red" "route flush table local dev iba"
+}
+
+# Host a gets a second port, iba2, and both go under a bond.
+bond_start()
+{
+	needs bonding
+	connected_once
+	adapter_add a2
+	fabric_wait_active a2
+	wait_for netdev_of a2 1
+	ip link set "$NETDEV" netns a name iba2
+	host_ip a "link set iba down" "address flush dev iba" \
+		"link add bond type bond mode active-backup miimon 100 num_grat_arp 5" \
+		"link set iba master bond" "link set iba2 master bond" "link set bond up" \
+		"address add ${IPV4[a]}/24 dev bond"
+	wait_for has_carrier a
+	wait_for answers b "${IPV4[a]}"
+}
+
+is_active()
+{
+	[[ $(<"$HOSTS_RUN/a/class/net/bond/bonding/active_slave") == "$1" ]]
+}
+
+bond_fails_over()
+{
+	local round port
+
+	bond_start
+	for ((round = 0; round < $(scaled 3 25); round++)); do
+		for port in iba2 iba; do
+			wait_for host_ip a "link set bond type bond active_slave $port"
+			wait_for answers b "${IPV4[a]}"
+		done
+	done
+	fabric_cable a 1 out
+	wait_for is_active iba2
+	wait_for answers b "${IPV4[a]}"
+	traffic tcp from=b to=a "address=${IPV4[a]}" bytes=300000
+	fabric_cable a 1 in
+	! modprobe -q rdma_ucm || rdma_connects b a "${IPV4[a]}"
+	host_ip a "link del bond"
+}
+
+address_changes_only_its_guid()
+{
+	local own other
+
+	connected_once
+	link_read a address
+	own=$REPLY
+	other=${own:0:36}02:00:00:00:00:00:00:99
+	expect_match "$(on a ip link set iba address "$other" 2>&1 || true)" busy
+	host_ip a "link set iba down"
+	expect_failure on a ip link set iba address "${own:0:36}00:00:00:00:00:00:00:00"
+	expect_failure on a ip link set iba address "${own:0:9}ff:fe:c0${own:17}"
+	expect_link a address "$own"
+
+	host_ip a "link set iba address $other" "link set iba up"
+	expect_link a address "$other"
+	[[ $DRIVER != ib_ipoib_rs ]] || expect_match "$(dmesg | tail -n 5)" 'iba: no carrier.*lacks the GUID'
+	has_no_carrier a
+	host_ip a "link set iba down" "link set iba address $own" "link set iba up"
+	expect_traffic
+}
+
+child_takes_the_guid_it_is_given()
+{
+	local own
+
+	connected_once
+	link_read a address
+	own=$REPLY
+	host_ip a "link add link iba name blue address ${own:0:36}02:00:00:00:00:00:00:99 type ipoib" \
+		"link set blue up"
+	expect_match "$(on a ip link show blue)" "NO-CARRIER.*infiniband .{12}${own:12:24}02:00:00:00:00:00:00:99 "
+}
+
+run_driver_cases speed_is_the_ports rdma_cm_to_a_parent rdma_cm_to_a_child rdma_cm_in_a_vrf \
+	bond_fails_over address_changes_only_its_guid child_takes_the_guid_it_is_given
