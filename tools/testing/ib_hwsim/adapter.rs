@@ -25,13 +25,14 @@ use crate::{
         QpChange,
         QpConfig,
         QpId,
-        QpKind,
         QpNotifier,
         RecvChain,
         SendChain,
+        SrqId,
         Verbs, //
     },
     qp::Qp,
+    queue::SharedQueue,
     smp::Smp,
     stats::{
         Counter,
@@ -84,6 +85,17 @@ impl InterruptHandler for Adapter {
         }
         if let Ok(hca) = subnet.hca(self.index) {
             hca.end_interrupt();
+        }
+    }
+}
+
+/// An adapter's timer.
+pub(crate) struct Alarm(pub(crate) Adapter);
+
+impl InterruptHandler for Alarm {
+    fn handle(&self) {
+        if let Ok(hca) = self.0.subnet.lock().hca(self.0.index) {
+            hca.on_alarm();
         }
     }
 }
@@ -202,7 +214,7 @@ impl Verbs for Adapter {
     ) -> Result<(QpId, u32)> {
         let mut qp = Some(Qp::new(config, notifier)?);
         let created = self.with(|hca| hca.add_qp(&mut qp))?;
-        if config.kind != QpKind::Ud && !pd.management.xchg(true, Relaxed) {
+        if !config.kind.is_client() && !pd.management.xchg(true, Relaxed) {
             self.stats.uncount(Counter::LivePd);
         }
         Ok(created)
@@ -226,6 +238,19 @@ impl Verbs for Adapter {
 
     fn post_recv(&self, qp: QpId, chain: &mut RecvChain<'_>) -> Result {
         self.with(|hca| hca.post_recv(qp, chain))
+    }
+
+    fn create_srq(&self, depth: u32, sges: u32) -> Result<SrqId> {
+        let mut srq = Some(SharedQueue::new(depth, sges)?);
+        self.with(|hca| hca.add_srq(&mut srq))
+    }
+
+    fn destroy_srq(&self, srq: SrqId) {
+        drop(self.with(|hca| Ok(hca.remove_srq(srq))));
+    }
+
+    fn post_srq_recv(&self, srq: SrqId, chain: &mut RecvChain<'_>) -> Result {
+        self.with(|hca| hca.post_srq_recv(srq, chain))
     }
 
     fn attach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result {

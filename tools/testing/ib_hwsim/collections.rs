@@ -57,6 +57,13 @@ impl<T: Copy + Default> Ring<T> {
         Some(value)
     }
 
+    pub(crate) fn contains(&self, value: &T) -> bool
+    where
+        T: PartialEq,
+    {
+        (0..self.len).any(|offset| self.slots.get(self.wrap(self.first + offset)) == Some(value))
+    }
+
     pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         for _ in 0..self.len {
             if let Some(value) = self.pop().filter(&keep) {

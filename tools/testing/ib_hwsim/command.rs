@@ -3,6 +3,10 @@
 //! The language of the control file.
 
 use crate::{
+    cm::{
+        PrivateData,
+        Refuse, //
+    },
     faults::{
         Events,
         Failure,
@@ -66,6 +70,11 @@ named_enum! {
         Event = "event",
         Mute = "mute",
         Qp = "qp",
+        Rc = "rc",
+        Deaf = "deaf",
+        Refuse = "refuse",
+        CmPrivate = "cm_private",
+        CmService = "cm_service",
         Cq = "cq",
         Fatal = "fatal",
         Hold = "hold",
@@ -99,8 +108,15 @@ named_enum! {
     }
 }
 
+/// What kind of adapter to add.
+pub(crate) struct Model {
+    pub(crate) dma: DmaMode,
+    pub(crate) links: [Option<LinkLayer>; 2],
+    pub(crate) has_srqs: bool,
+}
+
 pub(crate) enum Command {
-    Add(DmaMode, [Option<LinkLayer>; 2]),
+    Add(Model),
     Remove,
     Forget,
     Clear,
@@ -114,6 +130,11 @@ pub(crate) enum AdapterCommand {
     InterruptDelay(u32),
     Mute(Events),
     BreakCqs,
+    BreakConnections,
+    Deaf(bool),
+    Refuse(Refuse),
+    CmPrivate(Option<PrivateData>),
+    CmService(Option<u8>),
     Kill,
     Hold(Hold),
     LoseSaReplies(u64),
@@ -138,6 +159,27 @@ fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
         None => word.parse(),
     };
     value.ok()?.try_into().ok()
+}
+
+fn on_or_off(word: &str) -> Option<bool> {
+    let on = word.eq_ignore_ascii_case("on");
+    (on || word.eq_ignore_ascii_case("off")).then_some(on)
+}
+
+fn refuse(word: &str) -> Option<Refuse> {
+    match on_or_off(word) {
+        Some(true) => Some(Refuse::All),
+        Some(false) => Some(Refuse::None),
+        None => number(word).map(Refuse::Service),
+    }
+}
+
+fn private_data(word: &str) -> Option<PrivateData> {
+    let mut data = [0; size_of::<PrivateData>()];
+    for (index, pair) in word.as_bytes().chunks(2).enumerate() {
+        *data.get_mut(index)? = hex_byte(&mut pair.iter())?;
+    }
+    Some(data)
 }
 
 fn hex_byte<'a>(digits: &mut impl Iterator<Item = &'a u8>) -> Option<u8> {
@@ -225,6 +267,7 @@ impl<'a> Words<'a> {
 
     fn add(&mut self) -> Result<Command, Refused> {
         let (mut dma, mut ports) = (DmaMode::Virtual, [Some(LinkLayer::InfiniBand), None]);
+        let mut has_srqs = true;
         for option in &mut self.0 {
             match option.split_once('=') {
                 Some((key, value)) if key.eq_ignore_ascii_case("dma") => {
@@ -233,10 +276,17 @@ impl<'a> Words<'a> {
                 Some((key, value)) if key.eq_ignore_ascii_case("ports") => {
                     ports = links(value).ok_or(invalid("ports is ib, ib,ib, ib,eth or eth,ib"))?;
                 }
-                _ => return Err(invalid("the options are dma= and ports=")),
+                Some((key, value)) if key.eq_ignore_ascii_case("srq") => {
+                    has_srqs = on_or_off(value).ok_or(invalid("srq is on or off"))?;
+                }
+                _ => return Err(invalid("the options are dma=, ports= and srq=")),
             }
         }
-        Ok(Command::Add(dma, ports))
+        Ok(Command::Add(Model {
+            dma,
+            links: ports,
+            has_srqs,
+        }))
     }
 
     fn pkeys(&mut self) -> Result<PortCommand, Refused> {
@@ -393,6 +443,20 @@ impl<'a> Words<'a> {
             Keyword::Client => return self.client(),
             Keyword::Audit => AdapterCommand::Audit,
             Keyword::Cq => AdapterCommand::BreakCqs,
+            Keyword::Rc if self.accept("err") => AdapterCommand::BreakConnections,
+            Keyword::Rc => return Err(invalid("expected err")),
+            Keyword::Deaf => AdapterCommand::Deaf(self.take(on_or_off, "expected on or off")?),
+            Keyword::Refuse => {
+                AdapterCommand::Refuse(self.take(refuse, "expected on, off or a byte")?)
+            }
+            Keyword::CmPrivate if self.accept("none") => AdapterCommand::CmPrivate(None),
+            Keyword::CmPrivate => AdapterCommand::CmPrivate(Some(
+                self.take(private_data, "expected `none` or up to 92 bytes in hex")?,
+            )),
+            Keyword::CmService if self.accept("none") => AdapterCommand::CmService(None),
+            Keyword::CmService => {
+                AdapterCommand::CmService(Some(self.take(number, "expected `none` or a byte")?))
+            }
             Keyword::Fatal => AdapterCommand::Kill,
             Keyword::Mute => self.mute()?,
             Keyword::Fail => self.fail()?,

@@ -9,17 +9,19 @@ use crate::{
         self,
         AdapterCommand,
         Command,
+        Model,
         Plug,
         PortCommand,
         QpFault,
         Refused, //
     },
-    hca::Hca,
+    hca::{
+        Hca,
+        Qps, //
+    },
     packet::MAX_PAYLOAD,
     provider::{
-        DmaMode,
         Identity,
-        LinkLayer,
         PortNotifier,
         Registration, //
     },
@@ -138,7 +140,7 @@ impl Control {
 
     fn run(&self, name: &str, command: Command) -> Result<(), Refused> {
         match command {
-            Command::Add(dma, links) => self.add(name, dma, links),
+            Command::Add(model) => self.add(name, &model),
             Command::Remove => self.with_record(name, |record| {
                 let plugged = record.as_mut().and_then(|record| record.plugged.take());
                 plugged.map(drop).ok_or(NO_ADAPTER)
@@ -207,7 +209,7 @@ impl Control {
         )
     }
 
-    fn add(&self, name: &str, dma: DmaMode, links: [Option<LinkLayer>; 2]) -> Result<(), Refused> {
+    fn add(&self, name: &str, model: &Model) -> Result<(), Refused> {
         let mut records = self.records.lock();
         let known = records.iter().position(|record| is_named(record, name));
         let index = known.or_else(|| records.iter().position(Option::is_none));
@@ -223,8 +225,9 @@ impl Control {
         let identity = Identity {
             index: index as u8,
             node_guid: adapter_guid(index as u8),
-            dma,
-            links,
+            dma: model.dma,
+            links: model.links,
+            has_srqs: model.has_srqs,
         };
         match self.plug(&record.files.adapter, identity) {
             Ok(plugged) => record.plugged = Some(plugged),
@@ -257,7 +260,8 @@ impl Control {
                 dir.read_callback_file(c"client", &files.transcript, &show_transcript);
                 dir.read_callback_file(c"checker", &*adapter.stats, &Stats::show_violations);
                 dir.read_callback_file(c"counters", &*adapter.stats, &Stats::show_counters);
-                dir.read_callback_file(c"qps", adapter, &show_qps);
+                dir.read_callback_file(c"qps", adapter, &show_qps::<false>);
+                dir.read_callback_file(c"connections", adapter, &show_qps::<true>);
             },
         );
         Ok(Record {
@@ -294,10 +298,13 @@ fn show_transcript(transcript: &Mutex<Transcript>, f: &mut fmt::Formatter<'_>) -
     transcript.lock().show(f)
 }
 
-fn show_qps(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+fn show_qps<const RELIABLE: bool>(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     // A removed adapter has none.
     adapter
-        .with(|hca| Ok(hca.qps().try_for_each(|qp| f.write_fmt(fmt!("{}\n", qp)))))
+        .with(|hca| {
+            let mut qps = hca.qps().filter(|qp| qp.is_reliable() == RELIABLE);
+            Ok(qps.try_for_each(|qp| f.write_fmt(fmt!("{}\n", qp))))
+        })
         .unwrap_or(Ok(()))
 }
 
@@ -308,6 +315,11 @@ fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> R
         AdapterCommand::InterruptDelay(microseconds) => hca.set_interrupt_delay(microseconds),
         AdapterCommand::Mute(events) => hca.faults.muted = events,
         AdapterCommand::BreakCqs => hca.break_cqs(),
+        AdapterCommand::BreakConnections => hca.break_qps(Qps::Reliable),
+        AdapterCommand::Deaf(deaf) => hca.faults.deaf = deaf,
+        AdapterCommand::Refuse(refuse) => hca.faults.cm.refuse = refuse,
+        AdapterCommand::CmPrivate(data) => hca.faults.cm.private_data = data,
+        AdapterCommand::CmService(service) => hca.faults.cm.service = service,
         AdapterCommand::Kill => subnet.kill(index)?,
         AdapterCommand::Hold(hold) => hca.set_hold(hold),
         AdapterCommand::LoseSaReplies(count) => hca.faults.sa_replies_to_lose = count,
@@ -338,7 +350,7 @@ fn run_on_port(subnet: &mut Subnet, index: u8, port: u8, command: &PortCommand) 
             hca.change_port(port, |port| port.overrides.path_mtu = *mtu)?
         }
         PortCommand::Event(event) => hca.raise(port, *event),
-        PortCommand::Qp(QpFault::Err) => hca.break_qps(Some(port)),
+        PortCommand::Qp(QpFault::Err) => hca.break_qps(Qps::Datagram(port)),
         PortCommand::Qp(QpFault::Sqe) => hca.fail_next_sends(port),
         PortCommand::Inject(injection) => hca.inject(port, injection),
     }

@@ -3,6 +3,7 @@
 //! The switches that make an adapter misbehave.
 
 use crate::{
+    cm::CmFaults,
     named::named_enum,
     provider::Event,
     stats::{
@@ -31,6 +32,7 @@ named_enum! {
         AllocPd = "alloc_pd",
         CreateCq = "create_cq",
         CreateQp = "create_qp",
+        CreateSrq = "create_srq",
         ModifyQp = "modify_qp",
         QueryQp = "query_qp",
         CreateAh = "create_ah",
@@ -38,6 +40,7 @@ named_enum! {
         DetachMcast = "detach_mcast",
         PostSend = "post_send",
         PostRecv = "post_recv",
+        PostSrqRecv = "post_srq_recv",
         ReqNotifyCq = "req_notify_cq",
         SendWr = "send_wr",
         RecvWr = "recv_wr",
@@ -91,6 +94,9 @@ pub(crate) struct Faults {
     pub(crate) fatal: bool,
     pub(crate) sa_replies_to_lose: u64,
     pub(crate) failure: Option<Failure>,
+    /// It does not answer on reliable connections.
+    pub(crate) deaf: bool,
+    pub(crate) cm: CmFaults,
 }
 
 impl Faults {

@@ -4,18 +4,27 @@
 
 mod completion;
 mod receive;
+mod reliable;
 mod send;
 mod verbs;
 
 pub(crate) use self::{
     receive::Injection,
-    send::Departure,
+    reliable::Message,
+    send::{
+        Departure,
+        Gather,
+        Turn, //
+    },
     verbs::GroupKey, //
 };
 
 use self::completion::Signal;
 use crate::{
-    adapter::Adapter,
+    adapter::{
+        Adapter,
+        Alarm, //
+    },
     collections::{
         Ring,
         Table, //
@@ -33,10 +42,13 @@ use crate::{
         Interrupt,
         PortNotifier,
         QpId,
+        QpKind,
         MAX_CQS,
-        MAX_QPS, //
+        MAX_QPS,
+        MAX_SRQS, //
     },
     qp::Qp,
+    queue::SharedQueue,
     smp::{
         Node,
         NodeKind,
@@ -50,10 +62,23 @@ use crate::{
 use kernel::{
     prelude::*,
     rbtree::RBTree,
-    sync::Arc, //
+    sync::Arc,
+    time::{
+        Instant,
+        Monotonic, //
+    }, //
 };
 
 pub(crate) const MAX_PORTS: usize = 2;
+
+/// A choice among an adapter's client QPs.
+#[derive(Clone, Copy)]
+pub(crate) enum Qps {
+    All,
+    /// Those of one port.
+    Datagram(u8),
+    Reliable,
+}
 
 /// Dropping it sleeps.
 pub(crate) struct Hca {
@@ -67,6 +92,7 @@ pub(crate) struct Hca {
 
     qps: Table<Qp>,
     cqs: Table<Cq>,
+    srqs: Table<SharedQueue>,
     /// QP0 and QP1 of each port.
     special_qps: [[Option<QpId>; 2]; MAX_PORTS],
     /// The high bits of the next QP number, so that numbers are seldom reused.
@@ -82,6 +108,12 @@ pub(crate) struct Hca {
     busy: Ring<QpId>,
     /// The handlers that are due. There is room for every object's at once.
     signals: Ring<Signal>,
+
+    /// Ends the pauses of RC QPs.
+    alarm: Pin<KBox<Interrupt<Alarm>>>,
+    /// When it will go off, in microseconds since `epoch`.
+    alarm_time: Option<u64>,
+    epoch: Instant<Monotonic>,
 }
 
 impl Hca {
@@ -99,15 +131,19 @@ impl Hca {
             events,
             qps: Table::new(MAX_QPS)?,
             cqs: Table::new(MAX_CQS)?,
+            srqs: Table::new(MAX_SRQS)?,
             special_qps: Default::default(),
             // Different on each adapter, so that a client cannot confuse its QPN with a peer's.
             generation: u32::from(identity.index) * 64,
             groups: RBTree::new(),
-            interrupt: Interrupt::new(adapter)?,
+            interrupt: Interrupt::new(adapter.clone())?,
             interrupt_delay_us: 0,
             interrupt_pending: false,
             busy: Ring::new(MAX_QPS)?,
-            signals: Ring::new(MAX_QPS + 2 * MAX_CQS)?,
+            signals: Ring::new(3 * MAX_QPS + 2 * MAX_CQS)?,
+            alarm: Interrupt::new(Alarm(adapter))?,
+            alarm_time: None,
+            epoch: Instant::now(),
         };
         Ok(KBox::new(hca, GFP_KERNEL)?)
     }
@@ -169,15 +205,14 @@ impl Hca {
         }
     }
 
-    /// Calls `action` for each client QP, or each on one port.
-    fn for_client_qps(&mut self, port: Option<u8>, mut action: impl FnMut(&mut Self, QpId)) {
-        let on_port = |qp: &Qp| port.is_none_or(|port| port == qp.attr.port);
+    fn for_client_qps(&mut self, which: Qps, mut action: impl FnMut(&mut Self, QpId)) {
+        let chosen = |qp: &Qp| match which {
+            Qps::All => qp.is_client(),
+            Qps::Datagram(port) => qp.config.kind == QpKind::Ud && qp.attr.port == port,
+            Qps::Reliable => qp.is_reliable(),
+        };
         for index in self.qps.indices() {
-            if self
-                .qps
-                .get(index)
-                .is_some_and(|qp| qp.is_client() && on_port(qp))
-            {
+            if self.qps.get(index).is_some_and(chosen) {
                 action(self, QpId(index));
             }
         }
@@ -193,15 +228,15 @@ impl Hca {
 
     pub(crate) fn set_hold(&mut self, hold: Hold) {
         let before = core::mem::replace(&mut self.faults.hold, hold);
-        self.for_client_qps(None, Self::ring_doorbell);
+        self.for_client_qps(Qps::All, Self::ring_doorbell);
         if before == Hold::Completions {
             self.for_client_cqs(Self::signal_if_armed);
         }
     }
 
-    /// Takes the client QPs, or those of one port, to ERR with `QP_FATAL`.
-    pub(crate) fn break_qps(&mut self, port: Option<u8>) {
-        self.for_client_qps(port, Self::break_qp);
+    /// Takes QPs to ERR with `QP_FATAL`.
+    pub(crate) fn break_qps(&mut self, which: Qps) {
+        self.for_client_qps(which, Self::break_qp);
     }
 
     pub(crate) fn break_cqs(&mut self) {
@@ -209,7 +244,7 @@ impl Hca {
     }
 
     pub(crate) fn fail_next_sends(&mut self, port: u8) {
-        self.for_client_qps(Some(port), |hca, id| {
+        self.for_client_qps(Qps::Datagram(port), |hca, id| {
             if let Some(qp) = hca.qps.get_mut(id.0) {
                 qp.fail_next_send = true;
             }

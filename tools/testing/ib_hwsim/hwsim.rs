@@ -2,7 +2,7 @@
 
 //! Simulated InfiniBand adapters on one switch. See `Documentation/hwsim.rst`.
 //!
-//! The whole subnet is one value under one lock, so a datagram goes from the sender's buffers to
+//! The whole subnet is one value under one lock, so a message goes from the sender's buffers to
 //! the receiver's in one step. Lock order:
 //!
 //! 1. the mutex over the adapters' registrations,
@@ -13,8 +13,10 @@
 #![deny(unsafe_code)]
 
 mod adapter;
+mod cm;
 mod collections;
 mod command;
+mod connection;
 mod control;
 mod cq;
 mod faults;

@@ -104,7 +104,7 @@ pub(crate) fn is_path_reply(mad: &Mad) -> bool {
         && (mad[3] == GET_RESPONSE || mad[3] == GET_TABLE_RESPONSE && is_first_segment)
 }
 
-fn attribute(mad: &Mad) -> u16 {
+pub(crate) fn attribute(mad: &Mad) -> u16 {
     u16::from_be_bytes([mad[16], mad[17]])
 }
 

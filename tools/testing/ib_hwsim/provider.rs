@@ -19,6 +19,7 @@ pub(crate) use self::{
         Client,
         Flaw,
         Polled,
+        Service,
         MAX_CHAIN, //
     },
     device::Registration,
@@ -38,6 +39,7 @@ pub(crate) use self::{
     request::{
         Completion,
         Completions,
+        Destination,
         Received,
         RecvChain,
         SendChain,

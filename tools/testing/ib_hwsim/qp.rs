@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A datagram queue pair: its states, and what may be posted in each.
+//! A queue pair: its states, and what may be posted in each.
 
 use crate::{
+    connection::Connection,
     faults::Hold,
     named::Named,
     packet::Address,
     provider::{
+        Destination,
         QpAttr,
         QpChange,
         QpConfig,
@@ -47,8 +49,10 @@ pub(crate) struct Send {
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
     Send,
+    SendReliably,
     FlushSend,
     FlushReceive,
+    RaiseLastWqe,
 }
 
 pub(crate) struct Qp {
@@ -62,15 +66,15 @@ pub(crate) struct Qp {
     pub(crate) notifier: Arc<QpNotifier>,
     /// It is on the adapter's list of QPs with work.
     pub(crate) busy: bool,
-    /// `QP_FATAL` is to be raised by the next interrupt.
-    pub(crate) signalled: bool,
+    /// Of an RC QP.
+    pub(crate) connection: Connection,
     pub(crate) fail_next_send: bool,
 }
 
 impl Qp {
     pub(crate) fn new(config: QpConfig, notifier: Arc<QpNotifier>) -> Result<KBox<Self>> {
         let watch = |watch| {
-            if config.kind == QpKind::Ud {
+            if config.kind.is_client() {
                 watch
             } else {
                 Watch::Nothing
@@ -90,15 +94,18 @@ impl Qp {
             receives: WorkQueue::new(config.recv_depth, config.recv_sges, watch(Watch::Receives))?,
             notifier,
             busy: false,
-            signalled: false,
+            connection: Connection::default(),
             fail_next_send: false,
         };
         Ok(KBox::new(qp, GFP_KERNEL)?)
     }
 
-    /// Whether it is any but QP0 and QP1.
     pub(crate) fn is_client(&self) -> bool {
-        self.config.kind == QpKind::Ud
+        self.config.kind.is_client()
+    }
+
+    pub(crate) fn is_reliable(&self) -> bool {
+        self.config.kind == QpKind::Rc
     }
 
     pub(crate) fn can_receive(&self) -> bool {
@@ -108,12 +115,17 @@ impl Qp {
     pub(crate) fn next_work(&self, hold: Hold) -> Option<Work> {
         let allowed = |held| hold != held || !self.is_client();
         match self.attr.state {
-            QpState::Rts if self.sends.has_waiting() => allowed(Hold::Sends).then_some(Work::Send),
+            QpState::Rts if !self.sends.has_waiting() || !allowed(Hold::Sends) => None,
+            QpState::Rts if !self.is_reliable() => Some(Work::Send),
+            QpState::Rts if self.connection.paused_until.is_none() => Some(Work::SendReliably),
             QpState::Sqe | QpState::Err if self.sends.has_waiting() => {
                 allowed(Hold::Flushes).then_some(Work::FlushSend)
             }
             QpState::Err if self.receives.has_waiting() => {
                 allowed(Hold::Flushes).then_some(Work::FlushReceive)
+            }
+            QpState::Err if self.config.srq.is_some() && !self.connection.last_wqe_raised => {
+                allowed(Hold::Flushes).then_some(Work::RaiseLastWqe)
             }
             _ => None,
         }
@@ -139,6 +151,22 @@ impl Qp {
         }
     }
 
+    fn address(&self, to: &Destination<'_, Address>, stats: &Stats) -> Result<Send> {
+        let Some(address) = to.ah else {
+            return Err(self.violation(stats, Violation::AhReleased, "posted after its end"));
+        };
+        if address.attr.port != self.attr.port {
+            return Err(self.violation(stats, Violation::BadRequest, "AH of another port"));
+        }
+        Ok(Send {
+            address: Some(address.clone()),
+            remote_qpn: to.remote_qpn,
+            remote_qkey: to.remote_qkey,
+            pkey_index: to.pkey_index,
+            signalled: false,
+        })
+    }
+
     pub(crate) fn post_send(
         &mut self,
         request: Option<SendRequest<'_, Address>>,
@@ -153,19 +181,11 @@ impl Qp {
         let Some(request) = request else {
             return Err(self.violation(stats, Violation::BadRequest, "bad opcode, flags or AH"));
         };
-        let Some(address) = request.ah else {
-            return Err(self.violation(stats, Violation::AhReleased, "posted after its end"));
+        let mut send = match &request.destination {
+            Some(destination) => self.address(destination, stats)?,
+            None => Send::default(),
         };
-        if address.attr.port != self.attr.port {
-            return Err(self.violation(stats, Violation::BadRequest, "AH of another port"));
-        }
-        let send = Send {
-            address: Some(address.clone()),
-            remote_qpn: request.remote_qpn,
-            remote_qkey: request.remote_qkey,
-            pkey_index: request.pkey_index,
-            signalled: request.signalled || self.config.signal_all,
-        };
+        send.signalled = request.signalled || self.config.signal_all;
         let posted = self.sends.post(request.id, &request.buffers, send);
         posted.map_err(|error| self.refusal(stats, error, Violation::SendQueueOverrun))
     }
@@ -173,6 +193,9 @@ impl Qp {
     pub(crate) fn post_recv(&mut self, id: u64, list: &SgList<'_>, stats: &Stats) -> Result {
         if self.attr.state == QpState::Reset {
             return Err(self.violation(stats, Violation::PostRecvBadState, "not initialised"));
+        }
+        if self.config.srq.is_some() {
+            return Err(self.violation(stats, Violation::BadRequest, "it has an SRQ"));
         }
         let posted = self.receives.post(id, list, ());
         posted.map_err(|error| self.refusal(stats, error, Violation::RecvQueueOverrun))
@@ -210,6 +233,10 @@ impl fmt::Display for Qp {
             self.attr.state.name(),
             self.sends.outstanding(),
             self.receives.outstanding(),
-        )
+        )?;
+        match &self.connection.peer {
+            Some(peer) => write!(f, " peer {:#08x} lid {:#x}", peer.qpn, peer.address.dlid),
+            None => Ok(()),
+        }
     }
 }

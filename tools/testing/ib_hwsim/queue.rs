@@ -5,6 +5,10 @@
 //! A request is posted, then executed, then retired when its completion (or a later one) is
 //! polled. Until then its buffers are the adapter's, and its slot is taken.
 
+mod shared;
+
+pub(crate) use self::shared::SharedQueue;
+
 use crate::{
     collections::filled,
     provider::{
@@ -99,41 +103,25 @@ pub(crate) enum PostError {
     BadBuffers,
 }
 
-pub(crate) struct WorkQueue<T> {
+/// Room for requests. A sequence number chooses a slot.
+struct Slots<T> {
     /// A power of two of them, so that sequence numbers may wrap.
     requests: KVVec<Request<T>>,
     /// `max_sges` for each request.
     buffers: KVVec<Buffer>,
-    depth: u32,
     max_sges: usize,
     watch: Watch,
-    posted: u32,
-    executed: u32,
-    retired: u32,
 }
 
-impl<T: Default> WorkQueue<T> {
-    pub(crate) fn new(depth: u32, max_sges: u32, watch: Watch) -> Result<Self> {
+impl<T: Default> Slots<T> {
+    fn new(depth: u32, max_sges: u32, watch: Watch) -> Result<Self> {
         let slots = (depth as usize).next_power_of_two();
         Ok(Self {
             requests: filled(slots)?,
             buffers: filled(slots * max_sges as usize)?,
-            depth,
             max_sges: max_sges as usize,
             watch,
-            posted: 0,
-            executed: 0,
-            retired: 0,
         })
-    }
-
-    /// How many requests are not yet retired.
-    pub(crate) fn outstanding(&self) -> u32 {
-        self.posted.wrapping_sub(self.retired)
-    }
-
-    pub(crate) fn has_waiting(&self) -> bool {
-        self.posted != self.executed
     }
 
     fn slot(&mut self, sequence: u32) -> Option<(&mut Request<T>, &mut [Buffer])> {
@@ -143,11 +131,15 @@ impl<T: Default> WorkQueue<T> {
         Some((self.requests.get_mut(index)?, buffers))
     }
 
-    pub(crate) fn post(&mut self, id: u64, list: &SgList<'_>, detail: T) -> Result<(), PostError> {
-        if self.outstanding() >= self.depth {
-            return Err(PostError::Full);
-        }
-        let (sequence, watch) = (self.posted, self.watch);
+    #[inline(always)]
+    fn fill(
+        &mut self,
+        sequence: u32,
+        id: u64,
+        list: &SgList<'_>,
+        detail: T,
+    ) -> Result<(), PostError> {
+        let watch = self.watch;
         let (request, room) = self.slot(sequence).ok_or(PostError::Full)?;
         let buffers = list.resolve(room).ok_or(PostError::BadBuffers)?;
         let witness = match watch {
@@ -169,17 +161,12 @@ impl<T: Default> WorkQueue<T> {
             fingerprint: witness.fingerprint(),
             released: false,
         };
-        self.posted = sequence.wrapping_add(1);
         Ok(())
     }
 
-    /// Takes the oldest waiting request.
-    pub(crate) fn execute(&mut self, stats: &Stats) -> Option<Execution<'_, T>> {
-        if !self.has_waiting() {
-            return None;
-        }
-        let (sequence, watch) = (self.executed, self.watch);
-        self.executed = sequence.wrapping_add(1);
+    #[inline(always)]
+    fn execute(&mut self, sequence: u32, stats: &Stats) -> Option<Execution<'_, T>> {
+        let watch = self.watch;
         let (request, room) = self.slot(sequence)?;
         let buffers = room.get(..request.buffers)?;
         let intact = request.verify(buffers, watch, stats);
@@ -190,20 +177,73 @@ impl<T: Default> WorkQueue<T> {
         })
     }
 
+    /// Looks at the buffers for the last time.
+    #[inline(always)]
+    fn vacate(&mut self, sequence: u32, stats: &Stats) {
+        if let Some(last_look) = self.execute(sequence, stats) {
+            last_look.request.detail = T::default();
+        }
+    }
+}
+
+pub(crate) struct WorkQueue<T> {
+    slots: Slots<T>,
+    depth: u32,
+    posted: u32,
+    executed: u32,
+    retired: u32,
+}
+
+impl<T: Default> WorkQueue<T> {
+    pub(crate) fn new(depth: u32, max_sges: u32, watch: Watch) -> Result<Self> {
+        Ok(Self {
+            slots: Slots::new(depth, max_sges, watch)?,
+            depth,
+            posted: 0,
+            executed: 0,
+            retired: 0,
+        })
+    }
+
+    /// How many requests are not yet retired.
+    pub(crate) fn outstanding(&self) -> u32 {
+        self.posted.wrapping_sub(self.retired)
+    }
+
+    pub(crate) fn has_waiting(&self) -> bool {
+        self.posted != self.executed
+    }
+
+    pub(crate) fn post(&mut self, id: u64, list: &SgList<'_>, detail: T) -> Result<(), PostError> {
+        if self.outstanding() >= self.depth {
+            return Err(PostError::Full);
+        }
+        self.slots.fill(self.posted, id, list, detail)?;
+        self.posted = self.posted.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Takes the oldest waiting request.
+    pub(crate) fn execute(&mut self, stats: &Stats) -> Option<Execution<'_, T>> {
+        if !self.has_waiting() {
+            return None;
+        }
+        let sequence = self.executed;
+        self.executed = sequence.wrapping_add(1);
+        self.slots.execute(sequence, stats)
+    }
+
+    /// Has the request that was just taken wait again.
+    pub(crate) fn put_back(&mut self) {
+        self.executed = self.executed.wrapping_sub(1);
+    }
+
     /// Gives the client back every request up to and including `last`.
     pub(crate) fn retire(&mut self, last: u32, stats: &Stats) {
         let count = last.wrapping_add(1).wrapping_sub(self.retired);
         for _ in 0..count.min(self.outstanding()) {
-            let (sequence, watch) = (self.retired, self.watch);
-            if let Some((request, room)) = self.slot(sequence) {
-                request.verify(
-                    room.get(..request.buffers).unwrap_or_default(),
-                    watch,
-                    stats,
-                );
-                request.detail = T::default();
-            }
-            self.retired = sequence.wrapping_add(1);
+            self.slots.vacate(self.retired, stats);
+            self.retired = self.retired.wrapping_add(1);
         }
     }
 

@@ -15,6 +15,7 @@ use crate::{
         Polled,
         QpState,
         Registration,
+        Service,
         MAX_CHAIN, //
     }, //
 };
@@ -30,6 +31,8 @@ const SHOWN: usize = 16;
 named_enum! {
     pub(crate) enum Step {
         Open = "open",
+        Rc = "rc",
+        Srq = "srq",
         Close = "close",
         Reset = "reset",
         Init = "init",
@@ -42,6 +45,7 @@ named_enum! {
         Arm = "arm",
         Poll = "poll",
         Events = "events",
+        LastWqe = "last_wqe",
         DestroyAh = "destroy_ah",
         Scribble = "scribble",
         Free = "free",
@@ -50,6 +54,10 @@ named_enum! {
         BadAddress = "bad_address",
         BadOpcode = "bad_opcode",
         BadSges = "bad_sges",
+        Short = "short",
+        BadPsn = "bad_psn",
+        BadQpn = "bad_qpn",
+        BadLid = "bad_lid",
     }
 }
 
@@ -82,13 +90,14 @@ impl Transcript {
         let Some((received, bytes)) = &polled.received else {
             return self.add(fmt!("{} {}", polled.queue, polled.status));
         };
+        let start = if polled.is_datagram { GRH_SIZE } else { 0 };
         let part = |range| Hex(bytes.get(range).unwrap_or_default());
         self.add(fmt!(
             "recv len {} slid {:#x} qpn {:#x} data {}",
             received.len,
             received.slid,
             received.source_qpn,
-            part(GRH_SIZE..(received.len as usize).min(GRH_SIZE + SHOWN)),
+            part(start..(received.len as usize).min(start + SHOWN)),
         ))?;
         if received.has_grh {
             self.add(fmt!("sgid {} dgid {}", part(8..24), part(24..GRH_SIZE)))?;
@@ -97,7 +106,7 @@ impl Transcript {
     }
 
     fn add_events(&mut self, client: &Client) -> Result {
-        let [interrupts, cq_errors, qp_errors] = client.events();
+        let [interrupts, cq_errors, qp_errors, _] = client.events();
         self.add(fmt!(
             "interrupts {} cq_err {} qp_fatal {}",
             interrupts,
@@ -123,17 +132,21 @@ pub(crate) fn run(
     transcript: &mut Transcript,
 ) -> Result {
     *transcript = Transcript::default();
-    let mut flaw = None;
+    let (mut service, mut flaw) = (Service::Datagram, None);
     for &(step, count) in steps {
         let chain = count.map_or(1, usize::from);
         match step {
-            Step::Open => adapter.open_client(count.map_or(MAX_CHAIN as u32, u32::from), lid)?,
+            Step::Open => {
+                adapter.open_client(service, count.map_or(MAX_CHAIN as u32, u32::from), lid)?
+            }
+            Step::Rc => service = Service::Reliable,
+            Step::Srq => service = Service::Shared,
             Step::Close => adapter.close_client(),
-            Step::Reset => adapter.client()?.modify(QpState::Reset)?,
-            Step::Init => adapter.client()?.modify(QpState::Init)?,
-            Step::Rtr => adapter.client()?.modify(QpState::Rtr)?,
-            Step::Rts => adapter.client()?.modify(QpState::Rts)?,
-            Step::Err => adapter.client()?.modify(QpState::Err)?,
+            Step::Reset => adapter.client()?.modify(QpState::Reset, None)?,
+            Step::Init => adapter.client()?.modify(QpState::Init, None)?,
+            Step::Rtr => adapter.client()?.modify(QpState::Rtr, flaw.take())?,
+            Step::Rts => adapter.client()?.modify(QpState::Rts, None)?,
+            Step::Err => adapter.client()?.modify(QpState::Err, None)?,
             Step::Query => transcript.add(fmt!("{}", adapter.client()?.state()?.name()))?,
             Step::Send => transcript.add_post(adapter.client()?.send(chain, flaw.take()))?,
             Step::Recv => transcript.add_post(adapter.client()?.receive(chain, flaw.take()))?,
@@ -144,6 +157,7 @@ pub(crate) fn run(
                 }
             }
             Step::Events => transcript.add_events(adapter.client()?)?,
+            Step::LastWqe => transcript.add(fmt!("last_wqe {}", adapter.client()?.events()[3]))?,
             Step::DestroyAh => adapter.client()?.destroy_ah(),
             Step::Scribble => adapter.client()?.scribble()?,
             Step::Free => adapter.client()?.free_buffers()?,
@@ -152,6 +166,10 @@ pub(crate) fn run(
             Step::BadAddress => flaw = Some(Flaw::Address),
             Step::BadOpcode => flaw = Some(Flaw::Opcode),
             Step::BadSges => flaw = Some(Flaw::Sges),
+            Step::Short => flaw = Some(Flaw::Short),
+            Step::BadPsn => flaw = Some(Flaw::Psn),
+            Step::BadQpn => flaw = Some(Flaw::Qpn),
+            Step::BadLid => flaw = Some(Flaw::Lid),
         }
     }
     Ok(())

@@ -27,6 +27,7 @@ named_enum! {
         IllegalTransition = "illegal_transition",
         SendQueueOverrun = "send_queue_overrun",
         RecvQueueOverrun = "recv_queue_overrun",
+        SrqOverrun = "srq_overrun",
         CqOverrun = "cq_overrun",
         ResetWithWork = "reset_with_work",
         DestroyWithWork = "destroy_with_work",
@@ -44,6 +45,7 @@ named_enum! {
         SendWrs = "send_wrs",
         PostRecvCalls = "post_recv_calls",
         RecvWrs = "recv_wrs",
+        SrqWrs = "srq_wrs",
         Completions = "completions",
         Flushes = "flushes",
         Interrupts = "interrupts",
@@ -57,11 +59,20 @@ named_enum! {
         DropPkey = "drop_pkey",
         DropQkey = "drop_qkey",
         DropNoBuffer = "drop_no_buffer",
+        RcSent = "rc_sent",
+        RcReceived = "rc_received",
+        RcNotReady = "rc_not_ready",
+        RcUnanswered = "rc_unanswered",
+        CmRequests = "cm_requests",
+        CmRejects = "cm_rejects",
         LivePd = "live_pd",
         LiveCq = "live_cq",
         LiveQp = "live_qp",
         LiveAh = "live_ah",
         LiveMcast = "live_mcast",
+        LiveRc = "live_rc",
+        LiveSrq = "live_srq",
+        LiveSrqWrs = "live_srq_wrs",
         VerbsFailed = "verbs_failed",
         SaRequests = "sa_requests",
         SaPathRequests = "sa_path_requests",
@@ -71,13 +82,18 @@ named_enum! {
     }
 }
 
-const LIVE: [Counter; 5] = [
+const OBJECTS: [Counter; 5] = [
     Counter::LivePd,
     Counter::LiveCq,
     Counter::LiveQp,
     Counter::LiveAh,
-    Counter::LiveMcast,
+    Counter::LiveSrq,
 ];
+
+/// The counters that go down as well as up.
+fn is_live(counter: &Counter) -> bool {
+    counter.name().starts_with("live_")
+}
 
 pub(crate) struct Stats {
     name: CString,
@@ -142,7 +158,7 @@ impl Stats {
 
     /// Counts every client object that is still alive as leaked.
     pub(crate) fn audit(&self) {
-        for kind in LIVE.into_iter().filter(|kind| *kind != Counter::LiveMcast) {
+        for kind in OBJECTS {
             let live = self.get(kind);
             for _ in 0..live {
                 self.violation(Violation::ObjectLeaked, fmt!("{} is {}", kind.name(), live));
@@ -152,12 +168,14 @@ impl Stats {
 
     /// For a new adapter of the same name, which has none of the old one's objects.
     pub(crate) fn forget_objects(&self) {
-        LIVE.iter()
+        Counter::ALL
+            .iter()
+            .filter(|kind| is_live(kind))
             .for_each(|kind| self.counter(*kind).store(0, Relaxed));
     }
 
     pub(crate) fn clear(&self) {
-        let activity = Counter::ALL.iter().filter(|kind| !LIVE.contains(kind));
+        let activity = Counter::ALL.iter().filter(|kind| !is_live(kind));
         activity.for_each(|kind| self.counter(*kind).store(0, Relaxed));
         self.violations
             .iter()

@@ -3,13 +3,17 @@
 //! The adapters, the switch and the cables between them.
 
 mod overrides;
+mod reliable;
 
 use crate::{
+    cm::is_cm_message,
     collections::Table,
     faults::Events,
     hca::{
         Departure,
-        Hca, //
+        Hca,
+        Qps,
+        Turn, //
     },
     packet::{
         is_path_reply,
@@ -148,7 +152,7 @@ impl Subnet {
         let hca = self.hca(index)?;
         hca.faults.fatal = true;
         hca.raise(1, Event::DeviceFatal);
-        hca.break_qps(None);
+        hca.break_qps(Qps::All);
         // As on mlx4 and mlx5, `DEVICE_FATAL` is the last that is heard of it.
         hca.faults.muted = Events::ALL;
         self.set_cables(index, false);
@@ -204,8 +208,13 @@ impl Subnet {
             let Some(hca) = self.hcas.get_mut(index.into()).filter(|hca| hca.has_work()) else {
                 return;
             };
-            let Some(departure) = hca.step(&mut gather) else {
-                continue;
+            let departure = match hca.step(&mut gather) {
+                Some(Turn::Datagram(departure)) => departure,
+                Some(Turn::Reliable(qp)) => {
+                    self.send_reliably(index, qp, &mut gather);
+                    continue;
+                }
+                None => continue,
             };
             if !departure.packet.header.is_from_client() {
                 count_sa_request(hca, &departure.packet);
@@ -224,6 +233,8 @@ impl Subnet {
         let mut mad = departure.packet.to_mad();
         if is_path_reply(&mad) {
             self.amend_path(&mut mad);
+        } else if is_cm_message(&mad) {
+            self.amend_cm_message(index, &departure, &mut mad);
         }
         let bytes = mad.get(..departure.packet.len).unwrap_or(&mad);
         let packet = Packet::new(departure.packet.header, bytes);
@@ -283,12 +294,14 @@ impl Subnet {
             .is_some_and(|port| port.carries(header.is_smp()))
     }
 
+    fn socket_of(&self, lid: u16) -> Option<u8> {
+        self.switch
+            .unicast_route(lid)
+            .or_else(|| self.moved_to(lid))
+    }
+
     fn route(&mut self, packet: &Packet<'_>) -> Result<(), Counter> {
-        let dlid = packet.header.dlid;
-        let socket = self
-            .switch
-            .unicast_route(dlid)
-            .or_else(|| self.moved_to(dlid));
+        let socket = self.socket_of(packet.header.dlid);
         self.forward(socket.ok_or(Counter::DropNoRoute)?, packet)
     }
 

@@ -2,7 +2,10 @@
 
 //! Completions, errors and the interrupts that announce them.
 
-use super::Hca;
+use super::{
+    Hca,
+    Qps, //
+};
 use crate::{
     cq::{
         Cq,
@@ -17,6 +20,7 @@ use crate::{
         Completions,
         CqId,
         CqNotifier,
+        QpEvent,
         QpId,
         QpNotifier,
         QpState,
@@ -37,7 +41,7 @@ use kernel::{
 pub(super) enum Signal {
     Completion(CqId),
     CqError(CqId),
-    QpFatal(QpId),
+    Qp(QpId, QpEvent),
 }
 
 impl Default for Signal {
@@ -50,7 +54,7 @@ impl Default for Signal {
 pub(crate) enum Call {
     Completion(Arc<CqNotifier>),
     CqError(Arc<CqNotifier>),
-    QpFatal(Arc<QpNotifier>),
+    Qp(Arc<QpNotifier>, QpEvent),
 }
 
 impl Call {
@@ -58,7 +62,7 @@ impl Call {
         match self {
             Self::Completion(cq) => cq.completion(),
             Self::CqError(cq) => cq.error(),
-            Self::QpFatal(qp) => qp.fatal(),
+            Self::Qp(qp, event) => qp.raise(event),
         }
     }
 }
@@ -88,6 +92,14 @@ impl Hca {
         self.request_interrupt();
     }
 
+    /// A dead adapter raises no more events.
+    pub(super) fn raise_on_qp(&mut self, id: QpId, event: QpEvent) {
+        let signal = Signal::Qp(id, event);
+        if !self.faults.fatal && !self.signals.contains(&signal) {
+            self.signal(signal);
+        }
+    }
+
     pub(crate) fn next_call(&mut self) -> Option<Call> {
         Some(match self.signals.pop()? {
             Signal::Completion(id) => {
@@ -99,10 +111,12 @@ impl Hca {
                 Call::Completion(cq.notifier.clone())
             }
             Signal::CqError(id) => Call::CqError(self.cqs.get(id.0)?.notifier.clone()),
-            Signal::QpFatal(id) => {
+            Signal::Qp(id, event) => {
                 let qp = self.qps.get_mut(id.0)?;
-                qp.signalled = false;
-                Call::QpFatal(qp.notifier.clone())
+                if event == QpEvent::LastWqe && qp.connection.last_wqe_raised {
+                    qp.connection.uses_srq = false;
+                }
+                Call::Qp(qp.notifier.clone(), event)
             }
         })
     }
@@ -149,10 +163,12 @@ impl Hca {
             // A QP's entries are erased when it is reset or destroyed, so it is still there.
             let entry = cq.entries.pop().ok_or(EIO)?;
             let qp = self.qps.get_mut(entry.qp.0).ok_or(EIO)?;
-            if entry.completion.is_receive {
-                qp.receives.retire(entry.sequence, &self.stats);
-            } else {
+            if !entry.completion.is_receive {
                 qp.sends.retire(entry.sequence, &self.stats);
+            } else if let Some(srq) = qp.config.srq.and_then(|srq| self.srqs.get_mut(srq.0)) {
+                srq.retire(entry.sequence, &self.stats);
+            } else {
+                qp.receives.retire(entry.sequence, &self.stats);
             }
             out.push(&qp.notifier, &entry.completion);
         }
@@ -168,7 +184,7 @@ impl Hca {
         Ok(has_visible_entries(cq, self.faults.hold))
     }
 
-    /// Takes a QP that is in use to ERR, with `QP_FATAL` unless the adapter is dead.
+    /// Takes a QP that is in use to ERR, with `QP_FATAL`.
     pub(super) fn break_qp(&mut self, id: QpId) {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
@@ -177,9 +193,7 @@ impl Hca {
             return;
         }
         qp.attr.state = QpState::Err;
-        if !self.faults.fatal && !core::mem::replace(&mut qp.signalled, true) {
-            self.signal(Signal::QpFatal(id));
-        }
+        self.raise_on_qp(id, QpEvent::Fatal);
         self.ring_doorbell(id);
     }
 
@@ -191,7 +205,7 @@ impl Hca {
         };
         cq.broken = true;
         self.signal(Signal::CqError(id));
-        self.for_client_qps(None, |hca, qp| {
+        self.for_client_qps(Qps::All, |hca, qp| {
             let config = hca.qps.get(qp.0).map(|qp| qp.config);
             if config.is_some_and(|config| config.send_cq == id || config.recv_cq == id) {
                 hca.break_qp(qp);

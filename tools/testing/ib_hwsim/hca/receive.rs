@@ -5,7 +5,8 @@
 use super::{
     port_index,
     GroupKey,
-    Hca, //
+    Hca,
+    Qps, //
 };
 use crate::{
     packet::{
@@ -64,7 +65,7 @@ impl Injection {
 }
 
 impl Hca {
-    fn find_qp(&self, port: u8, header: &Header) -> Option<QpId> {
+    pub(super) fn find_qp(&self, port: u8, header: &Header) -> Option<QpId> {
         let number = header.destination_qpn;
         // QP0 talks to QP0 alone.
         if header.is_smp() != (number == 0) {
@@ -112,9 +113,9 @@ impl Hca {
         }
     }
 
-    /// Hands a datagram to each client QP of the port, with the keys that it expects.
+    /// Hands a datagram to each client UD QP of the port, with the keys that it expects.
     pub(crate) fn inject(&mut self, port: u8, injection: &Injection) {
-        self.for_client_qps(Some(port), |hca, id| {
+        self.for_client_qps(Qps::Datagram(port), |hca, id| {
             let (Some(qp), Some(state)) = (hca.qps.get(id.0), hca.port(port)) else {
                 return;
             };
@@ -148,6 +149,7 @@ impl Hca {
         let qp = qp.ok_or(Counter::DropNoQp)?;
 
         let pkey_index = match qp.config.kind {
+            QpKind::Rc => return Err(Counter::DropNoQp),
             QpKind::Smi => Some(0),
             QpKind::Gsi => state.find_pkey(header.pkey),
             QpKind::Ud => Some(qp.attr.pkey_index).filter(|index| {

@@ -16,6 +16,7 @@ use crate::{
     provider::{
         Buffer,
         Completion,
+        QpEvent,
         QpId,
         QpKind,
         QpState,
@@ -40,6 +41,23 @@ pub(crate) struct Departure<'a> {
     pub(crate) deaf_qp: Option<QpId>,
 }
 
+/// What a QP's turn leaves for the subnet to do.
+pub(crate) enum Turn<'a> {
+    Datagram(Departure<'a>),
+    /// This QP has a message to send.
+    Reliable(QpId),
+}
+
+/// Copies the list of a send's buffers, if there is room.
+pub(super) fn gathered<'a>(gather: &'a mut Gather, buffers: &[Buffer]) -> Option<&'a [Buffer]> {
+    let gather = gather.get_mut(..buffers.len())?;
+    gather
+        .iter_mut()
+        .zip(buffers)
+        .for_each(|(to, from)| *to = *from);
+    Some(gather)
+}
+
 impl Hca {
     /// Has the QP's work, if it has any, done by an interrupt.
     pub(super) fn ring_doorbell(&mut self, id: QpId) {
@@ -58,19 +76,25 @@ impl Hca {
 
     /// Carries out one request of the QP whose turn it is.
     ///
-    /// A send's completion is written here, before its packet is delivered. Nobody can tell, as
+    /// A datagram's completion is written here, before its packet is delivered. Nobody can tell, as
     /// the subnet stays locked until it has been.
-    pub(crate) fn step<'a>(&mut self, gather: &'a mut Gather) -> Option<Departure<'a>> {
+    pub(crate) fn step<'a>(&mut self, gather: &'a mut Gather) -> Option<Turn<'a>> {
         let id = self.busy.pop()?;
         let qp = self.qps.get_mut(id.0)?;
         qp.busy = false;
-        let departure = match qp.next_work(self.faults.hold)? {
-            Work::Send => self.send(id, gather),
+        let turn = match qp.next_work(self.faults.hold)? {
+            Work::Send => self.send(id, gather).map(Turn::Datagram),
+            Work::SendReliably => return Some(Turn::Reliable(id)),
             Work::FlushSend => self.flush(id, false).and(None),
             Work::FlushReceive => self.flush(id, true).and(None),
+            Work::RaiseLastWqe => {
+                qp.connection.last_wqe_raised = true;
+                self.raise_on_qp(id, QpEvent::LastWqe);
+                None
+            }
         };
         self.ring_doorbell(id);
-        departure
+        turn
     }
 
     fn flush(&mut self, id: QpId, is_receive: bool) -> Option<()> {
@@ -109,11 +133,7 @@ impl Hca {
         };
         let address = &send.address.as_ref()?.attr;
         let departure = outcome.ok().and_then(|buffers| {
-            let gather = gather.get_mut(..buffers.len())?;
-            gather
-                .iter_mut()
-                .zip(buffers)
-                .for_each(|(to, from)| *to = *from);
+            let gather = gathered(gather, buffers)?;
             let is_gsi = qp.config.kind == QpKind::Gsi;
             let pkey_index = if is_gsi {
                 send.pkey_index

@@ -8,6 +8,7 @@ use super::{
     Hca, //
 };
 use crate::{
+    connection::Connection,
     cq::Cq,
     faults::Verb,
     packet::{
@@ -26,11 +27,13 @@ use crate::{
         QpState,
         RecvChain,
         SendChain,
+        SrqId,
         MAX_ATTACHMENTS,
         MAX_QPS,
         PKEYS, //
     },
     qp::Qp,
+    queue::SharedQueue,
     stats::{
         Counter,
         Violation, //
@@ -108,7 +111,7 @@ impl Hca {
         match config.kind {
             QpKind::Smi => Some(smi),
             QpKind::Gsi => Some(gsi),
-            QpKind::Ud => None,
+            QpKind::Ud | QpKind::Rc => None,
         }
     }
 
@@ -124,6 +127,7 @@ impl Hca {
             self.generation = self.generation % GENERATIONS + 1;
             qp.number = self.generation * MAX_QPS as u32 + u32::from(index);
             self.stats.count(Counter::LiveQp);
+            self.stats.add(Counter::LiveRc, qp.is_reliable().into());
         } else {
             let vacant = self.special_qp(&qp.config).filter(|slot| slot.is_none());
             *vacant.ok_or(EINVAL)? = Some(QpId(index));
@@ -145,15 +149,24 @@ impl Hca {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
         };
-        if qp.sends.outstanding() == 0 && qp.receives.outstanding() == 0 {
-            return;
-        }
+        let srq = qp.config.srq.and_then(|srq| self.srqs.get_mut(srq.0));
+        let awaits_last_wqe = srq.is_some() && qp.connection.uses_srq && !self.faults.fatal;
+        let has_sends = qp.sends.outstanding() > 0;
+        let has_receives = match srq {
+            Some(srq) => srq.reclaim(id, &self.stats),
+            None => qp.receives.outstanding() > 0,
+        };
         // Nobody can drain a queue whose CQ has failed.
         let works = |cq: CqId| self.cqs.get(cq.0).is_some_and(|cq| !cq.broken);
-        let abandoned = qp.sends.outstanding() > 0 && works(qp.config.send_cq)
-            || qp.receives.outstanding() > 0 && works(qp.config.recv_cq);
+        let abandoned =
+            has_sends && works(qp.config.send_cq) || has_receives && works(qp.config.recv_cq);
         if abandoned && qp.is_client() {
             qp.violation(&self.stats, violation, "requests not yet polled");
+        } else if awaits_last_wqe && works(qp.config.send_cq) && works(qp.config.recv_cq) {
+            qp.violation(&self.stats, violation, "LAST_WQE_REACHED has not come");
+        }
+        if !has_sends && !has_receives {
+            return;
         }
         qp.sends.clear(&self.stats);
         qp.receives.clear(&self.stats);
@@ -168,7 +181,11 @@ impl Hca {
         self.discard_work(id, Violation::DestroyWithWork);
         let qp = self.qps.remove(id.0)?;
         self.busy.retain(|busy| *busy != id);
-        self.signals.retain(|due| *due != Signal::QpFatal(id));
+        self.signals
+            .retain(|due| !matches!(due, Signal::Qp(qp, _) if *qp == id));
+        if qp.is_reliable() {
+            self.stats.uncount(Counter::LiveRc);
+        }
         match self.special_qp(&qp.config) {
             Some(slot) => *slot = None,
             None => self.stats.uncount(Counter::LiveQp),
@@ -183,7 +200,7 @@ impl Hca {
         }
         let qp = self.qps.get(id.0).ok_or(EINVAL)?;
         qp.check_change(change, &self.stats)?;
-        let old = qp.attr;
+        let (old, kind) = (qp.attr, qp.config.kind);
         let new = QpAttr {
             state: change.state.unwrap_or(old.state),
             port: change.port.unwrap_or(old.port),
@@ -202,11 +219,16 @@ impl Hca {
 
         if new.state == QpState::Reset && old.state != QpState::Reset {
             self.discard_work(id, Violation::ResetWithWork);
-            self.stats.add(Counter::QpResets, is_client.into());
+            self.stats
+                .add(Counter::QpResets, (kind == QpKind::Ud).into());
         }
         let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
         qp.attr = new;
         qp.known_state = new.state;
+        match new.state {
+            QpState::Reset => qp.connection = Connection::default(),
+            _ => qp.connection.apply(change),
+        }
         self.ring_doorbell(id);
         Ok(())
     }
@@ -256,6 +278,32 @@ impl Hca {
         }
         self.ring_doorbell(id);
         result
+    }
+
+    /// Takes the SRQ out of `srq`, unless it fails.
+    pub(crate) fn add_srq(&mut self, srq: &mut Option<KBox<SharedQueue>>) -> Result<SrqId> {
+        self.admit(Verb::CreateSrq)?;
+        let index = self.srqs.vacancy().ok_or(ENOMEM)?;
+        self.srqs.insert(index, srq);
+        self.stats.count(Counter::LiveSrq);
+        Ok(SrqId(index))
+    }
+
+    /// The core refuses this while a QP uses the SRQ.
+    pub(crate) fn remove_srq(&mut self, id: SrqId) -> Option<KBox<SharedQueue>> {
+        let mut srq = self.srqs.remove(id.0)?;
+        srq.clear(&self.stats);
+        self.stats.uncount(Counter::LiveSrq);
+        Some(srq)
+    }
+
+    pub(crate) fn post_srq_recv(&mut self, id: SrqId, chain: &mut RecvChain<'_>) -> Result {
+        self.admit(Verb::PostSrqRecv)?;
+        let srq = self.srqs.get_mut(id.0).ok_or(EINVAL)?;
+        chain.try_for_each(|request, list| {
+            self.faults.check(Verb::RecvWr, &self.stats)?;
+            srq.post(request, &list, &self.stats)
+        })
     }
 
     /// `node` holds `key` and a count of 1.

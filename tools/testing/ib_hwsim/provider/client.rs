@@ -2,7 +2,7 @@
 
 //! A client of `ib_core` that does as it is told, so that tests can provoke the checker.
 //!
-//! It has one datagram QP, which sends to itself. Its misuses are harmless only because the adapter
+//! It has one QP, which sends to itself. Its misuses are harmless only because the adapter
 //! is ours, which validates every request and keeps its own copy of an address handle.
 
 mod buffers;
@@ -45,7 +45,20 @@ const SEND_SLOT: usize = 0;
 /// Out of order, to show that a send is gathered.
 const SEND_SPANS: [Span; 2] = [(8, 8), (0, 8)];
 
-/// How the requests of a post differ from the usual.
+/// A reliable client gives up on silence after half a second, and on RNR after two.
+const TIMEOUT: u8 = 16;
+const RETRIES: u8 = 1;
+const RNR_RETRIES: u8 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Service {
+    Datagram,
+    Reliable,
+    /// Reliable, with an SRQ.
+    Shared,
+}
+
+/// How the requests of a post, or the attributes of a connection, differ from the usual.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Flaw {
     Unsignalled,
@@ -53,16 +66,21 @@ pub(crate) enum Flaw {
     Address,
     Opcode,
     Sges,
+    Short,
+    Psn,
+    Qpn,
+    Lid,
 }
 
 pub(crate) struct Polled {
     pub(crate) queue: &'static str,
     pub(crate) status: &'static CStr,
     pub(crate) received: Option<(Received, Slot)>,
+    pub(crate) is_datagram: bool,
 }
 
-/// Completion handler calls in hard interrupt context, CQ errors and fatal QP errors.
-type Events = [Atomic<u32>; 3];
+/// Completion handler calls in hard interrupt context, CQ errors, fatal QP errors and last WQEs.
+type Events = [Atomic<u32>; 4];
 
 /// # Safety
 ///
@@ -81,6 +99,7 @@ unsafe extern "C" fn on_event(event: *mut c::ib_event, context: *mut c_void) {
     match kind {
         c::ib_event_type_IB_EVENT_CQ_ERR => events[1].add(1, Relaxed),
         c::ib_event_type_IB_EVENT_QP_FATAL => events[2].add(1, Relaxed),
+        c::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED => events[3].add(1, Relaxed),
         _ => (),
     }
 }
@@ -88,11 +107,14 @@ unsafe extern "C" fn on_event(event: *mut c::ib_event, context: *mut c_void) {
 /// # Invariants
 ///
 /// Each pointer is null or owns a live object of one registered adapter of ours. Once `open` has
-/// returned, only `ah` can be null.
+/// returned, only `srq` and `ah` can be null.
 pub(crate) struct Client {
     pd: *mut c::ib_pd,
     cq: *mut c::ib_cq,
+    srq: *mut c::ib_srq,
     qp: *mut c::ib_qp,
+    service: Service,
+    lid: u16,
     ah: Cell<*mut c::ib_ah>,
     buffers: Cell<Option<Buffers>>,
     /// RTS is entered again from SQE, with other attributes than the first time.
@@ -106,11 +128,19 @@ impl Client {
     /// # Safety
     ///
     /// `device` must be an adapter of ours, and stay registered until the result is dropped.
-    pub(super) unsafe fn open(device: *mut c::ib_device, cq_depth: u32, lid: u16) -> Result<Self> {
+    pub(super) unsafe fn open(
+        device: *mut c::ib_device,
+        service: Service,
+        cq_depth: u32,
+        lid: u16,
+    ) -> Result<Self> {
         let mut this = Self {
             pd: ptr::null_mut(),
             cq: ptr::null_mut(),
+            srq: ptr::null_mut(),
             qp: ptr::null_mut(),
+            service,
+            lid,
             ah: Cell::new(ptr::null_mut()),
             // SAFETY: The device outlives the client.
             buffers: Cell::new(Some(unsafe { Buffers::new(device) }?)),
@@ -141,7 +171,15 @@ impl Client {
             )
         })?;
 
+        if service == Service::Shared {
+            let mut attr = c::ib_srq_init_attr::default();
+            (attr.attr.max_wr, attr.attr.max_sge) = (QUEUE_DEPTH, 2);
+            // SAFETY: The PD is live, and `drop` destroys the SRQ before it.
+            this.srq = from_err_ptr(unsafe { c::ib_create_srq(this.pd, &mut attr) })?;
+        }
+
         let mut attr = c::ib_qp_init_attr {
+            srq: this.srq,
             event_handler: Some(on_event),
             qp_context: context,
             send_cq: this.cq,
@@ -154,21 +192,18 @@ impl Client {
                 ..Default::default()
             },
             sq_sig_type: c::ib_sig_type_IB_SIGNAL_REQ_WR,
-            qp_type: c::ib_qp_type_IB_QPT_UD,
+            qp_type: match service {
+                Service::Datagram => c::ib_qp_type_IB_QPT_UD,
+                _ => c::ib_qp_type_IB_QPT_RC,
+            },
             ..Default::default()
         };
-        // SAFETY: The PD and CQ are live, and `drop` destroys the QP before them and `events`.
+        // SAFETY: What it names is live, and `drop` destroys the QP before that and `events`.
         this.qp = from_err_ptr(unsafe { c::ib_create_qp_kernel(this.pd, &mut attr, caller) })?;
 
-        let mut attr = c::rdma_ah_attr {
-            type_: c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB,
-            port_num: PORT,
-            ..Default::default()
-        };
-        attr.__bindgen_anon_1.ib.dlid = lid;
         // SAFETY: The PD is live.
         this.ah.set(from_err_ptr(unsafe {
-            c::rdma_create_ah(this.pd, &mut attr, 0)
+            c::rdma_create_ah(this.pd, &mut address(lid), 0)
         })?);
         Ok(this)
     }
@@ -181,15 +216,24 @@ impl Client {
     }
 
     /// Gives the attributes that the usual way into `state` needs.
-    pub(crate) fn modify(&self, state: QpState) -> Result {
+    pub(crate) fn modify(&self, state: QpState, flaw: Option<Flaw>) -> Result {
         let mut attr = c::ib_qp_attr {
             qp_state: state as u32,
             port_num: PORT,
             qkey: QKEY,
+            ah_attr: address(self.lid + u16::from(flaw == Some(Flaw::Lid))),
+            path_mtu: c::ib_mtu_IB_MTU_256,
+            // SAFETY: The QP is live.
+            dest_qp_num: unsafe { (*self.qp).qp_num } + u32::from(flaw == Some(Flaw::Qpn)),
+            rq_psn: (flaw == Some(Flaw::Psn)).into(),
+            timeout: TIMEOUT,
+            retry_cnt: RETRIES,
+            rnr_retry: RNR_RETRIES,
             ..Default::default()
         };
         let mask = c::ib_qp_attr_mask_IB_QP_STATE
             | match state {
+                _ if self.service != Service::Datagram => connection_mask(state),
                 QpState::Init => {
                     c::ib_qp_attr_mask_IB_QP_PORT
                         | c::ib_qp_attr_mask_IB_QP_PKEY_INDEX
@@ -222,7 +266,11 @@ impl Client {
         let key = unsafe { (*self.pd).local_dma_lkey };
         let [first, second] = spans.map(|(offset, len)| c::ib_sge {
             addr: base + offset as u64,
-            length: len as u32,
+            length: if flaw == Some(Flaw::Short) {
+                4
+            } else {
+                len as u32
+            },
             lkey: key + u32::from(flaw == Some(Flaw::Key)),
         });
         Ok((
@@ -285,8 +333,14 @@ impl Client {
             first = request;
         }
         let mut bad = ptr::null();
-        // SAFETY: The QP is live and the chain is valid. From now on the buffers outlive the QP.
-        let outcome = to_result(unsafe { c::ib_post_recv(self.qp, first, &mut bad) });
+        // SAFETY: The queue is live and the chain is valid. From now on the buffers outlive it.
+        let outcome = to_result(unsafe {
+            if self.srq.is_null() {
+                c::ib_post_recv(self.qp, first, &mut bad)
+            } else {
+                c::ib_post_srq_recv(self.srq, first, &mut bad)
+            }
+        });
         (accepted::<c::ib_recv_wr>(start, bad.addr(), count), outcome)
     }
 
@@ -310,6 +364,7 @@ impl Client {
             // SAFETY: The core returns a static string for any status.
             status: unsafe { CStr::from_char_ptr(c::ib_wc_status_msg(wc.status)) },
             received: None,
+            is_datagram: self.service == Service::Datagram,
         };
         if wc.opcode == c::ib_wc_opcode_IB_WC_RECV {
             let received = Received {
@@ -324,8 +379,8 @@ impl Client {
         Ok(Some(polled))
     }
 
-    /// Interrupts, CQ errors and fatal QP errors so far.
-    pub(crate) fn events(&self) -> [u32; 3] {
+    /// Interrupts, CQ errors, fatal QP errors and last WQEs so far.
+    pub(crate) fn events(&self) -> [u32; 4] {
         self.events.each_ref().map(|count| count.load(Relaxed))
     }
 
@@ -352,6 +407,43 @@ impl Client {
     }
 }
 
+fn address(lid: u16) -> c::rdma_ah_attr {
+    let mut attr = c::rdma_ah_attr {
+        type_: c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB,
+        port_num: PORT,
+        ..Default::default()
+    };
+    attr.__bindgen_anon_1.ib.dlid = lid;
+    attr
+}
+
+/// The attributes with which an RC QP enters `state`.
+fn connection_mask(state: QpState) -> c::ib_qp_attr_mask {
+    match state {
+        QpState::Init => {
+            c::ib_qp_attr_mask_IB_QP_PORT
+                | c::ib_qp_attr_mask_IB_QP_PKEY_INDEX
+                | c::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS
+        }
+        QpState::Rtr => {
+            c::ib_qp_attr_mask_IB_QP_AV
+                | c::ib_qp_attr_mask_IB_QP_PATH_MTU
+                | c::ib_qp_attr_mask_IB_QP_DEST_QPN
+                | c::ib_qp_attr_mask_IB_QP_RQ_PSN
+                | c::ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC
+                | c::ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER
+        }
+        QpState::Rts => {
+            c::ib_qp_attr_mask_IB_QP_SQ_PSN
+                | c::ib_qp_attr_mask_IB_QP_TIMEOUT
+                | c::ib_qp_attr_mask_IB_QP_RETRY_CNT
+                | c::ib_qp_attr_mask_IB_QP_RNR_RETRY
+                | c::ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC
+        }
+        _ => 0,
+    }
+}
+
 /// How many of `count` requests from address `start` come before the one at `bad`, if any.
 fn accepted<T>(start: usize, bad: usize, count: usize) -> usize {
     bad.checked_sub(start)
@@ -365,6 +457,9 @@ impl Drop for Client {
         unsafe {
             if !self.qp.is_null() {
                 c::ib_destroy_qp_user(self.qp, ptr::null_mut());
+            }
+            if !self.srq.is_null() {
+                c::ib_destroy_srq_user(self.srq, ptr::null_mut());
             }
             self.destroy_ah();
             if !self.cq.is_null() {

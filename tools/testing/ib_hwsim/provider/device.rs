@@ -9,6 +9,7 @@ use super::{
     DmaMode,
     Identity,
     PortNotifier,
+    Service,
     Verbs, //
 };
 use core::{
@@ -159,6 +160,9 @@ impl<T: Verbs> Registration<T> {
             Object::set(device, Provider { identity, verbs });
             c::ib_set_device_ops(device, Ops::<T>::TABLE);
             (*device).ops.owner = module.as_ptr().cast();
+            if !identity.has_srqs {
+                (*device).ops.create_srq = None;
+            }
             (*device).node_type = c::RDMA_NODE_IB_CA as u8;
             (*device).node_guid = identity.node_guid.to_be();
             (*device).phys_port_cnt = identity.port_count().into();
@@ -177,13 +181,13 @@ impl<T: Verbs> Registration<T> {
     }
 
     /// Gives the adapter a test client on port 1, which sends to `lid`.
-    pub(crate) fn open_client(&mut self, cq_depth: u32, lid: u16) -> Result {
+    pub(crate) fn open_client(&mut self, service: Service, cq_depth: u32, lid: u16) -> Result {
         if self.client.is_some() {
             return Err(EEXIST);
         }
         // SAFETY: The device is ours and registered. The client cannot be moved out of `self`, and
         // `drop` closes it first.
-        self.client = Some(unsafe { Client::open(self.device.as_ptr(), cq_depth, lid) }?);
+        self.client = Some(unsafe { Client::open(self.device.as_ptr(), service, cq_depth, lid) }?);
         Ok(())
     }
 

@@ -8,7 +8,8 @@
 
 use super::{
     bindings as c,
-    Event, //
+    Event,
+    QpEvent, //
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -116,15 +117,14 @@ impl QpNotifier {
         self.target.lock().0 = None;
     }
 
-    /// Raises `IB_EVENT_QP_FATAL`.
-    pub(crate) fn fatal(&self) {
+    pub(crate) fn raise(&self, event: QpEvent) {
         let target = self.target.lock();
         let Some(qp) = target.0.map(NonNull::as_ptr) else {
             return;
         };
         // SAFETY: The QP is live while the gate is held, and its handler expects these arguments.
         unsafe {
-            let mut event = new_event((*qp).device, c::ib_event_type_IB_EVENT_QP_FATAL);
+            let mut event = new_event((*qp).device, event as c::ib_event_type);
             event.element.qp = qp;
             if let Some(handler) = (*qp).event_handler {
                 handler(&mut event, (*qp).qp_context);

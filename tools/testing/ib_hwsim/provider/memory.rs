@@ -9,7 +9,7 @@ use super::bindings as c;
 use core::ptr;
 use kernel::page::PAGE_SIZE;
 
-/// Longer than any buffer that a datagram can use.
+/// Longer than any buffer that IPoIB can use.
 const MAX_BUFFER: usize = 1 << 20;
 const WORD: usize = size_of::<u64>();
 const FINGERPRINT_BYTES: usize = 64;

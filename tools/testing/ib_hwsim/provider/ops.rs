@@ -9,6 +9,8 @@
 
 #![expect(clippy::missing_safety_doc)]
 
+mod queues;
+
 use super::{
     bindings as c,
     device::{
@@ -18,9 +20,7 @@ use super::{
     verbs::*,
     Completions,
     CqNotifier,
-    QpNotifier,
-    RecvChain,
-    SendChain, //
+    QpNotifier, //
 };
 use core::{
     marker::PhantomData,
@@ -36,9 +36,41 @@ type Pd<T> = Object<c::ib_pd, <T as Verbs>::Pd>;
 type Ah<T> = Object<c::ib_ah, Arc<<T as Verbs>::Ah>>;
 type Cq = Object<c::ib_cq, (CqId, Arc<CqNotifier>)>;
 type Qp = Object<c::ib_qp, (QpId, Arc<QpNotifier>)>;
+type Srq = Object<c::ib_srq, SrqId>;
 
 fn port_number(raw: u32) -> Result<u8> {
     u8::try_from(raw).map_err(|_| EINVAL)
+}
+
+/// # Safety
+///
+/// `raw` must be as the core passes it to a verb, with the source of its global route filled in.
+unsafe fn address(raw: &c::rdma_ah_attr) -> Result<AhAttr> {
+    if raw.type_ != c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB {
+        return Err(EINVAL);
+    }
+    // SAFETY: The type says that this member of the union is in use.
+    let local = unsafe { raw.__bindgen_anon_1.ib };
+    let mut global = None;
+    if u32::from(raw.ah_flags) & c::ib_ah_flags_IB_AH_GRH != 0 {
+        global = Some(GlobalRoute {
+            // SAFETY: The core holds the source's entry, and a GID is always plain bytes.
+            source: unsafe { raw.grh.sgid_attr.as_ref().ok_or(EINVAL)?.gid.raw },
+            // SAFETY: A GID is always plain bytes.
+            destination: unsafe { raw.grh.dgid.raw },
+            source_index: raw.grh.sgid_index,
+            flow_label: raw.grh.flow_label,
+            traffic_class: raw.grh.traffic_class,
+            hop_limit: raw.grh.hop_limit,
+        });
+    }
+    Ok(AhAttr {
+        port: port_number(raw.port_num)?,
+        dlid: local.dlid,
+        sl: raw.sl,
+        path_bits: local.src_path_bits,
+        global,
+    })
 }
 
 fn status(verb: impl FnOnce() -> Result) -> c_int {
@@ -73,6 +105,9 @@ impl<T: Verbs> Ops<T> {
         destroy_qp: Some(Self::destroy_qp),
         post_send: Some(Self::post_send),
         post_recv: Some(Self::post_recv),
+        create_srq: Some(Self::create_srq),
+        destroy_srq: Some(Self::destroy_srq),
+        post_srq_recv: Some(Self::post_srq_recv),
         attach_mcast: Some(Self::attach_mcast),
         detach_mcast: Some(Self::detach_mcast),
         // Kernel clients attach only if these exist, though the local DMA key serves them all.
@@ -83,6 +118,7 @@ impl<T: Verbs> Ops<T> {
         size_ib_ah: size_of::<Ah<T>>(),
         size_ib_cq: size_of::<Cq>(),
         size_ib_qp: size_of::<Qp>(),
+        size_ib_srq: size_of::<Srq>(),
         // SAFETY: The other fields are integers, pointers and optional functions.
         ..unsafe { core::mem::zeroed() }
     };
@@ -143,6 +179,11 @@ impl<T: Verbs> Ops<T> {
                 max_pkeys: PKEYS as u16,
                 ..Default::default()
             };
+            if identity.has_srqs {
+                attr.max_srq = MAX_SRQS as u32;
+                attr.max_srq_wr = MAX_QUEUE_DEPTH;
+                attr.max_srq_sge = MAX_RECV_SGE as u32;
+            }
             Ok(())
         })
     }
@@ -168,7 +209,7 @@ impl<T: Verbs> Ops<T> {
                 subnet_timeout: port.subnet_timeout,
                 active_mtu: port.mtu.into(),
                 max_mtu: c::ib_mtu_IB_MTU_4096,
-                max_msg_sz: 4096,
+                max_msg_sz: 1 << 30,
                 gid_tbl_len: GIDS as c_int,
                 pkey_tbl_len: PKEYS as u16,
                 max_vl_num: 1,
@@ -309,32 +350,7 @@ impl<T: Verbs> Ops<T> {
     ) -> c_int {
         status(|| {
             // SAFETY: By the contract.
-            let raw = unsafe { &*(*init).ah_attr };
-            if raw.type_ != c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB {
-                return Err(EINVAL);
-            }
-            // SAFETY: The type says that this member of the union is in use.
-            let local = unsafe { raw.__bindgen_anon_1.ib };
-            let mut global = None;
-            if u32::from(raw.ah_flags) & c::ib_ah_flags_IB_AH_GRH != 0 {
-                global = Some(GlobalRoute {
-                    // SAFETY: The core holds the source's entry, and a GID is always plain bytes.
-                    source: unsafe { raw.grh.sgid_attr.as_ref().ok_or(EINVAL)?.gid.raw },
-                    // SAFETY: A GID is always plain bytes.
-                    destination: unsafe { raw.grh.dgid.raw },
-                    source_index: raw.grh.sgid_index,
-                    flow_label: raw.grh.flow_label,
-                    traffic_class: raw.grh.traffic_class,
-                    hop_limit: raw.grh.hop_limit,
-                });
-            }
-            let attr = AhAttr {
-                port: port_number(raw.port_num)?,
-                dlid: local.dlid,
-                sl: raw.sl,
-                path_bits: local.src_path_bits,
-                global,
-            };
+            let attr = unsafe { address(&*(*init).ah_attr) }?;
             // SAFETY: By the contract.
             unsafe {
                 let value = Self::verbs((*ah).device)?.create_ah(Pd::<T>::get((*ah).pd)?, attr)?;
@@ -444,184 +460,6 @@ impl<T: Verbs> Ops<T> {
             let (verbs, id) = unsafe { Self::cq(cq) }?;
             let report = flags & c::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
             Ok((verbs.arm_cq(id)? && report).into())
-        })
-    }
-
-    unsafe extern "C" fn create_qp(
-        qp: *mut c::ib_qp,
-        init: *mut c::ib_qp_init_attr,
-        _: *mut c::ib_udata,
-    ) -> c_int {
-        const BLOCK_LOOPBACK: u32 =
-            c::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32;
-
-        status(|| {
-            // SAFETY: By the contract.
-            let (provider, init) = unsafe { (Self::provider((*qp).device)?, &*init) };
-            let kind = match init.qp_type {
-                c::ib_qp_type_IB_QPT_SMI => QpKind::Smi,
-                c::ib_qp_type_IB_QPT_GSI => QpKind::Gsi,
-                c::ib_qp_type_IB_QPT_UD => QpKind::Ud,
-                _ => return Err(EOPNOTSUPP),
-            };
-            let offered = if provider.identity.can_block_loopback() {
-                BLOCK_LOOPBACK
-            } else {
-                0
-            };
-            if init.create_flags & !offered != 0 || !init.srq.is_null() {
-                return Err(EOPNOTSUPP);
-            }
-            let cap = &init.cap;
-            if cap.max_send_wr.max(cap.max_recv_wr) > MAX_QUEUE_DEPTH
-                || cap.max_send_sge as usize > MAX_SEND_SGE
-                || cap.max_recv_sge as usize > MAX_RECV_SGE
-                || cap.max_inline_data != 0
-                || init.send_cq.is_null()
-                || init.recv_cq.is_null()
-            {
-                return Err(EINVAL);
-            }
-            let config = QpConfig {
-                kind,
-                port: port_number(init.port_num)?,
-                // SAFETY: By the contract.
-                send_cq: unsafe { Cq::get(init.send_cq) }?.0,
-                // SAFETY: By the contract.
-                recv_cq: unsafe { Cq::get(init.recv_cq) }?.0,
-                send_depth: cap.max_send_wr,
-                recv_depth: cap.max_recv_wr,
-                send_sges: cap.max_send_sge,
-                recv_sges: cap.max_recv_sge,
-                signal_all: init.sq_sig_type == c::ib_sig_type_IB_SIGNAL_ALL_WR,
-                block_loopback: init.create_flags & BLOCK_LOOPBACK != 0,
-            };
-            // SAFETY: By the contract. The core frees the QP after a failure, or after
-            // `destroy_qp`. Both close the notifier.
-            unsafe {
-                let (pd, notifier) = (Pd::<T>::get((*qp).pd)?, QpNotifier::new(qp)?);
-                let created = provider.verbs.create_qp(pd, config, notifier.clone());
-                let (id, number) = created.inspect_err(|_| notifier.close())?;
-                (*qp).qp_num = number;
-                Qp::set(qp, (id, notifier));
-            }
-            Ok(())
-        })
-    }
-
-    unsafe extern "C" fn modify_qp(
-        qp: *mut c::ib_qp,
-        attr: *mut c::ib_qp_attr,
-        mask: c_int,
-        _: *mut c::ib_udata,
-    ) -> c_int {
-        let mask = mask as c::ib_qp_attr_mask;
-        let given = |bit| mask & bit != 0;
-        status(|| {
-            // SAFETY: By the contract.
-            let (verbs, id) = unsafe { Self::qp(qp) }?;
-            // SAFETY: By the contract. Only the fields that the mask names are initialised, and
-            // only those are read.
-            let change = unsafe {
-                QpChange {
-                    state: given(c::ib_qp_attr_mask_IB_QP_STATE)
-                        .then(|| QpState::from_raw((*attr).qp_state))
-                        .transpose()?,
-                    assumed_state: given(c::ib_qp_attr_mask_IB_QP_CUR_STATE)
-                        .then(|| QpState::from_raw((*attr).cur_qp_state))
-                        .transpose()?,
-                    port: given(c::ib_qp_attr_mask_IB_QP_PORT)
-                        .then(|| port_number((*attr).port_num))
-                        .transpose()?,
-                    pkey_index: given(c::ib_qp_attr_mask_IB_QP_PKEY_INDEX)
-                        .then(|| (*attr).pkey_index),
-                    qkey: given(c::ib_qp_attr_mask_IB_QP_QKEY).then(|| (*attr).qkey),
-                    mask,
-                }
-            };
-            verbs.modify_qp(id, &change)
-        })
-    }
-
-    unsafe extern "C" fn query_qp(
-        qp: *mut c::ib_qp,
-        attr_out: *mut c::ib_qp_attr,
-        _mask: c_int,
-        init_out: *mut c::ib_qp_init_attr,
-    ) -> c_int {
-        status(|| {
-            // SAFETY: By the contract.
-            let (verbs, id) = unsafe { Self::qp(qp) }?;
-            let (config, attr) = verbs.query_qp(id)?;
-            let cap = c::ib_qp_cap {
-                max_send_wr: config.send_depth,
-                max_recv_wr: config.recv_depth,
-                max_send_sge: config.send_sges,
-                max_recv_sge: config.recv_sges,
-                ..Default::default()
-            };
-            // SAFETY: By the contract.
-            unsafe {
-                attr_out.write(c::ib_qp_attr {
-                    qp_state: attr.state as u32,
-                    cur_qp_state: attr.state as u32,
-                    port_num: attr.port.into(),
-                    pkey_index: attr.pkey_index,
-                    qkey: attr.qkey,
-                    cap,
-                    ..Default::default()
-                });
-                init_out.write(c::ib_qp_init_attr {
-                    qp_type: config.kind as u32,
-                    send_cq: (*qp).send_cq,
-                    recv_cq: (*qp).recv_cq,
-                    sq_sig_type: if config.signal_all {
-                        c::ib_sig_type_IB_SIGNAL_ALL_WR
-                    } else {
-                        c::ib_sig_type_IB_SIGNAL_REQ_WR
-                    },
-                    cap,
-                    ..Default::default()
-                });
-            }
-            Ok(())
-        })
-    }
-
-    unsafe extern "C" fn destroy_qp(qp: *mut c::ib_qp, _: *mut c::ib_udata) -> c_int {
-        // SAFETY: By the contract. A running handler may still post, so it is waited for first.
-        status(|| unsafe {
-            Qp::get(qp)?.1.close();
-            Self::verbs((*qp).device)?.destroy_qp(Qp::take(qp)?.0);
-            Ok(())
-        })
-    }
-
-    unsafe extern "C" fn post_send(
-        qp: *mut c::ib_qp,
-        first: *const c::ib_send_wr,
-        bad: *mut *const c::ib_send_wr,
-    ) -> c_int {
-        // SAFETY: By the contract; all our QPs are datagram QPs.
-        status(|| unsafe {
-            let mut chain = SendChain::new(first, (*qp).device);
-            Self::qp(qp)
-                .and_then(|(verbs, id)| verbs.post_send(id, &mut chain))
-                .inspect_err(|_| bad.write(chain.next))
-        })
-    }
-
-    unsafe extern "C" fn post_recv(
-        qp: *mut c::ib_qp,
-        first: *const c::ib_recv_wr,
-        bad: *mut *const c::ib_recv_wr,
-    ) -> c_int {
-        // SAFETY: By the contract.
-        status(|| unsafe {
-            let mut chain = RecvChain::new(first, (*qp).device);
-            Self::qp(qp)
-                .and_then(|(verbs, id)| verbs.post_recv(id, &mut chain))
-                .inspect_err(|_| bad.write(chain.next))
         })
     }
 

@@ -65,15 +65,20 @@ impl SgList<'_> {
     }
 }
 
-/// A datagram to send.
-pub(crate) struct SendRequest<'a, A> {
-    pub(crate) id: u64,
-    pub(crate) buffers: SgList<'a>,
+/// Where a datagram goes.
+pub(crate) struct Destination<'a, A> {
     /// `None` if the handle has been destroyed.
     pub(crate) ah: Option<&'a Arc<A>>,
     pub(crate) remote_qpn: u32,
     pub(crate) remote_qkey: u32,
     pub(crate) pkey_index: u16,
+}
+
+pub(crate) struct SendRequest<'a, A> {
+    pub(crate) id: u64,
+    pub(crate) buffers: SgList<'a>,
+    /// `None` on a reliable connection.
+    pub(crate) destination: Option<Destination<'a, A>>,
     pub(crate) signalled: bool,
 }
 
@@ -81,11 +86,12 @@ pub(crate) struct SendRequest<'a, A> {
 ///
 /// # Invariants
 ///
-/// `next` is null or heads a chain posted, for `'a`, to a datagram QP of the valid `device`, whose
-/// address handles hold an `Arc<A>`.
+/// `next` is null or heads a chain posted, for `'a`, to a QP of the valid `device`, whose
+/// address handles hold an `Arc<A>`. It is a datagram QP if `datagrams`.
 pub(crate) struct SendChain<'a, A> {
     pub(super) next: *const c::ib_send_wr,
     device: *mut c::ib_device,
+    datagrams: bool,
     _posted: PhantomData<&'a A>,
 }
 
@@ -93,10 +99,15 @@ impl<A> SendChain<'_, A> {
     /// # Safety
     ///
     /// The arguments must satisfy the type's invariants.
-    pub(super) unsafe fn new(next: *const c::ib_send_wr, device: *mut c::ib_device) -> Self {
+    pub(super) unsafe fn new(
+        next: *const c::ib_send_wr,
+        device: *mut c::ib_device,
+        datagrams: bool,
+    ) -> Self {
         Self {
             next,
             device,
+            datagrams,
             _posted: PhantomData,
         }
     }
@@ -123,22 +134,28 @@ impl<A> SendChain<'_, A> {
         if wr.opcode != c::ib_wr_opcode_IB_WR_SEND || wr.send_flags & !KNOWN_FLAGS != 0 {
             return None;
         }
-        // SAFETY: A send on a datagram QP is the first field of an `ib_ud_wr`.
-        let ud = unsafe { &*self.next.cast::<c::ib_ud_wr>() };
-        // SAFETY: The verbs contract keeps a posted handle valid during the call.
-        if ud.ah.is_null() || unsafe { (*ud.ah).device } != self.device {
-            return None;
+        let mut destination = None;
+        if self.datagrams {
+            // SAFETY: A send on a datagram QP is the first field of an `ib_ud_wr`.
+            let ud = unsafe { &*self.next.cast::<c::ib_ud_wr>() };
+            // SAFETY: The verbs contract keeps a posted handle valid during the call.
+            if ud.ah.is_null() || unsafe { (*ud.ah).device } != self.device {
+                return None;
+            }
+            destination = Some(Destination {
+                // SAFETY: The handle is of our device, and so holds an `Arc<A>`.
+                ah: unsafe { Object::<_, Arc<A>>::get(ud.ah) }.ok(),
+                remote_qpn: ud.remote_qpn,
+                remote_qkey: ud.remote_qkey,
+                pkey_index: ud.pkey_index,
+            });
         }
         Some(SendRequest {
             // SAFETY: Both members of the union are 64 plain bits to us.
             id: unsafe { wr.__bindgen_anon_1.wr_id },
             // SAFETY: The list belongs to a request posted to `device`, which is valid.
             buffers: unsafe { SgList::new(wr.sg_list, wr.num_sge, (*self.device).dma_device) },
-            // SAFETY: The handle is of our device, and so holds an `Arc<A>`.
-            ah: unsafe { Object::<_, Arc<A>>::get(ud.ah) }.ok(),
-            remote_qpn: ud.remote_qpn,
-            remote_qkey: ud.remote_qkey,
-            pkey_index: ud.pkey_index,
+            destination,
             signalled: wr.send_flags & SIGNALED != 0,
         })
     }
@@ -187,7 +204,7 @@ impl RecvChain<'_> {
 /// What a successful receive reports.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Received {
-    /// Includes the 40 bytes set aside for the GRH.
+    /// For a datagram, includes the 40 bytes set aside for the GRH.
     pub(crate) len: u32,
     pub(crate) source_qpn: u32,
     pub(crate) slid: u16,

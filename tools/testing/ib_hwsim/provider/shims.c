@@ -94,6 +94,17 @@ int shim_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr, const struc
 	return ib_post_recv(qp, wr, bad);
 }
 
+struct ib_srq *shim_ib_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr)
+{
+	return ib_create_srq(pd, attr);
+}
+
+int shim_ib_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
+			  const struct ib_recv_wr **bad)
+{
+	return ib_post_srq_recv(srq, wr, bad);
+}
+
 int shim_ib_poll_cq(struct ib_cq *cq, struct ib_wc *wc)
 {
 	return ib_poll_cq(cq, 1, wc);

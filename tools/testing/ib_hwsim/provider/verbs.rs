@@ -21,10 +21,11 @@ use kernel::{
 
 pub(crate) const MAX_QPS: usize = 1024;
 pub(crate) const MAX_CQS: usize = 2048;
+pub(crate) const MAX_SRQS: usize = 1024;
 pub(crate) const MAX_QUEUE_DEPTH: u32 = 16384;
 pub(crate) const MAX_CQ_DEPTH: u32 = (1 << 22) - 1;
 pub(crate) const MAX_SEND_SGE: usize = 30;
-pub(crate) const MAX_RECV_SGE: usize = 4;
+pub(crate) const MAX_RECV_SGE: usize = 32;
 pub(crate) const MAX_ATTACHMENTS: u32 = 1 << 16;
 pub(crate) const MULTICAST_LIDS: usize = 8192;
 pub(crate) const COMP_VECTORS: u32 = 4;
@@ -94,6 +95,23 @@ pub(crate) enum QpKind {
     Smi = c::ib_qp_type_IB_QPT_SMI,
     Gsi = c::ib_qp_type_IB_QPT_GSI,
     Ud = c::ib_qp_type_IB_QPT_UD,
+    Rc = c::ib_qp_type_IB_QPT_RC,
+}
+
+impl QpKind {
+    /// Whether it is any but QP0 and QP1.
+    pub(crate) fn is_client(self) -> bool {
+        matches!(self, Self::Ud | Self::Rc)
+    }
+}
+
+/// An asynchronous event of a QP.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+pub(crate) enum QpEvent {
+    Fatal = c::ib_event_type_IB_EVENT_QP_FATAL,
+    Established = c::ib_event_type_IB_EVENT_COMM_EST,
+    LastWqe = c::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED,
 }
 
 /// The outcome of a work request.
@@ -106,6 +124,10 @@ pub(crate) enum Status {
     OperationError = c::ib_wc_status_IB_WC_LOC_QP_OP_ERR,
     ProtectionError = c::ib_wc_status_IB_WC_LOC_PROT_ERR,
     Flushed = c::ib_wc_status_IB_WC_WR_FLUSH_ERR,
+    RemoteInvalidRequest = c::ib_wc_status_IB_WC_REM_INV_REQ_ERR,
+    RemoteOperationError = c::ib_wc_status_IB_WC_REM_OP_ERR,
+    RetriesExceeded = c::ib_wc_status_IB_WC_RETRY_EXC_ERR,
+    RnrRetriesExceeded = c::ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
 }
 
 /// What never changes about an adapter.
@@ -116,6 +138,7 @@ pub(crate) struct Identity {
     pub(crate) node_guid: u64,
     pub(crate) dma: DmaMode,
     pub(crate) links: [Option<LinkLayer>; 2],
+    pub(crate) has_srqs: bool,
 }
 
 impl Identity {
@@ -174,6 +197,7 @@ pub(crate) struct QpConfig {
     pub(crate) port: u8,
     pub(crate) send_cq: CqId,
     pub(crate) recv_cq: CqId,
+    pub(crate) srq: Option<SrqId>,
     pub(crate) send_depth: u32,
     pub(crate) recv_depth: u32,
     pub(crate) send_sges: u32,
@@ -191,12 +215,34 @@ pub(crate) struct QpAttr {
     pub(crate) qkey: u32,
 }
 
+/// The attributes of a reliable connection that are given on the way to RTR.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub(crate) address: AhAttr,
+    pub(crate) qpn: u32,
+    /// In bytes.
+    pub(crate) mtu: u32,
+    pub(crate) first_psn: u32,
+}
+
+/// How long a reliable sender keeps trying, in the specification's encoding.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Persistence {
+    pub(crate) timeout: u8,
+    pub(crate) retries: u8,
+    pub(crate) rnr_retries: u8,
+}
+
 /// The arguments of one `modify_qp`.
 pub(crate) struct QpChange {
     pub(crate) state: Option<QpState>,
     pub(crate) port: Option<u8>,
     pub(crate) pkey_index: Option<u16>,
     pub(crate) qkey: Option<u32>,
+    pub(crate) peer: Option<Peer>,
+    pub(crate) send_psn: Option<u32>,
+    pub(crate) rnr_timer: Option<u8>,
+    pub(crate) persistence: Option<Persistence>,
     pub(super) assumed_state: Option<QpState>,
     pub(super) mask: c::ib_qp_attr_mask,
 }
@@ -220,9 +266,13 @@ pub(crate) struct CqId(pub(crate) u16);
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QpId(pub(crate) u16);
 
+/// The adapter's own name for an SRQ.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct SrqId(pub(crate) u16);
+
 /// An adapter's behaviour.
 ///
-/// Only the methods that create or destroy a CQ or QP, and `attach_mcast`, may sleep.
+/// Only the methods that create or destroy a CQ, QP or SRQ, and `attach_mcast`, may sleep.
 pub(crate) trait Verbs: Send + Sync + 'static {
     type Pd: Send + Sync;
     type Ah: Send + Sync + AsRef<AhAttr>;
@@ -258,6 +308,10 @@ pub(crate) trait Verbs: Send + Sync + 'static {
     fn destroy_qp(&self, qp: QpId);
     fn post_send(&self, qp: QpId, chain: &mut SendChain<'_, Self::Ah>) -> Result;
     fn post_recv(&self, qp: QpId, chain: &mut RecvChain<'_>) -> Result;
+
+    fn create_srq(&self, depth: u32, sges: u32) -> Result<SrqId>;
+    fn destroy_srq(&self, srq: SrqId);
+    fn post_srq_recv(&self, srq: SrqId, chain: &mut RecvChain<'_>) -> Result;
 
     fn attach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;
     fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;

@@ -97,15 +97,7 @@ expect_nothing_left()
 # lift_faults HCA: all that can be lifted.
 lift_faults()
 {
-	local setting
-
-	for setting in fail hold mute lose_sa; do
-		fabric_ctl "$setting" "$1" none
-	done
-	for setting in pkey lid state path_mtu; do
-		fabric_ctl "$setting" "$1" 1 sm
-	done
-	fabric_cable "$1" 1 in
+	fabric_lift "$1"
 	fabric_irq "$1" "${IRQ_DELAY:-0}"
 }
 

@@ -64,7 +64,7 @@ fabric_ctl()
 	fi
 }
 
-# fabric_add HCA [dma=virtual|real] [ports=ib|ib,ib|ib,eth|eth,ib]
+# fabric_add HCA [dma=virtual|real] [ports=ib|ib,ib|ib,eth|eth,ib] [srq=on|off]
 fabric_add() { fabric_ctl add "$@"; }
 # fabric_remove HCA
 fabric_remove() { fabric_ctl remove "$1"; }
@@ -92,6 +92,16 @@ fabric_path_mtu() { fabric_ctl path_mtu "$@"; }
 fabric_mute() { fabric_ctl mute "$@"; }
 # fabric_lose_sa HCA COUNT|all|none
 fabric_lose_sa() { fabric_ctl lose_sa "$@"; }
+# fabric_rc HCA err
+fabric_rc() { fabric_ctl rc "$@"; }
+# fabric_deaf HCA on|off
+fabric_deaf() { fabric_ctl deaf "$@"; }
+# fabric_refuse HCA on|off|BYTE
+fabric_refuse() { fabric_ctl refuse "$@"; }
+# fabric_cm_private HCA HEX|none
+fabric_cm_private() { fabric_ctl cm_private "$@"; }
+# fabric_cm_service HCA BYTE|none
+fabric_cm_service() { fabric_ctl cm_service "$@"; }
 # fabric_cq HCA
 fabric_cq() { fabric_ctl cq "$1"; }
 # fabric_fatal HCA
@@ -102,6 +112,17 @@ fabric_fail() { fabric_ctl fail "$@"; }
 fabric_audit() { fabric_ctl audit "$1"; }
 # fabric_clear HCA
 fabric_clear() { fabric_ctl clear "$1"; }
+
+# fabric_lift HCA: every fault of the adapter and its first port that can be lifted.
+fabric_lift()
+{
+	local setting
+
+	for setting in {fail,hold,mute,lose_sa,cm_private,cm_service}" $1 none" {deaf,refuse}" $1 off" \
+		{pkey,lid,state,path_mtu}" $1 1 sm" "cable $1 1 in"; do
+		fabric_ctl "$setting" || return
+	done
+}
 
 # fabric_field FILE NAME
 fabric_field()

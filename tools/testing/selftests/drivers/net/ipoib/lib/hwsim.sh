@@ -91,7 +91,7 @@ port_has()
 
 case_failed()
 {
-	grep -Hv ' 0$' "$FABRIC_DIR"/[ab]/{checker,counters,qps}
+	grep -Hv ' 0$' "$FABRIC_DIR"/[ab]/{checker,counters,qps,connections}
 	dmesg | tail -n 12
 }
 

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an RC QP knows of its connection, and how long it waits before it sends again.
+
+use crate::provider::{
+    Peer,
+    Persistence,
+    QpChange,
+    Status, //
+};
+
+const PSN_MASK: u32 = 0xff_ffff;
+const ENDLESS_RNR_RETRIES: u8 = 7;
+
+/// An emulated receiver needs far longer than a real one to post more buffers.
+const MIN_WAIT_US: u32 = 10_000;
+/// In place of the two seconds that OpenSM's paths ask for, so that tests are quick.
+const MAX_TIMEOUT_US: u32 = 250_000;
+
+/// How the far end responds to a message.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Answer {
+    Ack,
+    /// It has no buffer. This is its RNR timer.
+    NotReady(u8),
+    Nak(Status),
+    Silence,
+    /// Silence that uses up no retries.
+    Deaf,
+}
+
+/// What a sender does about an answer.
+pub(crate) enum Outcome {
+    Complete(Status),
+    /// In microseconds.
+    RepeatAfter(u32),
+}
+
+/// The RNR timer's codes stand for 10, 20, 30, 40, 60, 80, 120 us and so on.
+fn rnr_microseconds(code: u8) -> u32 {
+    10 * match code & 31 {
+        0 => 1 << 16,
+        1 => 1,
+        code if code % 2 == 0 => 1 << (code / 2),
+        code => 3 << (code / 2 - 1),
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Connection {
+    /// Known from RTR on.
+    pub(crate) peer: Option<Peer>,
+    pub(crate) rnr_timer: u8,
+    persistence: Persistence,
+    send_psn: u32,
+    /// How many packets have been received.
+    received: u32,
+    /// Of the oldest send.
+    retries: u8,
+    rnr_retries: u8,
+    /// The oldest send has had its last try, and fails when the pause ends.
+    pub(crate) given_up: bool,
+    /// When it may send again, in the adapter's microseconds.
+    pub(crate) paused_until: Option<u64>,
+    pub(crate) has_received: bool,
+    /// `LAST_WQE_REACHED` is on its way, or has arrived.
+    pub(crate) last_wqe_raised: bool,
+    /// It has reached RTR, and the client has not yet heard of `LAST_WQE_REACHED`.
+    pub(crate) uses_srq: bool,
+}
+
+impl Connection {
+    pub(crate) fn apply(&mut self, change: &QpChange) {
+        self.uses_srq |= change.peer.is_some();
+        self.peer = change.peer.or(self.peer);
+        self.rnr_timer = change.rnr_timer.unwrap_or(self.rnr_timer);
+        self.persistence = change.persistence.unwrap_or(self.persistence);
+        self.send_psn = change.send_psn.unwrap_or(self.send_psn);
+    }
+
+    /// A message crosses whole, but takes a sequence number for each packet.
+    fn packets(&self, len: usize) -> u32 {
+        self.peer
+            .map_or(1, |peer| (len as u32).div_ceil(peer.mtu).max(1))
+    }
+
+    pub(crate) fn send_psn(&self) -> u32 {
+        self.send_psn & PSN_MASK
+    }
+
+    pub(crate) fn expects(&self, psn: u32) -> bool {
+        self.peer
+            .is_some_and(|peer| peer.first_psn.wrapping_add(self.received) & PSN_MASK == psn)
+    }
+
+    pub(crate) fn note_received(&mut self, len: usize) {
+        self.received = self.received.wrapping_add(self.packets(len));
+    }
+
+    /// Takes the answer to the oldest send, which has `len` bytes.
+    pub(crate) fn hear(&mut self, answer: Answer, len: usize) -> Outcome {
+        let Persistence {
+            timeout,
+            retries,
+            rnr_retries,
+        } = self.persistence;
+        match answer {
+            Answer::Ack => {
+                self.send_psn = self.send_psn.wrapping_add(self.packets(len));
+                (self.retries, self.rnr_retries) = (0, 0);
+                Outcome::Complete(Status::Success)
+            }
+            Answer::Nak(status) => Outcome::Complete(status),
+            Answer::NotReady(_) if self.rnr_retries >= rnr_retries => {
+                Outcome::Complete(Status::RnrRetriesExceeded)
+            }
+            Answer::NotReady(timer) => {
+                self.rnr_retries += u8::from(rnr_retries < ENDLESS_RNR_RETRIES);
+                Outcome::RepeatAfter(rnr_microseconds(timer).max(MIN_WAIT_US))
+            }
+            // A timeout of zero never ends.
+            Answer::Silence if timeout != 0 => {
+                self.given_up = self.retries >= retries;
+                self.retries = self.retries.saturating_add(1);
+                Outcome::RepeatAfter((4u32 << timeout.min(20)).clamp(MIN_WAIT_US, MAX_TIMEOUT_US))
+            }
+            Answer::Silence | Answer::Deaf => Outcome::RepeatAfter(MAX_TIMEOUT_US),
+        }
+    }
+}
