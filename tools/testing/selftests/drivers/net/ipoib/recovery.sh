@@ -374,7 +374,7 @@ fatal_device_error()
 }
 
 run_driver_cases cable_flap port_held_in_init client_reregister sm_restart \
-	"sm_absence $(scaled 2 40)" lid_change lid_change_without_an_event \
+	"sm_absence $(scaled 2 40)" lid_change_without_an_event lid_change \
 	pkey_moves_to_another_index pkeys_removed_and_restored sa_replies_lost send_queue_error \
 	qp_error cq_error allocations_fail hot_removal fatal_device_error transmit_timeout \
 	"$(only_full completions_withheld)" pkey_at_index_0_changes c_peer_follows_a_cq_error \

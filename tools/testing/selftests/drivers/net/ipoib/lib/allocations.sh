@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
 # Fails the driver's allocations, on the debug kernel. There the RDMA core is

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
 # Fails each step of loading, link up, a reset, a rebuild and unloading in turn.
