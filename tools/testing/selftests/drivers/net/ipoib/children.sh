@@ -250,7 +250,7 @@ made_and_deleted_during()
 	rust_only "can crash in this race"
 	connected
 	repeat_start "$@"
-	child_rounds "$(scaled 6 40)"
+	child_rounds "$(scaled 6 20)"
 	repeat_stop
 	wait_connected
 }

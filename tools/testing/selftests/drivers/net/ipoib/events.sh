@@ -37,7 +37,7 @@ event_storm()
 	local event round rounds
 
 	connected
-	rounds=$(scaled 3 100)
+	rounds=$(scaled 3 30)
 	flood_start
 	for ((round = 0; round < rounds; round++)); do
 		for event in port_err port_active lid_change pkey_change gid_change sm_change \

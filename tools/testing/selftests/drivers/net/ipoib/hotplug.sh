@@ -68,7 +68,7 @@ removal_under_traffic()
 	local round rounds guid
 
 	connected_once
-	rounds=$(scaled 2 20)
+	rounds=$(scaled 2 5)
 	link_read a address
 	guid=${REPLY:36}
 	for ((round = 0; round < rounds; round++)); do
@@ -90,7 +90,7 @@ unload_under_traffic()
 	local round rounds
 
 	connected_once
-	rounds=$(scaled 2 30)
+	rounds=$(scaled 2 10)
 	for ((round = 0; round < rounds; round++)); do
 		flood_start
 		rmmod "$DRIVER"

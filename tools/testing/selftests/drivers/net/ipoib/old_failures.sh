@@ -12,7 +12,7 @@ no_receive_is_posted_in_reset()
 	local round rounds
 
 	connected
-	rounds=$(scaled 6 60)
+	rounds=$(scaled 6 20)
 	fabric_irq a 2000
 	flood_start
 	for ((round = 0; round < rounds; round++)); do

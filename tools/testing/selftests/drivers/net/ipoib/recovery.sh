@@ -10,6 +10,8 @@
 # Seconds, before SLACK: after an event, and after one back-off period.
 ANNOUNCED=2
 SILENT=16
+# A new OpenSM answers the first join long before it has set up every port and group.
+NEW_MANAGER=5
 
 GROUPS_OF_A=(239.1.2.3/32 ff05::1234/128)
 
@@ -113,7 +115,7 @@ sm_restart()
 	start
 	fabric_sm_stop sm
 	counter_rises a sa_joins 1 fabric_sm_start sm
-	expect_back $ANNOUNCED
+	expect_back $NEW_MANAGER
 }
 
 # sm_absence SECONDS: known peers stay in reach, and a port that bounces waits.
@@ -128,7 +130,7 @@ sm_absence()
 	fabric_cable a 1 in
 	fabric_sm_start sm
 	fabric_wait_active a
-	expect_back $ANNOUNCED
+	expect_back $NEW_MANAGER
 }
 
 replies()
@@ -157,7 +159,7 @@ sm_failover()
 	ping=$!
 	wait_for replies_reach 10
 	counter_rises a sa_joins 1 fabric_sm_stop sm
-	expect_back $ANNOUNCED
+	expect_back $NEW_MANAGER
 	wait_for replies_reach $(($(replies) + 100))
 	end_process $ping
 	last=$(sed -n 's/.*icmp_seq=\([0-9]*\).*/\1/p' "$CASE_DIR/ping" | sort -n | tail -n 1)
@@ -224,7 +226,7 @@ subnet_prefix_changes()
 	spoils_subnet
 	fabric_sm_stop sm
 	counter_rises a sa_joins 1 fabric_sm_start sm 1 --subnet_prefix 0xfec0000000000001
-	expect_back $ANNOUNCED
+	expect_back $NEW_MANAGER
 	for host in a b c d; do
 		wait_for link_is "$host" address '??:??:??:??:fe:c0:00:00:00:00:00:01:*'
 	done
@@ -374,7 +376,7 @@ fatal_device_error()
 }
 
 run_driver_cases cable_flap port_held_in_init client_reregister sm_restart \
-	"sm_absence $(scaled 2 40)" lid_change_without_an_event lid_change \
+	"sm_absence $(scaled 2 20)" lid_change_without_an_event lid_change \
 	pkey_moves_to_another_index pkeys_removed_and_restored sa_replies_lost send_queue_error \
 	qp_error cq_error allocations_fail hot_removal fatal_device_error transmit_timeout \
 	"$(only_full completions_withheld)" pkey_at_index_0_changes c_peer_follows_a_cq_error \

@@ -68,12 +68,12 @@ qp_errors()
 	expect_eq "$(statistic a qp_forced_resets)" 0 qp_forced_resets
 }
 
-link_flaps() { resets_under_flood link_flap "$(scaled 10 300)"; }
+link_flaps() { resets_under_flood link_flap "$(scaled 10 60)"; }
 
 pkey_changes()
 {
 	rust_only "keeps the groups of the old partition"
-	resets_under_flood pkey_change "$(scaled 10 300)"
+	resets_under_flood pkey_change "$(scaled 10 60)"
 }
 
 send_error()

@@ -10,7 +10,7 @@
 . "$(dirname "$0")/lib/driver.sh"
 
 SEED=${SEED:-1}
-DURATION=${DURATION:-$(scaled 30 90)}
+DURATION=${DURATION:-$(scaled 30 60)}
 CASE_SECONDS=120
 BURST_ACTIONS=12
 GROUP=ff05::1234

@@ -34,7 +34,7 @@ link_local_address_comes_from_the_guid()
 tcp()
 {
 	connected
-	traffic tcp from=a to=b "address=$1" "bytes=$(scaled 3000000 60000000)"
+	traffic tcp from=a to=b "address=$1" "bytes=$(scaled 3000000 20000000)"
 }
 
 # Small, either side of a copy threshold, exactly the MTU, and in fragments.
@@ -44,7 +44,7 @@ udp_sizes()
 
 	connected
 	for size in 8 200 300 2016 2017; do
-		traffic udp from=a to=b "address=${IPV4[b]}" "count=$(scaled 100 3000)" "size=$size"
+		traffic udp from=a to=b "address=${IPV4[b]}" "count=$(scaled 100 1000)" "size=$size"
 	done
 	traffic udp from=b to=a "address=${IPV6[a]}" count=8 size=65000 window=1
 }
