@@ -1,0 +1,166 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Connected mode: switching, limits, and traffic with the C driver.
+
+# shellcheck source=lib/connections.sh
+. "$(dirname "$0")/lib/connections.sh"
+
+carries_large_packets()
+{
+	unconnected
+	link_is a address '80:*'
+	counter_rises a rc_received 1 pings a "${IPV4[b]}" 65492
+	pings b "${IPV6[a]}" 65472
+	expect_traffic
+}
+
+mode_is_switched_up_or_down()
+{
+	unconnected
+	host_ip a "link set iba type ipoib mode datagram"
+	expect_link a mode datagram
+	expect_link a mtu 2044
+	link_is a address '80:*'
+	host_ip a "link set iba down" "link set iba type ipoib mode connected" \
+		"link set iba mtu 65520" "link set iba up"
+	expect_match "$(on a ip -d link show iba)" "mode connected"
+	wait_for uses_a_connection
+	host_ip a "link set iba down"
+	set_mode a datagram
+	host_ip a "link set iba up"
+	wait_connected
+	expect_failure uses_a_connection
+}
+
+mode_is_switched_under_traffic()
+{
+	local round
+
+	unconnected
+	connected_flood_start
+	for ((round = $(scaled 3 100); round > 0; round--)); do
+		counter_rises a tx_packets 32 set_mode a datagram
+		counter_rises a rc_sent 32 set_mode a connected
+	done
+	flood_stop
+}
+
+first_packets_are_not_lost()
+{
+	unconnected
+	counter_rises a rc_sent 16 sends 16 size=3000
+}
+
+# answers_service BYTE: the first request succeeds.
+answers_service()
+{
+	local requests
+
+	unconnected
+	counter_read a cm_requests
+	requests=$REPLY
+	fabric_cm_service a "$1"
+	counter_rises a rc_sent 3 sends 3
+	counter_is a cm_requests -eq $((requests + 1))
+}
+
+asks_for_the_rfc_service_next()
+{
+	unconnected
+	fabric_refuse b 0x10
+	counter_rises a rc_sent 3 sends 3
+}
+
+# learns_mtu ADDRESS MTU: once a large packet has been tried.
+learns_mtu()
+{
+	on a ping -nq -c1 -W0.2 -M 'do' -s 30000 "$1" &>/dev/null || true
+	[[ $(on a ip route get "$1") == *" mtu $2 "* ]]
+}
+
+expect_path_mtu()
+{
+	wait_for learns_mtu "${IPV4[b]}" "$1"
+	wait_for learns_mtu "${IPV6[b]}" "$1"
+}
+
+refusing_peer_is_reached_by_datagrams()
+{
+	unconnected
+	set_mode b datagram
+	fabric_refuse b on
+	statistic_rises a connect_failures sends 3
+	expect_path_mtu 2044
+	expect_traffic
+}
+
+path_mtu_is_the_peers_limit()
+{
+	unconnected
+	# It takes 9,004 bytes, with the header.
+	fabric_cm_private b 000000480000232c
+	expect_path_mtu 9000
+}
+
+oversize_multicast_is_counted()
+{
+	unconnected
+	statistic_rises a tx_drop_oversize expect_failure on a ping -nqb -c1 -W0.2 -s 30000 192.0.2.255
+}
+
+buffers_wait_for_a_peer()
+{
+	rust_only "posts them at once"
+	from_scratch
+	hosts_start
+	counter_is b srq_wrs -eq 0
+	set_mode a connected
+	sends 3
+	counter_is b live_srq_wrs -ge 128
+	counter_is a live_srq_wrs -le 8
+}
+
+# pair MODE-OF-A MODE-OF-B
+pair()
+{
+	local from to
+
+	set_mode a "$1"
+	set_mode b "$2"
+	for from in a:b:"$1" b:a:"$2"; do
+		to=${from:2:1}
+		if [[ $from == *connected ]]; then
+			counter_rises "$to" rc_received 2 \
+				traffic udp "from=${from::1}" "to=$to" "address=${IPV4[$to]}" count=2 size=65000
+		fi
+		traffic udp "from=${from::1}" "to=$to" address=192.0.2.255 count=20
+	done
+	on a ping -nq -c1 "-W$((5 * SLACK))" -M dont -s 65000 "${IPV4[b]}"
+	on b ping -nq -c1 "-W$((5 * SLACK))" -M dont -s 65000 "${IPV4[a]}"
+	expect_traffic
+}
+
+# talks_to_c on|off: host b runs the C driver; both adapters have SRQs, or neither.
+talks_to_c()
+{
+	rust_only "is the other party"
+	from_scratch
+	echo b >"$HOSTS_RUN/exempt"
+	replug a "srq=$1"
+	replug b "srq=$1"
+	modprobe ib_ipoib
+	modprobe ib_ipoib_rs coexist=1
+	host_attach a a 1 ib_ipoib_rs
+	host_attach b b 1 ib_ipoib
+	wait_connected
+	pair datagram datagram
+	pair connected datagram
+	pair connected connected
+	pair datagram connected
+}
+
+run_driver_cases carries_large_packets mode_is_switched_up_or_down mode_is_switched_under_traffic \
+	first_packets_are_not_lost "answers_service "{0x10,0x01} asks_for_the_rfc_service_next \
+	refusing_peer_is_reached_by_datagrams path_mtu_is_the_peers_limit \
+	oversize_multicast_is_counted buffers_wait_for_a_peer "talks_to_c "{on,off}

@@ -1,0 +1,167 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Connected mode: connections that die, stall, or cannot be made.
+
+# shellcheck source=lib/connections.sh
+. "$(dirname "$0")/lib/connections.sh"
+
+# rebuilt_after_failure_of HCA
+rebuilt_after_failure_of()
+{
+	local round
+
+	unconnected
+	sends 3
+	for ((round = $(scaled 3 500); round > 0; round--)); do
+		statistic_rises a connections_lost fabric_rc "$1" err
+		counter_rises a rc_sent 3 sends 3
+	done
+}
+
+# A poller may keep back a batch of buffers, which it posts after some more packets.
+srq_is_full()
+{
+	counter_is b live_srq_wrs -ge 256 || { sends 1 && counter_is b live_srq_wrs -ge 256; }
+}
+
+no_buffer_is_lost()
+{
+	local round
+
+	unconnected
+	connected_flood_start
+	for ((round = $(scaled 3 100); round > 0; round--)); do
+		counter_read b rc_received
+		wait_for counter_is b rc_received -ge $((REPLY + 32))
+		statistic_rises b accepts fabric_rc b err
+	done
+	flood_stop
+	wait_for srq_is_full
+}
+
+# malformed_from HOST OTHER PRIVATE-DATA: a's request or b's reply is rejected.
+malformed_from()
+{
+	local accepts
+
+	unconnected
+	traffic udp from=b to=a "address=${IPV4[a]}" count=3
+	accepts=$(statistic a accepts)
+	fabric_cm_private "$1" "$3"
+	statistic_rises "$2" rejects sends 3
+	counter_rises b rc_sent 3 traffic udp from=b to=a "address=${IPV4[a]}" count=3
+	expect_eq "$(statistic a accepts)" "$accepts" "accepts of iba"
+}
+
+# failed_attempt_is_torn_down HCA: each verb of a connection's set-up fails in turn.
+failed_attempt_is_torn_down()
+{
+	local verb step
+
+	for verb in create_cq:2 create_qp:1 modify_qp:3; do
+		for ((step = 1; step <= ${verb#*:}; step++)); do
+			unconnected
+			fabric_fail "$1" "${verb%:*}" "$step"
+			counter_rises "$1" verbs_failed 1 wait_for uses_a_connection
+			wait_for counter_is "$1" live_rc -eq 1
+		done
+	done
+	for verb in create_srq post_srq_recv; do
+		unconnected
+		link_flap "$1"
+		fabric_fail "$1" "$verb" 1
+		counter_rises "$1" verbs_failed 1 wait_for uses_a_connection
+	done
+}
+
+datagram_completions_are_delayed()
+{
+	unconnected
+	background traffic flood from=a to=b address=192.0.2.255 gap=1
+	fabric_irq a 2000
+	traffic tcp from=a to=b "address=${IPV4[b]}" bytes=2000000
+	fabric_irq a "${IRQ_DELAY:-0}"
+}
+
+# third_host: c is on an adapter of its own.
+third_host()
+{
+	echo used >"$STATE"
+	adapter_add c
+	host_attach c
+	wait_for has_carrier c
+}
+
+# One blocking socket of a's fills its buffer with packets for b, and then sends to c.
+# Prints the milliseconds that this took.
+send_to_b_then_c()
+{
+	# shellcheck disable=SC2016 # Perl's variables
+	on a timeout 20 perl -MSocket -e '
+		sub now { open(my $file, "<", "/proc/uptime") or die $!; 1000 * <$file> }
+		socket(S, AF_INET, SOCK_DGRAM, 0) or die $!;
+		$start = now();
+		send(S, "x" x 8000, 0, sockaddr_in(9, inet_aton($_))) or die $!
+			for ($ARGV[0]) x 100, $ARGV[1];
+		print int(now() - $start)' "${IPV4[b]}" "${IPV4[c]}"
+}
+
+deaf_peer_delays_no_other()
+{
+	local received held
+
+	unconnected
+	third_host
+	sends 3
+	reaches a c "${IPV4[c]}"
+	counter_read c rc_received
+	received=$REPLY
+	fabric_deaf b on
+	held=$(send_to_b_then_c)
+	note "the socket was held for $held ms"
+	expect_le "$held" $((SLACK * 1000)) "that time"
+	ends_within 1 wait_for counter_is c rc_received -gt "$received"
+	counter_is a rc_unanswered -ge 1
+	fabric_deaf b off
+	wait_for uses_a_connection
+}
+
+flip_mode()
+{
+	set_mode a datagram 2>/dev/null || true
+	set_mode a connected 2>/dev/null || true
+}
+
+mode_flips_while_the_adapter_goes()
+{
+	unconnected
+	echo used >"$STATE"
+	expect_traffic
+	repeat_start flip_mode
+	ends_within 10 fabric_remove a
+	repeat_stop
+}
+
+connections_without_srq_are_limited()
+{
+	rust_only "never falls back to datagrams"
+	from_scratch
+	replug b srq=off
+	modprobe ib_ipoib_rs max_nonsrq_conn_qp=1
+	hosts_start
+	third_host
+	spoils_subnet
+	set_mode a connected
+	set_mode c connected
+	wait_for uses_a_connection
+	statistic_rises b rejects reaches c b "${IPV4[b]}"
+	counter_is c rc_sent -eq 0
+	counter_is b live_rc -eq 1
+	uses_a_connection
+}
+
+run_driver_cases "rebuilt_after_failure_of "{a,b} no_buffer_is_lost "malformed_from a b 00" \
+	"malformed_from b a 0000004800000004" "failed_attempt_is_torn_down "{a,b} \
+	datagram_completions_are_delayed deaf_peer_delays_no_other mode_flips_while_the_adapter_goes \
+	connections_without_srq_are_limited

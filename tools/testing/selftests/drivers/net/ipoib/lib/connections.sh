@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the tests of connected mode share.
+
+# shellcheck source=driver.sh
+. "$(dirname "${BASH_SOURCE[0]}")/driver.sh"
+
+# set_mode HOST MODE: with the largest MTU of that mode.
+set_mode()
+{
+	local mtu=2044
+
+	[[ $2 == datagram ]] || mtu=65520
+	echo "$2" >"$HOSTS_RUN/$1/class/net/ib$1/mode"
+	echo "$mtu" >"$HOSTS_RUN/$1/class/net/ib$1/mtu"
+}
+
+# replug HCA OPTION...: the next case gets a new subnet.
+replug()
+{
+	spoils_subnet
+	fabric_remove "$1"
+	adapter_add "$@"
+}
+
+# Hosts a and b are in connected mode, and have no connection yet.
+unconnected()
+{
+	local host
+
+	rust_only "is not held to this"
+	connected
+	for host in a b; do
+		fabric_lift "$host"
+		set_mode "$host" datagram
+	done
+	wait_for counter_is a live_rc -eq 0
+	wait_for counter_is b live_rc -eq 0
+	on a ip route flush cache
+	on a ip -6 route flush cache
+	set_mode a connected
+	set_mode b connected
+}
+
+# pings FROM ADDRESS SIZE: one packet each way, unfragmented.
+pings()
+{
+	on "$1" ping -nq -c1 "-W$((5 * SLACK))" -M 'do' -s "$3" "$2" >/dev/null
+}
+
+# sends COUNT [OPTION...]: that many datagrams from a all reach b.
+sends()
+{
+	traffic udp from=a to=b "address=${IPV4[b]}" "count=$1" "${@:2}"
+}
+
+# statistic_rises HOST NAME COMMAND...
+statistic_rises()
+{
+	local before
+
+	before=$(statistic "$1" "$2")
+	"${@:3}"
+	wait_for statistic_reaches "$1" "$2" $((before + 1))
+}
+
+# Whether a packet from a now goes over a connection.
+uses_a_connection()
+{
+	local before
+
+	counter_read a rc_sent
+	before=$REPLY
+	reaches a b "${IPV4[b]}" && counter_is a rc_sent -gt "$before"
+}
+
+# A flood over a connection from a, and in datagrams from b. flood_start waits for
+# datagrams both ways, so it comes before the switch.
+connected_flood_start()
+{
+	set_mode a datagram
+	set_mode b datagram
+	flood_start
+	set_mode a connected
+}
