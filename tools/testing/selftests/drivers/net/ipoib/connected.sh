@@ -6,6 +6,8 @@
 # shellcheck source=lib/connections.sh
 . "$(dirname "$0")/lib/connections.sh"
 
+declare -A GROUP_OF=([a]=ff05::a [b]=ff05::b)
+
 carries_large_packets()
 {
 	unconnected
@@ -135,6 +137,8 @@ pair()
 				traffic udp "from=${from::1}" "to=$to" "address=${IPV4[$to]}" count=2 size=65000
 		fi
 		traffic udp "from=${from::1}" "to=$to" address=192.0.2.255 count=20
+		reaches "${from::1}" "$to" "${GROUP_OF[$to]}"
+		traffic udp "from=${from::1}" "to=$to" "address=${GROUP_OF[$to]}" count=20
 	done
 	on a ping -nq -c1 "-W$((5 * SLACK))" -M dont -s 65000 "${IPV4[b]}"
 	on b ping -nq -c1 "-W$((5 * SLACK))" -M dont -s 65000 "${IPV4[a]}"
@@ -153,6 +157,8 @@ talks_to_c()
 	modprobe ib_ipoib_rs coexist=1
 	host_attach a a 1 ib_ipoib_rs
 	host_attach b b 1 ib_ipoib
+	host_ip a "address add ${GROUP_OF[a]}/128 dev iba autojoin"
+	host_ip b "address add ${GROUP_OF[b]}/128 dev ibb autojoin"
 	wait_connected
 	pair datagram datagram
 	pair connected datagram

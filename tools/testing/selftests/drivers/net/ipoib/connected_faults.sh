@@ -6,17 +6,53 @@
 # shellcheck source=lib/connections.sh
 . "$(dirname "$0")/lib/connections.sh"
 
-# rebuilt_after_failure_of HCA
+# rebuilt_after_failure_of HCA: the packets are sent before the driver has noticed.
 rebuilt_after_failure_of()
 {
-	local round
+	local round rounds lost
 
 	unconnected
 	sends 3
-	for ((round = $(scaled 3 500); round > 0; round--)); do
-		statistic_rises a connections_lost fabric_rc "$1" err
+	rounds=$(scaled 5 500)
+	lost=$(statistic a connections_lost)
+	for ((round = 0; round < rounds; round++)); do
+		fabric_rc "$1" err
 		counter_rises a rc_sent 3 sends 3
 	done
+	expect_eq "$(statistic a connections_lost)" $((lost + rounds)) connections_lost
+}
+
+# Writeback over the link may be what frees memory, so reconnecting must not wait for
+# I/O. The page allocator's trace shows whether it was allowed to start any.
+reconnecting_starts_no_io()
+{
+	local trace=/sys/kernel/tracing callers
+
+	busybox mount -t tracefs tracefs $trace 2>/dev/null || true
+	[[ -d $trace/events/kmem ]] || skip "the kernel has no tracing"
+	unconnected
+	sends 3
+	echo 1 >$trace/options/stacktrace
+	echo 'comm ~ "kworker*"' >$trace/events/kmem/mm_page_alloc/filter
+	echo 1 >$trace/events/kmem/mm_page_alloc/enable
+	fabric_rc a err
+	sends 3
+	echo 0 >$trace/events/kmem/mm_page_alloc/enable
+	callers=$(awk '/gfp_flags=/ { flags = $NF } /ib_ipoib_rs/ { print flags }' $trace/trace | sort -u)
+	expect_match "$callers" GFP_ "the flags of the driver's allocations"
+	expect_eq "$(grep -E 'GFP_(KERNEL|NOFS|IO|FS)' <<<"$callers" || true)" "" "those that may start I/O"
+}
+
+packets_for_a_deaf_peer_are_bounded()
+{
+	unconnected
+	sends 3
+	fabric_deaf b on
+	background traffic flood from=a to=b "address=${IPV4[b]}" size=60000
+	wait_for statistic_reaches a tx_drop_connection_limit 1
+	end_process $!
+	fabric_deaf b off
+	wait_for uses_a_connection
 }
 
 # A poller may keep back a batch of buffers, which it posts after some more packets.
@@ -161,7 +197,8 @@ connections_without_srq_are_limited()
 	uses_a_connection
 }
 
-run_driver_cases "rebuilt_after_failure_of "{a,b} no_buffer_is_lost "malformed_from a b 00" \
+run_driver_cases "rebuilt_after_failure_of "{a,b} reconnecting_starts_no_io \
+	packets_for_a_deaf_peer_are_bounded no_buffer_is_lost "malformed_from a b 00" \
 	"malformed_from b a 0000004800000004" "failed_attempt_is_torn_down "{a,b} \
 	datagram_completions_are_delayed deaf_peer_delays_no_other mode_flips_while_the_adapter_goes \
 	connections_without_srq_are_limited
