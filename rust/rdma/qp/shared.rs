@@ -42,7 +42,7 @@ use support::{
 /// How long an adapter gets to flush its queues. A sound one takes milliseconds.
 pub const DRAIN_TIME: Delta = Delta::from_secs(3);
 
-/// How long the other completion queue gets, when one has failed.
+/// How long to take what is there, when no more flushes can be expected.
 const BROKEN_DRAIN_TIME: Delta = Delta::from_millis(20);
 
 /// Completions taken off a queue with one call.
@@ -160,12 +160,16 @@ impl PinnedDrop for Shared {
                 receive_ring.discard_completions(&this.hardware);
             }
             let drained = idle
-                || !this.overdue.load(Relaxed)
-                    && this
-                        .wind_down(&this.shut(), bindings::ib_qp_state_IB_QPS_ERR)
-                        .is_ok()
-                    && this.drain(Instant::now() + DRAIN_TIME, &mut Reaped::default())
-                    && this.send_ring.is_empty();
+                || !this.overdue.load(Relaxed) && {
+                    let error = bindings::ib_qp_state_IB_QPS_ERR;
+                    // A dead adapter refuses the move, but has flushed by itself.
+                    let wait = match this.wind_down(&this.shut(), error) {
+                        Ok(()) => DRAIN_TIME,
+                        Err(_) => BROKEN_DRAIN_TIME,
+                    };
+                    this.drain(Instant::now() + wait, &mut Reaped::default())
+                        && this.send_ring.is_empty()
+                };
             // 2. Destroy it. No callback runs after that, and no DMA.
             let destroyed = this.hardware.destroy();
             // 3. Free the buffers, unless it may still be using them.
