@@ -6,8 +6,8 @@ VM := tools/testing/vm
 ENTER := $(VM)/enter
 
 # The scripts read these from the environment, exactly as they were typed.
-SETTINGS := CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER KDIR KERNEL \
-	KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS SEED TESTS TIMEOUT
+SETTINGS := CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER INTERRUPTS KDIR \
+	KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS SEED TESTS TIMEOUT
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
 # To bash, SECONDS is its own clock.
@@ -19,7 +19,7 @@ MAKEOVERRIDES := $(filter V=% W=% LLVM=% CC=% RUSTC=% BINDGEN=% INSTALL_MOD_%,$(
 
 .NOTPARALLEL:
 .PHONY: all install setup modules demo vm sysroot test test-full test-debug torture bench \
-	lint format clean help
+	profile lint format clean help
 
 all:
 	+@tools/build/driver modules
@@ -57,6 +57,9 @@ torture: modules
 bench: modules
 	@$(ENTER) tools/testing/bench/bench.py
 
+profile: modules
+	@$(ENTER) tools/testing/bench/hotspots.py
+
 lint format:
 	@$(VM)/setup lint
 	@$(ENTER) tools/lint/$@
@@ -75,7 +78,8 @@ In a QEMU guest; each does its own set-up, outside the checkout:
   make test-full    The same, longer and with more settings
   make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
   make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]
-  make bench        Instructions per packet, beside the C driver    [REPEATS=... CASES=...]
+  make bench        Instructions and memory, beside the C driver    [REPEATS=... CASES=...]
+  make profile      Those instructions by function    [CASES=... DRIVER=... INTERRUPTS=...]
   make vm           A shell in the guest, or one command    [CMD='...' KERNEL=debug]
 
 For developers:

@@ -1,146 +1,120 @@
 #!/usr/bin/python3 -B
 # SPDX-License-Identifier: GPL-2.0
-"""Counts guest instructions per unit of traffic, for our driver and the C one.
+"""Measures the instructions, calls and memory that our driver and the C one need.
 
-Runs in the sysroot. Each driver gets a guest of its own, so neither sees the other.
+Runs in the sysroot.
 """
 
 import json
 import os
-import statistics
-import subprocess
 import sys
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import asdict
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parents[2] / "build"
-OURS, THEIRS = "ib_ipoib_rs", "ib_ipoib"
-MIB = 1 << 20
+import chart
+from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Samples, chosen, run
+from table import DRIVER_MEMORY, INSTRUCTIONS, MEMORY, POSTS, Row, print_rows
 
-# Microseconds from a post to its interrupt.
-INTERRUPTS = {"delayed": 500, "immediate": 0}
+# The C driver and veth have nothing to turn off, so these cases are the same for them.
+BASELINES = {"tcp_plain": "tcp"}
 
+POSTS_CASE, POSTS_AIMS = "tcp", (8, 32)
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    unit: str
-    # Enough for about 10^9 instructions: the guest reports idle time only to 10^7.
-    units: int
-    # Arguments of the traffic tool, in which {} is `units` times `scale`.
-    traffic: str
-    scale: int = 1
-    mode: str = "datagram"
-
-    def sample(self, key: str, units: int) -> str:
-        return f"sample {key} {self.traffic.format(units * self.scale)}"
-
-
-CASES = [
-    Case("udp", "packet", 64_000, "udp count={} size=64 window=64"),
-    Case("tcp", "MiB", 160, "tcp bytes={}", MIB),
-    Case("connected", "MiB", 320, "tcp bytes={}", MIB, "connected"),
-]
+STATES = {
+    "up": ("Memory, up in datagram mode", (6, 12)),
+    "connected": ("Memory, with a connected peer", (1, 4)),
+    "down": ("Memory, down", (20, 100)),
+}
 
 # The sizes at which to measure what an entry of each table costs.
 GROWTH = {"groups": (100, 1_000), "destinations": (1_000, 10_000)}
-COSTS = ("instructions", "bytes")
-
-Samples = dict[str, list[float]]
 
 
-def measure(driver: str, cases: list[Case], tables: list[str], repeats: int) -> Samples:
-    """Returns the cost per unit of each run, by "case/interrupts" or "table/size/cost"."""
-    steps = [f". {HERE}/guest.sh", "bench_start"]
-    units = {}
-    for mode, delay in INTERRUPTS.items():
-        steps.append(f"interrupts {delay}")
-        for case in cases:
-            key = f"{case.name}/{mode}"
-            units[key] = case.units
-            steps.append(f"use_mode {case.mode}")
-            steps.append(case.sample("warm-up", case.units // 16) + " >/dev/null")
-            steps += [case.sample(key, case.units)] * repeats
-    for table in tables:
-        for size in GROWTH[table]:
-            units |= {f"{table}/{size}/{cost}": size for cost in COSTS}
-            steps.append(f"growth {table} {size}")
-    steps.append("bench_finish")
-
-    samples: Samples = {key: [] for key in units}
-    with subprocess.Popen(
-        [HERE.parent / "vm/boot", "--icount", "\n".join(steps)],
-        env={"TIMEOUT": "3600", **os.environ, "DRIVER": driver, "DMA": "real"},
-        stdout=subprocess.PIPE,
-        errors="replace",
-    ) as guest:
-        for line in guest.stdout or ():
-            match line.split():
-                case ["sample", key, instructions]:
-                    samples[key].append(int(instructions) / units[key])
-                    print(f"    {driver} {key}: {samples[key][-1]:,.0f}", flush=True)
-                case _:
-                    print(f"    {line}", end="", flush=True)
-    if guest.returncode:
-        sys.exit(f"error: the guest that ran {driver} failed")
-    return samples
+def ipoib_steps(names: list[str], repeats: int) -> Iterator[str]:
+    for name in names:
+        if name in CASES:
+            yield from CASES[name].set_up()
+            for mode, delay in INTERRUPTS.items():
+                yield f"interrupts {delay}"
+                yield from CASES[name].samples(f"{name}/{mode}", repeats)
+        elif name in GROWTH:
+            yield from (f"growth {name} {size}" for size in GROWTH[name])
+        else:
+            yield "interface_memory"
 
 
-def summary(samples: list[float]) -> str:
-    median = statistics.median(samples)
-    return f"{median:,.0f} ({(max(samples) - min(samples)) / median:.0%})"
+def veth_steps(names: list[str]) -> Iterator[str]:
+    for name in names:
+        if case := CASES.get(name):
+            yield f"use_veth {case.offloads} {case.mtu}"
+            yield from case.samples(f"{name}/veth", 1)
 
 
-def report(cases: list[Case], results: dict[str, Samples]) -> list[str]:
-    """Prints the table, and returns the rows in which ours costs more."""
-    row = "{:<18} {:<11} {:>18} {:>18} {:>9}".format
-    worse = []
-    print("\nGuest instructions of sender, receiver and adapters: median (range / median)\n")
-    print(row("Case", "Interrupts", THEIRS, OURS, "C / ours"))
-    for case in cases:
+def aims(pair: tuple[float, float] | None, mode: str) -> tuple[float | None, float | None]:
+    if pair is None:
+        return None, None
+    return (1, None) if mode == "immediate" else pair
+
+
+def make_rows(theirs: Samples, ours: Samples) -> Iterator[Row]:
+    for name, case in CASES.items():
+        baseline = BASELINES.get(name, name)
         for mode in INTERRUPTS:
-            key = f"{case.name}/{mode}"
-            theirs, ours = results[THEIRS][key], results[OURS][key]
-            ratio = statistics.median(theirs) / statistics.median(ours)
-            title = f"{case.name} per {case.unit}"
-            print(row(title, mode, summary(theirs), summary(ours), f"{ratio:.2f}"))
-            if ratio < 1:
-                worse.append(key)
-    return worse
+            if (key := f"{name}/{mode}") in ours:
+                costs = theirs[f"{baseline}/{mode}"], ours[key], theirs[f"{baseline}/veth"]
+                labels = case.title, case.traffic.unit, mode
+                yield Row(key, INSTRUCTIONS, *labels, *costs, *aims(case.aims, mode))
+    for mode in INTERRUPTS:
+        if (key := f"{POSTS_CASE}/{mode}/posts") in ours:
+            labels = "Post calls, TCP 2044", "packet", mode
+            yield Row(key, POSTS, *labels, theirs[key], ours[key], [], *aims(POSTS_AIMS, mode))
+    for state, (title, pair) in STATES.items():
+        if (key := f"memory/{state}") in ours:
+            yield Row(key, MEMORY, title, "", "", theirs[key], ours[key], [], *pair)
+        if (key := f"memory/{state}/driver") in ours:
+            yield Row(key, DRIVER_MEMORY, title, "", "", theirs[key], ours[key])
 
 
-def report_growth(tables: list[str], results: dict[str, Samples]) -> None:
-    row = "{:<20} {:<13} {:>12} {:>12}".format
-    print("\nCost of each entry as a table grows, without OpenSM's\n")
-    print(row("Table", "Cost", THEIRS, OURS))
+def print_growth(tables: list[str], theirs: Samples, ours: Samples) -> None:
+    line = "{:<20} {:<13} {:>12} {:>12}".format
+    print("\nCost of each entry as a table grows, without OpenSM's")
+    print(line("Table", "Cost", THEIRS, OURS))
     for table in tables:
-        for cost in COSTS:
+        for cost in ("instructions", "bytes"):
             for size in GROWTH[table]:
-                values = (results[name][f"{table}/{size}/{cost}"][0] for name in (THEIRS, OURS))
-                print(row(f"{size:,} {table}", cost, *(f"{value:,.0f}" for value in values)))
+                values = (runs[f"{table}/{size}/{cost}"][0] for runs in (theirs, ours))
+                print(line(f"{size:,} {table}", cost, *(f"{value:,.0f}" for value in values)))
+
+
+def save(rows: list[Row], theirs: Samples, ours: Samples) -> None:
+    table = [
+        asdict(row)
+        | {"ratio": row.ratio, "target_met": row.meets(row.target), "goal_met": row.meets(row.goal)}
+        for row in rows
+    ]
+    results = {"rows": table, THEIRS: theirs, OURS: ours}
+    (BUILD / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
+    (BUILD / "bench.svg").write_text(chart.draw(rows))
+    print("\nThe figures are in build/bench.json, and their chart in build/bench.svg")
 
 
 def main() -> int:
     repeats = os.environ.get("REPEATS", "3").strip()
     if not repeats.isdecimal() or int(repeats) < 1:
         sys.exit(f"error: REPEATS must be a positive number, not '{repeats}'")
-    names = os.environ.get("CASES", "").lower().replace(",", " ").split()
-    offered = [*(case.name for case in CASES), *GROWTH]
-    if not set(names) <= set(offered):
-        sys.exit(f"error: CASES takes any of: {' '.join(offered)}")
-    cases = [case for case in CASES if not names or case.name in names]
-    tables = [table for table in GROWTH if not names or table in names]
+    offered = [*CASES, "memory", *GROWTH]
+    names = chosen("CASES", offered, offered)
+    baselines = list(dict.fromkeys(BASELINES.get(name, name) for name in names))
 
-    results = {}
-    for driver in (THEIRS, OURS):
-        print(f"==> Measuring {driver}", flush=True)
-        results[driver] = measure(driver, cases, tables, int(repeats))
-    (BUILD / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
+    theirs = run(THEIRS, [*veth_steps(baselines), *ipoib_steps(baselines, int(repeats))])
+    ours = run(OURS, [*ipoib_steps(names, int(repeats))])
 
-    if tables:
-        report_growth(tables, results)
-    if worse := report(cases, results) if cases else []:
+    if rows := list(make_rows(theirs, ours)):
+        print_rows(rows)
+    if tables := [name for name in names if name in GROWTH]:
+        print_growth(tables, theirs, ours)
+    save(rows, theirs, ours)
+    if worse := [row.key for row in rows if row.ratio < 1]:
         print(f"\n{OURS} costs more than {THEIRS} in: {', '.join(worse)}")
     return 1 if worse else 0
 

@@ -1,11 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The steps that bench.py strings together for the guest.
+# The steps that guest.py strings together for the guest. A result is a line
+# `sample KEY AMOUNT UNITS`.
 
 set -euo pipefail
 # shellcheck source=../selftests/drivers/net/ipoib/lib/hosts.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../selftests/drivers/net/ipoib/lib/hosts.sh"
+
+# The hosts between which `sample` sends.
+FROM=a TO=b
+OFFLOADS=none
 
 bench_start()
 {
@@ -13,10 +18,83 @@ bench_start()
 	# would run out any timeout. So read the programs first.
 	opensm --version >/dev/null || true
 	traffic 2>/dev/null || true
-	ping -V >/dev/null
+	ethtool --version >/dev/null
 	subnet_start
+}
+
+# use_adapters none|csum|lso: hosts a and b get new interfaces, with these offloads.
+use_adapters()
+{
+	local host
+
+	if [[ -d /sys/module/$DRIVER ]]; then
+		rmmod "$DRIVER"
+		check_verbs
+	fi
+	if [[ $1 != "$OFFLOADS" ]]; then
+		for host in a b; do
+			fabric_remove $host
+			adapter_add $host "offloads=$1"
+		done
+		fabric_wait_active a
+		fabric_wait_active b
+		OFFLOADS=$1
+	fi
 	hosts_start
-	wait_connected
+	FROM=a TO=b
+}
+
+# use_ipoib OFFLOADS 2044|4092|65520: the MTU chooses the partition and the mode.
+use_ipoib()
+{
+	use_adapters "$1"
+	case $2 in
+	4092)
+		FROM=c TO=d
+		child_attach c a pkey 0x8002
+		child_attach d b pkey 0x8002
+		;;
+	65520)
+		host_ip a "link set iba type ipoib mode connected"
+		host_ip b "link set ibb type ipoib mode connected"
+		;;
+	esac
+	wait_for link_is $FROM mtu "$2"
+	wait_for link_is $TO mtu "$2"
+	link_ready
+}
+
+# use_veth OFFLOADS MTU
+use_veth()
+{
+	local host
+
+	FROM=e TO=f
+	IPV4+=([e]=192.0.2.5 [f]=192.0.2.6)
+	IPV6+=([e]=2001:db8::5 [f]=2001:db8::6)
+	namespace_add e
+	namespace_add f
+	! link_read e mtu 2>/dev/null || host_ip e "link delete ibe"
+	ip link add ibe netns e mtu "$2" type veth peer ibf netns f mtu "$2"
+	for host in e f; do
+		host_configure $host
+		[[ $1 != none ]] || on $host ethtool -K ib$host tso off tx off rx off gro on >/dev/null
+	done
+	link_ready
+}
+
+link_ready()
+{
+	# A window or a round trip time learnt in another run must not count.
+	on $FROM sysctl -qw net.ipv4.tcp_no_metrics_save=1 "net.ipv4.ping_group_range=0 0"
+	wait_between $FROM $TO
+}
+
+# Leaves segmentation and checksums to the network stack.
+plain_interfaces()
+{
+	on $FROM ethtool -K ib$FROM tso off tx off >/dev/null
+	on $TO ethtool -K ib$TO tso off tx off >/dev/null
 }
 
 # interrupts MICROSECONDS
@@ -26,89 +104,54 @@ interrupts()
 	fabric_irq b "$1"
 }
 
-# use_mode datagram|connected: the MTU follows.
-use_mode()
+# counters_sum NAME...: sets REPLY to their sum over both adapters.
+counters_sum()
 {
-	host_ip a "link set iba type ipoib mode $1"
-	host_ip b "link set ibb type ipoib mode $1"
-	# A path MTU or a window learnt in the other mode must not count.
-	host_ip a "tcp_metrics flush all" "route flush cache"
-	wait_connected
+	local hca name sum=0
+
+	for hca in a b; do
+		for name; do
+			counter_read $hca "$name" || return
+			sum=$((sum + REPLY))
+		done
+	done
+	REPLY=$sum
 }
 
-# sample KEY TRAFFIC-ARGUMENT...: prints the instructions of one run.
+# send TRAFFIC-ARGUMENT...: prints the instructions that it took.
+send()
+{
+	traffic "$@" from=$FROM to=$TO "address=${IPV4[$TO]}" measure=1
+}
+
+# sample KEY UNITS TRAFFIC-ARGUMENT...: prints the instructions of one run, and
+# its calls to post work requests.
 sample()
 {
-	local instructions
+	local instructions posts packets
 
-	instructions=$(traffic "${@:2}" from=a to=b "address=${IPV4[b]}" measure=1)
-	echo "sample $1 $instructions"
+	counters_sum post_send_calls post_recv_calls
+	posts=$REPLY
+	counters_sum tx_packets rc_sent
+	packets=$REPLY
+	instructions=$(send "${@:3}")
+	echo "sample $1 $instructions $2"
+	[[ $FROM != e ]] || return 0
+	counters_sum post_send_calls post_recv_calls
+	posts=$((REPLY - posts))
+	counters_sum tx_packets rc_sent
+	echo "sample $1/posts $posts $((REPLY - packets))"
 }
 
-# Sets REPLY to the nanoseconds that tasks have run, but for OpenSM and this shell.
-busy_read()
+# keep_blocks NAME: hands the host the last sample's count for each block of code.
+keep_blocks()
 {
-	local file fields
-
-	[[ $(</proc/schedstat) =~ cpu0[\ 0-9]+ ]]
-	read -ra fields <<<"${BASH_REMATCH[0]}"
-	REPLY=${fields[7]}
-	for file in /proc/{$$,"$(<"$FABRIC_RUN/opensm.sm.pid")"}/task/*/schedstat; do
-		read -ra fields <"$file"
-		REPLY=$((REPLY - fields[0]))
-	done
+	mv /run/vm/blocks "/run/vm/output/$1"
+	# Each case loads the driver anew.
+	cp /proc/kallsyms "/run/vm/output/$1.symbols"
 }
 
-add_groups()
+check_verbs()
 {
-	counter_read a live_mcast
-	traffic join from=a address=239.2.0.1 "count=$1" "local=${IPV4[a]}" &
-	fabric_until 600 counter_is a live_mcast -ge $((REPLY + $1))
-}
-
-# In batches, as only so many may wait for an answer at once.
-add_destinations()
-{
-	local first peer prefix before
-
-	link_read b address
-	peer=${REPLY//:/}
-	for ((first = 0; first < $1; first += 200)); do
-		printf -v prefix %08x $first
-		counter_read b rx_packets
-		before=$REPLY
-		scan 200 "${peer:0:16}$prefix${peer:24}"
-		wait_for counter_is b rx_packets -ge $((before + 200))
-	done
-}
-
-# growth groups|destinations COUNT: prints the instructions and the bytes that
-# adding so many to a new interface takes.
-growth()
-{
-	local busy memory
-
-	rmmod "$DRIVER"
-	[[ -z $(jobs -pr) ]] || kill $!
-	wait
-	hosts_start
-	wait_connected
-	# Until what went before has been freed; likewise below.
-	sleep 10
-	memory_read
-	memory=$REPLY
-	busy_read
-	busy=$REPLY
-	"add_$1" "$2"
-	busy_read
-	busy=$((REPLY - busy))
-	sleep 10
-	memory_read
-	echo "sample $1/$2/instructions $busy"
-	echo "sample $1/$2/bytes $(((REPLY - memory) * 1024))"
-}
-
-bench_finish()
-{
-	[[ $DRIVER != ib_ipoib_rs ]] || fabric_verdict a b
+	[[ $DRIVER != ib_ipoib_rs ]] || fabric_verdict a b >/tmp/verdict || ! cat /tmp/verdict
 }

@@ -1,35 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The time that the whole machine spends on some work.
+//! The instructions that the whole machine executes for some work.
 //!
-//! Under QEMU's `-icount shift=0` a nanosecond is one instruction, except that idle time is
-//! skipped, so it has to be left out.
+//! They are counted from outside, by the QEMU plugin that `boot --icount` loads.
 
 use std::{
-    fs,
-    time::Instant, //
+    arch::asm,
+    fs, //
 };
 
-use crate::Result;
+use crate::{
+    marker,
+    Result, //
+};
 
-/// The kernel reports idle time in hundredths of a second.
-const NANOSECONDS_PER_TICK: u128 = 10_000_000;
+/// The plugin writes this file on the host, at the second marker.
+const COUNT: &str = "/run/vm/instructions";
 
-fn idle_nanoseconds() -> Result<u128> {
-    let uptime = fs::read_to_string("/proc/uptime")?;
-    let idle = uptime.split_whitespace().nth(1).ok_or("no idle time")?;
-    Ok(idle.replace('.', "").parse::<u128>()? * NANOSECONDS_PER_TICK)
+fn mark<const INSTRUCTION: u64>() {
+    // SAFETY: Both markers are no-ops, which touch no register, flag or memory.
+    unsafe { asm!(".quad {}", const INSTRUCTION, options(nostack, preserves_flags)) };
 }
 
-/// Runs `work` and, if `enabled`, prints how long a single CPU was busy meanwhile.
+/// Runs `work` and, if `enabled`, prints how many instructions the guest executed meanwhile.
 pub(crate) fn measure(enabled: bool, work: impl FnOnce() -> Result) -> Result {
     if !enabled {
         return work();
     }
-    let idle = idle_nanoseconds()?;
-    let start = Instant::now();
+    mark::<{ marker::START }>();
     work()?;
-    let elapsed = start.elapsed().as_nanos();
-    println!("{}", elapsed.saturating_sub(idle_nanoseconds()? - idle));
+    mark::<{ marker::STOP }>();
+    let count = fs::read_to_string(COUNT)
+        .map_err(|error| format!("measure=1 needs a guest booted with --icount: {error}"))?;
+    print!("{count}");
     Ok(())
 }

@@ -7,8 +7,10 @@
 mod cost;
 mod frame;
 mod groups;
+mod marker;
 mod options;
 mod pattern;
+mod ping;
 mod sys;
 mod tcp;
 mod udp;
@@ -25,12 +27,15 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const USAGE: &str = "usage: traffic COMMAND from=NETNS NAME=VALUE...
 
-  tcp    to=NETNS address=IP bytes=N [measure=1]
-         One stream. Every byte must arrive unchanged.
+  tcp    to=NETNS address=IP bytes=N [warmup=N] [measure=1]
+         One stream. Every byte must arrive unchanged. The warm-up's bytes go
+         first, and are not measured.
   udp    to=NETNS address=IP count=N [size=64] [window=16] [resume=PID] [pause=1] [measure=1]
          Datagrams, a window at a time. All must arrive, unchanged and in order.
          Once the first window has been sent, the process PID gets SIGCONT, and
          with pause=1 this one stops until it gets SIGCONT.
+  ping   address=IPV4 count=N [measure=1]
+         Echoes, one at a time. net.ipv4.ping_group_range must allow them.
   reach  to=NETNS address=IP seconds=N
          A datagram every 20 ms, until one arrives or the time is up.
   flood  to=NETNS address=IP [size=1000] [gap=MS]
@@ -43,13 +48,15 @@ const USAGE: &str = "usage: traffic COMMAND from=NETNS NAME=VALUE...
          Frames from a packet socket; with raw=1 the payload holds the header.
          With vary=1 the destination's subnet prefix goes up by one before each.
 
-measure=1 checks no payload, and prints the nanoseconds that the CPUs were busy.";
+measure=1 checks no payload, and prints the instructions that the guest executed.
+It needs a guest from `boot --icount`.";
 
 fn run() -> Result {
     let mut arguments = env::args().skip(1);
     let command = match arguments.next().as_deref() {
         Some("tcp") => tcp::stream,
         Some("udp") => udp::exchange,
+        Some("ping") => ping::exchange,
         Some("flood") => udp::flood,
         Some("reach") => udp::reach,
         Some("stream") => tcp::flood,

@@ -27,8 +27,10 @@ use std::{
 
 pub(crate) const ENOBUFS: c_int = 105;
 
+const AF_INET: c_int = 2;
 const AF_PACKET: u16 = 17;
 const CLONE_NEWNET: c_int = 0x4000_0000;
+const IPPROTO_ICMP: c_int = 1;
 const MSG_WAITFORONE: c_int = 0x1_0000;
 const SIGCONT: c_int = 18;
 const SIGSTOP: c_int = 19;
@@ -99,6 +101,18 @@ pub(crate) fn enter_namespace(name: &str) -> io::Result<()> {
     let namespace = File::open(format!("/run/netns/{name}"))
         .map_err(|error| io::Error::other(format!("namespace {name}: {error}")))?;
     check(setns(namespace.as_raw_fd(), CLONE_NEWNET)).map(drop)
+}
+
+fn open_socket(family: c_int, kind: c_int, protocol: c_int) -> io::Result<OwnedFd> {
+    let fd = socket(family, kind, protocol);
+    check(fd)?;
+    // SAFETY: The descriptor is open, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// A socket for ICMP echoes, which takes the same calls as one for UDP.
+pub(crate) fn echo_socket() -> io::Result<UdpSocket> {
+    open_socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP).map(UdpSocket::from)
 }
 
 pub(crate) fn resume(process: c_int) -> io::Result<()> {
@@ -207,10 +221,7 @@ impl PacketSocket {
         if index == 0 {
             return Err(io::Error::other(format!("there is no device {device}")));
         }
-        let fd = socket(AF_PACKET.into(), if raw { SOCK_RAW } else { SOCK_DGRAM }, 0);
-        check(fd)?;
-        // SAFETY: The descriptor was just opened, and nothing else owns it.
-        let fd = unsafe { OwnedFd::from_raw_fd(fd) };
+        let fd = open_socket(AF_PACKET.into(), if raw { SOCK_RAW } else { SOCK_DGRAM }, 0)?;
         let address = LinkAddress {
             family: AF_PACKET,
             protocol: protocol.to_be(),

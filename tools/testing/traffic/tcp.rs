@@ -8,6 +8,7 @@ use std::{
         Write, //
     },
     net::{
+        Shutdown,
         TcpListener,
         TcpStream, //
     },
@@ -35,7 +36,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// After this long without progress, a new connection is quicker than TCP's back-off.
 const STALL: Duration = Duration::from_secs(2);
 
-fn send(mut stream: TcpStream, pattern: &Pattern, bytes: usize) -> Result {
+fn send(mut stream: &TcpStream, pattern: &Pattern, bytes: usize) -> Result {
     stream.set_write_timeout(Some(PATIENCE))?;
     for offset in (0..bytes).step_by(CHUNK) {
         stream.write_all(pattern.at(offset, CHUNK.min(bytes - offset)))?;
@@ -50,11 +51,12 @@ fn verify(pattern: &Pattern, offset: usize, bytes: &[u8]) -> Result {
     Ok(())
 }
 
-fn receive(mut stream: TcpStream, pattern: Option<&Pattern>, bytes: usize) -> Result {
+/// Reads to the end of the stream if these bytes are its `last`.
+fn receive(mut stream: &TcpStream, pattern: Option<&Pattern>, bytes: usize, last: bool) -> Result {
     stream.set_read_timeout(Some(PATIENCE))?;
     let mut buffer = vec![0; CHUNK];
     let mut offset = 0;
-    loop {
+    while last || offset < bytes {
         let length = stream
             .read(&mut buffer)
             .map_err(|error| format!("after {offset} of {bytes} bytes: {error}"))?;
@@ -87,17 +89,33 @@ fn connect(options: &Options, patience: Duration) -> Result<(TcpStream, TcpStrea
 
 pub(crate) fn stream(options: &Options) -> Result {
     let bytes = options.number("bytes")?;
+    let warmup = options.number_or("warmup", 0)?;
     let measure = options.flag("measure")?;
     let pattern = &Pattern::new();
 
     let (sender, receiver) = connect(options, PATIENCE)?;
-    cost::measure(measure, || {
+    let transfer = |bytes, last| {
         thread::scope(|scope| {
-            let sending = scope.spawn(|| send(sender, pattern, bytes));
-            receive(receiver, (!measure).then_some(pattern), bytes)?;
-            sending.join().map_err(|_| "the sender panicked")?
+            let sending = scope.spawn(|| {
+                let sent = send(&sender, pattern, bytes);
+                if last || sent.is_err() {
+                    // This fails only if the connection is gone, which the receiver reports.
+                    let _ = sender.shutdown(Shutdown::Write);
+                }
+                sent
+            });
+            let received = receive(&receiver, (!measure).then_some(pattern), bytes, last);
+            if received.is_err() {
+                // Wakes the sender, for which the scope waits.
+                let _ = sender.shutdown(Shutdown::Write);
+            }
+            received.and(sending.join().map_err(|_| "the sender panicked")?)
         })
-    })
+    };
+    if warmup != 0 {
+        transfer(warmup, false)?;
+    }
+    cost::measure(measure, || transfer(bytes, true))
 }
 
 /// Moves data until the connection stalls. Returns how many bytes arrived.

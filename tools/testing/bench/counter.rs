@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QEMU plugin that counts the instructions between two markers, in a guest with one CPU.
+//!
+//! Its one argument is `directory=PATH`. At each closing marker it writes two files there:
+//! `instructions` has the total, and `blocks` a line `ADDRESS COUNT` for each block of code that
+//! ran. All of user space is one block, at address 0.
+
+#[path = "../traffic/marker.rs"]
+mod marker;
+
+use std::{
+    collections::BTreeMap,
+    ffi::{
+        c_char,
+        c_int,
+        c_uint,
+        c_void,
+        CStr, //
+    },
+    fs,
+    io,
+    path::PathBuf,
+    process,
+    ptr,
+    sync::{
+        Mutex,
+        MutexGuard,
+        OnceLock,
+        PoisonError, //
+    }, //
+};
+
+const KERNEL_START: u64 = 1 << 63;
+const INLINE_ADD: c_int = 0;
+const NO_REGISTERS: c_int = 0;
+
+/// `struct qemu_plugin_tb *`, which is valid during the callback that gets it.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+struct Block(*mut c_void);
+
+/// `struct qemu_plugin_insn *`, which is valid as long as its block.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+struct Instruction(*mut c_void);
+
+/// `qemu_plugin_u64`: a number that translated code can add to. None is ever freed.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Counter {
+    scoreboard: *mut c_void,
+    offset: usize,
+}
+
+// SAFETY: A scoreboard belongs to no thread.
+unsafe impl Send for Counter {}
+
+type OnTranslation = unsafe extern "C" fn(u64, Block);
+type OnExecution = extern "C" fn(c_uint, *mut c_void);
+
+unsafe extern "C" {
+    safe fn qemu_plugin_register_vcpu_tb_trans_cb(id: u64, callback: OnTranslation);
+    safe fn qemu_plugin_scoreboard_new(size: usize) -> *mut c_void;
+    fn qemu_plugin_insn_data(instruction: Instruction, to: *mut u8, room: usize) -> usize;
+    fn qemu_plugin_register_vcpu_insn_exec_cb(
+        instruction: Instruction,
+        callback: OnExecution,
+        flags: c_int,
+        data: *mut c_void,
+    );
+    fn qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(
+        block: Block,
+        operation: c_int,
+        counter: Counter,
+        operand: u64,
+    );
+    fn qemu_plugin_tb_get_insn(block: Block, index: usize) -> Instruction;
+    fn qemu_plugin_tb_n_insns(block: Block) -> usize;
+    fn qemu_plugin_tb_vaddr(block: Block) -> u64;
+    fn qemu_plugin_u64_get(counter: Counter, cpu: c_uint) -> u64;
+    fn qemu_plugin_u64_set(counter: Counter, cpu: c_uint, value: u64);
+}
+
+static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
+
+/// By the address of the block.
+fn counters() -> MutexGuard<'static, BTreeMap<u64, Counter>> {
+    static COUNTERS: Mutex<BTreeMap<u64, Counter>> = Mutex::new(BTreeMap::new());
+    COUNTERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+extern "C" fn start(cpu: c_uint, _: *mut c_void) {
+    for &counter in counters().values() {
+        // SAFETY: The counter is live, and QEMU named the CPU.
+        unsafe { qemu_plugin_u64_set(counter, cpu, 0) };
+    }
+}
+
+fn save(cpu: c_uint) -> io::Result<()> {
+    let (mut total, mut blocks) = (0, String::new());
+    for (address, &counter) in counters().iter() {
+        // SAFETY: The counter is live, and QEMU named the CPU.
+        let count = unsafe { qemu_plugin_u64_get(counter, cpu) };
+        if count != 0 {
+            total += count;
+            blocks += &format!("{address:x} {count}\n");
+        }
+    }
+    let directory = DIRECTORY.get().ok_or(io::ErrorKind::NotFound)?;
+    fs::write(directory.join("blocks"), blocks)?;
+    fs::write(directory.join("instructions"), format!("{total}\n"))
+}
+
+extern "C" fn stop(cpu: c_uint, _: *mut c_void) {
+    if let Err(error) = save(cpu) {
+        // Or the guest would read the count before this one.
+        eprintln!("error: cannot save the count of instructions: {error}");
+        process::abort();
+    }
+}
+
+/// # Safety
+///
+/// `instruction` must be of the block that is being translated.
+unsafe fn watch_if_marker(instruction: Instruction) {
+    let mut bytes = [0; size_of::<u64>()];
+    // SAFETY: The instruction is valid, and `bytes` has that much room.
+    unsafe { qemu_plugin_insn_data(instruction, bytes.as_mut_ptr(), bytes.len()) };
+    let callback = match u64::from_le_bytes(bytes) {
+        marker::START => start,
+        marker::STOP => stop,
+        _ => return,
+    };
+    // SAFETY: The instruction is valid, and neither callback reads its data or a register.
+    unsafe {
+        qemu_plugin_register_vcpu_insn_exec_cb(instruction, callback, NO_REGISTERS, ptr::null_mut())
+    };
+}
+
+/// # Safety
+///
+/// `block` must be the one that is being translated.
+unsafe extern "C" fn on_translation(_: u64, block: Block) {
+    // SAFETY: The block is valid.
+    let (mut address, length) =
+        unsafe { (qemu_plugin_tb_vaddr(block), qemu_plugin_tb_n_insns(block)) };
+    if address < KERNEL_START {
+        address = 0;
+        for index in 0..length {
+            // SAFETY: The block is valid, and has that instruction.
+            unsafe { watch_if_marker(qemu_plugin_tb_get_insn(block, index)) };
+        }
+    }
+    let counter = *counters().entry(address).or_insert_with(|| Counter {
+        scoreboard: qemu_plugin_scoreboard_new(size_of::<u64>()),
+        offset: 0,
+    });
+    // SAFETY: The block is valid, and the counter outlives it.
+    unsafe {
+        qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, counter, length as u64)
+    };
+}
+
+/// The version of the plugin interface in QEMU 10.0.
+#[export_name = "qemu_plugin_version"]
+static VERSION: c_int = 4;
+
+/// # Safety
+///
+/// `arguments` must point to `count` C strings.
+#[no_mangle]
+unsafe extern "C" fn qemu_plugin_install(
+    id: u64,
+    _: *const c_void,
+    count: c_int,
+    arguments: *const *const c_char,
+) -> c_int {
+    // SAFETY: There is a first argument, by the requirement above.
+    let argument = (count == 1).then(|| unsafe { CStr::from_ptr(*arguments) });
+    let Some(directory) = argument.and_then(|text| text.to_str().ok()?.strip_prefix("directory="))
+    else {
+        eprintln!("error: the counter takes one argument, directory=PATH");
+        return 1;
+    };
+    DIRECTORY.get_or_init(|| directory.into());
+    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+    0
+}

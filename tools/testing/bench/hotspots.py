@@ -1,0 +1,103 @@
+#!/usr/bin/python3 -B
+# SPDX-License-Identifier: GPL-2.0
+"""Shows in which functions the guest executes the instructions of a benchmark case.
+
+Runs in the sysroot.
+"""
+
+import re
+import subprocess
+import tempfile
+from bisect import bisect_right
+from collections import Counter
+from pathlib import Path
+
+from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Traffic, chosen, run
+
+SHOWN = 50
+
+# A module, and a name in it.
+Function = tuple[str, str]
+
+
+def read_symbols(kallsyms: Path) -> list[tuple[int, Function]]:
+    # The counter reports all of user space at address 0.
+    symbols = {0: ("user", "(user space)")}
+    for line in kallsyms.read_text().splitlines():
+        address, kind, name, *module = line.split()
+        if kind in "tTwW" and int(address, 16):
+            symbols[int(address, 16)] = (module[0].strip("[]") if module else "vmlinux", name)
+    return sorted(symbols.items())
+
+
+def by_function(blocks: Path, symbols: list[tuple[int, Function]]) -> Counter[Function]:
+    counts: Counter[Function] = Counter()
+    for line in blocks.read_text().splitlines():
+        address, count = line.split()
+        index = bisect_right(symbols, int(address, 16), key=lambda symbol: symbol[0]) - 1
+        counts[symbols[index][1]] += int(count)
+    return counts
+
+
+def demangled(names: list[str]) -> list[str]:
+    text = subprocess.check_output(["c++filt"], input="\n".join(names), text=True)
+    # Without the hash that follows the name of each crate.
+    return re.sub(r"\[[0-9a-f]{8,16}\]", "", text).splitlines()
+
+
+def report(counts: Counter[Function], traffic: Traffic) -> tuple[list[str], list[str]]:
+    """Returns the lines of the modules, and those of the functions."""
+
+    def line(count: int, name: str) -> str:
+        return f"{count / traffic.units:>13,.1f} {count / counts.total():>6.1%}  {name}"
+
+    modules: Counter[str] = Counter()
+    for (module, _), count in counts.items():
+        modules[module] += count
+    functions = counts.most_common()
+    names = demangled([name for (_, name), _ in functions])
+    return (
+        [line(count, name) for name, count in [("all", counts.total()), *modules.most_common()]],
+        [
+            line(count, f"{module:<12} {name}")
+            for ((module, _), count), name in zip(functions, names, strict=True)
+        ],
+    )
+
+
+def profile(driver: str, names: list[str], modes: list[str], output: Path) -> None:
+    steps = []
+    for name in names:
+        steps += CASES[name].set_up()
+        for mode in modes:
+            steps.append(f"interrupts {INTERRUPTS[mode]}")
+            steps += CASES[name].samples(f"{name}/{mode}", 1)
+            steps.append(f"keep_blocks {name}-{mode}")
+    run(driver, steps, "--output", str(output))
+
+    for name in names:
+        case = CASES[name]
+        for mode in modes:
+            symbols = read_symbols(output / f"{name}-{mode}.symbols")
+            counts = by_function(output / f"{name}-{mode}", symbols)
+            modules, functions = report(counts, case.traffic)
+            title = (
+                f"{driver}: {case.title}, {mode} interrupts: instructions per {case.traffic.unit}"
+            )
+            lines = [title, "", *modules, ""]
+            file = BUILD / f"profile-{driver}-{name}-{mode}.txt"
+            file.write_text("\n".join([*lines, *functions, ""]))
+            print("", *lines, *(function[:160] for function in functions[:SHOWN]), sep="\n")
+            print(f"\nAll {len(functions):,} functions are in build/{file.name}")
+
+
+def main() -> None:
+    names = chosen("CASES", CASES, ["tcp"])
+    modes = chosen("INTERRUPTS", INTERRUPTS, ["delayed"])
+    for driver in chosen("DRIVER", [THEIRS, OURS], [OURS]):
+        with tempfile.TemporaryDirectory() as output:
+            profile(driver, names, modes, Path(output))
+
+
+if __name__ == "__main__":
+    main()
