@@ -20,6 +20,7 @@ use crate::{
         Gid,
         InterruptHandler,
         Mad,
+        Moderation,
         PortAttr,
         QpAttr,
         QpChange,
@@ -90,12 +91,15 @@ impl InterruptHandler for Adapter {
 }
 
 /// An adapter's timer.
-pub(crate) struct Alarm(pub(crate) Adapter);
+pub(crate) struct Alarm {
+    pub(crate) adapter: Adapter,
+    pub(crate) action: fn(&mut Hca),
+}
 
 impl InterruptHandler for Alarm {
     fn handle(&self) {
-        if let Ok(hca) = self.0.subnet.lock().hca(self.0.index) {
-            hca.on_alarm();
+        if let Ok(hca) = self.adapter.subnet.lock().hca(self.adapter.index) {
+            (self.action)(hca);
         }
     }
 }
@@ -189,9 +193,13 @@ impl Verbs for Adapter {
         }
     }
 
-    fn create_cq(&self, depth: u32, notifier: Arc<CqNotifier>) -> Result<CqId> {
-        let mut cq = Some(Cq::new(depth, notifier)?);
+    fn create_cq(&self, depth: u32, vector: u32, notifier: Arc<CqNotifier>) -> Result<CqId> {
+        let mut cq = Some(Cq::new(depth, vector, notifier)?);
         self.with(|hca| hca.add_cq(&mut cq))
+    }
+
+    fn modify_cq(&self, cq: CqId, moderation: Moderation) -> Result {
+        self.with(|hca| hca.modify_cq(cq, moderation))
     }
 
     fn destroy_cq(&self, cq: CqId) {

@@ -33,6 +33,10 @@ impl<T: Copy + Default> Ring<T> {
         self.len == 0
     }
 
+    pub(crate) fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
     fn wrap(&self, index: usize) -> usize {
         index.checked_sub(self.slots.len()).unwrap_or(index)
     }
@@ -57,11 +61,8 @@ impl<T: Copy + Default> Ring<T> {
         Some(value)
     }
 
-    pub(crate) fn contains(&self, value: &T) -> bool
-    where
-        T: PartialEq,
-    {
-        (0..self.len).any(|offset| self.slots.get(self.wrap(self.first + offset)) == Some(value))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = T> + '_ {
+        (0..self.len).filter_map(|offset| self.slots.get(self.wrap(self.first + offset)).copied())
     }
 
     pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {

@@ -29,6 +29,8 @@ use crate::{
         Event,
         Gid,
         LinkLayer,
+        Model,
+        Offloads,
         MAX_CHAIN,
         PKEYS, //
     },
@@ -108,11 +110,14 @@ named_enum! {
     }
 }
 
-/// What kind of adapter to add.
-pub(crate) struct Model {
-    pub(crate) dma: DmaMode,
-    pub(crate) links: [Option<LinkLayer>; 2],
-    pub(crate) has_srqs: bool,
+named_enum! {
+    enum AddOption {
+        Dma = "dma",
+        Ports = "ports",
+        Srq = "srq",
+        Offloads = "offloads",
+        Moderation = "moderation",
+    }
 }
 
 pub(crate) enum Command {
@@ -164,6 +169,14 @@ fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
 fn on_or_off(word: &str) -> Option<bool> {
     let on = word.eq_ignore_ascii_case("on");
     (on || word.eq_ignore_ascii_case("off")).then_some(on)
+}
+
+fn max_period(word: &str) -> Option<u16> {
+    match on_or_off(word) {
+        Some(true) => Some(u16::MAX),
+        Some(false) => Some(0),
+        None => number(word).filter(|period| *period != 0),
+    }
 }
 
 fn refuse(word: &str) -> Option<Refuse> {
@@ -266,27 +279,41 @@ impl<'a> Words<'a> {
     }
 
     fn add(&mut self) -> Result<Command, Refused> {
-        let (mut dma, mut ports) = (DmaMode::Virtual, [Some(LinkLayer::InfiniBand), None]);
-        let mut has_srqs = true;
-        for option in &mut self.0 {
-            match option.split_once('=') {
-                Some((key, value)) if key.eq_ignore_ascii_case("dma") => {
-                    dma = DmaMode::parse(value).ok_or(invalid("dma is virtual or real"))?;
+        let mut model = Model {
+            dma: DmaMode::Virtual,
+            links: [Some(LinkLayer::InfiniBand), None],
+            has_srqs: true,
+            offloads: Offloads::None,
+            max_cq_period: u16::MAX,
+        };
+        for word in &mut self.0 {
+            let option = word.split_once('=');
+            let option = option.and_then(|(key, value)| Some((AddOption::parse(key)?, value)));
+            let (key, value) = option.ok_or(invalid(
+                "the options are dma=, ports=, srq=, offloads= and moderation=",
+            ))?;
+            match key {
+                AddOption::Dma => {
+                    model.dma = DmaMode::parse(value).ok_or(invalid("dma is virtual or real"))?;
                 }
-                Some((key, value)) if key.eq_ignore_ascii_case("ports") => {
-                    ports = links(value).ok_or(invalid("ports is ib, ib,ib, ib,eth or eth,ib"))?;
+                AddOption::Ports => {
+                    model.links =
+                        links(value).ok_or(invalid("ports is ib, ib,ib, ib,eth or eth,ib"))?;
                 }
-                Some((key, value)) if key.eq_ignore_ascii_case("srq") => {
-                    has_srqs = on_or_off(value).ok_or(invalid("srq is on or off"))?;
+                AddOption::Srq => {
+                    model.has_srqs = on_or_off(value).ok_or(invalid("srq is on or off"))?;
                 }
-                _ => return Err(invalid("the options are dma=, ports= and srq=")),
+                AddOption::Offloads => {
+                    model.offloads =
+                        Offloads::parse(value).ok_or(invalid("offloads is none, csum or lso"))?;
+                }
+                AddOption::Moderation => {
+                    model.max_cq_period = max_period(value)
+                        .ok_or(invalid("moderation is on, off or 1 to 65535 microseconds"))?;
+                }
             }
         }
-        Ok(Command::Add(Model {
-            dma,
-            links: ports,
-            has_srqs,
-        }))
+        Ok(Command::Add(model))
     }
 
     fn pkeys(&mut self) -> Result<PortCommand, Refused> {

@@ -9,7 +9,6 @@ use crate::{
         self,
         AdapterCommand,
         Command,
-        Model,
         Plug,
         PortCommand,
         QpFault,
@@ -22,6 +21,7 @@ use crate::{
     packet::MAX_PAYLOAD,
     provider::{
         Identity,
+        Model,
         PortNotifier,
         Registration, //
     },
@@ -225,9 +225,7 @@ impl Control {
         let identity = Identity {
             index: index as u8,
             node_guid: adapter_guid(index as u8),
-            dma: model.dma,
-            links: model.links,
-            has_srqs: model.has_srqs,
+            model: *model,
         };
         match self.plug(&record.files.adapter, identity) {
             Ok(plugged) => record.plugged = Some(plugged),
@@ -262,6 +260,7 @@ impl Control {
                 dir.read_callback_file(c"counters", &*adapter.stats, &Stats::show_counters);
                 dir.read_callback_file(c"qps", adapter, &show_qps::<false>);
                 dir.read_callback_file(c"connections", adapter, &show_qps::<true>);
+                dir.read_callback_file(c"cqs", adapter, &show_cqs);
             },
         );
         Ok(Record {
@@ -306,6 +305,31 @@ fn show_qps<const RELIABLE: bool>(adapter: &Adapter, f: &mut fmt::Formatter<'_>)
             Ok(qps.try_for_each(|qp| f.write_fmt(fmt!("{}\n", qp))))
         })
         .unwrap_or(Ok(()))
+}
+
+fn show_cqs(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let show = |hca: &mut Hca| {
+        Ok(hca.client_cqs().try_for_each(|(id, cq)| {
+            let sends = hca.qps().any(|qp| qp.config.send_cq == id);
+            let receives = hca.qps().any(|qp| qp.config.recv_cq == id);
+            writeln!(
+                f,
+                "cq {} depth {} vector {} serves {} count {} period {}",
+                id.0,
+                cq.entries.capacity(),
+                cq.vector,
+                match (sends, receives) {
+                    (true, true) => "both",
+                    (true, false) => "send",
+                    (false, true) => "recv",
+                    (false, false) => "none",
+                },
+                cq.moderation.count,
+                cq.moderation.period_us,
+            )
+        }))
+    };
+    adapter.with(show).unwrap_or(Ok(()))
 }
 
 fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> Result {

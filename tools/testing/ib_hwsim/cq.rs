@@ -7,6 +7,7 @@ use crate::{
     provider::{
         Completion,
         CqNotifier,
+        Moderation,
         QpId, //
     }, //
 };
@@ -26,6 +27,10 @@ pub(crate) struct Entry {
 pub(crate) struct Cq {
     pub(crate) entries: Ring<Entry>,
     pub(crate) notifier: Arc<CqNotifier>,
+    pub(crate) vector: u32,
+    pub(crate) moderation: Moderation,
+    /// The entries whose interrupt is being held back.
+    pub(crate) held: u32,
     /// It serves QP0 or QP1.
     pub(crate) management: bool,
     /// The next entry interrupts.
@@ -37,10 +42,13 @@ pub(crate) struct Cq {
 }
 
 impl Cq {
-    pub(crate) fn new(depth: u32, notifier: Arc<CqNotifier>) -> Result<KBox<Self>> {
+    pub(crate) fn new(depth: u32, vector: u32, notifier: Arc<CqNotifier>) -> Result<KBox<Self>> {
         let cq = Self {
             entries: Ring::new(depth as usize)?,
             notifier,
+            vector,
+            moderation: Moderation::default(),
+            held: 0,
             management: false,
             armed: false,
             signalled: false,

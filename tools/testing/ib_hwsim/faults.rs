@@ -31,6 +31,7 @@ named_enum! {
         Any = "any",
         AllocPd = "alloc_pd",
         CreateCq = "create_cq",
+        ModifyCq = "modify_cq",
         CreateQp = "create_qp",
         CreateSrq = "create_srq",
         ModifyQp = "modify_qp",

@@ -3,9 +3,11 @@
 //! One adapter. Everything here runs under the subnet's lock, with interrupts off.
 
 mod completion;
+mod moderation;
 mod receive;
 mod reliable;
 mod send;
+mod timer;
 mod verbs;
 
 pub(crate) use self::{
@@ -19,12 +21,12 @@ pub(crate) use self::{
     verbs::GroupKey, //
 };
 
-use self::completion::Signal;
+use self::{
+    completion::Signal,
+    timer::Timer, //
+};
 use crate::{
-    adapter::{
-        Adapter,
-        Alarm, //
-    },
+    adapter::Adapter,
     collections::{
         Ring,
         Table, //
@@ -62,11 +64,7 @@ use crate::{
 use kernel::{
     prelude::*,
     rbtree::RBTree,
-    sync::Arc,
-    time::{
-        Instant,
-        Monotonic, //
-    }, //
+    sync::Arc, //
 };
 
 pub(crate) const MAX_PORTS: usize = 2;
@@ -110,10 +108,10 @@ pub(crate) struct Hca {
     signals: Ring<Signal>,
 
     /// Ends the pauses of RC QPs.
-    alarm: Pin<KBox<Interrupt<Alarm>>>,
-    /// When it will go off, in microseconds since `epoch`.
-    alarm_time: Option<u64>,
-    epoch: Instant<Monotonic>,
+    pause_timer: Timer,
+    /// The CQs whose interrupts are being held back, and until when.
+    held_cqs: Ring<(CqId, u64)>,
+    moderation_timer: Timer,
 }
 
 impl Hca {
@@ -141,9 +139,9 @@ impl Hca {
             interrupt_pending: false,
             busy: Ring::new(MAX_QPS)?,
             signals: Ring::new(3 * MAX_QPS + 2 * MAX_CQS)?,
-            alarm: Interrupt::new(Alarm(adapter))?,
-            alarm_time: None,
-            epoch: Instant::now(),
+            pause_timer: Timer::new(adapter.clone(), Self::end_pauses)?,
+            held_cqs: Ring::new(MAX_CQS)?,
+            moderation_timer: Timer::new(adapter, Self::end_periods)?,
         };
         Ok(KBox::new(hca, GFP_KERNEL)?)
     }
@@ -159,6 +157,12 @@ impl Hca {
 
     pub(crate) fn qps(&self) -> impl Iterator<Item = &Qp> {
         self.qps.iter()
+    }
+
+    pub(crate) fn client_cqs(&self) -> impl Iterator<Item = (CqId, &Cq)> {
+        let cqs = self.cqs.indices();
+        cqs.filter_map(|index| Some((CqId(index), self.cqs.get(index)?)))
+            .filter(|(_, cq)| !cq.management)
     }
 
     pub(crate) fn raise(&self, port: u8, event: Event) {

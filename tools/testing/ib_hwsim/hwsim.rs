@@ -22,6 +22,7 @@ mod cq;
 mod faults;
 mod hca;
 mod named;
+mod offload;
 mod packet;
 mod port;
 #[expect(unsafe_code)]

@@ -2,14 +2,21 @@
 
 //! Datagrams on the wire, and the address handles that they are sent with.
 
-use crate::provider::{
-    AhAttr,
-    Buffer,
-    Gid,
-    GlobalRoute,
-    Mad,
-    Scatter,
-    MAD_SIZE, //
+use crate::{
+    offload::{
+        self,
+        Frame, //
+    },
+    provider::{
+        AhAttr,
+        Buffer,
+        Gid,
+        GlobalRoute,
+        Mad,
+        Reader,
+        Scatter,
+        MAD_SIZE, //
+    }, //
 };
 
 pub(crate) const GRH_SIZE: usize = 40;
@@ -82,6 +89,8 @@ pub(crate) enum Payload<'a> {
     Bytes(&'a [u8]),
     /// Still in the sender's memory.
     Gather(&'a [Buffer]),
+    /// With headers that the sending adapter has written.
+    Rewritten(&'a Frame<'a>),
 }
 
 /// What a MAD of the subnet administration class is.
@@ -126,16 +135,28 @@ impl<'a> Packet<'a> {
     /// The payload, cut or padded to the size of a MAD.
     pub(crate) fn to_mad(&self) -> Mad {
         let mut mad = [0; MAD_SIZE];
-        match self.payload {
-            Payload::Bytes(bytes) => mad.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from),
-            Payload::Gather(buffers) => {
-                let mut done = 0;
-                for buffer in buffers {
-                    done += buffer.read(mad.get_mut(done..).unwrap_or_default());
-                }
-            }
-        }
+        let (head, mut body) = match self.payload {
+            Payload::Bytes(bytes) => (bytes, Reader::new(&[], 0)),
+            Payload::Gather(buffers) => (&[][..], Reader::new(buffers, self.len)),
+            Payload::Rewritten(frame) => (frame.head, frame.body.clone()),
+        };
+        mad.iter_mut().zip(head).for_each(|(to, from)| *to = *from);
+        body.read(mad.get_mut(head.len()..).unwrap_or_default());
         mad
+    }
+
+    /// Whether the receiving adapter vouches for its checksums.
+    #[inline(never)]
+    pub(crate) fn is_intact(&self) -> bool {
+        match self.payload {
+            Payload::Bytes(bytes) => offload::is_intact(bytes, &Reader::new(&[], 0)),
+            Payload::Gather(buffers) => {
+                offload::with_headers(Reader::new(buffers, self.len), |head, body| {
+                    offload::is_intact(head, &body)
+                })
+            }
+            Payload::Rewritten(frame) => frame.intact,
+        }
     }
 
     #[inline]
@@ -168,6 +189,10 @@ impl<'a> Packet<'a> {
         match self.payload {
             Payload::Bytes(bytes) => out.write(bytes),
             Payload::Gather(buffers) => buffers.iter().for_each(|buffer| out.copy_from(buffer)),
+            Payload::Rewritten(frame) => {
+                out.write(frame.head);
+                frame.body.copy_to(&mut out);
+            }
         }
     }
 

@@ -33,13 +33,16 @@ pub(crate) use self::{
         InterruptHandler, //
     },
     memory::{
+        checksum,
         Buffer,
+        Reader,
         Scatter, //
     },
     request::{
         Completion,
         Completions,
         Destination,
+        LsoRequest,
         Received,
         RecvChain,
         SendChain,

@@ -3,10 +3,16 @@
 //! A queue pair: its states, and what may be posted in each.
 
 use crate::{
+    collections::filled,
     connection::Connection,
     faults::Hold,
     named::Named,
+    offload::{
+        LargeSend,
+        Offload, //
+    },
     packet::Address,
+    port::Port,
     provider::{
         Destination,
         QpAttr,
@@ -24,6 +30,7 @@ use crate::{
         WorkQueue, //
     },
     stats::{
+        Counter,
         Stats,
         Violation, //
     }, //
@@ -43,6 +50,7 @@ pub(crate) struct Send {
     pub(crate) remote_qkey: u32,
     pub(crate) pkey_index: u16,
     pub(crate) signalled: bool,
+    pub(crate) offload: Offload,
 }
 
 /// What the adapter has to do next for a QP.
@@ -62,6 +70,8 @@ pub(crate) struct Qp {
     /// The state that the client last set or read. The adapter may since have left it.
     pub(crate) known_state: QpState,
     pub(crate) sends: WorkQueue<Send>,
+    /// One for each slot of `sends`, if the QP has offloads.
+    pub(crate) large_sends: KVVec<LargeSend>,
     pub(crate) receives: WorkQueue<()>,
     pub(crate) notifier: Arc<QpNotifier>,
     /// It is on the adapter's list of QPs with work.
@@ -80,6 +90,7 @@ impl Qp {
                 Watch::Nothing
             }
         };
+        let sends = WorkQueue::new(config.send_depth, config.send_sges, watch(Watch::Sends))?;
         let qp = Self {
             number: 0,
             config,
@@ -90,7 +101,8 @@ impl Qp {
                 qkey: 0,
             },
             known_state: QpState::Reset,
-            sends: WorkQueue::new(config.send_depth, config.send_sges, watch(Watch::Sends))?,
+            large_sends: filled(if config.offloads { sends.slots() } else { 0 })?,
+            sends,
             receives: WorkQueue::new(config.recv_depth, config.recv_sges, watch(Watch::Receives))?,
             notifier,
             busy: false,
@@ -146,7 +158,7 @@ impl Qp {
             PostError::BadBuffers => self.violation(
                 stats,
                 Violation::BadRequest,
-                "bad key, address or number of SGEs",
+                "bad key, address, length or number of SGEs",
             ),
         }
     }
@@ -163,13 +175,43 @@ impl Qp {
             remote_qpn: to.remote_qpn,
             remote_qkey: to.remote_qkey,
             pkey_index: to.pkey_index,
-            signalled: false,
+            ..Default::default()
         })
+    }
+
+    /// Checks what a request asks the adapter to do, and keeps the headers of an LSO.
+    #[inline(never)]
+    fn offload(
+        &mut self,
+        request: &SendRequest<'_, Address>,
+        ports: &[Port],
+        stats: &Stats,
+    ) -> Result<Offload> {
+        let misuse = |what| self.violation(stats, Violation::BadOffload, what);
+        match (self.config.offloads, request.is_lso) {
+            (false, false) => {
+                // mlx5 sends the packet as it is.
+                misuse("IP_CSUM on a QP without offloads");
+                return Ok(Offload::None);
+            }
+            (false, true) => return Err(misuse("LSO on a QP without offloads")),
+            (true, false) => return Ok(Offload::Checksum),
+            (true, true) if !request.wants_checksum => return Err(misuse("LSO without IP_CSUM")),
+            (true, true) => (),
+        }
+        let port = ports.get(usize::from(self.attr.port).wrapping_sub(1));
+        let large = LargeSend::new(&request.lso(), port.ok_or(EINVAL)?.max_payload());
+        let large = large.map_err(misuse)?;
+        let full = || self.refusal(stats, PostError::Full, Violation::SendQueueOverrun);
+        let slot = self.sends.next_slot().ok_or_else(full)?;
+        *self.large_sends.get_mut(slot).ok_or(EINVAL)? = large;
+        Ok(Offload::Segments(slot as u16))
     }
 
     pub(crate) fn post_send(
         &mut self,
         request: Option<SendRequest<'_, Address>>,
+        ports: &[Port],
         stats: &Stats,
     ) -> Result {
         if matches!(
@@ -186,8 +228,17 @@ impl Qp {
             None => Send::default(),
         };
         send.signalled = request.signalled || self.config.signal_all;
+        if request.wants_checksum || request.is_lso {
+            send.offload = self.offload(&request, ports, stats)?;
+        }
+        let offload = send.offload;
         let posted = self.sends.post(request.id, &request.buffers, send);
-        posted.map_err(|error| self.refusal(stats, error, Violation::SendQueueOverrun))
+        posted.map_err(|error| self.refusal(stats, error, Violation::SendQueueOverrun))?;
+        if offload != Offload::None {
+            stats.count(Counter::CsumWrs);
+            stats.add(Counter::LsoWrs, request.is_lso.into());
+        }
+        Ok(())
     }
 
     pub(crate) fn post_recv(&mut self, id: u64, list: &SgList<'_>, stats: &Stats) -> Result {

@@ -210,6 +210,15 @@ impl<T: Default> WorkQueue<T> {
         self.posted.wrapping_sub(self.retired)
     }
 
+    /// The slot that the next request will have, unless the queue is full.
+    pub(crate) fn next_slot(&self) -> Option<usize> {
+        (self.outstanding() < self.depth).then(|| self.posted as usize % self.slots())
+    }
+
+    pub(crate) fn slots(&self) -> usize {
+        self.slots.requests.len()
+    }
+
     pub(crate) fn has_waiting(&self) -> bool {
         self.posted != self.executed
     }

@@ -8,7 +8,10 @@ use crate::{
         named_enum,
         Named, //
     },
-    packet::GRH_SIZE,
+    packet::{
+        GRH_SIZE,
+        MAX_PAYLOAD, //
+    },
     provider::{
         Client,
         Flaw,
@@ -25,7 +28,7 @@ use kernel::{
     str::CString, //
 };
 
-/// How much of a received payload is shown.
+/// How much of a received payload `poll` shows.
 const SHOWN: usize = 16;
 
 named_enum! {
@@ -33,6 +36,9 @@ named_enum! {
         Open = "open",
         Rc = "rc",
         Srq = "srq",
+        Offloads = "offloads",
+        Moderate = "moderate",
+        Dump = "dump",
         Close = "close",
         Reset = "reset",
         Init = "init",
@@ -58,12 +64,21 @@ named_enum! {
         BadPsn = "bad_psn",
         BadQpn = "bad_qpn",
         BadLid = "bad_lid",
+        EmptySge = "empty_sge",
+        Checksum = "csum",
+        Lso = "lso",
+        Lso6 = "lso6",
+        LsoNoChecksum = "lso_no_csum",
+        LsoNoMss = "lso_no_mss",
+        LsoWide = "lso_wide",
+        LsoLong = "lso_long",
+        LsoCut = "lso_cut",
     }
 }
 
 impl Step {
     pub(crate) fn takes_count(self) -> bool {
-        matches!(self, Self::Open | Self::Send | Self::Recv)
+        matches!(self, Self::Open | Self::Send | Self::Recv | Self::Moderate)
     }
 }
 
@@ -86,18 +101,19 @@ impl Transcript {
         outcome.or_else(|error| self.add(fmt!("accepted {}", accepted)).and(Err(error)))
     }
 
-    fn add_completion(&mut self, polled: &Polled) -> Result {
+    fn add_completion(&mut self, polled: &Polled, shown: usize) -> Result {
         let Some((received, bytes)) = &polled.received else {
             return self.add(fmt!("{} {}", polled.queue, polled.status));
         };
         let start = if polled.is_datagram { GRH_SIZE } else { 0 };
         let part = |range| Hex(bytes.get(range).unwrap_or_default());
         self.add(fmt!(
-            "recv len {} slid {:#x} qpn {:#x} data {}",
+            "recv len {} slid {:#x} qpn {:#x} data {}{}",
             received.len,
             received.slid,
             received.source_qpn,
-            part(start..(received.len as usize).min(start + SHOWN)),
+            part(start..(received.len as usize).min(start + shown)),
+            if polled.checksum_ok { " csum_ok" } else { "" },
         ))?;
         if received.has_grh {
             self.add(fmt!("sgid {} dgid {}", part(8..24), part(24..GRH_SIZE)))?;
@@ -141,6 +157,8 @@ pub(crate) fn run(
             }
             Step::Rc => service = Service::Reliable,
             Step::Srq => service = Service::Shared,
+            Step::Offloads => service = Service::Offloading,
+            Step::Moderate => adapter.client()?.moderate(count.map_or(0, u16::from))?,
             Step::Close => adapter.close_client(),
             Step::Reset => adapter.client()?.modify(QpState::Reset, None)?,
             Step::Init => adapter.client()?.modify(QpState::Init, None)?,
@@ -151,9 +169,14 @@ pub(crate) fn run(
             Step::Send => transcript.add_post(adapter.client()?.send(chain, flaw.take()))?,
             Step::Recv => transcript.add_post(adapter.client()?.receive(chain, flaw.take()))?,
             Step::Arm => adapter.client()?.arm()?,
-            Step::Poll => {
+            Step::Poll | Step::Dump => {
+                let shown = if step == Step::Dump {
+                    MAX_PAYLOAD
+                } else {
+                    SHOWN
+                };
                 while let Some(polled) = adapter.client()?.poll()? {
-                    transcript.add_completion(&polled)?;
+                    transcript.add_completion(&polled, shown)?;
                 }
             }
             Step::Events => transcript.add_events(adapter.client()?)?,
@@ -170,6 +193,15 @@ pub(crate) fn run(
             Step::BadPsn => flaw = Some(Flaw::Psn),
             Step::BadQpn => flaw = Some(Flaw::Qpn),
             Step::BadLid => flaw = Some(Flaw::Lid),
+            Step::EmptySge => flaw = Some(Flaw::EmptySge),
+            Step::Checksum => flaw = Some(Flaw::Checksum),
+            Step::Lso => flaw = Some(Flaw::Lso),
+            Step::Lso6 => flaw = Some(Flaw::Lso6),
+            Step::LsoNoChecksum => flaw = Some(Flaw::LsoNoChecksum),
+            Step::LsoNoMss => flaw = Some(Flaw::LsoNoMss),
+            Step::LsoWide => flaw = Some(Flaw::LsoWide),
+            Step::LsoLong => flaw = Some(Flaw::LsoLong),
+            Step::LsoCut => flaw = Some(Flaw::LsoCut),
         }
     }
     Ok(())

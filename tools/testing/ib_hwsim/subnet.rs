@@ -2,6 +2,7 @@
 
 //! The adapters, the switch and the cables between them.
 
+mod offloaded;
 mod overrides;
 mod reliable;
 
@@ -15,6 +16,7 @@ use crate::{
         Qps,
         Turn, //
     },
+    offload::Offload,
     packet::{
         is_path_reply,
         Header,
@@ -43,7 +45,8 @@ pub(crate) const MAX_ADAPTERS: usize = 64;
 /// Locally administered. The last two bytes are a node's number and a port's.
 const GUID_BASE: u64 = 0x0268_7773_696d_0000;
 
-/// Requests carried out in one interrupt. Two such batches fit one NAPI poll.
+/// Requests carried out in one interrupt, of which an LSO counts as its segments. Two such batches
+/// fit one NAPI poll.
 const BATCH: usize = 32;
 
 pub(crate) fn adapter_guid(index: u8) -> u64 {
@@ -204,7 +207,9 @@ impl Subnet {
             return;
         }
         let mut gather = [Buffer::default(); MAX_SEND_SGE];
-        for _ in 0..BATCH {
+        let mut done = 0;
+        while done < BATCH {
+            done += 1;
             let Some(hca) = self.hcas.get_mut(index.into()).filter(|hca| hca.has_work()) else {
                 return;
             };
@@ -219,12 +224,19 @@ impl Subnet {
             if !departure.packet.header.is_from_client() {
                 count_sa_request(hca, &departure.packet);
                 self.transmit_mad(index, departure);
-                continue;
+            } else if departure.offload == Offload::None {
+                self.transmit_for_client(index, &departure);
+            } else {
+                done += self.transmit_offloaded(index, &departure) - 1;
             }
-            let outcome = self.transmit(index, &departure);
-            if let Ok(hca) = self.hca(index) {
-                hca.stats.count(outcome.err().unwrap_or(Counter::TxPackets));
-            }
+        }
+    }
+
+    #[inline(always)]
+    fn transmit_for_client(&mut self, index: u8, departure: &Departure<'_>) {
+        let outcome = self.transmit(index, departure);
+        if let Ok(hca) = self.hca(index) {
+            hca.stats.count(outcome.err().unwrap_or(Counter::TxPackets));
         }
     }
 

@@ -95,7 +95,7 @@ impl Hca {
     /// A dead adapter raises no more events.
     pub(super) fn raise_on_qp(&mut self, id: QpId, event: QpEvent) {
         let signal = Signal::Qp(id, event);
-        if !self.faults.fatal && !self.signals.contains(&signal) {
+        if !self.faults.fatal && !self.signals.iter().any(|due| due == signal) {
             self.signal(signal);
         }
     }
@@ -153,7 +153,10 @@ impl Hca {
             }
         }
         if cq.armed {
-            self.signal_if_armed(id);
+            match cq.moderation.period_us {
+                0 => self.signal_if_armed(id),
+                _ => self.moderate(id),
+            }
         }
     }
 

@@ -119,6 +119,10 @@ impl Hca {
             let (Some(qp), Some(state)) = (hca.qps.get(id.0), hca.port(port)) else {
                 return;
             };
+            // A QP that only sends asks for no receive queue, or for the smallest.
+            if qp.config.recv_depth <= 1 {
+                return;
+            }
             let (dlid, destination_qpn) = match injection.destination_gid {
                 Some([0xff, ..]) => (FIRST_MULTICAST_LID, MULTICAST_QPN),
                 _ => (state.lid(), qp.number),
@@ -188,6 +192,10 @@ impl Hca {
             Some(buffers) => {
                 packet.scatter(buffers);
                 work.request.rewatch();
+                if qp.config.offloads && packet.is_intact() {
+                    completion.offloaded = true;
+                    self.stats.count(Counter::RxCsumOk);
+                }
                 completion.received = Received {
                     len: len as u32,
                     source_qpn: header.source_qpn,

@@ -33,14 +33,6 @@ use crate::{
     },
     stats::Counter, //
 };
-use kernel::time::{
-    Instant,
-    Monotonic, //
-};
-
-fn microseconds_since(epoch: &Instant<Monotonic>) -> u64 {
-    epoch.elapsed().as_micros_ceil() as u64
-}
 
 /// One try at the oldest send of a QP.
 pub(crate) struct Message<'a> {
@@ -184,9 +176,7 @@ impl Hca {
         match qp.connection.hear(answer, message.len) {
             Outcome::RepeatAfter(microseconds) => {
                 qp.sends.put_back();
-                let time = microseconds_since(&self.epoch) + u64::from(microseconds);
-                qp.connection.paused_until = Some(time);
-                self.set_alarm(time);
+                qp.connection.paused_until = Some(self.pause_timer.set_after(microseconds));
             }
             Outcome::Complete(Status::Success) if !message.signalled => (),
             Outcome::Complete(status) => {
@@ -205,26 +195,16 @@ impl Hca {
         self.ring_doorbell(id);
     }
 
-    /// Has the alarm go off at `time`, unless it will sooner.
-    fn set_alarm(&mut self, time: u64) {
-        if self.alarm_time.is_none_or(|set| time < set) {
-            self.alarm_time = Some(time);
-            self.alarm
-                .raise(time.saturating_sub(microseconds_since(&self.epoch)) as u32);
-        }
-    }
-
     /// Lets the QPs whose pause is over send again.
-    pub(crate) fn on_alarm(&mut self) {
-        let now = microseconds_since(&self.epoch);
-        self.alarm_time = None;
+    pub(super) fn end_pauses(&mut self) {
+        let now = self.pause_timer.expire();
         self.for_client_qps(Qps::Reliable, |hca, id| {
             let Some(qp) = hca.qps.get_mut(id.0) else {
                 return;
             };
             qp.connection.paused_until.take_if(|time| *time <= now);
             match qp.connection.paused_until {
-                Some(time) => hca.set_alarm(time),
+                Some(time) => hca.pause_timer.set(time),
                 None => hca.ring_doorbell(id),
             }
         });

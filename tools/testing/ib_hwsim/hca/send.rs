@@ -7,6 +7,10 @@ use super::{
     Hca, //
 };
 use crate::{
+    offload::{
+        LargeSend,
+        Offload, //
+    },
     packet::{
         Header,
         Packet,
@@ -21,6 +25,7 @@ use crate::{
         QpKind,
         QpState,
         Status,
+        MAX_QPS,
         MAX_SEND_SGE, //
     },
     qp::Work,
@@ -39,6 +44,7 @@ pub(crate) struct Departure<'a> {
     pub(crate) port: u8,
     /// The sender, if it does not want its own multicast back.
     pub(crate) deaf_qp: Option<QpId>,
+    pub(crate) offload: Offload,
 }
 
 /// What a QP's turn leaves for the subnet to do.
@@ -97,6 +103,12 @@ impl Hca {
         turn
     }
 
+    /// The headers of an LSO that has just left [`Self::step`].
+    pub(crate) fn large_send(&self, qpn: u32, slot: u16) -> Option<LargeSend> {
+        let qp = self.qps.get((qpn as usize % MAX_QPS) as u16)?;
+        qp.large_sends.get(usize::from(slot)).cloned()
+    }
+
     fn flush(&mut self, id: QpId, is_receive: bool) -> Option<()> {
         let qp = self.qps.get_mut(id.0)?;
         let (cq, sequence, request_id) = if is_receive {
@@ -122,10 +134,11 @@ impl Hca {
         let work = qp.sends.execute(&self.stats)?;
         let (send, len) = (&work.request.detail, work.request.len);
 
+        let is_lso = matches!(send.offload, Offload::Segments(_));
         let outcome = match work.buffers {
             None => Err(Status::ProtectionError),
             _ if core::mem::take(&mut qp.fail_next_send) => Err(Status::OperationError),
-            _ if len > port.max_payload() => {
+            _ if len > port.max_payload() && !is_lso => {
                 self.stats.count(Counter::DropTooLong);
                 Err(Status::LengthError)
             }
@@ -170,6 +183,7 @@ impl Hca {
                 },
                 port: qp.attr.port,
                 deaf_qp: qp.config.block_loopback.then_some(id),
+                offload: send.offload,
             })
         });
 
@@ -180,6 +194,7 @@ impl Hca {
             let completion = Completion {
                 id: work.request.id,
                 status: outcome.err().unwrap_or_default(),
+                offloaded: is_lso && outcome.is_ok(),
                 ..Default::default()
             };
             let (cq, sequence) = (qp.config.send_cq, work.sequence);

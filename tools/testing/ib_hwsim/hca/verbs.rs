@@ -98,6 +98,7 @@ impl Hca {
 
     pub(crate) fn remove_cq(&mut self, id: CqId) -> Option<KBox<Cq>> {
         let cq = self.cqs.remove(id.0)?;
+        self.held_cqs.retain(|(held, _)| *held != id);
         self.signals
             .retain(|due| ![Signal::Completion(id), Signal::CqError(id)].contains(due));
         if !cq.management {
@@ -248,7 +249,7 @@ impl Hca {
             if is_client {
                 self.faults.check(Verb::SendWr, &self.stats)?;
             }
-            qp.post_send(request, &self.stats)
+            qp.post_send(request, &self.ports, &self.stats)
         });
         if is_client {
             self.stats.count(Counter::PostSendCalls);
@@ -300,6 +301,7 @@ impl Hca {
     pub(crate) fn post_srq_recv(&mut self, id: SrqId, chain: &mut RecvChain<'_>) -> Result {
         self.admit(Verb::PostSrqRecv)?;
         let srq = self.srqs.get_mut(id.0).ok_or(EINVAL)?;
+        self.stats.count(Counter::PostSrqRecvCalls);
         chain.try_for_each(|request, list| {
             self.faults.check(Verb::RecvWr, &self.stats)?;
             srq.post(request, &list, &self.stats)

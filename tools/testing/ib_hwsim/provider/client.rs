@@ -6,6 +6,7 @@
 //! is ours, which validates every request and keeps its own copy of an address handle.
 
 mod buffers;
+mod offloads;
 
 use self::buffers::{
     spans,
@@ -53,9 +54,17 @@ const RNR_RETRIES: u8 = 3;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Service {
     Datagram,
+    /// Datagram, with `IB_QP_CREATE_IPOIB_UD_LSO`.
+    Offloading,
     Reliable,
     /// Reliable, with an SRQ.
     Shared,
+}
+
+impl Service {
+    fn is_datagram(self) -> bool {
+        matches!(self, Self::Datagram | Self::Offloading)
+    }
 }
 
 /// How the requests of a post, or the attributes of a connection, differ from the usual.
@@ -70,6 +79,15 @@ pub(crate) enum Flaw {
     Psn,
     Qpn,
     Lid,
+    EmptySge,
+    Checksum,
+    Lso,
+    Lso6,
+    LsoNoChecksum,
+    LsoNoMss,
+    LsoWide,
+    LsoLong,
+    LsoCut,
 }
 
 pub(crate) struct Polled {
@@ -77,6 +95,7 @@ pub(crate) struct Polled {
     pub(crate) status: &'static CStr,
     pub(crate) received: Option<(Received, Slot)>,
     pub(crate) is_datagram: bool,
+    pub(crate) checksum_ok: bool,
 }
 
 /// Completion handler calls in hard interrupt context, CQ errors, fatal QP errors and last WQEs.
@@ -192,9 +211,14 @@ impl Client {
                 ..Default::default()
             },
             sq_sig_type: c::ib_sig_type_IB_SIGNAL_REQ_WR,
-            qp_type: match service {
-                Service::Datagram => c::ib_qp_type_IB_QPT_UD,
-                _ => c::ib_qp_type_IB_QPT_RC,
+            qp_type: if service.is_datagram() {
+                c::ib_qp_type_IB_QPT_UD
+            } else {
+                c::ib_qp_type_IB_QPT_RC
+            },
+            create_flags: match service {
+                Service::Offloading => c::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32,
+                _ => 0,
             },
             ..Default::default()
         };
@@ -233,7 +257,7 @@ impl Client {
         };
         let mask = c::ib_qp_attr_mask_IB_QP_STATE
             | match state {
-                _ if self.service != Service::Datagram => connection_mask(state),
+                _ if !self.service.is_datagram() => connection_mask(state),
                 QpState::Init => {
                     c::ib_qp_attr_mask_IB_QP_PORT
                         | c::ib_qp_attr_mask_IB_QP_PKEY_INDEX
@@ -266,10 +290,10 @@ impl Client {
         let key = unsafe { (*self.pd).local_dma_lkey };
         let [first, second] = spans.map(|(offset, len)| c::ib_sge {
             addr: base + offset as u64,
-            length: if flaw == Some(Flaw::Short) {
-                4
-            } else {
-                len as u32
+            length: match flaw {
+                Some(Flaw::Short) => 4,
+                Some(Flaw::EmptySge) => 0,
+                _ => len as u32,
             },
             lkey: key + u32::from(flaw == Some(Flaw::Key)),
         });
@@ -303,6 +327,9 @@ impl Client {
                 },
                 ..Default::default()
             };
+            if let Some(flaw) = flaw {
+                offloads::apply(request, flaw);
+            }
             request.ah = self.ah.get();
             // SAFETY: The QP is live.
             request.remote_qpn = unsafe { (*self.qp).qp_num };
@@ -349,6 +376,12 @@ impl Client {
         to_result(unsafe { c::ib_req_notify_cq(self.cq) })
     }
 
+    /// With the longest period that any adapter takes.
+    pub(crate) fn moderate(&self, count: u16) -> Result {
+        // SAFETY: The CQ is live.
+        to_result(unsafe { c::rdma_set_cq_moderation(self.cq, count, u16::MAX) })
+    }
+
     pub(crate) fn poll(&self) -> Result<Option<Polled>> {
         let mut wc = c::ib_wc::default();
         // SAFETY: The CQ is live, and there is room for the one entry that is asked for.
@@ -364,7 +397,8 @@ impl Client {
             // SAFETY: The core returns a static string for any status.
             status: unsafe { CStr::from_char_ptr(c::ib_wc_status_msg(wc.status)) },
             received: None,
-            is_datagram: self.service == Service::Datagram,
+            is_datagram: self.service.is_datagram(),
+            checksum_ok: wc.wc_flags & c::ib_wc_flags_IB_WC_IP_CSUM_OK as c_int != 0,
         };
         if wc.opcode == c::ib_wc_opcode_IB_WC_RECV {
             let received = Received {

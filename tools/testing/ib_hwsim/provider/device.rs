@@ -137,7 +137,7 @@ impl<T: Verbs> Registration<T> {
         verbs: T,
     ) -> Result<Self> {
         let parent = Parent::new(identity.index)?;
-        let dma_device = match identity.dma {
+        let dma_device = match identity.model.dma {
             DmaMode::Virtual => ptr::null_mut(),
             // SAFETY: The parent is valid.
             DmaMode::Real => unsafe { c::platform_dev(parent.0) },
@@ -160,7 +160,10 @@ impl<T: Verbs> Registration<T> {
             Object::set(device, Provider { identity, verbs });
             c::ib_set_device_ops(device, Ops::<T>::TABLE);
             (*device).ops.owner = module.as_ptr().cast();
-            if !identity.has_srqs {
+            if identity.model.max_cq_period == 0 {
+                (*device).ops.modify_cq = None;
+            }
+            if !identity.model.has_srqs {
                 (*device).ops.create_srq = None;
             }
             (*device).node_type = c::RDMA_NODE_IB_CA as u8;

@@ -76,8 +76,9 @@ impl Buffer {
     /// `dma_device` must be null, for virtual DMA, or valid. `sge` must have been posted.
     pub(super) unsafe fn resolve(dma_device: *mut c::device, sge: &c::ib_sge) -> Option<Self> {
         let len = sge.length as usize;
+        // mlx4 takes a length of zero for 2 GiB.
         if len == 0 {
-            return Some(Self::default());
+            return None;
         }
         let locate = |address: u64| {
             if dma_device.is_null() {
@@ -150,6 +151,7 @@ impl Buffer {
 }
 
 /// Fills a list of buffers in order. What does not fit is discarded.
+#[derive(Clone)]
 pub(crate) struct Scatter<'a> {
     current: Buffer,
     rest: core::slice::Iter<'a, Buffer>,
@@ -201,5 +203,70 @@ impl<'a> Scatter<'a> {
         self.advance(from.len, |offset, to| unsafe {
             copy(from.start.add(offset), to.start, to.len)
         });
+    }
+}
+
+/// The ones' complement sum of the 16-bit words, in memory order and not yet folded.
+pub(crate) fn checksum(bytes: &[u8]) -> u32 {
+    // SAFETY: No more than the slice is read.
+    unsafe { c::csum_partial(bytes.as_ptr().cast(), bytes.len().min(MAX_BUFFER) as i32) }
+}
+
+/// A run of bytes within a list of buffers.
+#[derive(Clone)]
+pub(crate) struct Reader<'a> {
+    position: Scatter<'a>,
+    len: usize,
+}
+
+impl<'a> Reader<'a> {
+    /// The first `len` bytes of the buffers.
+    pub(crate) fn new(buffers: &'a [Buffer], len: usize) -> Self {
+        Self {
+            position: Scatter::new(buffers),
+            len,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Splits off the first `len` bytes, or all if there are fewer.
+    pub(crate) fn take(&mut self, len: usize) -> Self {
+        let front = Self {
+            position: self.position.clone(),
+            len: len.min(self.len),
+        };
+        self.position.skip(front.len);
+        self.len -= front.len;
+        front
+    }
+
+    /// Moves as many bytes as fit into `out`, and returns them.
+    pub(crate) fn read<'b>(&mut self, out: &'b mut [u8]) -> &'b mut [u8] {
+        let out = out.split_at_mut(self.len.min(out.len())).0;
+        self.len -= out.len();
+        self.position.advance(out.len(), |offset, from| {
+            from.read(out.get_mut(offset..).unwrap_or_default());
+        });
+        out
+    }
+
+    pub(crate) fn copy_to(&self, out: &mut Scatter<'_>) {
+        let mut position = self.position.clone();
+        position.advance(self.len, |_, from| out.copy_from(&from));
+    }
+
+    /// As [`checksum`].
+    pub(crate) fn checksum(&self) -> u64 {
+        let mut total = 0;
+        self.position.clone().advance(self.len, |offset, piece| {
+            // SAFETY: The piece is part of a buffer, and so no longer than `MAX_BUFFER`.
+            let sum = unsafe { c::csum_partial(piece.start.cast(), piece.len as i32) };
+            // At an odd offset, the bytes of each word have changed places.
+            total += u64::from(sum.rotate_right(offset as u32 % 2 * 8));
+        });
+        total
     }
 }

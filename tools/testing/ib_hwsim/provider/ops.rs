@@ -95,6 +95,7 @@ impl<T: Verbs> Ops<T> {
         query_ah: Some(Self::query_ah),
         destroy_ah: Some(Self::destroy_ah),
         create_cq: Some(Self::create_cq),
+        modify_cq: Some(Self::modify_cq),
         pre_destroy_cq: Some(Self::pre_destroy_cq),
         destroy_cq: Some(Self::destroy_cq),
         poll_cq: Some(Self::poll_cq),
@@ -162,6 +163,9 @@ impl<T: Verbs> Ops<T> {
             if identity.can_block_loopback() {
                 flags |= c::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK;
             }
+            if identity.model.offloads == Offloads::Lso {
+                flags |= c::ib_kernel_cap_flags_IBK_UD_TSO;
+            }
             *attr = c::ib_device_attr {
                 sys_image_guid: identity.node_guid.to_be(),
                 kernel_cap_flags: flags.into(),
@@ -179,7 +183,14 @@ impl<T: Verbs> Ops<T> {
                 max_pkeys: PKEYS as u16,
                 ..Default::default()
             };
-            if identity.has_srqs {
+            if identity.model.offloads != Offloads::None {
+                attr.device_cap_flags = c::ib_device_cap_flags_IB_DEVICE_UD_IP_CSUM as u64;
+            }
+            if identity.model.max_cq_period != 0 {
+                attr.cq_caps.max_cq_moderation_count = u16::MAX;
+                attr.cq_caps.max_cq_moderation_period = identity.model.max_cq_period;
+            }
+            if identity.model.has_srqs {
                 attr.max_srq = MAX_SRQS as u32;
                 attr.max_srq_wr = MAX_QUEUE_DEPTH;
                 attr.max_srq_sge = MAX_RECV_SGE as u32;
@@ -413,7 +424,7 @@ impl<T: Verbs> Ops<T> {
             // SAFETY: The core frees the CQ after a failure, or after `destroy_cq`. Both close it.
             let notifier = unsafe { CqNotifier::new(cq) }?;
             let id = verbs
-                .create_cq(attr.cqe, notifier.clone())
+                .create_cq(attr.cqe, attr.comp_vector, notifier.clone())
                 .inspect_err(|_| notifier.close())?;
             // SAFETY: By the contract.
             unsafe {
@@ -421,6 +432,14 @@ impl<T: Verbs> Ops<T> {
                 Cq::set(cq, (id, notifier));
             }
             Ok(())
+        })
+    }
+
+    unsafe extern "C" fn modify_cq(cq: *mut c::ib_cq, count: u16, period_us: u16) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let (verbs, id) = unsafe { Self::cq(cq) }?;
+            verbs.modify_cq(id, Moderation { count, period_us })
         })
     }
 

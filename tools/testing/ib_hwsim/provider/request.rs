@@ -74,12 +74,39 @@ pub(crate) struct Destination<'a, A> {
     pub(crate) pkey_index: u16,
 }
 
+/// What an LSO request has besides its payload. A negative number reads as zero.
+#[derive(Default)]
+pub(crate) struct LsoRequest<'a> {
+    pub(crate) headers: &'a [u8],
+    pub(crate) mss: usize,
+}
+
 pub(crate) struct SendRequest<'a, A> {
     pub(crate) id: u64,
     pub(crate) buffers: SgList<'a>,
     /// `None` on a reliable connection.
     pub(crate) destination: Option<Destination<'a, A>>,
     pub(crate) signalled: bool,
+    pub(crate) wants_checksum: bool,
+    /// The request itself, if it is an LSO to a datagram QP.
+    lso: Option<&'a c::ib_ud_wr>,
+    pub(crate) is_lso: bool,
+}
+
+impl<A> SendRequest<'_, A> {
+    /// Empty unless it is an LSO to a datagram QP.
+    pub(crate) fn lso(&self) -> LsoRequest<'_> {
+        let Some(ud) = self.lso.filter(|ud| !ud.header.is_null()) else {
+            return LsoRequest::default();
+        };
+        let len = ud.hlen.try_into().unwrap_or(0);
+        LsoRequest {
+            // SAFETY: The verbs contract keeps an LSO's `hlen` bytes of headers valid and unchanged
+            // during the post, which `self` does not outlive.
+            headers: unsafe { slice::from_raw_parts(ud.header.cast(), len) },
+            mss: ud.mss.try_into().unwrap_or(0),
+        }
+    }
 }
 
 /// The requests of one `post_send`.
@@ -112,7 +139,7 @@ impl<A> SendChain<'_, A> {
         }
     }
 
-    /// Offers each request, or `None` for one that is not a plain send, until `post` refuses one.
+    /// Offers each request, or `None` for one that is no send or LSO, until `post` refuses one.
     pub(crate) fn try_for_each(
         &mut self,
         mut post: impl FnMut(Option<SendRequest<'_, A>>) -> Result,
@@ -127,14 +154,17 @@ impl<A> SendChain<'_, A> {
 
     fn current(&self) -> Option<SendRequest<'_, A>> {
         const SIGNALED: c_int = c::ib_send_flags_IB_SEND_SIGNALED as c_int;
-        const KNOWN_FLAGS: c_int = SIGNALED | c::ib_send_flags_IB_SEND_SOLICITED as c_int;
+        const CHECKSUM: c_int = c::ib_send_flags_IB_SEND_IP_CSUM as c_int;
+        const KNOWN_FLAGS: c_int =
+            SIGNALED | CHECKSUM | c::ib_send_flags_IB_SEND_SOLICITED as c_int;
 
         // SAFETY: By the invariant, a request that is not null is valid.
         let wr = unsafe { self.next.as_ref() }?;
-        if wr.opcode != c::ib_wr_opcode_IB_WR_SEND || wr.send_flags & !KNOWN_FLAGS != 0 {
+        let is_lso = wr.opcode == c::ib_wr_opcode_IB_WR_LSO;
+        if wr.opcode != c::ib_wr_opcode_IB_WR_SEND && !is_lso || wr.send_flags & !KNOWN_FLAGS != 0 {
             return None;
         }
-        let mut destination = None;
+        let (mut destination, mut lso) = (None, None);
         if self.datagrams {
             // SAFETY: A send on a datagram QP is the first field of an `ib_ud_wr`.
             let ud = unsafe { &*self.next.cast::<c::ib_ud_wr>() };
@@ -142,6 +172,7 @@ impl<A> SendChain<'_, A> {
             if ud.ah.is_null() || unsafe { (*ud.ah).device } != self.device {
                 return None;
             }
+            lso = is_lso.then_some(ud);
             destination = Some(Destination {
                 // SAFETY: The handle is of our device, and so holds an `Arc<A>`.
                 ah: unsafe { Object::<_, Arc<A>>::get(ud.ah) }.ok(),
@@ -157,6 +188,9 @@ impl<A> SendChain<'_, A> {
             buffers: unsafe { SgList::new(wr.sg_list, wr.num_sge, (*self.device).dma_device) },
             destination,
             signalled: wr.send_flags & SIGNALED != 0,
+            wants_checksum: wr.send_flags & CHECKSUM != 0,
+            lso,
+            is_lso,
         })
     }
 }
@@ -220,6 +254,8 @@ pub(crate) struct Completion {
     pub(crate) id: u64,
     pub(crate) status: Status,
     pub(crate) is_receive: bool,
+    /// A receive whose checksums are right, or a send that was an LSO.
+    pub(crate) offloaded: bool,
     pub(crate) received: Received,
 }
 
@@ -257,6 +293,13 @@ impl Completions<'_> {
         }
         if received.has_grh {
             wc.wc_flags = c::ib_wc_flags_IB_WC_GRH as c_int;
+        }
+        if completion.offloaded {
+            if completion.is_receive {
+                wc.wc_flags |= c::ib_wc_flags_IB_WC_IP_CSUM_OK as c_int;
+            } else {
+                wc.opcode = c::ib_wc_opcode_IB_WC_LSO;
+            }
         }
     }
 }

@@ -7,6 +7,7 @@
 #include <linux/irq_work.h>
 #include <linux/mm.h>
 #include <linux/platform_device.h>
+#include <net/checksum.h>
 #include <net/net_namespace.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
@@ -60,6 +61,11 @@ bool shim_page_in_use(const void *addr)
 	const struct page *page = virt_to_head_page(addr);
 
 	return page_ref_count(page) || PageSlab(page) || PageLargeKmalloc(page);
+}
+
+u32 shim_csum_partial(const void *bytes, int len)
+{
+	return (__force u32)csum_partial(bytes, len, 0);
 }
 
 void shim_init_irq_work(struct irq_work *work, void (*func)(struct irq_work *))

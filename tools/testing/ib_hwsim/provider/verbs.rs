@@ -47,6 +47,16 @@ named_enum! {
 }
 
 named_enum! {
+    /// What an adapter advertises for IPoIB.
+    pub(crate) enum Offloads {
+        None = "none",
+        /// As an mlx5 that has checksums only in its own netdev: no QP of the verbs gets them.
+        Checksum = "csum",
+        Lso = "lso",
+    }
+}
+
+named_enum! {
     pub(crate) enum LinkLayer {
         InfiniBand = "ib",
         Ethernet = "eth",
@@ -130,29 +140,38 @@ pub(crate) enum Status {
     RnrRetriesExceeded = c::ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
 }
 
+/// What kind of adapter it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Model {
+    pub(crate) dma: DmaMode,
+    pub(crate) links: [Option<LinkLayer>; 2],
+    pub(crate) has_srqs: bool,
+    pub(crate) offloads: Offloads,
+    /// In microseconds. Zero if it cannot moderate interrupts.
+    pub(crate) max_cq_period: u16,
+}
+
 /// What never changes about an adapter.
 #[derive(Clone, Copy)]
 pub(crate) struct Identity {
     /// Distinguishes the adapters that exist at one time.
     pub(crate) index: u8,
     pub(crate) node_guid: u64,
-    pub(crate) dma: DmaMode,
-    pub(crate) links: [Option<LinkLayer>; 2],
-    pub(crate) has_srqs: bool,
+    pub(crate) model: Model,
 }
 
 impl Identity {
     pub(crate) fn port_count(&self) -> u8 {
-        self.links.iter().flatten().count() as u8
+        self.model.links.iter().flatten().count() as u8
     }
 
     pub(crate) fn link(&self, port: u8) -> Option<LinkLayer> {
-        *self.links.get(usize::from(port).checked_sub(1)?)?
+        *self.model.links.get(usize::from(port).checked_sub(1)?)?
     }
 
     /// As on hardware, the mlx-like flavour can and the hfi1-like one cannot.
     pub(crate) fn can_block_loopback(&self) -> bool {
-        self.dma == DmaMode::Real
+        self.model.dma == DmaMode::Real
     }
 }
 
@@ -204,6 +223,17 @@ pub(crate) struct QpConfig {
     pub(crate) recv_sges: u32,
     pub(crate) signal_all: bool,
     pub(crate) block_loopback: bool,
+    /// It has checksum offload, in both directions, and LSO.
+    pub(crate) offloads: bool,
+}
+
+/// How long an armed CQ may wait with its interrupt.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Moderation {
+    /// Zero for no limit.
+    pub(crate) count: u16,
+    /// Zero for no wait.
+    pub(crate) period_us: u16,
 }
 
 /// What `modify_qp` sets and `query_qp` reports.
@@ -290,7 +320,8 @@ pub(crate) trait Verbs: Send + Sync + 'static {
     fn create_ah(&self, pd: &Self::Pd, attr: AhAttr) -> Result<Arc<Self::Ah>>;
     fn destroy_ah(&self, ah: Arc<Self::Ah>);
 
-    fn create_cq(&self, depth: u32, notifier: Arc<CqNotifier>) -> Result<CqId>;
+    fn create_cq(&self, depth: u32, vector: u32, notifier: Arc<CqNotifier>) -> Result<CqId>;
+    fn modify_cq(&self, cq: CqId, moderation: Moderation) -> Result;
     fn destroy_cq(&self, cq: CqId);
     fn poll_cq(&self, cq: CqId, out: &mut Completions<'_>) -> Result;
     /// Asks for one interrupt. Returns whether entries are already waiting.

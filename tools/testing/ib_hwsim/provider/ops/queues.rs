@@ -47,6 +47,7 @@ impl<T: Verbs> Ops<T> {
     ) -> c_int {
         const BLOCK_LOOPBACK: u32 =
             c::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32;
+        const LSO: u32 = c::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32;
 
         status(|| {
             // SAFETY: By the contract.
@@ -58,11 +59,14 @@ impl<T: Verbs> Ops<T> {
                 c::ib_qp_type_IB_QPT_RC => QpKind::Rc,
                 _ => return Err(EOPNOTSUPP),
             };
-            let offered = if kind != QpKind::Rc && provider.identity.can_block_loopback() {
+            let mut offered = if kind != QpKind::Rc && provider.identity.can_block_loopback() {
                 BLOCK_LOOPBACK
             } else {
                 0
             };
+            if kind == QpKind::Ud && provider.identity.model.offloads == Offloads::Lso {
+                offered |= LSO;
+            }
             let shared = !init.srq.is_null();
             if init.create_flags & !offered != 0 || shared && kind != QpKind::Rc {
                 return Err(EOPNOTSUPP);
@@ -93,6 +97,7 @@ impl<T: Verbs> Ops<T> {
                 recv_sges: cap.max_recv_sge,
                 signal_all: init.sq_sig_type == c::ib_sig_type_IB_SIGNAL_ALL_WR,
                 block_loopback: init.create_flags & BLOCK_LOOPBACK != 0,
+                offloads: init.create_flags & LSO != 0,
             };
             // SAFETY: By the contract. The core frees the QP after a failure, or after
             // `destroy_qp`. Both close the notifier.

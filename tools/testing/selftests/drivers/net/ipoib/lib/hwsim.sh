@@ -10,12 +10,13 @@
 
 DRIVER=ib_ipoib
 
-# A new adapter with no subnet manager and no client.
+# fresh_adapter [OPTION...]: a new adapter with no client.
+# shellcheck disable=SC2120 # tests pass some
 fresh_adapter()
 {
 	[[ -d $FABRIC_DIR ]] || fabric_load
 	[[ ! -e /sys/class/infiniband/a ]] || fabric_remove a
-	adapter_add a
+	adapter_add a "$@"
 	fabric_clear a
 }
 
