@@ -30,7 +30,9 @@ use crate::{
         RecvChain,
         SendChain,
         SrqId,
-        Verbs, //
+        Verbs,
+        Vf,
+        VfVerb, //
     },
     qp::Qp,
     queue::SharedQueue,
@@ -153,6 +155,19 @@ impl Verbs for Adapter {
                 .is_ok();
         *mad = smp.to_mad();
         answered
+    }
+
+    fn with_vf(&self, vf: usize, verb: VfVerb, action: impl FnOnce(&mut Vf) -> Result) -> Result {
+        self.with(|hca| {
+            hca.admit(match verb {
+                VfVerb::GetConfig => Verb::GetVfConfig,
+                VfVerb::GetStats => Verb::GetVfStats,
+                VfVerb::GetGuid => Verb::GetVfGuid,
+                VfVerb::SetGuid => Verb::SetVfGuid,
+                VfVerb::SetLinkState => Verb::SetVfLinkState,
+            })?;
+            action(hca.vfs.get_mut(vf).ok_or(EINVAL)?)
+        })
     }
 
     fn alloc_pd(&self) -> Result<Pd> {

@@ -27,11 +27,15 @@ use crate::{
     provider::{
         DmaMode,
         Event,
+        Function,
         Gid,
         LinkLayer,
         Model,
         Offloads,
+        VfStats,
+        GIDS,
         MAX_CHAIN,
+        MAX_VFS,
         PKEYS, //
     },
     script::Step,
@@ -65,6 +69,8 @@ named_enum! {
         Audit = "audit",
         Cable = "cable",
         Pkey = "pkey",
+        Guid = "guid",
+        VfStats = "vf_stats",
         Lid = "lid",
         State = "state",
         PathMtu = "path_mtu",
@@ -117,7 +123,17 @@ named_enum! {
         Srq = "srq",
         Offloads = "offloads",
         Moderation = "moderation",
+        Vfs = "vfs",
+        Function = "function",
     }
+}
+
+/// An entry of a port's GUID table.
+pub(crate) struct Alias {
+    pub(crate) port: u8,
+    pub(crate) index: usize,
+    /// Zero to empty it.
+    pub(crate) guid: u64,
 }
 
 pub(crate) enum Command {
@@ -126,6 +142,7 @@ pub(crate) enum Command {
     Forget,
     Clear,
     Client(KVec<(Step, Option<u8>)>),
+    Alias(Alias),
     Adapter(AdapterCommand),
     Port(u8, PortCommand),
 }
@@ -144,6 +161,7 @@ pub(crate) enum AdapterCommand {
     Hold(Hold),
     LoseSaReplies(u64),
     Fail(Option<Failure>),
+    VfStats(usize, VfStats),
 }
 
 pub(crate) enum PortCommand {
@@ -285,12 +303,14 @@ impl<'a> Words<'a> {
             has_srqs: true,
             offloads: Offloads::None,
             max_cq_period: u16::MAX,
+            function: Function::Physical,
+            vfs: 0,
         };
         for word in &mut self.0 {
             let option = word.split_once('=');
             let option = option.and_then(|(key, value)| Some((AddOption::parse(key)?, value)));
             let (key, value) = option.ok_or(invalid(
-                "the options are dma=, ports=, srq=, offloads= and moderation=",
+                "the options are dma=, ports=, srq=, offloads=, moderation=, vfs= and function=",
             ))?;
             match key {
                 AddOption::Dma => {
@@ -307,13 +327,48 @@ impl<'a> Words<'a> {
                     model.offloads =
                         Offloads::parse(value).ok_or(invalid("offloads is none, csum or lso"))?;
                 }
+                AddOption::Vfs => {
+                    let vfs = number(value).filter(|vfs| *vfs <= MAX_VFS);
+                    model.vfs = vfs.ok_or(invalid("vfs is 0 to 64"))?;
+                }
+                AddOption::Function => {
+                    model.function =
+                        Function::parse(value).ok_or(invalid("function is physical or virtual"))?;
+                }
                 AddOption::Moderation => {
                     model.max_cq_period = max_period(value)
                         .ok_or(invalid("moderation is on, off or 1 to 65535 microseconds"))?;
                 }
             }
         }
+        if model.function == Function::Virtual && model.vfs > 0 {
+            return Err(invalid("a virtual function has none of its own"));
+        }
         Ok(Command::Add(model))
+    }
+
+    fn alias(&mut self) -> Result<Command, Refused> {
+        let port = self.take(number, "expected a port number")?;
+        let entry = |word: &str| {
+            let (index, guid) = word.split_once('=')?;
+            let index = number(index).filter(|index| (1..GIDS).contains(index))?;
+            let none = guid.eq_ignore_ascii_case("none").then_some(0);
+            let guid = none.or(number(guid).filter(|guid| *guid != 0))?;
+            Some(Command::Alias(Alias { port, index, guid }))
+        };
+        self.take(
+            entry,
+            "expected INDEX=GUID or INDEX=none, with an index of 1 to 7",
+        )
+    }
+
+    fn vf_stats(&mut self) -> Result<AdapterCommand, Refused> {
+        let vf = self.take(number, "expected the number of a virtual function")?;
+        let mut stats = VfStats::default();
+        for count in &mut stats {
+            *count = self.take(number, "expected five counts")?;
+        }
+        Ok(AdapterCommand::VfStats(vf, stats))
     }
 
     fn pkeys(&mut self) -> Result<PortCommand, Refused> {
@@ -468,6 +523,8 @@ impl<'a> Words<'a> {
             Keyword::PathMtu => return self.on_port(Self::path_mtu),
             Keyword::Inject => return self.on_port(Self::inject),
             Keyword::Client => return self.client(),
+            Keyword::Guid => return self.alias(),
+            Keyword::VfStats => self.vf_stats()?,
             Keyword::Audit => AdapterCommand::Audit,
             Keyword::Cq => AdapterCommand::BreakCqs,
             Keyword::Rc if self.accept("err") => AdapterCommand::BreakConnections,

@@ -8,6 +8,7 @@ use crate::{
     command::{
         self,
         AdapterCommand,
+        Alias,
         Command,
         Plug,
         PortCommand,
@@ -19,6 +20,7 @@ use crate::{
         Qps, //
     },
     packet::MAX_PAYLOAD,
+    port::Port,
     provider::{
         Identity,
         Model,
@@ -63,6 +65,7 @@ const MAX_COMMAND: usize = 2 * MAX_PAYLOAD + 256;
 const QUOTED: usize = 60;
 
 const NO_ADAPTER: Refused = Refused(ENODEV, "there is no such adapter");
+const NO_PORT: Refused = Refused(EINVAL, "the adapter has no such InfiniBand port");
 
 /// An adapter's place in the subnet.
 struct Seat(Adapter);
@@ -170,6 +173,9 @@ impl Control {
                     &mut files.transcript.lock(),
                 )?)
             }),
+            Command::Alias(alias) => self.with_record(name, |record| {
+                request_alias(record.as_ref().ok_or(NO_ADAPTER)?, &alias)
+            }),
             Command::Adapter(command) => {
                 let mut subnet = self.subnet.lock();
                 let index = subnet.find(name).ok_or(NO_ADAPTER)?;
@@ -179,7 +185,7 @@ impl Control {
                 let mut subnet = self.subnet.lock();
                 let index = subnet.find(name).ok_or(NO_ADAPTER)?;
                 if !subnet.hca(index)?.is_infiniband(port) {
-                    return Err(Refused(EINVAL, "the adapter has no such InfiniBand port"));
+                    return Err(NO_PORT);
                 }
                 if let PortCommand::Lid(Some(lid)) = command {
                     let own = subnet.hca(index)?.socket(port);
@@ -293,6 +299,16 @@ fn is_named(record: &Option<Record>, name: &str) -> bool {
         .is_some_and(|record| record.files.adapter.stats.is_named(name))
 }
 
+fn request_alias(record: &Record, &Alias { port, index, guid }: &Alias) -> Result<(), Refused> {
+    let registration = &record.plugged.as_ref().ok_or(NO_ADAPTER)?.registration;
+    let lid = record.files.adapter.with(|hca| {
+        let state = hca.port(port).filter(|_| hca.is_infiniband(port));
+        Ok(state.map(Port::assigned_lid))
+    })?;
+    let outcome = registration.request_alias(port, lid.ok_or(NO_PORT)?, index, guid);
+    outcome.map_err(|error| Refused(error, "no subnet administrator granted it"))
+}
+
 fn show_transcript(transcript: &Mutex<Transcript>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     transcript.lock().show(f)
 }
@@ -348,6 +364,7 @@ fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> R
         AdapterCommand::Hold(hold) => hca.set_hold(hold),
         AdapterCommand::LoseSaReplies(count) => hca.faults.sa_replies_to_lose = count,
         AdapterCommand::Fail(failure) => hca.faults.failure = failure,
+        AdapterCommand::VfStats(vf, stats) => hca.vfs.get_mut(vf).ok_or(EINVAL)?.stats = stats,
     }
     Ok(())
 }

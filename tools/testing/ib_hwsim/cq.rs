@@ -24,6 +24,9 @@ pub(crate) struct Entry {
     pub(crate) completion: Completion,
 }
 
+// The manual gives this size.
+static_assert!(size_of::<Entry>() == 40);
+
 pub(crate) struct Cq {
     pub(crate) entries: Ring<Entry>,
     pub(crate) notifier: Arc<CqNotifier>,

@@ -48,16 +48,28 @@ named_enum! {
         QueryPort = "query_port",
         QueryPkey = "query_pkey",
         QueryGid = "query_gid",
+        GetVfConfig = "get_vf_config",
+        GetVfStats = "get_vf_stats",
+        GetVfGuid = "get_vf_guid",
+        SetVfGuid = "set_vf_guid",
+        SetVfLinkState = "set_vf_link_state",
     }
 }
 
 impl Verb {
-    /// Requests would count their posts twice, and the core and sysfs query a port at times that
-    /// a test cannot predict.
+    /// Requests would count their posts twice, and the core, sysfs and netlink query a port or a
+    /// virtual function at times that a test cannot predict.
     fn counts_as_any(self) -> bool {
         !matches!(
             self,
-            Self::SendWr | Self::RecvWr | Self::QueryPort | Self::QueryPkey | Self::QueryGid
+            Self::SendWr
+                | Self::RecvWr
+                | Self::QueryPort
+                | Self::QueryPkey
+                | Self::QueryGid
+                | Self::GetVfConfig
+                | Self::GetVfStats
+                | Self::GetVfGuid
         )
     }
 }

@@ -28,6 +28,7 @@ use self::{
 use crate::{
     adapter::Adapter,
     collections::{
+        filled,
         Ring,
         Table, //
     },
@@ -45,6 +46,7 @@ use crate::{
         PortNotifier,
         QpId,
         QpKind,
+        Vf,
         MAX_CQS,
         MAX_QPS,
         MAX_SRQS, //
@@ -85,6 +87,7 @@ pub(crate) struct Hca {
     pub(crate) faults: Faults,
     /// The switch port that each port's cable leads to.
     pub(crate) sockets: [Option<u8>; MAX_PORTS],
+    pub(crate) vfs: KVVec<Vf>,
     ports: [Port; MAX_PORTS],
     events: Arc<PortNotifier>,
 
@@ -125,6 +128,7 @@ impl Hca {
             stats: adapter.stats.clone(),
             faults: Faults::default(),
             sockets: [None; MAX_PORTS],
+            vfs: filled(identity.model.vfs.into())?,
             ports: [1, 2].map(|port| Port::new(identity.node_guid + port)),
             events,
             qps: Table::new(MAX_QPS)?,

@@ -4,6 +4,7 @@
 //!
 //! It knows how C calls an adapter and nothing of how one behaves: that is the [`Verbs`] trait.
 
+mod alias;
 mod bindings;
 mod client;
 mod device;
@@ -11,6 +12,7 @@ mod gate;
 mod interrupt;
 mod memory;
 mod ops;
+mod parent;
 mod request;
 mod verbs;
 

@@ -26,6 +26,7 @@ use crate::{
     },
     queue::{
         PostError,
+        Request,
         Watch,
         WorkQueue, //
     },
@@ -52,6 +53,11 @@ pub(crate) struct Send {
     pub(crate) signalled: bool,
     pub(crate) offload: Offload,
 }
+
+// The manual gives these sizes.
+static_assert!(size_of::<Request<Send>>() == 80);
+static_assert!(size_of::<Request<()>>() == 56);
+static_assert!(size_of::<LargeSend>() == 130);
 
 /// What the adapter has to do next for a QP.
 #[derive(Clone, Copy)]

@@ -212,7 +212,7 @@ impl<T: Default> WorkQueue<T> {
 
     /// The slot that the next request will have, unless the queue is full.
     pub(crate) fn next_slot(&self) -> Option<usize> {
-        (self.outstanding() < self.depth).then(|| self.posted as usize % self.slots())
+        (self.outstanding() < self.depth).then(|| self.posted as usize & (self.slots() - 1))
     }
 
     pub(crate) fn slots(&self) -> usize {

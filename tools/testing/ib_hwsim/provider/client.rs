@@ -56,6 +56,8 @@ pub(crate) enum Service {
     Datagram,
     /// Datagram, with `IB_QP_CREATE_IPOIB_UD_LSO`.
     Offloading,
+    /// Datagram, with no receive queue.
+    SendOnly,
     Reliable,
     /// Reliable, with an SRQ.
     Shared,
@@ -63,7 +65,7 @@ pub(crate) enum Service {
 
 impl Service {
     fn is_datagram(self) -> bool {
-        matches!(self, Self::Datagram | Self::Offloading)
+        matches!(self, Self::Datagram | Self::Offloading | Self::SendOnly)
     }
 }
 
@@ -197,6 +199,7 @@ impl Client {
             this.srq = from_err_ptr(unsafe { c::ib_create_srq(this.pd, &mut attr) })?;
         }
 
+        let receives = u32::from(service != Service::SendOnly);
         let mut attr = c::ib_qp_init_attr {
             srq: this.srq,
             event_handler: Some(on_event),
@@ -205,9 +208,9 @@ impl Client {
             recv_cq: this.cq,
             cap: c::ib_qp_cap {
                 max_send_wr: QUEUE_DEPTH,
-                max_recv_wr: QUEUE_DEPTH,
+                max_recv_wr: receives * QUEUE_DEPTH,
                 max_send_sge: 2,
-                max_recv_sge: 2,
+                max_recv_sge: receives * 2,
                 ..Default::default()
             },
             sq_sig_type: c::ib_sig_type_IB_SIGNAL_REQ_WR,
@@ -393,7 +396,11 @@ impl Client {
         // SAFETY: Both members of the union are 64 plain bits.
         let slot = unsafe { wc.__bindgen_anon_1.wr_id } as usize;
         let mut polled = Polled {
-            queue: if slot == SEND_SLOT { "send" } else { "recv" },
+            queue: match slot {
+                SEND_SLOT if wc.opcode == c::ib_wc_opcode_IB_WC_LSO => "lso",
+                SEND_SLOT => "send",
+                _ => "recv",
+            },
             // SAFETY: The core returns a static string for any status.
             status: unsafe { CStr::from_char_ptr(c::ib_wc_status_msg(wc.status)) },
             received: None,

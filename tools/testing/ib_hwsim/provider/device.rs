@@ -3,11 +3,14 @@
 //! An adapter's registration with `ib_core`.
 
 use super::{
+    alias,
     bindings as c,
     ops::Ops,
+    parent::Parent,
     Client,
     DmaMode,
     Identity,
+    LinkLayer,
     PortNotifier,
     Service,
     Verbs, //
@@ -20,10 +23,7 @@ use core::{
     }, //
 };
 use kernel::{
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
+    error::to_result,
     prelude::*,
     sync::Arc, //
 };
@@ -82,33 +82,6 @@ pub(super) struct Provider<T> {
     pub(super) verbs: T,
 }
 
-/// The bus device under an adapter. It embeds its DMA mask and parameters, so they last as long
-/// as any page pool still refers to it.
-///
-/// # Invariants
-///
-/// The pointer is to a platform device that this value has registered.
-struct Parent(*mut c::platform_device);
-
-impl Parent {
-    fn new(index: u8) -> Result<Self> {
-        // SAFETY: There are no requirements.
-        let this = Self(from_err_ptr(unsafe {
-            c::platform_device_register_simple(index.into())
-        })?);
-        // SAFETY: The device is valid.
-        to_result(unsafe { c::platform_set_dma_mask(this.0, u64::MAX) })?;
-        Ok(this)
-    }
-}
-
-impl Drop for Parent {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { c::platform_device_unregister(self.0) };
-    }
-}
-
 /// An adapter known to `ib_core`. Dropping it is hot removal, and sleeps until every client has
 /// let go.
 ///
@@ -136,15 +109,15 @@ impl<T: Verbs> Registration<T> {
         events: Arc<PortNotifier>,
         verbs: T,
     ) -> Result<Self> {
-        let parent = Parent::new(identity.index)?;
+        let parent = Parent::new(identity.index, identity.model.vfs)?;
         let dma_device = match identity.model.dma {
             DmaMode::Virtual => ptr::null_mut(),
             // SAFETY: The parent is valid.
-            DmaMode::Real => unsafe { c::platform_dev(parent.0) },
+            DmaMode::Real => unsafe { c::platform_dev(parent.platform) },
         };
         let size = size_of::<Object<c::ib_device, Provider<T>>>();
         // SAFETY: `size` covers an `ib_device`, and the parent is dropped after the device.
-        let device = unsafe { c::ib_alloc_device(size, parent.0) };
+        let device = unsafe { c::ib_alloc_device(size, parent.platform) };
         // INVARIANT: The device has just been allocated at that size.
         let mut this = Self {
             device: NonNull::new(device).ok_or(ENOMEM)?,
@@ -159,6 +132,9 @@ impl<T: Verbs> Registration<T> {
         unsafe {
             Object::set(device, Provider { identity, verbs });
             c::ib_set_device_ops(device, Ops::<T>::TABLE);
+            if identity.model.vfs > 0 {
+                c::ib_set_device_ops(device, Ops::<T>::VF_TABLE);
+            }
             (*device).ops.owner = module.as_ptr().cast();
             if identity.model.max_cq_period == 0 {
                 (*device).ops.modify_cq = None;
@@ -181,6 +157,18 @@ impl<T: Verbs> Registration<T> {
         // SAFETY: `drop` closes the notifier before it unregisters the device.
         unsafe { this.events.open(this.device) };
         Ok(this)
+    }
+
+    /// Asks the subnet administrator to set a GUID of a port that has `lid`, or with 0 to drop it.
+    pub(crate) fn request_alias(&self, port: u8, lid: u16, index: usize, guid: u64) -> Result {
+        let device = self.device.as_ptr();
+        // SAFETY: By the invariant. The value stays until `self` is dropped.
+        let provider = unsafe { Object::<_, Provider<T>>::get(device) }?;
+        if provider.identity.link(port) != Some(LinkLayer::InfiniBand) {
+            return Err(EINVAL);
+        }
+        // SAFETY: The device is registered, and has that port.
+        unsafe { alias::request(device, port, lid, index, guid) }
     }
 
     /// Gives the adapter a test client on port 1, which sends to `lid`.

@@ -9,6 +9,7 @@
 
 #![expect(clippy::missing_safety_doc)]
 
+mod functions;
 mod queues;
 
 use super::{
@@ -165,6 +166,9 @@ impl<T: Verbs> Ops<T> {
             }
             if identity.model.offloads == Offloads::Lso {
                 flags |= c::ib_kernel_cap_flags_IBK_UD_TSO;
+            }
+            if identity.model.function == Function::Virtual {
+                flags |= c::ib_kernel_cap_flags_IBK_VIRTUAL_FUNCTION;
             }
             *attr = c::ib_device_attr {
                 sys_image_guid: identity.node_guid.to_be(),

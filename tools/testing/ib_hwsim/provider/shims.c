@@ -10,6 +10,7 @@
 #include <net/checksum.h>
 #include <net/net_namespace.h>
 #include <rdma/ib_mad.h>
+#include <rdma/ib_sa.h>
 #include <rdma/ib_verbs.h>
 
 /* Rust declares the shims, so C has no use for prototypes. */
@@ -18,6 +19,9 @@
 
 static const u32 SHIM_PORT_IBA_IB __maybe_unused = RDMA_CORE_PORT_IBA_IB;
 static const u32 SHIM_PORT_RAW_PACKET __maybe_unused = RDMA_CORE_PORT_RAW_PACKET;
+static const int SHIM_VF_NODE_GUID __maybe_unused = IFLA_VF_IB_NODE_GUID;
+static const int SHIM_VF_PORT_GUID __maybe_unused = IFLA_VF_IB_PORT_GUID;
+static const int SHIM_VF_LINK_STATES __maybe_unused = __IFLA_VF_LINK_STATE_MAX;
 
 struct ib_device *shim_ib_alloc_device(size_t size, struct platform_device *parent)
 {

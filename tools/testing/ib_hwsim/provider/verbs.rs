@@ -29,6 +29,7 @@ pub(crate) const MAX_RECV_SGE: usize = 32;
 pub(crate) const MAX_ATTACHMENTS: u32 = 1 << 16;
 pub(crate) const MULTICAST_LIDS: usize = 8192;
 pub(crate) const COMP_VECTORS: u32 = 4;
+pub(crate) const MAX_VFS: u8 = 64;
 pub(crate) const PKEYS: usize = 32;
 pub(crate) const GIDS: usize = 8;
 pub(crate) const MAD_SIZE: usize = 256;
@@ -53,6 +54,13 @@ named_enum! {
         /// As an mlx5 that has checksums only in its own netdev: no QP of the verbs gets them.
         Checksum = "csum",
         Lso = "lso",
+    }
+}
+
+named_enum! {
+    pub(crate) enum Function {
+        Physical = "physical",
+        Virtual = "virtual",
     }
 }
 
@@ -149,6 +157,8 @@ pub(crate) struct Model {
     pub(crate) offloads: Offloads,
     /// In microseconds. Zero if it cannot moderate interrupts.
     pub(crate) max_cq_period: u16,
+    pub(crate) function: Function,
+    pub(crate) vfs: u8,
 }
 
 /// What never changes about an adapter.
@@ -288,6 +298,27 @@ impl QpChange {
     }
 }
 
+/// Packets received and sent, bytes received and sent, and multicast packets received.
+pub(crate) type VfStats = [u64; 5];
+
+/// What an adapter keeps for a virtual function.
+#[derive(Default)]
+pub(crate) struct Vf {
+    pub(super) link_state: u32,
+    pub(super) node_guid: u64,
+    pub(super) port_guid: u64,
+    pub(crate) stats: VfStats,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum VfVerb {
+    GetConfig,
+    GetStats,
+    GetGuid,
+    SetGuid,
+    SetLinkState,
+}
+
 /// The adapter's own name for a CQ.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct CqId(pub(crate) u16);
@@ -313,6 +344,9 @@ pub(crate) trait Verbs: Send + Sync + 'static {
     fn modify_port(&self, port: u8, set: u32, clear: u32) -> Result;
     /// Turns `mad` into its reply and returns true, or leaves it to the agents above.
     fn process_mad(&self, port: u8, mad: &mut Mad) -> bool;
+
+    /// Carries out `verb` by `action`, which must not sleep.
+    fn with_vf(&self, vf: usize, verb: VfVerb, action: impl FnOnce(&mut Vf) -> Result) -> Result;
 
     fn alloc_pd(&self) -> Result<Self::Pd>;
     fn dealloc_pd(&self, pd: Self::Pd);

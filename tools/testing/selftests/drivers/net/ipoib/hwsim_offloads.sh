@@ -38,6 +38,21 @@ bad_lso_is_refused()
 	refused memory client lso send
 	expect_violations a send_queue_overrun=1 bad_request=1 bad_offload=5
 	expect_counter a lso_wrs 4
+	wait_completions 4
+	client poll
+	expect_transcript "lso success"{,,,}
+}
+
+qp_may_only_send()
+{
+	fresh_adapter
+	client send_only open init rtr rts send
+	wait_completions 1
+	fabric_inject a 1 00
+	client poll close
+	expect_transcript "send success"
+	expect_counter a drop_no_buffer 0
+	expect_violations a
 }
 
 # Only the right one of these is marked.
@@ -211,7 +226,7 @@ longest_queues()
 	expect_violations a
 }
 
-run_fabric_cases offloads_need_their_qp bad_lso_is_refused checksums_are_verified \
-	count_or_period_ends_moderation moderation_can_fail segments_have_right_headers \
-	driver_sends_with_offloads driver_receives_with_offloads driver_moderates \
-	advertised_checksums_are_not_filled_in longest_queues
+run_fabric_cases offloads_need_their_qp bad_lso_is_refused qp_may_only_send \
+	checksums_are_verified count_or_period_ends_moderation moderation_can_fail \
+	segments_have_right_headers driver_sends_with_offloads driver_receives_with_offloads \
+	driver_moderates advertised_checksums_are_not_filled_in longest_queues
