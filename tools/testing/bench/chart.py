@@ -7,7 +7,7 @@ from html import escape
 
 from table import INSTRUCTIONS, MEMORY, POSTS, Row
 
-WIDTH, LEFT, RIGHT, FIGURES = 820, 250, 700, 810
+WIDTH, LEFT, RIGHT, FIGURES = 780, 230, 700, 770
 ROW, BAR = 26, 14
 # There is no background, so these lie midway between a light page and a dark one.
 INK, BLUE, AMBER = "#767d86", "#3f86d9", "#c27a12"
@@ -59,20 +59,20 @@ def panel(title: str, rows: list[Row], top: float, log: bool) -> list[str]:
     for tick in ticks:
         parts.append(rule(place(tick), first, bottom, f'stroke="{INK}" opacity="0.3"'))
         parts.append(text(place(tick), bottom + 12, f"{tick:g}", "middle"))
+    parts.append(rule(place(1), first, bottom, f'stroke="{INK}" stroke-width="1.5"'))
     for index, row in enumerate(rows, 1):
         y = top + ROW * index
         parts.append(text(LEFT - 12, y, row.title, "end"))
         parts.append(bar(place(1 if log else 0), place(row.ratio), y))
-        parts.append(text(FIGURES - 40, y, f"{row.ratio:.2f}", "end", bold=True))
+        parts.append(text(FIGURES, y, f"{row.ratio:.2f}", "end", bold=True))
         if row.target and row.goal:
             parts += [target_mark(place(row.target), y), goal_mark(place(row.goal), y)]
-    parts.append(rule(place(1), first, bottom, f'stroke="{INK}" stroke-width="1.5"'))
     return parts
 
 
 def draw(rows: list[Row]) -> str:
     """Leaves out the rows with immediate interrupts."""
-    title = "The C driver's cost divided by ib_ipoib_rs's: above 1, ib_ipoib_rs is cheaper"
+    title = "Cost of ib_ipoib (C) / cost of ib_ipoib_rs: higher is better, and 1 is equal"
     parts = [text(10, 16, title, bold=True)]
     parts += [bar(10, 34, 42), text(42, 42, "Measured in QEMU, with batched interrupts")]
     parts += [target_mark(380, 42), text(390, 42, "Target")]

@@ -10,7 +10,8 @@ set -euo pipefail
 
 # The hosts between which `sample` sends.
 FROM=a TO=b
-OFFLOADS=none
+# Unknown at first: the selftests choose the default.
+OFFLOADS=
 
 bench_start()
 {
@@ -130,14 +131,14 @@ sample()
 {
 	local instructions posts packets
 
-	counters_sum post_send_calls post_recv_calls
+	counters_sum post_{send,recv,srq_recv}_calls
 	posts=$REPLY
 	counters_sum tx_packets rc_sent
 	packets=$REPLY
 	instructions=$(send "${@:3}")
 	echo "sample $1 $instructions $2"
 	[[ $FROM != e ]] || return 0
-	counters_sum post_send_calls post_recv_calls
+	counters_sum post_{send,recv,srq_recv}_calls
 	posts=$((REPLY - posts))
 	counters_sum tx_packets rc_sent
 	echo "sample $1/posts $posts $((REPLY - packets))"
@@ -147,8 +148,12 @@ sample()
 keep_blocks()
 {
 	mv /run/vm/blocks "/run/vm/output/$1"
-	# Each case loads the driver anew.
-	cp /proc/kallsyms "/run/vm/output/$1.symbols"
+}
+
+# keep_symbols NAME: once for each case, as each loads the driver anew.
+keep_symbols()
+{
+	cp /proc/kallsyms "/run/vm/output/$1"
 }
 
 check_verbs()

@@ -73,12 +73,13 @@ def profile(driver: str, names: list[str], modes: list[str], output: Path) -> No
             steps.append(f"interrupts {INTERRUPTS[mode]}")
             steps += CASES[name].samples(f"{name}/{mode}", 1)
             steps.append(f"keep_blocks {name}-{mode}")
+        steps.append(f"keep_symbols {name}")
     run(driver, steps, "--output", str(output))
 
     for name in names:
         case = CASES[name]
+        symbols = read_symbols(output / name)
         for mode in modes:
-            symbols = read_symbols(output / f"{name}-{mode}.symbols")
             counts = by_function(output / f"{name}-{mode}", symbols)
             modules, functions = report(counts, case.traffic)
             title = (

@@ -14,7 +14,7 @@ kernel_bytes()
 	local cache
 
 	# For frees that wait for RCU or a timer.
-	sleep 5
+	sleep 12
 	# Objects that a cache keeps at hand would count as in use.
 	for cache in /sys/kernel/slab/*; do
 		[[ -L $cache ]] || echo 1 >"$cache/shrink"
@@ -26,8 +26,8 @@ kernel_bytes()
 		END { printf "%.0f", bytes - pages * 4096 }' /proc/{slabinfo,zoneinfo})
 }
 
-# each_child COMMAND...: `ip` commands in which @ is the child's number, and %
-# its host's.
+# each_child COMMAND...: `ip` commands in which @ is the child's number, % its
+# host's, and PARENT the host's own interface.
 each_child()
 {
 	local host number=0 child lines
@@ -65,7 +65,14 @@ memory_note()
 	! counters_sum live_queue_bytes || QUEUE_BYTES=$REPLY
 }
 
-# sample_children KEY: prints what they have added since memory_note.
+memory_baseline()
+{
+	# The first reading fills caches of its own, and lets the set-up die down.
+	kernel_bytes
+	memory_note
+}
+
+# sample_children KEY: prints what they have added since the baseline.
 sample_children()
 {
 	local before=$BYTES queues_before=$QUEUE_BYTES BYTES QUEUE_BYTES
@@ -81,12 +88,11 @@ interface_memory()
 	local child
 
 	use_ipoib none 2044
+	interrupts 0
 	# The children share a broadcast group, and each must answer only for itself.
 	on a sysctl -qw net.ipv4.conf.all.arp_ignore=1
 	on b sysctl -qw net.ipv4.conf.all.arp_ignore=1
-	# The first reading fills caches of its own.
-	memory_note
-	memory_note
+	memory_baseline
 	each_child "link add link PARENT name child@ type ipoib" "address add 10.0.@.%/24 dev child@"
 	children_up
 	sample_children memory/up
@@ -149,7 +155,7 @@ growth()
 
 	use_ipoib none 2044
 	interrupts 0
-	memory_note
+	memory_baseline
 	busy_read
 	busy=$REPLY
 	"add_$1" "$2"
