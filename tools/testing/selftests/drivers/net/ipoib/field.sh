@@ -3,8 +3,8 @@
 #
 # Faults that users of IPoIB have met, and that no other script covers.
 
-# shellcheck source=lib/driver.sh
-. "$(dirname "$0")/lib/driver.sh"
+# shellcheck source=lib/connections.sh
+. "$(dirname "$0")/lib/connections.sh"
 
 join_groups()
 {
@@ -108,33 +108,70 @@ narrow_path_is_learnt()
 	expect_match "$(on b ip route get "${IPV6[a]}")" 'mtu 2044'
 }
 
-# neighbour_is HOST ADDRESS OWNER
-neighbour_is()
+# A peer without connected mode has no flag in its address, and is never asked.
+datagram_peer_is_learnt()
 {
-	link_read "$3" address
-	[[ $(on "$1" ip neigh show "$2") == *"lladdr $REPLY"* ]]
-}
-
-address_moves_to_another_host()
-{
-	local address
+	local requests
 
 	connected_once
-	adapter_add third
-	host_attach c third
-	wait_between c b
-	on c sysctl -qw net.ipv6.conf.ibc.{ndisc_notify,accept_dad}=1 net.ipv6.conf.ibc.dad_transmits=0
-	host_ip b "address add 192.0.2.50/24 dev ibb" "address add 2001:db8::50/64 dev ibb nodad"
-	reaches a b 192.0.2.50
-	reaches a b 2001:db8::50
-	host_ip b "address del 192.0.2.50/24 dev ibb" "address del 2001:db8::50/64 dev ibb"
-	host_ip c "address add 192.0.2.50/24 dev ibc" "address add 2001:db8::50/64 dev ibc"
-	on c arping -q -U -c2 -I ibc 192.0.2.50
-	# Before a sends, which would make it ask.
-	for address in 192.0.2.50 2001:db8::50; do
-		wait_for neighbour_is a "$address" c
-		reaches a c "$address"
+	set_mode a connected
+	link_read b address
+	host_ip a "neigh replace ${IPV4[b]} lladdr 00${REPLY:2} dev iba"
+	counter_read a cm_requests
+	requests=$REPLY
+	wait_for is_too_long "${IPV4[b]}"
+	expect_match "$(on a ip route get "${IPV4[b]}")" 'mtu 2044'
+	traffic tcp from=a to=b "address=${IPV4[b]}" bytes=300000
+	counter_is a cm_requests -eq "$requests"
+}
+
+is_too_long()
+{
+	[[ $(on a ping -n -c1 -W0.2 -M 'do' -s 30000 "$1" 2>&1) == *'too long'* ]]
+}
+
+# All three interfaces stay in one namespace, which saves most of a round's
+# processes. Packets for a link-local address cross the fabric all the same.
+load_ping_unload()
+{
+	local round rounds module hca
+	local -A name peer
+
+	from_scratch
+	rounds=$(scaled 5 200)
+	module=$(modinfo -n "$DRIVER")
+	modprobe "$DRIVER"
+	rmmod "$DRIVER"
+	trap 'echo 1 >/proc/sys/net/ipv6/conf/default/accept_dad' EXIT
+	echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+	for ((round = 0; round < rounds; round++)); do
+		busybox insmod "$module"
+		for hca in a b sm; do
+			# It looks for the port's GUID in the link address.
+			netdev_of $hca 1
+			name[$hca]=$NETDEV
+			echo 0x1003 >"/sys/class/net/$NETDEV/flags"
+		done
+		for hca in a b sm; do
+			wait_for has_link_local "${name[$hca]}"
+			peer[$hca]=$REPLY
+		done
+		for hca in b sm; do
+			counter_rises $hca rx_packets 1 \
+				wait_for busybox ping6 -q -c1 -W1 -I "${name[a]}" "${peer[$hca]}" >/dev/null
+		done
+		busybox rmmod "$DRIVER"
 	done
+	expect_nothing_left
+}
+
+# has_link_local INTERFACE: sets REPLY to that address, which comes with carrier.
+has_link_local()
+{
+	local pattern="fe80000000000000(....)(....)(....)(....) [0-9a-f]+ 40 20 80 +$1"$'\n'
+	local IFS=:
+
+	[[ $(</proc/net/if_inet6)$'\n' =~ $pattern ]] && REPLY=fe80::${BASH_REMATCH[*]:1}
 }
 
 new_interface_can_be_used_at_once()
@@ -184,6 +221,6 @@ held_packets_do_not_pin_a_namespace()
 }
 
 run_driver_cases pkey_becomes_valid_at_any_moment software_segmentation \
-	ethernet_uppers_are_refused udev_reads_quietly address_moves_to_another_host \
+	ethernet_uppers_are_refused udev_reads_quietly datagram_peer_is_learnt \
 	new_interface_can_be_used_at_once held_packets_do_not_pin_a_namespace narrow_path_is_learnt \
-	sm_host_loses_carrier_with_its_cable groups_churn_while_the_sm_restarts
+	load_ping_unload sm_host_loses_carrier_with_its_cable groups_churn_while_the_sm_restarts

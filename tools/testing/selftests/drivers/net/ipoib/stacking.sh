@@ -5,13 +5,10 @@
 
 # shellcheck source=lib/driver.sh
 . "$(dirname "$0")/lib/driver.sh"
+# shellcheck source=lib/features.sh
+. "$(dirname "$0")/lib/features.sh"
 
 LIB=$(dirname "$0")/lib
-
-needs()
-{
-	modprobe -qa "$@" || skip "the kernel lacks one of: $*"
-}
 
 # rdma_connects FROM TO ADDRESS
 rdma_connects()
@@ -63,14 +60,36 @@ rdma_cm_in_a_vrf()
 	host_ip a "link del red" "route flush table local dev iba"
 }
 
-# Host a gets a second port, iba2, and both go under a bond.
+# OpenSM takes any link-local source GID, so neither prefix is that one. It refuses
+# a path query whose source has the old prefix.
+rdma_cm_follows_the_subnet_prefix()
+{
+	local prefix host
+
+	needs rdma_ucm
+	connected
+	spoils_subnet
+	background_on a ping -nq -i 0.1 "${IPV4[b]}"
+	for prefix in 1 2; do
+		fabric_sm_stop sm
+		fabric_sm_start sm 1 --subnet_prefix "0xfec000000000000$prefix"
+		for host in a b; do
+			wait_for link_is $host address "??:??:??:??:fe:c0:00:00:00:00:00:0$prefix:*"
+		done
+	done
+	for host in a b; do
+		host_ip $host "neigh flush dev ib$host"
+	done
+	wait_connected
+	rdma_connects a b "${IPV4[b]}"
+}
+
+# Host a gets the subnet manager's port as iba2, and both go under a bond.
 bond_start()
 {
 	needs bonding
 	connected_once
-	adapter_add a2
-	fabric_wait_active a2
-	wait_for netdev_of a2 1
+	netdev_of sm 1
 	ip link set "$NETDEV" netns a name iba2
 	host_ip a "link set iba down" "address flush dev iba" \
 		"link add bond type bond mode active-backup miimon 100 num_grat_arp 5" \
@@ -90,7 +109,8 @@ bond_fails_over()
 	local round port
 
 	bond_start
-	for ((round = 0; round < $(scaled 3 25); round++)); do
+	background_on b ping -nq -i 0.05 "${IPV4[a]}"
+	for ((round = 0; round < $(scaled 3 50); round++)); do
 		for port in iba2 iba; do
 			wait_for host_ip a "link set bond type bond active_slave $port"
 			wait_for answers b "${IPV4[a]}"
@@ -101,7 +121,37 @@ bond_fails_over()
 	wait_for answers b "${IPV4[a]}"
 	traffic tcp from=b to=a "address=${IPV4[a]}" bytes=300000
 	fabric_cable a 1 in
-	! modprobe -q rdma_ucm || rdma_connects b a "${IPV4[a]}"
+	host_ip a "link del bond"
+}
+
+rdma_cm_to_a_bond()
+{
+	needs rdma_ucm
+	bond_start
+	rdma_connects b a "${IPV4[a]}"
+	rdma_connects a b "${IPV4[b]}"
+	host_ip a "link del bond"
+}
+
+# No subnet manager is left to tell the port that it is down.
+bond_leaves_the_subnet_managers_port()
+{
+	bond_start
+	wait_for host_ip a "link set bond type bond active_slave iba2"
+	fabric_cable sm 1 out
+	wait_for is_active iba
+	fabric_cable sm 1 in
+	wait_for answers b "${IPV4[a]}"
+	host_ip a "link del bond"
+}
+
+# A bond has the link type of its ports.
+bond_has_no_children()
+{
+	rust_only "takes the bond for its own interface"
+	bond_start
+	expect_match "$(on a ip link add link bond name blue type ipoib 2>&1 || true)" '^Error: .*parent'
+	counter_is a live_qp -eq 1
 	host_ip a "link del bond"
 }
 
@@ -140,4 +190,5 @@ child_takes_the_guid_it_is_given()
 }
 
 run_driver_cases speed_is_the_ports rdma_cm_to_a_parent rdma_cm_to_a_child rdma_cm_in_a_vrf \
-	bond_fails_over address_changes_only_its_guid child_takes_the_guid_it_is_given
+	rdma_cm_to_a_bond bond_fails_over bond_has_no_children bond_leaves_the_subnet_managers_port \
+	address_changes_only_its_guid child_takes_the_guid_it_is_given rdma_cm_follows_the_subnet_prefix

@@ -3,7 +3,9 @@
 """Usage: rdma_connect.py FROM-NETNS TO-NETNS ADDRESS
 
 Makes an rdma_cm connection between two namespaces. It speaks the kernel's ABI
-(rdma_user_cm.h) itself, since librdmacm needs user verbs.
+(rdma_user_cm.h) itself, since librdmacm needs user verbs. The kernel resolves
+the address and the path, and the request, the reply and the confirmation cross
+the fabric. There are no queue pairs, so no data does.
 """
 
 import ctypes
@@ -22,18 +24,18 @@ WAIT_MS = 20_000
 
 
 class End:
-    def __init__(self, namespace):
+    def __init__(self, namespace: str) -> None:
         os.setns(os.open(f"/run/netns/{namespace}", os.O_RDONLY))
         self.channel = os.open("/dev/infiniband/rdma_cm", os.O_RDWR)
         self.reply = ctypes.create_string_buffer(512)
         self.call(CREATE_ID, "QQHB5x", 1, ctypes.addressof(self.reply), PORT_SPACE_TCP, RELIABLE)
         (self.id,) = struct.unpack_from("I", self.reply)
 
-    def call(self, command, layout, *values):
+    def call(self, command: int, layout: str, *values: int | bytes) -> None:
         body = struct.pack(f"={layout}", *values)
         os.write(self.channel, struct.pack("IHH", command, len(body), len(self.reply)) + body)
 
-    def expect(self, wanted):
+    def expect(self, wanted: int) -> int:
         """Returns the ID that the next event is about."""
         if not select.select([self.channel], [], [], WAIT_MS / 1000)[0]:
             sys.exit(f"event {wanted} did not come")
@@ -41,10 +43,10 @@ class End:
         _, subject, event, status = struct.unpack_from("QIIi", self.reply)
         if event != wanted:
             sys.exit(f"event {event} with status {status} came in place of {wanted}")
-        return subject
+        return int(subject)
 
 
-def socket_address(text):
+def socket_address(text: str) -> bytes:
     if ":" in text:
         family, offset = socket.AF_INET6, bytes(4)
     else:
@@ -52,12 +54,12 @@ def socket_address(text):
     return struct.pack("H", family) + PORT.to_bytes(2) + offset + socket.inet_pton(family, text)
 
 
-def parameters():
+def parameters() -> bytes:
     """No queue pair stands behind the number, which only has to be new."""
     return struct.pack("=II256x7xB", 0x800000 | int.from_bytes(os.urandom(2)), 0, 1)
 
 
-def main():
+def main() -> None:
     caller, callee = End(sys.argv[1]), End(sys.argv[2])
     address = socket_address(sys.argv[3])
     callee.call(BIND_IP, "Q28sI", 0, address, callee.id)
