@@ -23,25 +23,26 @@ struct Unaligned(u64);
 /// # Safety
 ///
 /// `from` must be readable and `to` writable, for `len` bytes.
-unsafe fn copy(mut from: *const u8, mut to: *mut u8, mut len: usize) {
-    // SAFETY: Each step moves bytes that are within the `len` that remain.
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    let words = if cfg!(target_arch = "x86_64") {
+        len / WORD
+    } else {
+        0
+    };
+    // SAFETY: The words are within `len`, and the kernel keeps the direction flag clear.
+    #[cfg(target_arch = "x86_64")]
     unsafe {
-        let mut words = |count: usize| {
-            while len >= count * WORD {
-                for i in 0..count {
-                    let word = from.cast::<Unaligned>().add(i).read_volatile();
-                    to.cast::<Unaligned>().add(i).write_volatile(word);
-                }
-                from = from.add(count * WORD);
-                to = to.add(count * WORD);
-                len -= count * WORD;
-            }
-        };
-        words(16);
-        words(1);
-        for i in 0..len {
-            to.add(i).write_volatile(from.add(i).read_volatile());
-        }
+        core::arch::asm!(
+            "rep movsq",
+            inout("rcx") words => _,
+            inout("rsi") from => _,
+            inout("rdi") to => _,
+            options(nostack, preserves_flags),
+        );
+    }
+    for i in words * WORD..len {
+        // SAFETY: The byte is within `len`.
+        unsafe { to.add(i).write_volatile(from.add(i).read_volatile()) };
     }
 }
 
