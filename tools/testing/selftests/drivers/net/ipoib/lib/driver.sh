@@ -166,6 +166,7 @@ case_failed()
 		on "$host" ethtool -S "ib$host" | grep -v ': 0$' | xargs
 	done
 	case_log | tail -n 16
+	fabric_describe_multicast 2>&1
 	# Or the next case could not unload the driver.
 	[[ ! -d $SLAB ]] || allocations_succeed
 	for hca in $(adapters); do
