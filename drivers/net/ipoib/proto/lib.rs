@@ -13,6 +13,7 @@ pub mod frame;
 pub mod handshake;
 pub mod limits;
 pub mod mtu;
+pub mod offload;
 pub mod patience;
 pub mod port;
 pub mod resolution;

@@ -9,6 +9,7 @@ mod frame;
 mod handshake;
 mod limits;
 mod mtu;
+mod offload;
 pub mod parsers;
 mod patience;
 mod port;

@@ -17,6 +17,7 @@ use proto::{
     },
     handshake::Greeting,
     limits,
+    offload::Burst,
 };
 use std::net::Ipv6Addr;
 
@@ -144,5 +145,65 @@ pub fn greeting(input: &[u8]) {
     if let Some(greeting) = greeting {
         let [reserved, rest @ ..] = greeting.to_bytes();
         assert_eq!((reserved, &rest[..]), (0, &input[1..8]));
+    }
+}
+
+/// RFC 1071, word by word.
+fn ones_complement_sum(parts: &[&[u8]]) -> u16 {
+    parts.concat().chunks(2).fold(0, |sum, word| {
+        let word = u16::from_be_bytes([word[0], word.get(1).copied().unwrap_or(0)]);
+        let (sum, carry) = sum.overflowing_add(word);
+        sum + u16::from(carry)
+    })
+}
+
+/// Takes a segment size, and a message that is to be cut.
+pub fn burst(input: &[u8]) {
+    let Some((size, message)) = input.split_first_chunk() else {
+        return;
+    };
+    let size = u16::from_be_bytes(*size).into();
+    let Some(burst) = Burst::parse(message, message.len(), size) else {
+        return;
+    };
+    let (model, payload) = message.split_at(burst.header_len);
+    let at = if burst.is_ipv4 { 24 } else { 44 };
+    let word = |bytes: &[u8], at: usize| u16::from_be_bytes([bytes[at], bytes[at + 1]]);
+    let sequence = |bytes: &[u8]| u32::from_be_bytes(*bytes[at + 4..].first_chunk().unwrap());
+    assert_eq!(payload.chunks(size).len(), burst.segments);
+
+    for (index, part) in payload.chunks(size).enumerate() {
+        let mut header = model.to_vec();
+        let sum = ones_complement_sum(&[part]);
+        burst.finish(&mut header, index, part.len(), sum).unwrap();
+        assert!(header.len() + part.len() <= burst.longest_message(message.len()));
+
+        let tcp_len = (header.len() - at + part.len()) as u16;
+        let (addresses, changed) = if burst.is_ipv4 {
+            assert_eq!(ones_complement_sum(&[&header[4..24]]), 0xffff);
+            assert_eq!(word(&header, 6), 20 + tcp_len);
+            assert_eq!(word(&header, 8), word(model, 8).wrapping_add(index as u16));
+            (&header[16..24], &[6, 7, 8, 9, 14, 15][..])
+        } else {
+            assert_eq!(word(&header, 8), tcp_len);
+            (&header[12..44], &[8, 9][..])
+        };
+        let covered = [
+            addresses,
+            &[0, 6],
+            &tcp_len.to_be_bytes(),
+            &header[at..],
+            part,
+        ];
+        assert_eq!(ones_complement_sum(&covered), 0xffff);
+        let offset = sequence(&header).wrapping_sub(sequence(model));
+        assert_eq!(offset as usize, index * size);
+        let only_first = if index == 0 { 0 } else { 0x80 };
+        let only_last = if index + 1 == burst.segments { 0 } else { 0x09 };
+        assert_eq!(header[at + 13], model[at + 13] & !only_first & !only_last);
+        for place in (0..header.len()).filter(|&it| header[it] != model[it]) {
+            let in_tcp = matches!(place.wrapping_sub(at), 4..=7 | 13 | 16 | 17);
+            assert!(in_tcp || changed.contains(&place), "byte {place} changed");
+        }
     }
 }
