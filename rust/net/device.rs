@@ -148,6 +148,29 @@ impl Device {
         to_result(unsafe { bindings::dev_set_mtu(self.as_raw(), mtu.try_into()?) })
     }
 
+    /// How many queues it can have in each direction.
+    pub fn max_queues(&self) -> usize {
+        // SAFETY: The handle keeps the device, whose queues are made with it.
+        unsafe { (*self.as_raw()).num_tx_queues as usize }
+    }
+
+    /// Has the stack use `count` queues in each direction.
+    pub fn set_queues(&self, rtnl: &Rtnl, count: usize) -> Result {
+        self.check_registered(rtnl)?;
+        let count = count.try_into()?;
+        // SAFETY: The device is registered and RTNL is held. The core checks the count.
+        to_result(unsafe { bindings::netif_set_real_num_queues(self.as_raw(), count, count) })
+    }
+
+    /// Has the stack ask [`Operations::offloads`](crate::Operations::offloads) again.
+    /// Notifiers run, and may call the driver.
+    pub fn update_features(&self, rtnl: &Rtnl) {
+        if self.is_registered(rtnl) {
+            // SAFETY: The device is registered and RTNL is held.
+            unsafe { bindings::netdev_update_features(self.as_raw()) };
+        }
+    }
+
     /// Opens or closes the device as an admin would.
     pub fn request_up(&self, rtnl: &Rtnl, up: bool) -> Result {
         self.check_registered(rtnl)?;

@@ -2,10 +2,18 @@
 
 //! What `ethtool` asks of a driver.
 
+mod tuning;
+
+pub use tuning::{
+    Coalescing,
+    Pacing,
+    Rings,
+    Tuning, //
+};
+
 use crate::registration::Private;
 use core::{
     marker::PhantomData,
-    mem,
     slice, //
 };
 use ffi_bindings as bindings;
@@ -43,7 +51,7 @@ fn copy_text<const N: usize>(field: &mut [u8; N], text: &[u8]) {
 }
 
 /// A driver's answers to `ethtool`. These may sleep.
-pub trait Ethtool {
+pub trait Ethtool: Tuning {
     /// The names for `ethtool -S`.
     const COUNTERS: &'static [&'static str];
 
@@ -65,11 +73,11 @@ impl<T: Ethtool> Table<T> {
         get_drvinfo: Some(Self::get_drvinfo),
         get_link: Some(bindings::ethtool_op_get_link),
         get_link_ksettings: Some(Self::get_link_ksettings),
+        get_ts_info: Some(bindings::ethtool_op_get_ts_info),
         get_sset_count: Some(Self::get_sset_count),
         get_strings: Some(Self::get_strings),
         get_ethtool_stats: Some(Self::get_stats),
-        // SAFETY: The other fields are integers and optional function pointers.
-        ..unsafe { mem::zeroed() }
+        ..tuning::Entries::<T>::OPS
     };
 
     /// # Safety

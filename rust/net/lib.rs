@@ -10,6 +10,7 @@
 //! [`napi::Context`] for a poll, [`queue::Transmitting`] for `ndo_start_xmit`.
 
 pub mod device;
+pub mod dim;
 pub mod ethtool;
 mod held;
 pub mod link;
@@ -17,9 +18,11 @@ pub mod napi;
 pub mod operations;
 pub mod page_pool;
 pub mod queue;
+pub mod queue_stats;
 pub mod registration;
 pub mod rtnl;
 pub mod skb;
+pub mod sriov;
 pub mod sysfs;
 
 pub use device::Device;

@@ -119,7 +119,7 @@ impl<T: Kind> KindRegistration<T> {
         })
     }
 
-    /// Gives each device one queue each way, whatever was asked for.
+    /// Gives each device the driver's number of queues, whatever was asked for.
     ///
     /// # Safety
     ///
@@ -131,12 +131,9 @@ impl<T: Kind> KindRegistration<T> {
         _tx_queues: c_uint,
         _rx_queues: c_uint,
     ) -> *mut bindings::net_device {
-        let size = Private::<T>::SLOT_SIZE as c_int;
-        let setup = Unregistered::<T>::setup;
-        // SAFETY: The core has checked the name, and `setup` suits a new device.
-        let dev =
-            unsafe { bindings::alloc_netdev_mqs(size, name, name_assign_type, Some(setup), 1, 1) };
-        NonNull::new(dev).map_or(ENOMEM.to_ptr(), NonNull::as_ptr)
+        // SAFETY: The core has checked the name.
+        unsafe { Unregistered::<T>::allocate(name, name_assign_type) }
+            .map_or(ENOMEM.to_ptr(), NonNull::as_ptr)
     }
 
     /// # Safety
@@ -154,9 +151,11 @@ impl<T: Kind> KindRegistration<T> {
             let link = unsafe { Self::find_link(dev, params, &rtnl) }?;
             // SAFETY: The core validated the attributes against our policy.
             let attributes = unsafe { Self::read_attributes(params.data) };
-            // SAFETY: The device comes from `alloc`. The core frees it only if
-            // we fail, and `new_link` cannot keep the result beyond its return.
+            let leash = Lender::new(())?;
+            // SAFETY: The device comes from `alloc`. The core frees it only if we fail,
+            // and dropping the leash waits until the result is registered or dropped.
             let mut device = unsafe { Unregistered::from_raw(NonNull::new_unchecked(dev)) }?;
+            device.leash = Some(Lender::lend(&leash));
             device.hold_kind(link.kind());
             link.driver.new_link(&rtnl, device, &attributes)
         };
@@ -297,7 +296,10 @@ unsafe fn payload<V>(attribute: *const bindings::nlattr) -> Option<V> {
 /// # Safety
 ///
 /// `extack` must be null or valid.
-unsafe fn answer(outcome: Result<(), Refusal>, extack: *mut bindings::netlink_ext_ack) -> c_int {
+pub(crate) unsafe fn answer(
+    outcome: Result<(), Refusal>,
+    extack: *mut bindings::netlink_ext_ack,
+) -> c_int {
     let Err(Refusal(error, message)) = outcome else {
         return 0;
     };

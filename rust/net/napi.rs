@@ -2,8 +2,15 @@
 
 //! NAPI: polling for completions in batches, in place of an interrupt for each.
 
-use crate::Device;
-use core::cell::UnsafeCell;
+use crate::{
+    Device,
+    Rtnl, //
+};
+use core::{
+    cell::UnsafeCell,
+    mem,
+    ptr, //
+};
 use ffi_bindings as bindings;
 use kernel::{
     prelude::*,
@@ -47,18 +54,16 @@ pub trait Poller: Send + 'static {
 
 /// # Invariants
 ///
-/// `napi` has been added to `_device`. While it is enabled, both cells are
-/// filled, only the poll uses `poller`, and nothing writes `interrupt`. While it
-/// is disabled, only the owning [`Napi`] uses them.
+/// While `napi` is enabled, both cells are filled, only the poll uses `poller`, and
+/// nothing writes `interrupt`. Otherwise it is marked as scheduled, and only the
+/// owning [`Napi`] uses them.
 #[repr(C)]
-#[pin_data(PinnedDrop)]
 struct Instance<P: Poller> {
     /// First, so that the poll can get from it to the rest.
-    #[pin]
     napi: Opaque<bindings::napi_struct>,
     poller: UnsafeCell<Option<P>>,
     interrupt: UnsafeCell<Option<P::Interrupt>>,
-    _device: Device,
+    device: Device,
 }
 
 // SAFETY: The contents of the cells are `Send`, and the C structure is for any thread.
@@ -71,7 +76,7 @@ impl<P: Poller> Instance<P> {
     ///
     /// Only the core may call this, as the poll of an `Instance<P>`.
     unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
-        // SAFETY: Only `Napi::new` installs this function, on the first field of a `Self`.
+        // SAFETY: Only `Napi::start` installs this function, on the first field of a `Self`.
         let this = unsafe { &*napi.cast::<Self>() };
         let context = Context { napi, budget };
         // SAFETY: The core polls an enabled instance on one CPU at a time, until
@@ -95,7 +100,7 @@ impl<P: Poller> Instance<P> {
 
     #[inline]
     fn schedule(&self) {
-        // SAFETY: The instance has been added. If it is disabled, nothing happens.
+        // SAFETY: Unless the instance is enabled, the core finds it scheduled already.
         unsafe { bindings::napi_schedule(self.napi.get()) };
     }
 
@@ -109,41 +114,45 @@ impl<P: Poller> Instance<P> {
     }
 }
 
-#[pinned_drop]
-impl<P: Poller> PinnedDrop for Instance<P> {
-    fn drop(self: Pin<&mut Self>) {
-        // SAFETY: The instance has been added, and its `Napi` has disabled it.
-        unsafe { bindings::netif_napi_del(self.napi.get()) };
-    }
-}
-
-/// A NAPI instance, which owns its poller while it runs.
+/// The NAPI instance of one pair of queues, which owns its poller while it runs.
 ///
-/// All methods sleep and take the device's instance lock. So does dropping it,
-/// which also waits for its [`Scheduler`]s.
+/// What the admin sets for it outlasts [`stop`](Self::stop) and
+/// [`withdraw`](Self::withdraw). All methods sleep and take the device's instance
+/// lock. So does dropping it, which waits for its [`Scheduler`]s, and takes RTNL
+/// if it is still running.
+///
+/// # Invariants
+///
+/// The device has a queue `index` in each direction. The instance is on the
+/// device's list if `listed`, and enabled and tied to those queues if `running`.
 pub struct Napi<P: Poller> {
     instance: Lender<Instance<P>>,
+    index: u32,
+    listed: bool,
     running: bool,
 }
 
 impl<P: Poller> Napi<P> {
-    /// Adds a stopped instance, of the default weight, to `device`.
-    pub fn new(device: &Device) -> Result<Self> {
-        let instance = Lender::pin_init(pin_init!(Instance::<P> {
+    /// Makes a stopped instance, of the default weight, for the queues `index` of `device`.
+    pub fn new(device: &Device, index: usize) -> Result<Self> {
+        if index >= device.max_queues() {
+            return Err(EINVAL);
+        }
+        let napi = bindings::napi_struct {
+            // As when it is disabled, so that scheduling it does nothing.
+            state: bindings::NAPIF_STATE_SCHED as c_ulong,
+            ..Default::default()
+        };
+        let instance = Lender::new(Instance {
+            napi: Opaque::new(napi),
             poller: UnsafeCell::new(None),
             interrupt: UnsafeCell::new(None),
-            _device: device.clone(),
-            napi <- Opaque::ffi_init(|napi: *mut bindings::napi_struct| {
-                // SAFETY: The core wants a zeroed structure, which stays in place
-                // until it is deleted. It starts out disabled.
-                unsafe {
-                    napi.write_bytes(0, 1);
-                    bindings::netif_napi_add(device.as_raw(), napi, Some(Instance::<P>::poll));
-                }
-            }),
-        }))?;
+            device: device.clone(),
+        })?;
         Ok(Self {
             instance,
+            index: index as u32,
+            listed: false,
             running: false,
         })
     }
@@ -153,26 +162,50 @@ impl<P: Poller> Napi<P> {
         Scheduler(Lender::lend(&self.instance))
     }
 
+    /// Tells netlink's readers, who hold RTNL, which instance serves the queues.
+    fn tie_queues(&self, _rtnl: &Rtnl, tied: bool) {
+        let napi = match tied {
+            true => self.instance.napi.get(),
+            false => ptr::null_mut(),
+        };
+        for kind in [
+            bindings::netdev_queue_type_NETDEV_QUEUE_TYPE_RX,
+            bindings::netdev_queue_type_NETDEV_QUEUE_TYPE_TX,
+        ] {
+            let device = self.instance.device.as_raw();
+            // SAFETY: The queue exists, and is untied before the instance is freed.
+            unsafe { bindings::netif_queue_set_napi(device, self.index, kind, napi) };
+        }
+    }
+
     /// Starts polling `poller`, in place of any other. The first poll comes at
     /// once, and enables the interrupt.
-    pub fn start(&mut self, poller: P, interrupt: P::Interrupt) {
-        self.stop();
-        // SAFETY: The instance is disabled, so the cells are ours. Enabling it
-        // is ordered after filling them.
+    pub fn start(&mut self, rtnl: &Rtnl, poller: P, interrupt: P::Interrupt) {
+        self.stop(rtnl);
+        let (instance, napi) = (&*self.instance, self.instance.napi.get());
+        // SAFETY: The instance is disabled, so the cells are ours. It stays in place
+        // until it is deleted, and the device has a configuration for each queue.
+        // Enabling it is ordered after filling the cells.
         unsafe {
-            *self.instance.poller.get() = Some(poller);
-            *self.instance.interrupt.get() = Some(interrupt);
-            bindings::napi_enable(self.instance.napi.get());
+            if !mem::replace(&mut self.listed, true) {
+                let (device, poll) = (instance.device.as_raw(), Instance::<P>::poll);
+                bindings::netif_napi_add_config(device, napi, Some(poll), self.index as c_int);
+            }
+            *instance.poller.get() = Some(poller);
+            *instance.interrupt.get() = Some(interrupt);
+            bindings::napi_enable(napi);
         }
         self.running = true;
-        self.instance.schedule_from_task();
+        self.tie_queues(rtnl, true);
+        instance.schedule_from_task();
     }
 
     /// Waits for a running poll, and takes the poller back, if there is one.
-    pub fn stop(&mut self) -> Option<P> {
-        if !core::mem::take(&mut self.running) {
+    pub fn stop(&mut self, rtnl: &Rtnl) -> Option<P> {
+        if !mem::take(&mut self.running) {
             return None;
         }
+        self.tie_queues(rtnl, false);
         // SAFETY: The instance is enabled. Once it is disabled, and the tail of
         // its last poll has had a grace period to end, the cells are ours.
         unsafe {
@@ -182,11 +215,22 @@ impl<P: Poller> Napi<P> {
             (*self.instance.poller.get()).take()
         }
     }
+
+    /// Takes a stopped instance, and any thread of its own, out of the admin's sight.
+    pub fn withdraw(&mut self) {
+        if !self.running && mem::take(&mut self.listed) {
+            // SAFETY: The instance is on the list, and disabled.
+            unsafe { bindings::netif_napi_del(self.instance.napi.get()) };
+        }
+    }
 }
 
 impl<P: Poller> Drop for Napi<P> {
     fn drop(&mut self) {
-        self.stop();
+        if self.running {
+            self.stop(&Rtnl::lock());
+        }
+        self.withdraw();
     }
 }
 

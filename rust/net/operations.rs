@@ -3,8 +3,15 @@
 //! What the core asks of a driver: `net_device_ops` and `header_ops`.
 
 use crate::{
+    dim::Direction,
     queue::Transmitting,
+    queue_stats::Traffic,
     registration::Private,
+    skb::{
+        offload,
+        Segmentation, //
+    },
+    sriov,
     Rtnl,
     SkBuff, //
 };
@@ -42,6 +49,9 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// The length of what [`header`](Self::header) returns.
     const HEADER_LEN: u16;
 
+    /// How many queues a device can have in each direction. It starts with one.
+    fn max_queues() -> u32;
+
     /// Makes the link header. A packet socket may give no destination.
     fn header(protocol: u16, destination: Option<&[u8]>) -> impl AsRef<[u8]>;
 
@@ -58,6 +68,16 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Sends or drops a packet, which starts with its link header.
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
+    /// Whether all packets are to take the first queue.
+    fn wants_first_queue(&self) -> bool;
+
+    /// Whether checksums and segmentation may be left to the driver at present.
+    fn offloads(&self) -> bool;
+
+    /// Whether it will cut this packet, of `len` bytes that start with `linear`. If
+    /// not, the stack does.
+    fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool;
+
     /// A queue has been stopped for too long while there was carrier.
     fn transmit_timed_out(&self);
 
@@ -72,6 +92,12 @@ pub trait Operations: Send + Sync + Sized + 'static {
 
     /// Fills in the counters, which start at zero.
     fn statistics(&self, statistics: &mut Statistics);
+
+    /// A queue's share of them, whether or not it is in use.
+    fn traffic(&self, direction: Direction, queue: usize) -> Traffic;
+
+    /// The virtual functions of the device's port.
+    fn functions(&self) -> &dyn sriov::Functions;
 }
 
 /// The C tables of `T`.
@@ -81,11 +107,18 @@ pub trait Operations: Send + Sync + Sized + 'static {
 pub(crate) struct Tables<T>(PhantomData<T>);
 
 impl<T: Operations> Tables<T> {
-    pub(crate) const DEVICE: &'static bindings::net_device_ops = &bindings::net_device_ops {
+    pub(crate) const DEVICE: &'static bindings::net_device_ops = &Self::ENTRIES;
+    pub(crate) const DEVICE_WITH_FUNCTIONS: &'static bindings::net_device_ops =
+        &sriov::Entries::<T>::added_to(Self::ENTRIES);
+
+    const ENTRIES: bindings::net_device_ops = bindings::net_device_ops {
         ndo_uninit: Some(Self::uninit),
         ndo_open: Some(Self::open),
         ndo_stop: Some(Self::stop),
         ndo_start_xmit: Some(Self::start_xmit),
+        ndo_select_queue: Some(Self::select_queue),
+        ndo_features_check: Some(Self::features_check),
+        ndo_fix_features: Some(Self::fix_features),
         ndo_set_rx_mode_async: Some(Self::set_rx_mode),
         ndo_change_mtu: Some(Self::change_mtu),
         ndo_set_mac_address: Some(Self::set_mac_address),
@@ -147,15 +180,68 @@ impl<T: Operations> Tables<T> {
         // checked its queue number. As the device does not set `lltx`, the core
         // holds that queue's lock during the call.
         let (driver, mut context, skb) = unsafe {
-            let queue = (*dev)._tx.add((*skb).queue_mapping.into());
+            let index = (*skb).queue_mapping.into();
             (
                 Private::<T>::driver(dev),
-                Transmitting::new(queue),
+                Transmitting::new((*dev)._tx.add(index), index),
                 SkBuff::from_raw(skb),
             )
         };
         driver.transmit(skb, &mut context);
         bindings::netdev_tx_NETDEV_TX_OK
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_select_queue` of these tables.
+    unsafe extern "C" fn select_queue(
+        dev: *mut bindings::net_device,
+        skb: *mut bindings::sk_buff,
+        subordinate: *mut bindings::net_device,
+    ) -> u16 {
+        // SAFETY: See the type's documentation. The core's own choice takes these arguments.
+        unsafe {
+            match Private::<T>::driver(dev).wants_first_queue() {
+                true => 0,
+                false => bindings::netdev_pick_tx(dev, skb, subordinate),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_features_check` of these tables.
+    unsafe extern "C" fn features_check(
+        skb: *mut bindings::sk_buff,
+        dev: *mut bindings::net_device,
+        features: bindings::netdev_features_t,
+    ) -> bindings::netdev_features_t {
+        // SAFETY: See the type's documentation. The core lends the packet.
+        let is_refused = unsafe {
+            offload::segmentation(skb).is_some_and(|how| {
+                let (len, paged) = ((*skb).len as usize, (*skb).data_len as usize);
+                let linear = slice::from_raw_parts((*skb).data, len - paged);
+                !Private::<T>::driver(dev).can_segment(&how, linear, len)
+            })
+        };
+        match is_refused {
+            true => features & !bindings::NETIF_F_GSO_MASK,
+            false => features,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_fix_features` of these tables.
+    unsafe extern "C" fn fix_features(
+        dev: *mut bindings::net_device,
+        features: bindings::netdev_features_t,
+    ) -> bindings::netdev_features_t {
+        // SAFETY: See the type's documentation.
+        match unsafe { Private::<T>::driver(dev) }.offloads() {
+            true => features,
+            false => features & !(bindings::NETIF_F_TCP_UDP_CSUM | bindings::NETIF_F_PLAIN_TSO),
+        }
     }
 
     /// # Safety

@@ -14,7 +14,7 @@ use ffi_bindings as bindings;
 use kernel::prelude::*;
 
 /// Proof that the core is calling `ndo_start_xmit`, with a queue's lock held.
-pub struct Transmitting(*mut bindings::netdev_queue);
+pub struct Transmitting(*mut bindings::netdev_queue, usize);
 
 impl Transmitting {
     /// # Safety
@@ -22,8 +22,14 @@ impl Transmitting {
     /// The core must hold `queue`'s lock, for a call of `ndo_start_xmit` that
     /// the result does not outlive. There must be one result for each call.
     #[inline]
-    pub(crate) unsafe fn new(queue: *mut bindings::netdev_queue) -> Self {
-        Self(queue)
+    pub(crate) unsafe fn new(queue: *mut bindings::netdev_queue, index: usize) -> Self {
+        Self(queue, index)
+    }
+
+    /// The number of the queue.
+    #[inline]
+    pub fn queue(&self) -> usize {
+        self.1
     }
 
     /// Whether another packet follows at once, unless the queue is stopped.
@@ -119,14 +125,48 @@ impl<S> TxQueue<S> {
     /// Has the stack send again.
     #[inline]
     pub fn wake(&self) {
-        let raw = self.raw.as_ptr();
-        // SAFETY: The queue is valid. Registration gives it the qdisc that
-        // waking schedules, and it has one from then on.
-        unsafe {
-            if !core::ptr::read_volatile(&raw const (*raw).qdisc).is_null() {
-                bindings::netif_tx_wake_queue(raw);
-            }
+        if self.has_qdisc() {
+            // SAFETY: The queue is valid, and has a qdisc to schedule.
+            unsafe { bindings::netif_tx_wake_queue(self.raw.as_ptr()) };
         }
+    }
+
+    /// Counts bytes against the byte queue limit, before the adapter gets them.
+    /// Call it under the queue's lock.
+    #[inline]
+    pub fn count_sent(&self, bytes: u32) {
+        // SAFETY: The queue is valid. A race would spoil nothing but the counts.
+        unsafe { bindings::netdev_tx_sent_queue(self.raw.as_ptr(), bytes) };
+    }
+
+    /// Takes them off again. Only one poller may do so.
+    #[inline]
+    pub fn count_completed(&self, _poll: &napi::Context, packets: u32, bytes: u32) {
+        let raw = self.raw.as_ptr();
+        // The core takes more than was counted for a bug.
+        #[cfg(CONFIG_BQL)]
+        // SAFETY: The queue is valid, and the other side writes its count once.
+        let bytes = bytes.min(unsafe {
+            let queued = core::ptr::read_volatile(&raw const (*raw).dql.num_queued);
+            queued.wrapping_sub((*raw).dql.num_completed)
+        });
+        if self.has_qdisc() {
+            // SAFETY: The queue is valid, and has a qdisc to schedule.
+            unsafe { bindings::netdev_tx_completed_queue(raw, packets, bytes) };
+        }
+    }
+
+    /// Forgets the bytes that were counted. No poller may be running.
+    pub fn reset_count(&self) {
+        // SAFETY: The queue is valid.
+        unsafe { bindings::netdev_tx_reset_queue(self.raw.as_ptr()) };
+    }
+
+    /// Registration gives it one, and it has one from then on.
+    #[inline]
+    fn has_qdisc(&self) -> bool {
+        // SAFETY: The queue is valid, and the core publishes the pointer for RCU.
+        !unsafe { core::ptr::read_volatile(&raw const (*self.raw.as_ptr()).qdisc) }.is_null()
     }
 
     /// Whether the driver has stopped the queue.

@@ -17,6 +17,7 @@ use crate::{
         Table, //
     },
     operations::Tables,
+    queue_stats,
     sysfs::{
         Attribute,
         Group, //
@@ -147,9 +148,15 @@ pub struct Settings {
     pub port: u16,
     /// Whether packets may come in fragments.
     pub scatter_gather: bool,
+    /// The most TCP segments that a packet may stand for. It needs fragments too.
+    pub max_segments: u16,
+    /// Whether the adapter verifies the checksums of what it receives.
+    pub receive_checksums: bool,
+    /// Whether the port can have virtual functions.
+    pub has_functions: bool,
 }
 
-/// A broadcast device with one queue each way, no carrier and no VLAN support,
+/// A broadcast device with one queue in use, no carrier and no VLAN support,
 /// which the stack does not know yet. Dropping it sleeps until its handles are gone.
 ///
 /// # Invariants
@@ -160,6 +167,8 @@ pub struct Unregistered<'a, T> {
     holdings: Holdings,
     /// Nothing if the core made the device and frees it on failure.
     allocation: Option<Allocation>,
+    /// Dropped last, to tell the core's side that the device is no longer in use.
+    pub(crate) leash: Option<Loan<()>>,
     _borrows: PhantomData<(&'a (), T)>,
 }
 
@@ -169,17 +178,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize {
             return Err(EINVAL);
         }
-        // SAFETY: The name fits, and `setup` suits a new device.
-        let raw = NonNull::new(unsafe {
-            bindings::alloc_netdev_mqs(
-                Private::<T>::SLOT_SIZE as c_int,
-                name.as_char_ptr(),
-                bindings::NET_NAME_UNKNOWN as c_uchar,
-                Some(Self::setup),
-                1,
-                1,
-            )
-        });
+        // SAFETY: The name fits.
+        let raw = unsafe { Self::allocate(name.as_char_ptr(), bindings::NET_NAME_UNKNOWN as _) };
         let allocation = Allocation(raw.ok_or(ENOMEM)?);
         // SAFETY: The device is new, and `allocation` outlives the holdings.
         let mut this = unsafe { Self::from_raw(allocation.0) }?;
@@ -189,8 +189,28 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
 
     /// # Safety
     ///
-    /// `raw` must be a new device that has been through `setup`, with a private
-    /// area of `SLOT_SIZE` bytes. Unless registered, it must outlive the result.
+    /// `name` must be a C string that fits an interface's name.
+    pub(crate) unsafe fn allocate(
+        name: *const c_char,
+        origin: c_uchar,
+    ) -> Option<NonNull<bindings::net_device>> {
+        let (size, queues) = (Private::<T>::SLOT_SIZE as c_int, T::max_queues());
+        // SAFETY: The caller vouches for the name, and `setup` suits a new device.
+        // Nothing else knows that yet, so lowering its counts needs no lock.
+        unsafe {
+            let setup = Some(Self::setup as _);
+            let raw = bindings::alloc_netdev_mqs(size, name, origin, setup, queues, queues);
+            NonNull::new(raw).inspect(|_| {
+                (*raw).real_num_tx_queues = 1;
+                (*raw).real_num_rx_queues = 1;
+            })
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be a new device from `allocate`. Unless registered, it must
+    /// outlive the result.
     pub(crate) unsafe fn from_raw(raw: NonNull<bindings::net_device>) -> Result<Self> {
         Ok(Self {
             holdings: Holdings {
@@ -201,6 +221,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
                 attributes: None,
             },
             allocation: None,
+            leash: None,
             _borrows: PhantomData,
         })
     }
@@ -208,13 +229,14 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     /// # Safety
     ///
     /// `dev` must be a device that `alloc_netdev_mqs` is setting up.
-    pub(crate) unsafe extern "C" fn setup(dev: *mut bindings::net_device) {
+    unsafe extern "C" fn setup(dev: *mut bindings::net_device) {
         const { assert!(T::ADDRESS_LEN as u32 <= bindings::MAX_ADDR_LEN) };
         // SAFETY: Nothing else knows the device yet, and the tables are static.
         unsafe {
             (*dev).netdev_ops = Tables::<T>::DEVICE;
             (*dev).header_ops = Tables::<T>::HEADER;
             (*dev).ethtool_ops = ethtool::Table::<T>::OPS;
+            (*dev).stat_ops = queue_stats::Table::<T>::OPS;
             (*dev).type_ = T::LINK_TYPE;
             (*dev).addr_len = T::ADDRESS_LEN;
             (*dev).hard_header_len = T::HEADER_LEN;
@@ -248,8 +270,18 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             (*dev).watchdog_timeo = msecs_to_jiffies(settings.watchdog) as c_int;
             (*dev).dev_port = settings.port;
             (*dev).dev_id = settings.port;
+            (*dev).hw_features = bindings::NETIF_F_TCP_UDP_CSUM;
             if settings.scatter_gather {
                 (*dev).features |= bindings::NETIF_F_SG;
+                (*dev).hw_features |= bindings::NETIF_F_PLAIN_TSO;
+                bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
+            }
+            if settings.receive_checksums {
+                (*dev).hw_features |= bindings::NETIF_F_RXCSUM;
+            }
+            (*dev).features |= (*dev).hw_features;
+            if settings.has_functions {
+                (*dev).netdev_ops = Tables::<T>::DEVICE_WITH_FUNCTIONS;
             }
         }
     }

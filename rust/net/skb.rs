@@ -4,11 +4,16 @@
 
 mod fifo;
 mod incoming;
+pub(crate) mod offload;
 
 pub use fifo::Fifo;
 pub use incoming::{
     Incoming,
     PacketType, //
+};
+pub use offload::{
+    PendingChecksum,
+    Segmentation, //
 };
 
 use crate::{
@@ -88,6 +93,12 @@ impl SkBuff {
     pub fn size(&self) -> u32 {
         // SAFETY: We own the packet.
         unsafe { (*self.as_raw()).len }
+    }
+
+    /// The transmit queue that the stack chose.
+    pub fn queue(&self) -> usize {
+        // SAFETY: We own the packet.
+        unsafe { (*self.as_raw()).queue_mapping }.into()
     }
 
     /// The memory that the packet takes up.

@@ -2,7 +2,10 @@
 
 //! Address handles: where a datagram goes, in the adapter's terms.
 
-use crate::pd::Domain;
+use crate::{
+    pd::Domain,
+    Port, //
+};
 use core::ptr;
 use ffi_bindings as bindings;
 use kernel::{
@@ -46,12 +49,16 @@ impl AddressHandle {
     ///
     /// # Safety
     ///
-    /// If `describe` returns zero, it must have initialized the attributes for an
-    /// InfiniBand port of `domain`'s device. Otherwise they must need no release.
+    /// If `describe` returns zero, it must have initialized the attributes for
+    /// `port`. Otherwise they must need no release.
     pub(crate) unsafe fn new(
         domain: &Domain,
+        port: &Port,
         describe: impl FnOnce(&mut bindings::rdma_ah_attr) -> c_int,
     ) -> Result<Self> {
+        if port.device().as_raw() != domain.device().as_raw() {
+            return Err(EINVAL);
+        }
         let mut attributes = bindings::rdma_ah_attr::default();
         to_result(describe(&mut attributes))?;
         let flags = bindings::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE;

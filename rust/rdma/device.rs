@@ -51,6 +51,34 @@ impl Device {
         unsafe { &(*self.as_raw()).attrs }
     }
 
+    pub(crate) fn has(&self, capability: bindings::ib_kernel_cap_flags) -> bool {
+        self.limits().kernel_cap_flags & u64::from(capability) != 0
+    }
+
+    /// Whether the adapter is itself a virtual function of another.
+    pub fn is_virtual_function(&self) -> bool {
+        self.has(bindings::ib_kernel_cap_flags_IBK_VIRTUAL_FUNCTION)
+    }
+
+    /// Whether it verifies the checksums of the datagrams that it receives.
+    pub fn verifies_checksums(&self) -> bool {
+        self.limits().device_cap_flags & bindings::ib_device_cap_flags_IB_DEVICE_UD_IP_CSUM as u64
+            != 0
+    }
+
+    /// Whether it cuts TCP packets into datagrams, and fills in IPv4 checksums.
+    ///
+    /// An mlx5 adapter can announce the second without the first, and then ignores
+    /// requests for it. So they count only together.
+    pub fn offloads_sends(&self) -> bool {
+        self.verifies_checksums() && self.has(bindings::ib_kernel_cap_flags_IBK_UD_TSO)
+    }
+
+    /// The most entries that a queue can have.
+    pub fn max_depth(&self) -> u32 {
+        self.limits().max_qp_wr.min(self.limits().max_cqe)
+    }
+
     pub(crate) fn completion_vectors(&self) -> u32 {
         // SAFETY: As in `limits`.
         unsafe { (*self.as_raw()).num_comp_vectors }.max(1) as u32

@@ -56,11 +56,11 @@ impl Mapper {
     ///
     /// # Safety
     ///
-    /// They must be a packet's linear part, and stay until they are unmapped.
+    /// They must be a packet's linear part or from `kmalloc`, and stay until they are unmapped.
     #[inline]
     pub(crate) unsafe fn map_bytes(&self, bytes: &[u8]) -> Option<bindings::ib_sge> {
         let start = bytes.as_ptr().cast_mut().cast();
-        // SAFETY: The device is valid, and a packet's memory is fit for DMA.
+        // SAFETY: The device is valid, and such memory is fit for DMA.
         let addr = unsafe {
             bindings::ib_dma_map_single(self.device, start, bytes.len(), Direction::DMA_TO_DEVICE)
         };
@@ -88,35 +88,28 @@ impl Mapper {
         self.checked(addr, fragment.len)
     }
 
-    /// Ends the mappings of one packet.
+    /// Undoes [`map_bytes`](Self::map_bytes).
     ///
     /// # Safety
     ///
-    /// The first entry must come from `map_bytes` and the others from
-    /// `map_fragment`. The adapter must have done with them.
+    /// `entry` must come from that, and the adapter must have done with it.
     #[inline]
-    pub(crate) unsafe fn unmap_packet(&self, entries: &[bindings::ib_sge]) {
-        let Some((linear, fragments)) = entries.split_first() else {
-            return;
-        };
-        let direction = Direction::DMA_TO_DEVICE;
-        // SAFETY: Each is unmapped as it was mapped.
-        unsafe {
-            bindings::ib_dma_unmap_single(
-                self.device,
-                linear.addr,
-                linear.length as usize,
-                direction,
-            );
-            for entry in fragments {
-                bindings::ib_dma_unmap_page(
-                    self.device,
-                    entry.addr,
-                    entry.length as usize,
-                    direction,
-                );
-            }
-        }
+    pub(crate) unsafe fn unmap_bytes(&self, entry: &bindings::ib_sge) {
+        let (len, direction) = (entry.length as usize, Direction::DMA_TO_DEVICE);
+        // SAFETY: It is unmapped as it was mapped.
+        unsafe { bindings::ib_dma_unmap_single(self.device, entry.addr, len, direction) };
+    }
+
+    /// Undoes [`map_fragment`](Self::map_fragment).
+    ///
+    /// # Safety
+    ///
+    /// `entry` must come from that, and the adapter must have done with it.
+    #[inline]
+    pub(crate) unsafe fn unmap_fragment(&self, entry: &bindings::ib_sge) {
+        let (len, direction) = (entry.length as usize, Direction::DMA_TO_DEVICE);
+        // SAFETY: It is unmapped as it was mapped.
+        unsafe { bindings::ib_dma_unmap_page(self.device, entry.addr, len, direction) };
     }
 
     /// Where the adapter finds a page of a pool that was made for its DMA device.

@@ -16,6 +16,7 @@ pub mod event;
 pub mod pd;
 pub mod qp;
 pub mod sa;
+mod sriov;
 
 pub use ah::AddressHandle;
 pub use device::{

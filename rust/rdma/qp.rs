@@ -48,7 +48,9 @@ pub use receive::{
     Receiver, //
 };
 pub use send::{
+    Cut,
     Destination,
+    Offload,
     Reaped,
     Reaper,
     SendPermit,

@@ -25,7 +25,7 @@ DEBUG_PREFIX = "debug_"
 DEBUG = os.environ.get("KERNEL") == "debug"
 
 # The scripts that map and unmap buffers in the most ways. They run in every DMA mode.
-DATA_PATH = ["drops.sh", "hotplug.sh", "interop.sh", "traffic.sh"]
+DATA_PATH = ["drops.sh", "hotplug.sh", "interop.sh", "offloads.sh", "traffic.sh"]
 # With these, a missed sync corrupts the data.
 BOUNCE_BUFFERS = "swiotlb=131072,force"
 

@@ -3,17 +3,17 @@
 //! Connected mode (RFC 4755): unicast over reliable connections.
 //!
 //! Sending puts a peer's packets in its `outbox`. The `connector`, a worker that
-//! takes neither RTNL nor the interface's mutex, makes and ends each `link`. One
-//! `poller` serves the queues of all. They tell each other of work through the
+//! takes neither RTNL nor the interface's mutex, makes and ends each `link`. Each
+//! channel polls a `share` of them. They tell each other of work through the
 //! `board`, where each connection has a slot.
 //!
-//! Lock order: the board's receivers, a shared queue's buffers, the transmit lock.
+//! Lock order: a channel's share, a shared queue's buffers, a transmit lock.
 
 mod board;
 mod connector;
 mod link;
 mod outbox;
-mod poller;
+mod share;
 mod slots;
 mod workshop;
 
@@ -21,18 +21,19 @@ pub(crate) use outbox::{
     Outboxes,
     Verdict, //
 };
+pub(crate) use share::Share;
 
 use crate::{
     counters::Counter,
     family::Family,
+    poller::Poller,
     session::Terms,
     wire::Wire, //
 };
 use board::Board;
 use connector::Connector;
 use kernel::prelude::*;
-use net::napi::Napi;
-use poller::Poller;
+use net::napi::Scheduler;
 use proto::{
     frame::HEADER_LEN,
     handshake::MAX_MESSAGE, //
@@ -57,35 +58,39 @@ pub(crate) fn max_message(device: &rdma::Device) -> u32 {
 /// is refused never falls back to datagrams. Dropping it sleeps.
 pub(crate) struct Connections {
     worker: Option<Worker>,
-    polling: Napi<Poller>,
     board: Lender<Board>,
     wire: Loan<Wire>,
 }
 
 impl Connections {
-    pub(crate) fn start(family: &Family, wire: &Loan<Wire>, terms: &Terms) -> Result<Self> {
+    pub(crate) fn start(
+        family: &Family,
+        wire: &Loan<Wire>,
+        terms: &Terms,
+        pollers: KVec<Scheduler<Poller>>,
+    ) -> Result<Self> {
         let waker = new_waker!(&family.hca.globals.resolver_queue)?;
         let mut this = Self {
             worker: None,
-            polling: Napi::new(&wire.device)?,
-            board: Lender::pin_init(Board::new(waker))?,
+            board: Lender::new(Board::new(wire, waker, pollers)?)?,
             wire: wire.clone(),
         };
         let board = || Lender::lend(&this.board);
-        let shop = Workshop::new(family, wire, terms, board(), this.polling.scheduler());
-        let mut connector = Connector::new(shop)?;
-        this.polling
-            .start(Poller::new(wire.clone(), board()), poller::ArmedByPoll);
+        let mut connector = Connector::new(Workshop::new(family, wire, terms, board()))?;
+        for channel in wire.channels() {
+            *channel.connections.lock() = Some(Share::new(board(), channel.index));
+        }
         let work = move || support::without_io(|| connector.work());
         this.worker = Some(Worker::start(&this.board.waker, work)?);
         let outboxes = Outboxes::new(board());
-        wire.queue
+        wire.first
+            .queue
             .with_state(|transmitter| transmitter.outboxes = Some(outboxes));
         Ok(this)
     }
 
-    /// Closes the outgoing connections, if the mode no longer wants them.
-    pub(crate) fn mode_changed(&self) {
+    /// Closes those that the mode or the channels no longer allow, and paces the rest.
+    pub(crate) fn review(&self) {
         self.board.ask_for_sweep();
     }
 }
@@ -95,9 +100,12 @@ impl Drop for Connections {
         // 1. The worker owns the connector, which stops listening and closes all.
         self.worker = None;
         // 2. No outbox has a queue pair now, only packets.
-        let outboxes = self.wire.queue.with_state(|it| it.outboxes.take());
+        let outboxes = self.wire.first.queue.with_state(|it| it.outboxes.take());
         let dropped = outboxes.map_or(0, |outboxes| outboxes.packets());
         self.wire.counters.add(Counter::TxDropDown, dropped as u64);
-        // 3. The poller goes before the board that it reads.
+        // 3. The shares are empty, and the last to read the board.
+        for channel in self.wire.channels() {
+            *channel.connections.lock() = None;
+        }
     }
 }

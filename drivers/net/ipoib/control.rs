@@ -5,6 +5,7 @@
 use crate::{
     clock,
     family::Family,
+    queues::Sizes,
     report::Reporter,
     resources::Resources,
     wire::Wire, //
@@ -16,6 +17,7 @@ use proto::{
         LinkAddress,
         Pkey, //
     },
+    limits,
     patience::StallWatch,
     port::{
         Facts,
@@ -49,7 +51,7 @@ pub(crate) struct Control {
     machine: Machine,
     pub(crate) resources: Resources,
     next_step: Option<Time>,
-    stall: StallWatch,
+    stalls: [StallWatch; limits::CHANNELS],
     reporter: Reporter,
     announced: Option<(LinkAddress, Pkey)>,
     /// How peers reached us when there last was carrier.
@@ -75,7 +77,7 @@ impl Control {
             announced: resources.addresses,
             resources,
             next_step: None,
-            stall: StallWatch::default(),
+            stalls: Default::default(),
             reporter: Reporter::new(),
             known_as: None,
             announcements: (0, Time::default()),
@@ -108,6 +110,23 @@ impl Control {
         self.wire.raise(Facts::NONE);
     }
 
+    /// Likewise. If the queues do not start with these sizes, they get their old ones.
+    pub(crate) fn resize(&mut self, rtnl: &Rtnl, sizes: Sizes) -> Result {
+        let before = self.resources.queues.sizes();
+        let was_running = self.resources.queues.is_running();
+        if sizes == before {
+            return Ok(());
+        }
+        self.resources.resize(sizes)?;
+        self.step(rtnl, Facts::RESIZED);
+        self.wire.raise(Facts::NONE);
+        if was_running && self.machine.link() == LinkState::QueuesFailed {
+            self.resources.resize(before)?;
+            return Err(self.resources.error);
+        }
+        Ok(())
+    }
+
     /// Steps the machine, if there is news or its time has come.
     pub(crate) fn attend(&mut self, rtnl: &Rtnl, of_port: Option<Facts>) -> Option<Notices> {
         let is_due = self.next_step.is_some_and(|due| clock::time() >= due);
@@ -130,21 +149,17 @@ impl Control {
     fn step(&mut self, rtnl: &Rtnl, facts: Facts) {
         let commands = &mut self.resources.under(rtnl);
         self.next_step = support::without_io(|| self.machine.step(commands, facts, clock::now()));
-        self.reporter.report(
-            &self.wire.device,
-            self.machine.link(),
-            self.pkey(),
-            self.resources.lacks_guid,
-        );
+        self.reporter
+            .report(&self.wire.device, self.machine.link(), self.pkey());
     }
 
     fn watch_sends(&mut self) {
-        let oldest = self
-            .wire
-            .queue
-            .with_state(|it| it.sender.as_ref()?.oldest_posted());
-        if self.stall.is_stalled(oldest, clock::time()) {
-            self.wire.raise(Facts::QUEUE_FAULT);
+        let channels = self.wire.channels().take(self.wire.channels_in_use());
+        for (channel, stall) in channels.zip(&mut self.stalls) {
+            let oldest = channel.queue.with_state(|it| it.oldest_posted());
+            if stall.is_stalled(oldest, clock::time()) {
+                self.wire.raise(Facts::QUEUE_FAULT);
+            }
         }
     }
 

@@ -2,11 +2,15 @@
 
 //! What an interface counts.
 
+use crate::wire::Wire;
 use kernel::sync::atomic::{
     Atomic,
     Relaxed, //
 };
-use net::operations::Statistics;
+use net::{
+    dim::Direction,
+    operations::Statistics, //
+};
 use support::Padded;
 
 macro_rules! counters {
@@ -16,17 +20,16 @@ macro_rules! counters {
             $($variant,)*
         }
 
-        /// For `ethtool -S`, in the order of [`Counter`].
-        pub(crate) const NAMES: &[&str] = &[$($name,)*];
+        /// For `ethtool -S`: the channels' totals, and then each [`Counter`].
+        pub(crate) const NAMES: &[&str] =
+            &["rx_packets", "tx_packets", "rx_bytes", "tx_bytes", $($name,)*];
+
+        const COUNT: usize = [$($name,)*].len();
     };
 }
 
-// The first eight are those of the C driver.
+// The first eight names are those of the C driver.
 counters! {
-    RxPackets: "rx_packets",
-    TxPackets: "tx_packets",
-    RxBytes: "rx_bytes",
-    TxBytes: "tx_bytes",
     TxErrors: "tx_errors",
     RxDropped: "rx_dropped",
     TxDropped: "tx_dropped",
@@ -56,6 +59,7 @@ counters! {
     Accepts: "accepts",
     Rejects: "rejects",
     TxDropConnectionLimit: "tx_drop_connection_limit",
+    TxDropOffload: "tx_drop_offload",
 }
 
 impl Counter {
@@ -64,7 +68,9 @@ impl Counter {
     fn totals(self) -> &'static [Self] {
         match self {
             Self::RxDropShort | Self::RxDropError | Self::RxAllocFailed => &[Self::RxDropped],
-            Self::TxDropOversize | Self::TxDropDma => &[Self::TxDropped, Self::TxErrors],
+            Self::TxDropOversize | Self::TxDropDma | Self::TxDropOffload => {
+                &[Self::TxDropped, Self::TxErrors]
+            }
             Self::TxDropShort
             | Self::TxDropProtocol
             | Self::TxDropDestination
@@ -78,12 +84,12 @@ impl Counter {
     }
 }
 
-/// The pollers add a batch at a time, each to cache lines of its own.
-pub(crate) struct Counters([Padded<Atomic<u64>>; NAMES.len()]);
+/// Of these, only the first channel's poller adds to one while all is well.
+pub(crate) struct Counters(Padded<[Atomic<u64>; COUNT]>);
 
 impl Counters {
     pub(crate) fn new() -> Self {
-        Self([const { Padded(Atomic::new(0)) }; NAMES.len()])
+        Self(Padded([const { Atomic::new(0) }; COUNT]))
     }
 
     #[inline]
@@ -99,20 +105,30 @@ impl Counters {
     pub(crate) fn count(&self, counter: Counter) {
         self.add(counter, 1);
     }
+}
 
-    pub(crate) fn values(&self) -> impl Iterator<Item = u64> + '_ {
-        self.0.iter().map(|value| value.load(Relaxed))
+impl Wire {
+    /// A value for each of [`NAMES`].
+    pub(crate) fn counts(&self) -> impl Iterator<Item = u64> + '_ {
+        let [rx, tx] = [Direction::Receive, Direction::Transmit].map(|it| self.traffic(it));
+        let others = self.counters.0.iter().map(|value| value.load(Relaxed));
+        let totals = [rx.packets, tx.packets, rx.bytes, tx.bytes];
+        Iterator::chain(totals.into_iter(), others)
     }
 
     pub(crate) fn fill(&self, statistics: &mut Statistics) {
-        let get = |counter: Counter| self.0[counter as usize].load(Relaxed);
-        statistics.rx_packets = get(Counter::RxPackets);
-        statistics.tx_packets = get(Counter::TxPackets);
-        statistics.rx_bytes = get(Counter::RxBytes);
-        statistics.tx_bytes = get(Counter::TxBytes);
-        statistics.tx_errors = get(Counter::TxErrors);
-        statistics.rx_dropped = get(Counter::RxDropped);
-        statistics.tx_dropped = get(Counter::TxDropped);
-        statistics.multicast = get(Counter::Multicast);
+        let fields = [
+            &mut statistics.rx_packets,
+            &mut statistics.tx_packets,
+            &mut statistics.rx_bytes,
+            &mut statistics.tx_bytes,
+            &mut statistics.tx_errors,
+            &mut statistics.rx_dropped,
+            &mut statistics.tx_dropped,
+            &mut statistics.multicast,
+        ];
+        for (field, count) in fields.into_iter().zip(self.counts()) {
+            *field = count;
+        }
     }
 }

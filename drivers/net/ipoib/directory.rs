@@ -43,7 +43,10 @@ use support::{
     rcu_map::RcuMap,
     work::Waker, //
 };
-use table::Table;
+use table::{
+    Entry,
+    Table, //
+};
 
 /// The way to a port or a group.
 pub(crate) struct Route {
@@ -69,6 +72,19 @@ struct Stamped {
     /// The epoch in which the route was last good. While that is the present one,
     /// sending writes nothing here. It is a hint, so it needs no ordering.
     stamp: Atomic<u32>,
+    /// How many channels, from the first, may use the route. It grows past a channel
+    /// under that one's transmit lock.
+    open_to: Atomic<usize>,
+}
+
+impl Stamped {
+    fn new(route: Route, epoch: Epoch, open_to: usize) -> Self {
+        Self {
+            route,
+            stamp: Atomic::new(epoch.0),
+            open_to: Atomic::new(open_to),
+        }
+    }
 }
 
 /// What a resolver is to do next.
@@ -109,8 +125,16 @@ impl Directory {
 
     /// Finds the route to send with. One in doubt is used while it is checked.
     #[inline]
-    pub(crate) fn route<'a>(&'a self, gid: &Gid, readers: &'a rcu::Guard) -> Option<&'a Route> {
+    pub(crate) fn route<'a>(
+        &'a self,
+        gid: &Gid,
+        channel: usize,
+        readers: &'a rcu::Guard,
+    ) -> Option<&'a Route> {
         let found = self.routes.get(&gid.0, readers)?;
+        if channel >= found.open_to.load(Relaxed) {
+            return None;
+        }
         if found.stamp.load(Relaxed) != self.epoch.load(Relaxed) {
             self.note_use(gid, found);
         }
@@ -155,7 +179,7 @@ impl Directory {
     /// The path to the port `gid`, and its LID.
     pub(crate) fn path_to(&self, gid: &Gid) -> Option<(PathRecord, u32)> {
         let readers = rcu::read_lock();
-        let route = self.route(gid, &readers)?;
+        let route = self.route(gid, 0, &readers)?;
         Some((route.path?, route.lid))
     }
 
@@ -220,9 +244,8 @@ impl Directory {
 
     /// Adds or replaces a route that has no entry, and stays until [`unpin`](Self::unpin).
     pub(crate) fn pin(&self, gid: Gid, route: Route) -> Result {
-        let stamp = Atomic::new(self.epoch().0);
-        self.routes
-            .insert(gid.0, Stamped { route, stamp }, GFP_KERNEL)
+        let stamped = Stamped::new(route, self.epoch(), usize::MAX);
+        self.routes.insert(gid.0, stamped, GFP_KERNEL)
     }
 
     pub(crate) fn unpin(&self, gid: &Gid) {
@@ -279,19 +302,33 @@ impl Directory {
             })
     }
 
-    /// Publishes the answer to a request made in `asked`, and returns the held
-    /// packets. The caller holds the transmit lock, so that none is overtaken.
-    pub(crate) fn answer(&self, gid: Gid, route: Route, asked: Epoch) -> Result<Fifo> {
-        let stamp = Atomic::new(asked.0);
+    /// Records the answer to a request made in `asked`. If it is the first, no channel
+    /// uses it before [`open_route`](Self::open_route).
+    pub(crate) fn answer(&self, gid: Gid, route: Route, asked: Epoch) -> Result {
         let published = self.with_table(|table| {
             table.update(&gid, |entry| {
-                self.routes
-                    .insert(gid.0, Stamped { route, stamp }, GFP_ATOMIC)?;
+                let open_to = match entry.resolution.is_resolved() {
+                    true => usize::MAX,
+                    false => 0,
+                };
+                let stamped = Stamped::new(route, asked, open_to);
+                self.routes.insert(gid.0, stamped, GFP_ATOMIC)?;
                 entry.resolution.succeeded(clock::time(), self.limits.idle);
-                Ok(core::mem::take(&mut entry.held))
+                Ok(())
             })
         });
         published.unwrap_or(Err(ENOENT))
+    }
+
+    /// Lets the next channel, whose transmit lock the caller holds, use the route.
+    /// Returns the packets that were held for it.
+    pub(crate) fn open_route(&self, gid: &Gid, channel: usize) -> Fifo {
+        if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
+            let _open_already = found.open_to.cmpxchg(channel, channel + 1, Relaxed);
+        }
+        let take = |entry: &mut Entry| entry.held.extract(|skb| skb.queue() <= channel);
+        self.with_table(|table| table.update(gid, take))
+            .unwrap_or_default()
     }
 
     /// Records that a request failed, and returns the packets to drop.

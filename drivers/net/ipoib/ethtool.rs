@@ -32,7 +32,7 @@ impl Ethtool for Interface {
     }
 
     fn counters(&self, values: &mut [u64]) {
-        for (slot, value) in values.iter_mut().zip(self.wire.counters.values()) {
+        for (slot, value) in values.iter_mut().zip(self.wire.counts()) {
             *slot = value;
         }
     }

@@ -42,6 +42,7 @@ use proto::{
     limits,
     resolution::Failure,
     time::{
+        Backoff,
         Millis,
         Time, //
     },
@@ -104,7 +105,7 @@ impl Notify for News {
 #[derive(Default)]
 struct Joined {
     attachment: Option<Attachment>,
-    membership: Option<Membership>,
+    join: Option<Join>,
 }
 
 /// Marks a subscription while the list is compared with the last one.
@@ -120,6 +121,8 @@ pub(crate) struct Groups {
     /// The groups that the stack receives from.
     subscribed: RBTree<Gid, Listed>,
     next_reading: Time,
+    /// When to renew the non-memberships, if there may be any.
+    next_renewal: Option<Time>,
     attacher: Attacher,
     administrator: Administrator,
     terms: Terms,
@@ -139,6 +142,7 @@ impl Groups {
             joined: RBTree::new(),
             subscribed: RBTree::new(),
             next_reading: Time::default(),
+            next_renewal: None,
             attacher,
             administrator,
             terms,
@@ -165,8 +169,11 @@ impl Groups {
                 .try_create_and_insert(gid, Joined::default(), GFP_KERNEL)?;
         }
         let joined = self.joined.get_mut(&gid).ok_or(ENOENT)?;
-        joined.membership = Some(join.membership);
-        if join.state == JoinState::Full {
+        let state = joined.join.insert(join).state;
+        if state == JoinState::SendOnlyNonMember {
+            let due = clock::now().jittered(Backoff::LONGEST);
+            clock::wake_at(&self.news.waker, *self.next_renewal.get_or_insert(due));
+        } else if state == JoinState::Full {
             self.attacher
                 .attach(&mut joined.attachment, group)
                 .inspect_err(|error| {
@@ -177,10 +184,10 @@ impl Groups {
         Ok(())
     }
 
-    fn renew_lost_memberships(&mut self) {
+    /// Ends the joins that are `void`. They are made again if they are still needed.
+    fn renew(&mut self, void: impl Fn(&mut Join) -> bool) {
         for (gid, joined) in &mut self.joined {
-            let is_lost = |it: &mut Membership| matches!(it.answer(), Some(Err(_)));
-            if joined.membership.take_if(is_lost).is_some() {
+            if joined.join.take_if(&void).is_some() {
                 self.wire.groups.revoke(gid);
             }
         }
@@ -284,7 +291,7 @@ impl Service for Groups {
                 }
                 Err(Failure::Local)
             }
-            (Err(Failure::Refused), JoinState::Full) => {
+            (Err(Failure::Refused), JoinState::Full) if self.wire.is_member.load(Relaxed) => {
                 self.wire.warn(format_args!(
                     "the subnet manager refused to join group {gid}"
                 ));
@@ -300,7 +307,17 @@ impl Service for Groups {
 
     fn prepare(&mut self, requests: &mut Requests<Self>) {
         if self.news.membership_lost.xchg(false, Full) {
-            self.renew_lost_memberships();
+            self.renew(|join| matches!(join.membership.answer(), Some(Err(_))));
+        }
+        // A group ends with its last full member, and no event tells the others.
+        if self
+            .next_renewal
+            .take_if(|due| clock::time() >= *due)
+            .is_some()
+        {
+            self.renew(|join| join.state == JoinState::SendOnlyNonMember);
+        } else if let Some(due) = self.next_renewal {
+            clock::wake_at(&self.news.waker, due);
         }
         if !self.news.list_changed.load(Relaxed) {
             return;

@@ -10,7 +10,7 @@ use crate::{
         Notices, //
     },
     family::Family,
-    send, sysfs,
+    offload, send, sysfs,
     wire::Wire,
 };
 use kernel::{
@@ -26,9 +26,13 @@ use kernel::{
     },
 };
 use net::{
+    dim::Direction,
     operations::Statistics,
     queue::Transmitting,
+    queue_stats::Traffic,
     registration::Settings,
+    skb::Segmentation,
+    sriov,
     Operations,
     Rtnl,
     SkBuff,
@@ -43,7 +47,9 @@ use proto::{
         self,
         EtherType, //
     },
+    limits,
     mtu::MAX_MTU,
+    offload::MAX_SEGMENTS,
     patience::SEND_WAIT,
     port::Facts,
 };
@@ -85,8 +91,8 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    /// Registers `device` as a member of `family`. An MTU that it has is kept, or
-    /// refused with `ERANGE`.
+    /// Registers `device` as a member of `family`. An MTU that it has is kept, as far
+    /// as the port and the mode allow.
     pub(crate) fn register(
         rtnl: &Rtnl,
         mut device: Unregistered<'_, Self>,
@@ -94,7 +100,7 @@ impl Interface {
         role: Role,
         options: Options,
     ) -> Result {
-        let wire = Lender::pin_init(Wire::new(device.device(), family.waker.clone()))?;
+        let wire = Lender::pin_init(Wire::new(&device.device(), family.waker.clone()))?;
         wire.user_multicast.store(options.user_multicast, Relaxed);
         let this = Lender::pin_init(pin_init!(Self {
             control <- new_mutex!(None, "Interface::control"),
@@ -119,7 +125,7 @@ impl Interface {
         )?;
         control.resources.set_mode(options.connected);
         if let chosen @ 1.. = this.wire.device.mtu() {
-            control.resources.mtu.choose(chosen).map_err(|_| ERANGE)?;
+            control.resources.mtu.choose_nearest(chosen);
         }
         device.configure(&Settings {
             mtu: control.resources.mtu.get(),
@@ -127,6 +133,9 @@ impl Interface {
             watchdog: SEND_WAIT,
             port: family.port.number().saturating_sub(1).try_into()?,
             scatter_gather: control.resources.queues.can_gather(),
+            max_segments: MAX_SEGMENTS as u16,
+            receive_checksums: family.port.device().verifies_checksums(),
+            has_functions: !family.port.device().is_virtual_function(),
         });
         this.set_pkey(rtnl, control.pkey())?;
         *this.control.lock() = Some(control);
@@ -151,7 +160,11 @@ impl Interface {
             .set_broadcast(rtnl, &LinkAddress::broadcast(pkey).to_bytes())
     }
 
-    fn with_control<R>(&self, _rtnl: &Rtnl, f: impl FnOnce(&mut Control) -> R) -> Option<R> {
+    pub(crate) fn with_control<R>(
+        &self,
+        _rtnl: &Rtnl,
+        f: impl FnOnce(&mut Control) -> R,
+    ) -> Option<R> {
         (*self.control.lock()).as_mut().map(f)
     }
 
@@ -203,6 +216,7 @@ impl Interface {
             control.resources.set_mode(connected);
             control.resources.mtu.get()
         });
+        self.wire.device.update_features(rtnl);
         self.apply_mtu(rtnl, mtu.ok_or(ENODEV)?);
         Ok(())
     }
@@ -227,6 +241,10 @@ impl Operations for Interface {
     const LINK_TYPE: u16 = net::device::INFINIBAND;
     const ADDRESS_LEN: u8 = LinkAddress::LEN as u8;
     const HEADER_LEN: u16 = frame::STACK_HEADER_LEN as u16;
+
+    fn max_queues() -> u32 {
+        kernel::cpu::nr_cpu_ids().min(limits::CHANNELS as u32)
+    }
 
     #[inline]
     fn header(protocol: u16, destination: Option<&[u8]>) -> impl AsRef<[u8]> {
@@ -254,6 +272,24 @@ impl Operations for Interface {
     #[inline]
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting) {
         send::transmit(&self.wire, skb, context);
+    }
+
+    fn wants_first_queue(&self) -> bool {
+        self.wire.is_connected_mode()
+    }
+
+    /// A connection's messages are not cut, and no adapter sums them.
+    fn offloads(&self) -> bool {
+        !self.wire.is_connected_mode()
+    }
+
+    #[inline]
+    fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool {
+        // A sum of our own holds only if the bytes stay as they are.
+        offload::burst(how, linear, len).is_some_and(|burst| {
+            !how.is_volatile
+                || offload::is_for_adapter(&burst, self.family.port.device().offloads_sends())
+        })
     }
 
     fn transmit_timed_out(&self) {
@@ -284,6 +320,14 @@ impl Operations for Interface {
     }
 
     fn statistics(&self, statistics: &mut Statistics) {
-        self.wire.counters.fill(statistics);
+        self.wire.fill(statistics);
+    }
+
+    fn traffic(&self, direction: Direction, queue: usize) -> Traffic {
+        self.wire.channel(queue).traffic(direction)
+    }
+
+    fn functions(&self) -> &dyn sriov::Functions {
+        &self.family.port
     }
 }

@@ -5,14 +5,16 @@
 //! Each adapter (`hca`) has a `family` of `interface`s for each port. An
 //! interface has one state machine (`control`), which owns its `queues` and its
 //! `session` in the subnet. The data path is `send` and `recv`, with `connected`
-//! mode beside them.
+//! mode beside them, and a `poller` for each `channel`.
 //!
-//! Lock order: RTNL, an interface's `control`, its transmit lock, a
+//! Lock order: RTNL, an interface's `control`, a transmit lock, a
 //! `directory`'s table. Nothing waits for a family's worker under RTNL, and the
 //! `resolver`s, which are waited for there, take neither of the first two.
 
 #![forbid(unsafe_code)]
 
+mod broadcast;
+mod channel;
 mod children;
 mod clock;
 mod connected;
@@ -25,16 +27,21 @@ mod group;
 mod hca;
 mod identity;
 mod interface;
+mod moderation;
 mod netlink;
+mod offload;
 mod path;
+mod poller;
 mod queues;
 mod recv;
 mod report;
+mod reset;
 mod resolver;
 mod resources;
 mod send;
 mod session;
 mod sysfs;
+mod tuning;
 mod wire;
 
 use interface::Interface;

@@ -66,9 +66,6 @@ impl Kind for Interface {
         };
         self.add_child(rtnl, device, role, options)
             .map_err(|error| match error {
-                ERANGE => {
-                    invalid(c"The MTU is below 72, or above what the port and the mode carry")
-                }
                 ENOSPC => Refusal(error, Some(c"The port has too many children")),
                 _ => error.into(),
             })

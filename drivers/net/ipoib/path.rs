@@ -46,8 +46,7 @@ impl Service for Paths {
         self.administrator.query_path(&PathRequest {
             source: self.terms.own.gid.0,
             destination: gid.0,
-            pkey: self.terms.pkey.get(),
-            traffic_class: self.terms.broadcast.traffic_class(),
+            like: Some((self.terms.pkey.get(), self.terms.broadcast.traffic_class())),
         })
     }
 

@@ -1,29 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interface's queue pair and pollers: starting them, and the reset.
+//! An interface's datagram queue pairs, one for each channel: starting and stopping them.
 
 use crate::{
     counters::Counter,
     family::Family,
-    hca::Hca,
-    recv::ReceiveManager,
-    send::{
-        self,
-        Completer, //
+    moderation::Moderator,
+    poller::{
+        Interrupts,
+        Poller, //
     },
+    recv::{
+        Own,
+        ReceiveManager, //
+    },
+    reset::reset,
+    send,
     wire::Wire,
 };
-use kernel::prelude::*;
-use net::napi::{
-    Napi,
-    Scheduler, //
+use core::mem;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use net::{
+    dim::{
+        Adaptive,
+        Direction, //
+    },
+    ethtool::Rings,
+    napi::{
+        Napi,
+        Scheduler, //
+    },
+    Rtnl,
 };
 use proto::{
     address::{
         LinkAddress,
         Qpn, //
     },
-    frame,
+    frame, limits,
     port::{
         Binding,
         Facts, //
@@ -34,7 +51,6 @@ use rdma::qp::{
     state,
     Attacher,
     Config,
-    Drain,
     Ends,
     QueuePair,
     Reaped,
@@ -45,18 +61,17 @@ use support::loan::Loan;
 
 /// Runs in interrupts, so it only wakes others.
 struct Events {
-    receiving: Scheduler<ReceiveManager>,
-    completing: Scheduler<Completer>,
+    polling: Scheduler<Poller>,
     wire: Loan<Wire>,
 }
 
 impl qp::Events for Events {
     fn sent(&self) {
-        self.completing.schedule();
+        self.polling.schedule();
     }
 
     fn received(&self) {
-        self.receiving.schedule();
+        self.polling.schedule();
     }
 
     fn queue_pair_failed(&self) {
@@ -68,71 +83,77 @@ impl qp::Events for Events {
     }
 }
 
-/// A queue pair that is back in RESET.
-pub(crate) struct Reset {
-    queue_pair: QueuePair<state::Reset>,
-    /// The adapter gave every buffer back.
-    pub(crate) was_drained: bool,
+/// How many queues run, and how much of their room they use.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) struct Sizes {
+    pub(crate) channels: usize,
+    pub(crate) rings: Rings,
 }
 
-/// Takes any queue pair whose ends are back through ERR and a drain to RESET.
-pub(crate) fn reset(
-    queue_pair: QueuePair<state::Shut>,
-    ends: &mut Ends,
-    hca: &Hca,
-    wire: &Wire,
-    reaped: &mut Reaped,
-) -> Result<Reset> {
-    let drain = queue_pair
-        .flush()?
-        .drain(ends, hca.drain_deadline(), reaped)?;
-    Ok(Reset {
-        was_drained: matches!(drain, Drain::Done(_)),
-        queue_pair: match drain {
-            Drain::Done(drained) => drained.reset(ends)?,
-            Drain::Overdue(overdue) => {
-                if !overdue.is_broken() {
-                    hca.drain_overdue();
-                    wire.counters.count(Counter::QpForcedResets);
-                    wire.warn(format_args!(
-                        "the adapter did not flush its queues; forcing a reset"
-                    ));
-                }
-                overdue.force_reset(ends, reaped)?
-            }
-        },
-    })
+impl Sizes {
+    fn of_parameters() -> Rings {
+        Rings {
+            receive: crate::recv_queue_size.get(),
+            send: crate::send_queue_size.get(),
+        }
+    }
+
+    /// What the queues on `device` are made to hold.
+    pub(crate) fn room(device: &rdma::Device) -> Rings {
+        let fitting = device.max_depth().checked_ilog2().unwrap_or(0);
+        let usual = limits::QUEUE_ROOM.min(1 << fitting);
+        let Rings { receive, send } = Self::of_parameters();
+        Rings {
+            receive: receive.max(usual),
+            send: send.max(usual),
+        }
+    }
 }
 
-enum State {
-    Absent,
-    Stopped(QueuePair<state::Reset>, Ends),
-    /// The pollers and the transmitter have the ends.
-    Running(QueuePair<state::ReadyToSend>),
+type Stopped = (QueuePair<state::Reset>, Ends);
+
+/// Its poller and its transmitter have the ends.
+struct Running {
+    queue_pair: QueuePair<state::ReadyToSend>,
+    moderators: [Arc<Moderator>; 2],
 }
 
 /// A failed transition leaves no queue pair. Must be stopped before it is dropped.
 pub(crate) struct Queues {
-    /// Dropped before the pollers, which its interrupts schedule.
-    state: State,
-    receiving: Napi<ReceiveManager>,
-    completing: Napi<Completer>,
-    wire: Loan<Wire>,
-    /// The number of the latest queue pair.
+    /// The queue pairs of the first channels, and then those of the rest. Both are
+    /// dropped before the pollers, which their interrupts schedule.
+    running: KVec<Running>,
+    stopped: KVec<Stopped>,
+    pollers: KVec<Napi<Poller>>,
+    sizes: Sizes,
+    max_datagram: u32,
+    /// The number of the first channel's latest queue pair.
     qpn: Qpn,
     /// The Q_Key of the latest broadcast group, which outlasts a reset.
     qkey: u32,
+    family: Loan<Family>,
+    wire: Loan<Wire>,
 }
 
 impl Queues {
-    pub(crate) fn new(wire: &Loan<Wire>) -> Result<Self> {
+    pub(crate) fn new(family: &Loan<Family>, wire: &Loan<Wire>, max_datagram: u32) -> Result<Self> {
+        let mut pollers = KVec::with_capacity(wire.device.max_queues(), GFP_KERNEL)?;
+        for channel in wire.channels() {
+            pollers.push(Napi::new(&wire.device, channel.index)?, GFP_KERNEL)?;
+        }
         Ok(Self {
-            state: State::Absent,
-            receiving: Napi::new(&wire.device)?,
-            completing: Napi::new(&wire.device)?,
-            wire: wire.clone(),
+            running: KVec::new(),
+            stopped: KVec::new(),
+            pollers,
+            sizes: Sizes {
+                channels: 1,
+                rings: Sizes::of_parameters(),
+            },
+            max_datagram,
             qpn: Qpn::new(0),
             qkey: 0,
+            family: family.clone(),
+            wire: wire.clone(),
         })
     }
 
@@ -140,114 +161,203 @@ impl Queues {
         self.qpn
     }
 
+    pub(crate) fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
     pub(crate) fn can_gather(&self) -> bool {
-        matches!(&self.state, State::Stopped(_, ends) if ends.sender.can_gather())
+        (self.stopped.first()).is_some_and(|(_, ends)| ends.sender.can_gather())
     }
 
-    fn take(&mut self) -> State {
-        core::mem::replace(&mut self.state, State::Absent)
+    /// A handle to each channel's poller, in use or not.
+    pub(crate) fn schedulers(&self) -> Result<KVec<Scheduler<Poller>>> {
+        let mut schedulers = KVec::with_capacity(self.pollers.len(), GFP_KERNEL)?;
+        for poller in &self.pollers {
+            schedulers.push(poller.scheduler(), GFP_KERNEL)?;
+        }
+        Ok(schedulers)
     }
 
-    pub(crate) fn create(&mut self, family: &Family, max_datagram: u32) -> Result {
-        // What the last queues reported says nothing about these.
-        self.wire.facts.withdraw(Facts::QUEUES_BROKEN);
+    fn make(&self, channel: usize) -> Result<Stopped> {
+        let room = Sizes::room(self.family.port.device());
         let config = Config {
-            port: &family.port,
-            send_depth: crate::send_queue_size.get(),
+            port: &self.family.port,
+            send_depth: room.send,
+            vector: self.wire.vector(channel),
             transport: Transport::Datagram(Shape {
-                depth: crate::recv_queue_size.get(),
-                max_message: max_datagram as usize,
+                depth: if channel == 0 { room.receive } else { 1 },
+                max_message: self.max_datagram as usize,
                 header_len: frame::HEADER_LEN,
             }),
         };
         let events = Events {
-            receiving: self.receiving.scheduler(),
-            completing: self.completing.scheduler(),
+            polling: self.pollers.get(channel).ok_or(EINVAL)?.scheduler(),
             wire: self.wire.clone(),
         };
-        let (queue_pair, ends) = QueuePair::new(&family.hca.domain.handle(), &config, events)?;
-        self.qpn = Qpn::new(queue_pair.number());
-        self.state = State::Stopped(queue_pair, ends);
+        QueuePair::new(&self.family.hca.domain.handle(), &config, events)
+    }
+
+    /// Makes the queue pairs that `channels` lack, or none of them.
+    fn provide(&mut self, channels: usize) -> Result {
+        let before = self.stopped.len();
+        let made = (self.running.len() + before..channels)
+            .try_for_each(|channel| Ok(self.stopped.push(self.make(channel)?, GFP_KERNEL)?));
+        let spare = channels.saturating_sub(self.running.len());
+        self.stopped
+            .truncate(if made.is_ok() { spare } else { before });
+        made
+    }
+
+    pub(crate) fn create(&mut self) -> Result {
+        // What the last queues reported says nothing about these.
+        self.wire.facts.withdraw(Facts::QUEUES_BROKEN);
+        self.provide(self.sizes.channels)?;
+        self.qpn = Qpn::new(self.stopped.first().ok_or(EINVAL)?.0.number());
         Ok(())
     }
 
     pub(crate) fn destroy(&mut self) {
-        self.state = State::Absent;
+        self.stopped.clear();
+    }
+
+    /// Sets what the queues next start with. A failure changes nothing.
+    pub(crate) fn resize(&mut self, sizes: Sizes) -> Result {
+        if self.is_running() || !self.stopped.is_empty() {
+            self.provide(sizes.channels)?;
+        }
+        self.sizes = sizes;
+        self.wire.use_channels(sizes.channels);
+        Ok(())
     }
 
     /// The second half of the reset: RESET, INIT, RTR, RTS.
-    pub(crate) fn start(&mut self, binding: Binding) -> Result {
-        let State::Stopped(queue_pair, mut ends) = self.take() else {
-            return Err(EINVAL);
-        };
+    fn bring_up(
+        &self,
+        channel: usize,
+        (queue_pair, mut ends): Stopped,
+        binding: Binding,
+    ) -> Result<(Running, Ends, [Adaptive; 2])> {
         let wire = &self.wire;
-        wire.facts.withdraw(Facts::QUEUE_FAULT);
-
-        ends.receiver.stock(&wire.device)?;
+        ends.stock_sends(self.sizes.rings.send)?;
+        if channel == 0 {
+            ends.receiver
+                .stock(&wire.device, self.sizes.rings.receive)?;
+        }
+        let (receiving, sampling_receives) =
+            Moderator::new(wire, Direction::Receive, ends.receiver.interrupt())?;
+        let (sending, sampling_sends) =
+            Moderator::new(wire, Direction::Transmit, ends.reaper.interrupt())?;
         let queue_pair = queue_pair.init(binding.partition.index, self.qkey)?;
         ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
-        let queue_pair = queue_pair.ready_to_receive()?.ready_to_send()?;
+        let running = Running {
+            queue_pair: queue_pair.ready_to_receive()?.ready_to_send()?,
+            moderators: [receiving, sending],
+        };
+        Ok((running, ends, [sampling_receives, sampling_sends]))
+    }
 
-        let Ends {
-            sender,
-            reaper,
-            receiver,
-        } = ends;
-        let own = LinkAddress {
+    pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
+        let stopped = mem::take(&mut self.stopped);
+        self.wire.facts.withdraw(Facts::QUEUE_FAULT);
+        let mut own = Own::new(LinkAddress {
             qpn: self.qpn,
             gid: binding.gid,
-        };
-        let (received, sent) = (receiver.interrupt(), reaper.interrupt());
-        self.receiving
-            .start(ReceiveManager::new(receiver, wire.clone(), own), received);
-        let completer = Completer {
-            reaper,
-            wire: wire.clone(),
-        };
-        self.completing.start(completer, sent);
-        wire.queue.with_state(|it| it.start(wire, sender));
-        self.state = State::Running(queue_pair);
+        });
+        // All that can fail comes first. That includes the room for `stop`'s results.
+        let mut ready = KVec::with_capacity(stopped.len(), GFP_KERNEL)?;
+        self.running.reserve(stopped.len(), GFP_KERNEL)?;
+        self.stopped.reserve(stopped.len(), GFP_KERNEL)?;
+        for ((channel, parts), sender) in stopped.into_iter().enumerate().zip(&mut own.senders) {
+            *sender = Qpn::new(parts.0.number());
+            ready.push(self.bring_up(channel, parts, binding)?, GFP_KERNEL)?;
+        }
+
+        let (wire, mut ready) = (&self.wire, ready.into_iter());
+        for (channel, polling) in wire.channels().zip(&mut self.pollers) {
+            let Some((running, ends, adaptive)) = ready.next() else {
+                polling.withdraw();
+                channel.queue.with_state(|it| it.retire(wire));
+                continue;
+            };
+            let interrupts = Interrupts {
+                sent: ends.reaper.interrupt(),
+                received: (channel.index == 0).then(|| ends.receiver.interrupt()),
+            };
+            let poller = Poller {
+                reaper: ends.reaper,
+                datagrams: ReceiveManager::new(ends.receiver, wire.clone(), channel.index, own),
+                adaptive,
+                channel: channel.index,
+                wire: wire.clone(),
+            };
+            let scheduler = polling.scheduler();
+            channel
+                .queue
+                .with_state(|it| it.start(wire, ends.sender, scheduler));
+            polling.start(rtnl, poller, interrupts);
+            let _reserved = self.running.push_within_capacity(running);
+        }
+        if let Err(error) = self.follow_pacing() {
+            (self.wire).warn(format_args!("cannot moderate interrupts: {error:?}"));
+        }
         Ok(())
     }
 
     /// The first half of the reset: shut, ERR, drain, RESET.
-    pub(crate) fn stop(&mut self, family: &Family) -> Result {
-        let State::Running(queue_pair) = self.take() else {
-            return Err(EINVAL);
-        };
-        let wire = &*self.wire;
-
+    fn wind_down(&mut self, rtnl: &Rtnl, index: usize, running: Running) -> Result<Stopped> {
+        let (wire, channel) = (&*self.wire, self.wire.channel(index));
         // 1. The stack stops sending. Once the shutters are shut, nothing posts.
-        let sender = wire.queue.with_state(|it| it.stop(wire));
-        let queue_pair = queue_pair.shut();
-
-        // 2. Once the pollers have stopped, this thread alone has the rings.
-        let receiver = self.receiving.stop().map(ReceiveManager::into_receiver);
-        let reaper = self.completing.stop().map(|completer| completer.reaper);
+        let sender = channel.queue.with_state(|it| it.stop(wire));
+        let queue_pair = running.queue_pair.shut();
+        // 2. Once the poller has stopped, this thread alone has the rings.
+        let poller = self.pollers.get_mut(index).and_then(|it| it.stop(rtnl));
+        let (sender, poller) = sender.zip(poller).ok_or(EINVAL)?;
         let mut ends = Ends {
-            sender: sender.ok_or(EINVAL)?,
-            reaper: reaper.ok_or(EINVAL)?,
-            receiver: receiver.ok_or(EINVAL)?,
+            sender,
+            reaper: poller.reaper,
+            receiver: poller.datagrams.into_receiver(),
         };
-
         // 3. The adapter gives back every buffer, or has them taken from it.
         let mut reaped = Reaped::default();
-        let reset = reset(queue_pair, &mut ends, &family.hca, wire, &mut reaped);
-        send::account(wire, &reaped);
-        self.state = State::Stopped(reset?.queue_pair, ends);
-        wire.counters.count(Counter::QpResets);
-        Ok(())
+        let reset = reset(queue_pair, &mut ends, &self.family.hca, wire, &mut reaped);
+        send::account(wire, channel, &reaped);
+        Ok((reset?.queue_pair, ends))
     }
 
-    /// Has running queues take datagrams with `qkey`, and returns their attacher.
+    pub(crate) fn stop(&mut self, rtnl: &Rtnl) -> Result {
+        let mut outcome = Ok(());
+        while let Some(running) = self.running.pop() {
+            let stopped = self.wind_down(rtnl, self.running.len(), running);
+            let kept = stopped.and_then(|parts| {
+                self.stopped.reserve(1, GFP_KERNEL)?;
+                Ok(self.stopped.insert_within_capacity(0, parts)?)
+            });
+            outcome = outcome.and(kept);
+        }
+        self.stopped
+            .truncate(outcome.map_or(0, |()| self.sizes.channels));
+        outcome.inspect(|()| self.wire.counters.count(Counter::QpResets))
+    }
+
+    /// Tells the adapter of the admin's choice of interrupt moderation.
+    pub(crate) fn follow_pacing(&self) -> Result {
+        let mut moderators = self.running.iter().flat_map(|it| &it.moderators);
+        moderators.try_for_each(|moderator| moderator.follow_admin())
+    }
+
+    /// Has running queues use `qkey`, and returns the attacher of the one that receives.
     pub(crate) fn accept(&mut self, qkey: u32) -> Result<Attacher> {
-        let State::Running(queue_pair) = &mut self.state else {
-            return Err(ENETDOWN);
-        };
         if qkey != self.qkey {
-            queue_pair.set_qkey(qkey)?;
+            // A send with a controlled Q_Key carries that of its queue pair.
+            for running in &mut self.running {
+                running.queue_pair.set_qkey(qkey)?;
+            }
             self.qkey = qkey;
         }
-        Ok(queue_pair.attacher())
+        Ok(self.running.first().ok_or(ENETDOWN)?.queue_pair.attacher())
     }
 }

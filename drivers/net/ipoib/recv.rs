@@ -23,12 +23,11 @@ use proto::{
         Audience,
         EtherType, //
     },
-    port::Facts,
+    limits,
 };
 use rdma::qp::{
     Arrival,
     Frame,
-    Interrupt,
     Receiver, //
 };
 use support::loan::Loan;
@@ -41,10 +40,28 @@ struct Delivered {
     multicast: u64,
 }
 
+/// What our own datagrams look like, should they come back.
+#[derive(Clone, Copy)]
+pub(crate) struct Own {
+    pub(crate) address: LinkAddress,
+    /// The queue pairs that they are sent from.
+    pub(crate) senders: [Qpn; limits::CHANNELS],
+}
+
+impl Own {
+    pub(crate) fn new(address: LinkAddress) -> Self {
+        Self {
+            address,
+            senders: [address.qpn; _],
+        }
+    }
+}
+
 pub(crate) struct ReceiveManager {
     receiver: Receiver,
     wire: Loan<Wire>,
-    own: LinkAddress,
+    channel: usize,
+    own: Own,
     /// How many idle buffers are worth a post.
     chain: usize,
     /// The queue pair has failed. What is posted now would come straight back.
@@ -52,11 +69,12 @@ pub(crate) struct ReceiveManager {
 }
 
 impl ReceiveManager {
-    pub(crate) fn new(mut receiver: Receiver, wire: Loan<Wire>, own: LinkAddress) -> Self {
+    pub(crate) fn new(mut receiver: Receiver, wire: Loan<Wire>, channel: usize, own: Own) -> Self {
         Self {
             chain: (receiver.depth() as usize / 8).clamp(1, 32),
             receiver,
             wire,
+            channel,
             own,
             failed: false,
         }
@@ -96,10 +114,11 @@ impl ReceiveManager {
             done += taken;
             self.repost();
         }
-        let counters = &self.wire.counters;
-        counters.add(Counter::RxPackets, delivered.packets);
-        counters.add(Counter::RxBytes, delivered.bytes);
-        counters.add(Counter::Multicast, delivered.multicast);
+        let received = &self.wire.channel(self.channel).received;
+        received.add(delivered.packets, delivered.bytes);
+        self.wire
+            .counters
+            .add(Counter::Multicast, delivered.multicast);
         (done, more)
     }
 
@@ -126,14 +145,17 @@ impl ReceiveManager {
 fn deliver(
     message: Frame<'_>,
     wire: &Wire,
-    own: &LinkAddress,
+    own: &Own,
     context: &napi::Context,
     delivered: &mut Delivered,
 ) -> Result<(), Counter> {
     let header = message.header().first_chunk().ok_or(Counter::RxDropShort)?;
     let protocol = EtherType::from_header(header);
-    let source = Qpn::new(message.source_qpn());
-    let packet_type = match frame::audience(message.route_header(), source, own) {
+    let source = match Qpn::new(message.source_qpn()) {
+        qpn if message.route_header().is_some() && own.senders.contains(&qpn) => own.address.qpn,
+        qpn => qpn,
+    };
+    let packet_type = match frame::audience(message.route_header(), source, &own.address) {
         Audience::Host => PacketType::Host,
         Audience::Broadcast => PacketType::Broadcast,
         Audience::Multicast => PacketType::Multicast,
@@ -158,17 +180,4 @@ fn deliver(
         delivered.multicast += 1;
     }
     Ok(())
-}
-
-/// The datagram queue pair has a poller to itself.
-impl napi::Poller for ReceiveManager {
-    type Interrupt = Interrupt;
-
-    fn poll(&mut self, context: &napi::Context) -> usize {
-        let (done, _) = self.receive(context, context.budget());
-        if self.failed {
-            self.wire.raise(Facts::QUEUE_FAULT);
-        }
-        done
-    }
 }

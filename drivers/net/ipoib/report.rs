@@ -24,13 +24,7 @@ impl Reporter {
         }
     }
 
-    pub(crate) fn report(
-        &mut self,
-        device: &net::Device,
-        state: LinkState,
-        pkey: Pkey,
-        lacks_guid: bool,
-    ) {
+    pub(crate) fn report(&mut self, device: &net::Device, state: LinkState, pkey: Pkey) {
         if state == self.logged {
             return;
         }
@@ -43,7 +37,7 @@ impl Reporter {
             LinkState::DeviceFailed => Some("the adapter has failed; check its driver's log"),
             LinkState::NoLink => Some("the port is down; check the cable and the switch"),
             LinkState::NoManager => Some("no subnet manager has activated the port"),
-            LinkState::NoPartition if lacks_guid => Some(
+            LinkState::NoGuid => Some(
                 "the port lacks the GUID in the link address; for networkd, set MACAddress=none",
             ),
             LinkState::NoPartition => Some("the port has no such P_Key; check the partitions"),

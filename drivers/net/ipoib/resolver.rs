@@ -16,7 +16,10 @@ use crate::{
     wire::Wire,
 };
 use core::task::Poll;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
 use net::skb::Fifo;
 use proto::{
     address::Gid,
@@ -95,11 +98,7 @@ impl<S: Service> Requests<S> {
                 return true;
             };
             let published = answer.and_then(|route| {
-                wire.queue.with_state(|transmitter| {
-                    let held = S::directory(wire).answer(open.gid, route, open.asked);
-                    transmitter.release(wire, held.map_err(|_| Failure::Local)?);
-                    Ok(())
-                })
+                Self::publish(wire, open.gid, route, open.asked).map_err(|_| Failure::Local)
             });
             if let Err(failure) = published {
                 Self::fail(wire, &open.gid, failure);
@@ -108,7 +107,24 @@ impl<S: Service> Requests<S> {
         });
     }
 
+    /// Each channel starts on a new route with its held packets, so none is overtaken.
+    fn publish(wire: &Wire, gid: Gid, route: Route, asked: Epoch) -> Result {
+        let directory = S::directory(wire);
+        directory.answer(gid, route, asked)?;
+        for channel in wire.channels() {
+            channel.queue.with_state(|transmitter| {
+                transmitter.release(wire, directory.open_route(&gid, channel.index));
+            });
+        }
+        Ok(())
+    }
+
     fn fail(wire: &Wire, gid: &Gid, failure: Failure) {
+        // While the broadcast group is refused too, there may be no SA behind this.
+        let failure = match failure {
+            Failure::Refused if !wire.is_member.load(Relaxed) => Failure::Unanswered,
+            _ => failure,
+        };
         wire.counters.count(S::FAILURES);
         drop_unresolved(wire, S::directory(wire).fail(gid, failure));
     }

@@ -3,11 +3,14 @@
 //! What the state machine commands: the port, the queues and the subnet.
 
 use crate::{
+    broadcast::BroadcastJoin,
     connected,
     counters::Counter,
     family::Family,
-    queues::Queues,
-    resolver,
+    queues::{
+        Queues,
+        Sizes, //
+    },
     session::{
         Session,
         Terms, //
@@ -16,10 +19,7 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
+    sync::atomic::Relaxed, //
 };
 use net::Rtnl;
 use proto::{
@@ -33,7 +33,6 @@ use proto::{
     port::{
         Adapter,
         Binding,
-        Facts,
         Failed,
         JoinStatus,
         LinkState,
@@ -43,30 +42,13 @@ use proto::{
     },
     resolution::Failure,
 };
-use rdma::{
-    device::PortState,
-    sa::{
-        JoinRequest,
-        JoinState,
-        Membership,
-        Notify, //
-    },
-};
+use rdma::device::PortState;
 use support::loan::Loan;
-
-/// Has the machine stepped when the broadcast join's status changes.
-struct Step(Loan<Wire>);
-
-impl Notify for Step {
-    fn notify(&self, _status: Result) {
-        self.0.raise(Facts::NONE);
-    }
-}
 
 /// The fields are dropped from the top down.
 pub(crate) struct Resources {
     pub(crate) session: Option<Session>,
-    broadcast: Option<Membership>,
+    broadcast: Option<BroadcastJoin>,
     pub(crate) queues: Queues,
     pub(crate) mtu: Mtu,
     /// The link address, and the P_Key of the broadcast address.
@@ -75,8 +57,6 @@ pub(crate) struct Resources {
     pub(crate) lid: u32,
     /// The GUID that the admin chose, in place of that of the port's first GID.
     pub(crate) guid: Option<u64>,
-    /// The port had no GID with it, when it was last read.
-    pub(crate) lacks_guid: bool,
     /// Why the latest command failed.
     pub(crate) error: Error,
     /// The partition of a child. A parent follows the port's first.
@@ -97,12 +77,11 @@ impl Resources {
         Ok(Self {
             session: None,
             broadcast: None,
-            queues: Queues::new(wire)?,
+            queues: Queues::new(family, wire, max_datagram)?,
             mtu: Mtu::new(max_datagram),
             addresses: None,
             lid: 0,
             guid,
-            lacks_guid: false,
             error: EIO,
             fixed_pkey,
             max_datagram,
@@ -127,9 +106,21 @@ impl Resources {
                 .connect(connected::max_message(self.family.port.device())),
             false => self.mtu.disconnect(),
         }
+        self.review_connections();
+    }
+
+    /// Has the connections follow the mode, the channels and the pacing.
+    pub(crate) fn review_connections(&self) {
         if let Some(session) = &self.session {
-            session.mode_changed();
+            session.review_connections();
         }
+    }
+
+    /// Sets what the queues next start with.
+    pub(crate) fn resize(&mut self, sizes: Sizes) -> Result {
+        self.queues.resize(sizes)?;
+        self.review_connections();
+        Ok(())
     }
 
     fn check<T>(&mut self, action: &str, result: Result<T>) -> Result<T, Failed> {
@@ -148,7 +139,6 @@ impl Resources {
         // Once the choice is the port's own GUID, the address follows the port again.
         self.guid.take_if(|guid| *guid == first.guid());
         let gid = Gid::new(first.prefix(), self.guid.unwrap_or(first.guid()));
-        self.lacks_guid = gid != first && !(1..attributes.gids).any(|it| port.gid(it) == Ok(gid.0));
         Ok(PortView {
             phase: match attributes.state {
                 PortState::Down => Phase::Down,
@@ -158,9 +148,8 @@ impl Resources {
             lid: attributes.lid,
             manager_lid: attributes.manager_lid,
             gid,
+            has_guid: gid == first || (1..attributes.gids).any(|it| port.gid(it) == Ok(gid.0)),
             partition: match self.fixed_pkey {
-                // Such an address is a member of no partition.
-                _ if self.lacks_guid => None,
                 Some(pkey) => port
                     .find_pkey(pkey.get())
                     .map(|index| Partition { pkey, index }),
@@ -169,27 +158,12 @@ impl Resources {
         })
     }
 
-    fn join(&self, binding: Binding) -> Result<Membership> {
-        let pkey = binding.partition.pkey.full_member();
-        let step = Arc::new(Step(self.wire.clone()), GFP_KERNEL)?;
-        let administrators = &self.family.hca.globals.administrators;
-        administrators
-            .administrator(&self.family.port, step)
-            .join(&JoinRequest {
-                group: Gid::broadcast(pkey).0,
-                port: binding.gid.0,
-                pkey: pkey.get(),
-                state: JoinState::Full,
-                like: None,
-            })
-    }
-
     fn adopt(&mut self, binding: Binding) -> Result {
         let group = self
             .broadcast
             .as_ref()
-            .and_then(Membership::answer)
-            .ok_or(EAGAIN)??;
+            .and_then(BroadcastJoin::group)
+            .ok_or(EAGAIN)?;
         let max_datagram = group.mtu().ok_or(EPROTO)?.min(self.max_datagram);
         let attacher = self.queues.accept(group.qkey())?;
         self.session.take_if(|session| !session.suits(&group));
@@ -207,10 +181,17 @@ impl Resources {
                     max_datagram,
                     domain: self.family.hca.domain.handle(),
                 };
-                none.insert(Session::start(&self.family, &self.wire, terms, attacher)?)
+                none.insert(Session::start(
+                    &self.family,
+                    &self.wire,
+                    terms,
+                    attacher,
+                    self.queues.schedulers()?,
+                )?)
             }
         };
         session.adopt(&group)?;
+        self.wire.is_member.store(true, Relaxed);
         self.mtu.follow_group(max_datagram);
         self.retry_requests();
         Ok(())
@@ -236,7 +217,7 @@ impl Adapter for Commands<'_> {
 
     fn create_queues(&mut self) -> Result<(), Failed> {
         let owned = &mut *self.owned;
-        let created = owned.queues.create(&owned.family, owned.max_datagram);
+        let created = owned.queues.create();
         owned.check("create a queue pair", created)
     }
 
@@ -248,12 +229,12 @@ impl Adapter for Commands<'_> {
     }
 
     fn start_queues(&mut self, binding: Binding) -> Result<(), Failed> {
-        let started = self.owned.queues.start(binding);
+        let started = self.owned.queues.start(self.rtnl, binding);
         self.owned.check("start the queue pair", started)
     }
 
     fn stop_queues(&mut self) -> Result<(), Failed> {
-        let stopped = self.owned.queues.stop(&self.owned.family);
+        let stopped = self.owned.queues.stop(self.rtnl);
         self.owned.check("reset the queue pair", stopped)
     }
 
@@ -281,24 +262,24 @@ impl Adapter for Commands<'_> {
     fn join_broadcast(&mut self, binding: Binding) -> Result<(), Failure> {
         let owned = &mut *self.owned;
         owned.broadcast = None;
+        owned.wire.is_member.store(false, Relaxed);
         owned.wire.counters.count(Counter::Joins);
-        owned.broadcast = Some(owned.join(binding).map_err(|_| {
-            owned.wire.counters.count(Counter::JoinFailures);
-            Failure::Local
-        })?);
+        owned.broadcast = Some(
+            BroadcastJoin::new(&owned.family, &owned.wire, binding).map_err(|_| {
+                owned.wire.counters.count(Counter::JoinFailures);
+                Failure::Local
+            })?,
+        );
         Ok(())
     }
 
     fn join_status(&mut self) -> JoinStatus {
-        match self.owned.broadcast.as_ref().map(Membership::answer) {
-            Some(None) => JoinStatus::Pending,
-            Some(Some(Ok(_))) => JoinStatus::Member,
-            None | Some(Some(Err(ENETRESET))) => JoinStatus::Lost,
-            Some(Some(Err(error))) => {
-                self.owned.wire.counters.count(Counter::JoinFailures);
-                JoinStatus::Failed(resolver::failure(error))
-            }
+        let join = self.owned.broadcast.as_mut();
+        let status = join.map_or(JoinStatus::Lost, BroadcastJoin::status);
+        if matches!(status, JoinStatus::Failed(_)) {
+            self.owned.wire.counters.count(Counter::JoinFailures);
         }
+        status
     }
 
     fn adopt_broadcast(&mut self, binding: Binding) -> Result<(), Failed> {

@@ -2,28 +2,37 @@
 
 //! Sending: from the stack to a posted chain, and back from its completion.
 //!
-//! Whoever holds the transmit lock stages packets, and ends with
+//! Whoever holds a transmit lock stages packets, and ends with
 //! [`Transmitter::flush`] unless the stack has promised another packet.
 
 use crate::{
+    channel::Channel,
     connected::{
         Outboxes,
         Verdict, //
     },
     counters::Counter,
     directory::Directory,
-    wire::Wire, //
+    offload,
+    poller::Poller,
+    wire::Wire,
 };
 use kernel::{
     prelude::*,
     sync::{
-        atomic::Full,
+        atomic::{
+            Full,
+            Relaxed, //
+        },
         barrier::smp_mb,
         rcu, //
     },
 };
 use net::{
-    napi,
+    napi::{
+        self,
+        Scheduler, //
+    },
     queue::Transmitting,
     skb::Fifo,
     SkBuff, //
@@ -42,12 +51,10 @@ use proto::{
 };
 use rdma::qp::{
     Destination,
-    Interrupt,
     Reaped,
     Reaper,
     Sender, //
 };
-use support::loan::Loan;
 
 /// The longest chain. The adapter should not idle while a longer one is built.
 pub(crate) const LONGEST_CHAIN: usize = 64;
@@ -79,62 +86,77 @@ pub(crate) fn message_len(skb: &SkBuff) -> u32 {
     skb.size().saturating_sub(LinkAddress::LEN as u32)
 }
 
-/// Adds a packet to the next chain of a ring that has room.
+/// Posts what is staged. What the adapter refuses is freed, and its bytes returned
+/// with the error.
 #[inline]
-pub(crate) fn stage(wire: &Wire, sender: &mut Sender, skb: SkBuff, to: Option<&Destination<'_>>) {
-    if sender.stage(skb, LinkAddress::LEN, to).is_err() {
-        wire.counters.count(Counter::TxDropDma);
-    }
-}
-
-/// Posts what is staged. What the adapter refuses is freed.
-#[inline]
-pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result {
+pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result<(), (Error, u32)> {
     if sender.staged() == 0 {
         return Ok(());
     }
-    let mut post = || sender.enter().map(|permit| permit.post());
-    let result = match post() {
-        Ok(Ok(())) => return Ok(()),
-        // Part of the chain may be posted, unsignalled. If the rest follows, all is well.
-        Ok(Err(_)) => post().unwrap_or(Ok(())),
-        Err(_shut) => Ok(()),
-    };
-    wire.counters
-        .add(Counter::TxFlushed, sender.discard_staged());
-    result.inspect_err(|error| {
-        wire.counters.count(Counter::TxErrors);
-        wire.warn(format_args!("the adapter refused a send: {error:?}"));
+    let mut post = || sender.enter().map_err(|_| ESHUTDOWN)?.post();
+    // Part of the chain may be posted, unsignalled. If the rest follows, all is well.
+    post().or_else(|_| post()).map_err(|error| {
+        let bytes = sender.staged_bytes();
+        wire.counters
+            .add(Counter::TxFlushed, sender.discard_staged());
+        if error != ESHUTDOWN {
+            wire.counters.count(Counter::TxErrors);
+            wire.warn(format_args!("the adapter refused a send: {error:?}"));
+        }
+        (error, bytes)
     })
 }
 
-/// The state under the transmit lock.
-#[derive(Default)]
+/// The state under a channel's transmit lock.
 pub(crate) struct Transmitter {
-    /// There while the queues are running.
-    pub(crate) sender: Option<Sender>,
-    /// These two are there during a session.
+    channel: usize,
+    /// There while the channel is running.
+    outlet: Option<(Sender, Scheduler<Poller>)>,
+    /// There during a session.
     pub(crate) keys: Option<Keys>,
+    /// Likewise, on the first channel.
     pub(crate) outboxes: Option<Outboxes>,
-    /// Held packets that now have a route, and wait for room. The stack's queue
-    /// stays stopped meanwhile, which keeps the order and bounds this.
+    /// Packets that have a route, and wait for room. The stack's queue stays stopped
+    /// meanwhile, which keeps the order and bounds this.
     backlog: Fifo,
+    /// The room that the first of them needs.
+    needed: usize,
 }
 
 impl Transmitter {
-    #[inline]
-    fn room(&self) -> usize {
-        self.sender.as_ref().map_or(0, Sender::room)
+    pub(crate) fn new(channel: usize) -> Self {
+        Self {
+            channel,
+            outlet: None,
+            keys: None,
+            outboxes: None,
+            backlog: Fifo::default(),
+            needed: 1,
+        }
     }
 
-    /// Stages `skb`, holds it for its route, or drops it.
+    #[inline]
+    fn sender(&self) -> Option<&Sender> {
+        self.outlet.as_ref().map(|(sender, _)| sender)
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        self.sender().map_or(0, Sender::room)
+    }
+
+    pub(crate) fn oldest_posted(&self) -> Option<u64> {
+        self.sender()?.oldest_posted()
+    }
+
+    /// Stages `skb`, holds it for its route or for room, or drops it.
     #[inline]
     fn submit(&mut self, wire: &Wire, mut skb: SkBuff) -> Option<Oversize> {
         let dropped = |cause| {
             wire.counters.count(cause);
             None
         };
-        let (Some(sender), Some(keys)) = (&mut self.sender, self.keys) else {
+        let (Some((sender, _)), Some(keys)) = (&mut self.outlet, self.keys) else {
             return dropped(Counter::TxDropDown);
         };
         let to = match skb
@@ -151,10 +173,16 @@ impl Transmitter {
             false => &wire.paths,
         };
         let readers = rcu::read_lock();
-        let Some(route) = directory.route(&to.gid, &readers) else {
+        let Some(route) = directory.route(&to.gid, self.channel, &readers) else {
             return directory.hold(to.gid, skb).map_or_else(dropped, |()| None);
         };
-        let may_connect = wire.is_connected_mode() && !to.gid.is_multicast();
+        let read = |how| offload::burst(&how, skb.linear(), skb.size() as usize);
+        let burst = match skb.segmentation().map(read) {
+            Some(None) => return dropped(Counter::TxDropOffload),
+            burst => burst.flatten(),
+        };
+
+        let may_connect = wire.is_connected_mode() && !to.gid.is_multicast() && burst.is_none();
         if let Some(outboxes) = self
             .outboxes
             .as_mut()
@@ -166,7 +194,8 @@ impl Transmitter {
                 Verdict::Datagram(skb) => skb,
             };
         }
-        if message_len(&skb) > route.max_datagram {
+
+        if offload::longest_datagram(&skb, burst.as_ref()) > route.max_datagram {
             return Some(Oversize::new(wire, skb, route.max_datagram));
         }
         let destination = Destination {
@@ -174,8 +203,18 @@ impl Transmitter {
             qpn: to.qpn.get(),
             qkey: keys.qkey,
         };
-        stage(wire, sender, skb, Some(&destination));
-        None
+        let staged = match burst {
+            None => offload::stage(sender, skb, Some(&destination)),
+            Some(burst) if offload::sends(sender, &burst) <= sender.room() => {
+                offload::stage_burst(sender, skb, &burst, &destination)
+            }
+            Some(burst) => {
+                self.needed = offload::sends(sender, &burst);
+                self.backlog.push_front(skb);
+                Ok(())
+            }
+        };
+        staged.map_or_else(dropped, |()| None)
     }
 
     /// Posts what is staged, or frees it.
@@ -184,34 +223,43 @@ impl Transmitter {
         if let Some(outboxes) = &mut self.outboxes {
             outboxes.flush(wire);
         }
-        let Some(sender) = &mut self.sender else {
+        let Some((sender, polling)) = self.outlet.as_mut().filter(|it| it.0.staged() != 0) else {
             return;
         };
-        // `EINVAL` is about the packet, and any user could send another such.
-        if post(wire, sender).is_err_and(|error| error != EINVAL || sender.has_stranded()) {
-            wire.raise(Facts::QUEUE_FAULT);
+        // Only datagrams count, so that a stalled connection cannot stop the queue.
+        let channel = wire.channel(self.channel);
+        channel.queue.count_sent(sender.staged_bytes());
+        if let Err((error, bytes)) = post(wire, sender) {
+            channel.unsent.add(bytes, Relaxed);
+            polling.schedule();
+            // `EINVAL` is about the packet, and any user could send another such.
+            if error != EINVAL || sender.has_stranded() {
+                wire.raise(Facts::QUEUE_FAULT);
+            }
         }
     }
 
     /// Stops or wakes the stack's queue, as the room in the ring demands.
     #[inline]
     fn pace(&mut self, wire: &Wire) {
+        let queue = &wire.channel(self.channel).queue;
         loop {
-            while !self.backlog.is_empty() && self.room() != 0 {
+            while !self.backlog.is_empty() && self.room() >= self.needed {
+                self.needed = 1;
                 if let Some(skb) = self.backlog.pop() {
-                    // It has let go of its socket, so there is nobody to bounce it to.
+                    // Only a packet straight from the stack can be bounced.
                     self.submit(wire, skb);
                 }
             }
             self.flush(wire);
             if self.backlog.is_empty() && self.room() >= WAKE_ROOM {
-                return wire.queue.wake();
+                return queue.wake();
             }
-            wire.queue.stop();
-            // Pairs with the barrier in `Completer::poll`: either that sees the
-            // queue stopped, or this sees the room that it made.
+            queue.stop();
+            // Pairs with the barrier in `complete`: either that sees the queue
+            // stopped, or this sees the room that it made.
             smp_mb(Full);
-            if self.room() < WAKE_ROOM {
+            if self.room() < WAKE_ROOM.max(self.needed) {
                 return;
             }
         }
@@ -219,31 +267,53 @@ impl Transmitter {
 
     /// Sends packets that were held for a route, ahead of any from the stack.
     pub(crate) fn release(&mut self, wire: &Wire, held: Fifo) {
-        if !held.is_empty() {
-            self.backlog.append(held);
+        if held.is_empty() {
+            return;
+        }
+        self.backlog.append(held);
+        if self.outlet.is_some() || self.channel < wire.channels_in_use() {
             self.pace(wire);
+        } else {
+            self.drop_backlog(wire);
         }
     }
 
-    /// Takes over the sender of queues that have started.
-    pub(crate) fn start(&mut self, wire: &Wire, sender: Sender) {
-        self.sender = Some(sender);
+    /// Takes over the sender of a channel that has started, and is not yet polled.
+    pub(crate) fn start(&mut self, wire: &Wire, sender: Sender, polling: Scheduler<Poller>) {
+        let channel = wire.channel(self.channel);
+        channel.queue.reset_count();
+        channel.unsent.store(0, Relaxed);
+        self.outlet = Some((sender, polling));
         self.pace(wire);
     }
 
-    /// Stops the stack's queue, and gives up the sender. Nothing is left staged.
+    /// Stops the stack's queue, and gives up the sender.
     pub(crate) fn stop(&mut self, wire: &Wire) -> Option<Sender> {
-        wire.queue.stop();
-        let mut sender = self.sender.take()?;
+        wire.channel(self.channel).queue.stop();
+        let (mut sender, _) = self.outlet.take()?;
         wire.counters
             .add(Counter::TxFlushed, sender.discard_staged());
         Some(sender)
     }
 
-    /// Ends a session. Returns the packets that will now never be sent.
-    pub(crate) fn leave(&mut self) -> Fifo {
+    /// For a channel that is not in use. The stack's watchdog looks at those too.
+    pub(crate) fn retire(&mut self, wire: &Wire) {
+        let queue = &wire.channel(self.channel).queue;
+        self.drop_backlog(wire);
+        queue.reset_count();
+        queue.wake();
+    }
+
+    /// Ends a session.
+    pub(crate) fn leave(&mut self, wire: &Wire) {
         self.keys = None;
-        core::mem::take(&mut self.backlog)
+        self.drop_backlog(wire);
+    }
+
+    fn drop_backlog(&mut self, wire: &Wire) {
+        let packets = core::mem::take(&mut self.backlog);
+        wire.counters.add(Counter::TxDropDown, packets.len() as u64);
+        self.needed = 1;
     }
 }
 
@@ -251,15 +321,17 @@ impl Transmitter {
 #[inline]
 pub(crate) fn transmit(wire: &Wire, skb: SkBuff, context: &mut Transmitting) {
     let more_to_come = context.more_to_come();
-    let Some(transmitter) = wire.queue.state(context) else {
+    let Some(transmitter) = wire.channel(context.queue()).queue.state(context) else {
         return wire.counters.count(Counter::TxDropDown);
     };
     let oversize = transmitter.submit(wire, skb);
-    let staged = transmitter.sender.as_ref().map_or(0, Sender::staged);
-    if transmitter.room() == 0 {
-        transmitter.pace(wire);
-    } else if !more_to_come || staged >= LONGEST_CHAIN {
-        transmitter.flush(wire);
+    match transmitter.sender() {
+        None => transmitter.flush(wire),
+        Some(sender) if sender.room() == 0 || !transmitter.backlog.is_empty() => {
+            transmitter.pace(wire);
+        }
+        Some(sender) if more_to_come && sender.staged() < LONGEST_CHAIN => {}
+        Some(_) => transmitter.flush(wire),
     }
     if let Some(Oversize(skb, mtu)) = oversize {
         skb.bounce(context, mtu);
@@ -268,40 +340,40 @@ pub(crate) fn transmit(wire: &Wire, skb: SkBuff, context: &mut Transmitting) {
 
 /// Counts sends that have ended.
 #[inline]
-pub(crate) fn account(wire: &Wire, reaped: &Reaped) {
-    wire.counters.add(Counter::TxPackets, reaped.packets);
-    wire.counters.add(Counter::TxBytes, reaped.bytes);
+pub(crate) fn account(wire: &Wire, channel: &Channel, reaped: &Reaped) {
+    channel.sent.add(reaped.packets, reaped.bytes);
     wire.counters.add(Counter::TxErrors, reaped.errors);
     wire.counters.add(Counter::TxFlushed, reaped.flushed);
 }
 
-/// The poller of send completions.
-pub(crate) struct Completer {
-    pub(crate) reaper: Reaper,
-    pub(crate) wire: Loan<Wire>,
-}
-
-impl napi::Poller for Completer {
-    type Interrupt = Interrupt;
-
-    fn poll(&mut self, context: &napi::Context) -> usize {
-        let wire = &*self.wire;
-        let mut reaped = Reaped::default();
-        let more = self.reaper.reap(context, &mut reaped);
-        account(wire, &reaped);
-        if reaped.errors != 0 || reaped.flushed != 0 {
-            // The queue pair is in SQE or ERR, and stays there unless it is moved.
-            wire.raise(Facts::QUEUE_FAULT);
-        }
+/// Frees a batch of datagrams that have been sent. Returns whether there may be more.
+#[inline]
+pub(crate) fn complete(
+    wire: &Wire,
+    channel: &Channel,
+    reaper: &mut Reaper,
+    context: &napi::Context,
+) -> bool {
+    let mut reaped = Reaped::default();
+    let more = reaper.reap(context, &mut reaped);
+    account(wire, channel, &reaped);
+    if reaped.errors != 0 || reaped.flushed != 0 {
+        // The queue pair is in SQE or ERR, and stays there unless it is moved.
+        wire.raise(Facts::QUEUE_FAULT);
+    }
+    let mut bytes = reaped.bytes as u32;
+    if channel.unsent.load(Relaxed) != 0 {
+        bytes = bytes.wrapping_add(channel.unsent.xchg(0, Full));
+    }
+    if bytes != 0 {
+        channel
+            .queue
+            .count_completed(context, reaped.packets as u32, bytes);
         // Pairs with the barrier in `Transmitter::pace`.
         smp_mb(Full);
-        if wire.queue.is_stopped() {
-            wire.queue.with_state_in(context, |it| it.pace(wire));
-        }
-        if more {
-            context.budget()
-        } else {
-            0
+        if channel.queue.is_stopped() {
+            channel.queue.with_state_in(context, |it| it.pace(wire));
         }
     }
+    more
 }

@@ -4,7 +4,6 @@
 
 use crate::{
     connected::Connections,
-    counters::Counter,
     directory::Route,
     family::Family,
     group::{
@@ -12,6 +11,7 @@ use crate::{
         News, //
     },
     path::Paths,
+    poller::Poller,
     resolver::Resolver,
     send::Keys,
     wire::Wire,
@@ -20,6 +20,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use net::napi::Scheduler;
 use proto::{
     address::{
         Gid,
@@ -110,6 +111,7 @@ impl Session {
         wire: &Loan<Wire>,
         terms: Terms,
         attacher: Attacher,
+        pollers: KVec<Scheduler<Poller>>,
     ) -> Result<Self> {
         let (globals, port) = (&family.hca.globals, &family.port);
 
@@ -134,7 +136,7 @@ impl Session {
         news.report_list_change();
 
         Ok(Self {
-            connections: Connections::start(family, wire, &terms)?,
+            connections: Connections::start(family, wire, &terms, pollers)?,
             _paths: paths,
             _groups: groups,
             news,
@@ -161,14 +163,14 @@ impl Session {
             pkey: self.terms.pkey,
             qkey: broadcast.qkey(),
         };
-        self.wire
-            .queue
-            .with_state(|transmitter| transmitter.keys = Some(keys));
+        for channel in self.wire.channels() {
+            channel.queue.with_state(|it| it.keys = Some(keys));
+        }
         Ok(())
     }
 
-    pub(crate) fn mode_changed(&self) {
-        self.connections.mode_changed();
+    pub(crate) fn review_connections(&self) {
+        self.connections.review();
     }
 
     pub(crate) fn multicast_changed(&self) {
@@ -179,8 +181,9 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let wire = &*self.wire;
-        let unsent = wire.queue.with_state(|transmitter| transmitter.leave());
-        wire.counters.add(Counter::TxDropDown, unsent.len() as u64);
+        for channel in wire.channels() {
+            channel.queue.with_state(|it| it.leave(wire));
+        }
         wire.groups.unpin(&Gid::broadcast(self.terms.pkey));
     }
 }

@@ -3,9 +3,10 @@
 //! The part of an interface that its data path, callbacks and resolvers share.
 
 use crate::{
+    channel::Channel,
     counters::Counters,
     directory::Directory,
-    send::Transmitter, //
+    moderation::Choices, //
 };
 use core::fmt;
 use kernel::{
@@ -19,7 +20,8 @@ use kernel::{
 };
 use net::{
     device::Level,
-    queue::TxQueue, //
+    dim::Direction,
+    queue_stats::Traffic, //
 };
 use proto::{
     address::Gid,
@@ -69,7 +71,13 @@ impl PendingFacts {
 #[pin_data]
 pub(crate) struct Wire {
     pub(crate) counters: Counters,
-    pub(crate) queue: TxQueue<Transmitter>,
+    #[pin]
+    pub(crate) first: Channel,
+    others: KVec<Pin<KBox<Channel>>>,
+    in_use: Atomic<usize>,
+    /// The first channel's interrupt vector. The others follow it.
+    vector: u32,
+    pub(crate) pacing: Choices,
     #[pin]
     pub(crate) paths: Directory,
     #[pin]
@@ -78,6 +86,8 @@ pub(crate) struct Wire {
     /// Groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
     pub(crate) connected_mode: AtomicFlag,
+    /// The SA has granted our latest join of the broadcast group.
+    pub(crate) is_member: AtomicFlag,
     /// The two halves of the GID in the link address.
     gid: [Atomic<u64>; 2],
     pub(crate) device: net::Device,
@@ -86,20 +96,64 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub(crate) fn new(device: net::Device, control: Waker) -> impl PinInit<Self, Error> {
+    pub(crate) fn new(device: &net::Device, control: Waker) -> impl PinInit<Self, Error> + '_ {
+        static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
+        let others = || {
+            let mut others = KVec::with_capacity(device.max_queues() - 1, GFP_KERNEL)?;
+            for index in 1..device.max_queues() {
+                others.push(
+                    KBox::pin_init(Channel::new(device, index), GFP_KERNEL)?,
+                    GFP_KERNEL,
+                )?;
+            }
+            Ok::<_, Error>(others)
+        };
         try_pin_init!(Self {
             counters: Counters::new(),
-            queue: TxQueue::new(&device, 0, Transmitter::default())?,
+            first <- Channel::new(device, 0),
+            others: others()?,
+            in_use: Atomic::new(1),
+            vector: NEXT_VECTOR.fetch_add(1, Relaxed),
+            pacing: Choices::new(),
             paths <- Directory::new(&limits::PATHS),
             groups <- Directory::new(&limits::GROUPS),
             facts: PendingFacts::new(),
             user_multicast: AtomicFlag::new(false),
             connected_mode: AtomicFlag::new(false),
+            is_member: AtomicFlag::new(false),
             gid: [Atomic::new(0), Atomic::new(0)],
-            device,
+            device: device.clone(),
             control,
             warnings: RateLimit::new(),
         })
+    }
+
+    /// The channel of one of the stack's queues.
+    #[inline]
+    pub(crate) fn channel(&self, index: usize) -> &Channel {
+        let other = self.others.get(index.wrapping_sub(1));
+        other.map_or(&self.first, |channel| channel)
+    }
+
+    /// All channels, in use or not.
+    pub(crate) fn channels(&self) -> impl Iterator<Item = &Channel> {
+        (0..=self.others.len()).map(|index| self.channel(index))
+    }
+
+    pub(crate) fn channels_in_use(&self) -> usize {
+        self.in_use.load(Relaxed)
+    }
+
+    pub(crate) fn use_channels(&self, count: usize) {
+        self.in_use.store(count, Relaxed);
+    }
+
+    pub(crate) fn vector(&self, channel: usize) -> u32 {
+        self.vector.wrapping_add(channel as u32)
+    }
+
+    pub(crate) fn traffic(&self, direction: Direction) -> Traffic {
+        self.channels().map(|it| it.traffic(direction)).sum()
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/dim.h>
 #include <linux/ethtool.h>
 #include <linux/icmpv6.h>
 #include <linux/if_arp.h>
@@ -10,12 +11,19 @@
 #include <net/addrconf.h>
 #include <net/dst_metadata.h>
 #include <net/icmp.h>
+#include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
 #include <net/rtnetlink.h>
 
 const netdev_features_t SHIM_NETIF_F_SG = NETIF_F_SG;
 const netdev_features_t SHIM_NETIF_F_HIGHDMA = NETIF_F_HIGHDMA;
 const netdev_features_t SHIM_NETIF_F_VLAN_CHALLENGED = NETIF_F_VLAN_CHALLENGED;
+const netdev_features_t SHIM_NETIF_F_RXCSUM = NETIF_F_RXCSUM;
+const netdev_features_t SHIM_NETIF_F_TCP_UDP_CSUM = NETIF_F_IP_CSUM | NETIF_F_IPV6_CSUM;
+const netdev_features_t SHIM_NETIF_F_PLAIN_TSO = NETIF_F_TSO | NETIF_F_TSO6;
+const netdev_features_t SHIM_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
+const u32 SHIM_ETHTOOL_COALESCE_PACING = ETHTOOL_COALESCE_USECS | ETHTOOL_COALESCE_MAX_FRAMES |
+					 ETHTOOL_COALESCE_USE_ADAPTIVE;
 const unsigned int SHIM_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 const unsigned int SHIM_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
 
@@ -126,10 +134,37 @@ bool shim_netif_tx_queue_stopped(const struct netdev_queue *txq)
 	return netif_tx_queue_stopped(txq);
 }
 
-void shim_netif_napi_add(struct net_device *dev, struct napi_struct *napi,
-			 int (*poll)(struct napi_struct *, int))
+void shim_netdev_tx_sent_queue(struct netdev_queue *txq, unsigned int bytes)
 {
-	netif_napi_add(dev, napi, poll);
+	netdev_tx_sent_queue(txq, bytes);
+}
+
+void shim_netdev_tx_completed_queue(struct netdev_queue *txq, unsigned int pkts,
+				    unsigned int bytes)
+{
+	netdev_tx_completed_queue(txq, pkts, bytes);
+}
+
+void shim_netdev_tx_reset_queue(struct netdev_queue *txq)
+{
+	netdev_tx_reset_queue(txq);
+}
+
+void shim_netif_napi_add_config(struct net_device *dev, struct napi_struct *napi,
+				int (*poll)(struct napi_struct *, int), int index)
+{
+	netif_napi_add_config(dev, napi, poll, index);
+}
+
+void shim_dim_update_sample(u16 events, u64 packets, u64 bytes,
+			    struct dim_sample *sample)
+{
+	dim_update_sample(events, packets, bytes, sample);
+}
+
+void shim_skb_tx_timestamp(struct sk_buff *skb)
+{
+	skb_tx_timestamp(skb);
 }
 
 void shim_netif_napi_del(struct napi_struct *napi)

@@ -65,6 +65,25 @@ impl Fifo {
         });
     }
 
+    /// Adds a packet ahead of all others.
+    pub fn push_front(&mut self, skb: SkBuff) {
+        let others = mem::take(self);
+        self.push(skb);
+        self.append(others);
+    }
+
+    /// Takes out the packets that are `wanted`, and keeps the order of all.
+    pub fn extract(&mut self, wanted: impl Fn(&SkBuff) -> bool) -> Self {
+        let (mut packets, mut taken) = (mem::take(self), Self::default());
+        while let Some(skb) = packets.pop() {
+            match wanted(&skb) {
+                true => taken.push(skb),
+                false => self.push(skb),
+            }
+        }
+        taken
+    }
+
     /// Adds all of `other` at the end.
     pub fn append(&mut self, other: Self) {
         if other.is_empty() {

@@ -101,6 +101,21 @@ impl<'a> Incoming<'a> {
         mem::forget(page);
     }
 
+    /// Says that the adapter has verified the checksums, unless the admin has
+    /// turned that off.
+    #[inline]
+    pub fn trust_checksum(&mut self) {
+        // SAFETY: We own the packet, and the instance that is being polled has a
+        // device. Its features change without a lock that we could take.
+        unsafe {
+            let features = ptr::read_volatile(&raw const (*(*self.poll.napi).dev).features);
+            if features & bindings::NETIF_F_RXCSUM != 0 {
+                let headers = (*self.raw.as_ptr()).__bindgen_anon_4.headers.as_mut();
+                headers.set_ip_summed(bindings::CHECKSUM_UNNECESSARY as u8);
+            }
+        }
+    }
+
     /// Hands the packet to the stack, through GRO.
     #[inline]
     pub fn deliver(self, protocol: u16, packet_type: PacketType) {

@@ -157,10 +157,17 @@ impl<'a> Frame<'a> {
         poll: &'poll napi::Context,
         link_header: &[u8; N],
     ) -> Option<Incoming<'poll>> {
-        if self.len <= COPY_BREAK {
-            return Incoming::new(poll, link_header, self.payload_start(), 0);
+        let is_copied = self.len <= COPY_BREAK;
+        let mut packet = match is_copied {
+            true => Incoming::new(poll, link_header, self.payload_start(), 0)?,
+            false => Incoming::new(poll, link_header, &[], PULL_ROOM)?,
+        };
+        if self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_IP_CSUM_OK != 0 {
+            packet.trust_checksum();
         }
-        let mut packet = Incoming::new(poll, link_header, &[], PULL_ROOM)?;
+        if is_copied {
+            return Some(packet);
+        }
         let buffer = &mut self.buffer;
         let mut left = self.len;
         for (page, entry) in buffer.pages.iter_mut().zip(&mut *buffer.entries) {

@@ -3,7 +3,10 @@
 //! The adapter's objects behind a queue pair, and their callbacks.
 
 use super::receive::Supply;
-use crate::pd::Domain;
+use crate::{
+    pd::Domain,
+    Device, //
+};
 use core::{
     mem::{
         self,
@@ -27,6 +30,7 @@ use kernel::{
         Release, //
     },
 };
+use net::dim::Moderation;
 
 /// How often a verb that frees something is tried before that is leaked.
 pub(super) const RELEASE_ATTEMPTS: usize = 3;
@@ -59,6 +63,8 @@ struct Handler {
     /// The queue pair has been in RTR, and has not yet taken its last buffer from
     /// a shared queue.
     taking: AtomicFlag,
+    /// By [`Side`]: an interrupt has been asked for, and has not come.
+    armed: [AtomicFlag; 2],
 }
 
 impl Handler {
@@ -75,6 +81,16 @@ impl Handler {
     #[inline]
     fn report(&self, event: impl FnOnce(&dyn Events)) {
         self.events.try_access_with(|events| event(&**events));
+    }
+
+    #[inline]
+    fn interrupted(&self, side: Side) {
+        // The poll that this leads to sees it, and arms the queue again.
+        self.armed[side as usize].store(false, Relaxed);
+        self.report(|events| match side {
+            Side::Send => events.sent(),
+            Side::Receive => events.received(),
+        });
     }
 
     fn report_broken(&self) {
@@ -98,6 +114,8 @@ pub(super) struct Hardware {
     send_cq: *mut bindings::ib_cq,
     receive_cq: *mut bindings::ib_cq,
     handler: ManuallyDrop<Pin<KBox<Handler>>>,
+    /// By [`Side`]: what the adapter was last told.
+    moderation: [Atomic<u32>; 2],
     leaked: bool,
     pub(super) domain: Domain,
 }
@@ -107,7 +125,7 @@ pub(super) struct Hardware {
 /// Only the provider may call this, as the handler of a `Hardware`'s send queue.
 unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: The provider passes the context that the queue was made with.
-    unsafe { Handler::of(context) }.report(|events| events.sent());
+    unsafe { Handler::of(context) }.interrupted(Side::Send);
 }
 
 /// # Safety
@@ -115,7 +133,7 @@ unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
 /// Only the provider may call this, as the handler of a `Hardware`'s receive queue.
 unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: As in `sent`.
-    unsafe { Handler::of(context) }.report(|events| events.received());
+    unsafe { Handler::of(context) }.interrupted(Side::Receive);
 }
 
 /// # Safety
@@ -148,6 +166,18 @@ fn release<T>(object: &mut *mut T, destroy: impl Fn(*mut T) -> c_int) -> bool {
     object.is_null()
 }
 
+/// Adapters refuse a flag whose capability they lack.
+fn datagram_flags(device: &Device) -> u32 {
+    let mut flags = 0;
+    if device.has(bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK) {
+        flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK;
+    }
+    if device.offloads_sends() {
+        flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO;
+    }
+    flags as u32
+}
+
 impl Hardware {
     /// Makes a queue pair in RESET. `sends` are the depth of its send queue, and
     /// the most gather entries in a request.
@@ -156,12 +186,14 @@ impl Hardware {
         is_datagram: bool,
         sends: (u32, u32),
         supply: &Supply,
+        vector: u32,
         events: KBox<dyn Events>,
     ) -> Result<Self> {
         let handler = pin_init!(Handler {
             events <- Revocable::new(events),
             broken: AtomicFlag::new(false),
             taking: AtomicFlag::new(false),
+            armed: [const { AtomicFlag::new(false) }; 2],
         });
         let handler = KBox::pin_init(handler, GFP_KERNEL)?;
         let mut this = Self {
@@ -169,14 +201,13 @@ impl Hardware {
             send_cq: ptr::null_mut(),
             receive_cq: ptr::null_mut(),
             handler: ManuallyDrop::new(handler),
+            moderation: [const { Atomic::new(0) }; 2],
             leaked: false,
             domain: domain.clone(),
         };
-        this.receive_cq = this.create_cq(supply.depth(), Some(received))?;
-        this.send_cq = this.create_cq(sends.0, Some(sent))?;
+        this.receive_cq = this.create_cq(supply.depth(), vector, Some(received))?;
+        this.send_cq = this.create_cq(sends.0, vector, Some(sent))?;
 
-        let can_block = bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK;
-        let can_block = domain.device().limits().kernel_cap_flags & u64::from(can_block) != 0;
         let (srq, max_recv_wr, max_recv_sge) = match supply {
             Supply::Own(layout, _) => (ptr::null_mut(), layout.depth, layout.entries()),
             Supply::Shared(queue) => (queue.as_raw(), 0, 0),
@@ -199,9 +230,9 @@ impl Hardware {
                 true => bindings::ib_qp_type_IB_QPT_UD,
                 false => bindings::ib_qp_type_IB_QPT_RC,
             },
-            create_flags: match is_datagram && can_block {
+            create_flags: match is_datagram {
+                true => datagram_flags(domain.device()),
                 false => 0,
-                true => bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32,
             },
             ..Default::default()
         };
@@ -219,14 +250,13 @@ impl Hardware {
     fn create_cq(
         &self,
         depth: u32,
+        vector: u32,
         handler: bindings::ib_comp_handler,
     ) -> Result<*mut bindings::ib_cq> {
-        static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
-
         let device = self.domain.device();
         let attributes = bindings::ib_cq_init_attr {
             cqe: depth,
-            comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % device.completion_vectors(),
+            comp_vector: vector % device.completion_vectors(),
             flags: 0,
         };
         // SAFETY: The device is valid, and the context outlives the queue.
@@ -301,9 +331,37 @@ impl Hardware {
         room.get(..self.checked(count)).unwrap_or_default()
     }
 
+    /// Whether the next completion will bring an interrupt, or has just done so.
+    #[inline]
+    pub(super) fn is_armed(&self, side: Side) -> bool {
+        self.handler.armed[side as usize].load(Relaxed)
+    }
+
+    /// Has the adapter hold interrupts back, if it can. Sleeps.
+    pub(super) fn moderate(&self, side: Side, moderation: Moderation) -> Result {
+        let Moderation { micros, frames } = moderation;
+        let wanted = (u32::from(micros) << 16) | u32::from(frames);
+        let told = &self.moderation[side as usize];
+        if told.load(Relaxed) != wanted {
+            // SAFETY: The queue is valid.
+            match to_result(unsafe {
+                bindings::rdma_set_cq_moderation(self.cq(side), frames, micros)
+            }) {
+                Ok(()) | Err(EOPNOTSUPP) => told.store(wanted, Relaxed),
+                error => return error,
+            }
+        }
+        Ok(())
+    }
+
     /// Asks for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub(super) fn arm(&self, side: Side) -> bool {
+        if self.is_armed(side) {
+            return false;
+        }
+        // The verb orders this ahead of the interrupt, with a doorbell or a lock.
+        self.handler.armed[side as usize].store(true, Relaxed);
         let flags = bindings::ib_cq_notify_flags_IB_CQ_NEXT_COMP
             | bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: The queue is valid.

@@ -77,8 +77,10 @@ pub mod state {
 pub struct Config<'a> {
     /// The port that it is on.
     pub port: &'a Port,
-    /// Sends that can be under way: a power of two.
+    /// The most sends that can ever be under way.
     pub send_depth: u32,
+    /// Which of the adapter's interrupt vectors it uses, counted round.
+    pub vector: u32,
     /// How it sends, and where it receives.
     pub transport: Transport<'a>,
 }
@@ -122,6 +124,18 @@ pub struct Ends {
     pub reaper: Reaper,
     /// Posts receives and takes their completions.
     pub receiver: Receiver,
+}
+
+impl Ends {
+    /// Lets `depth` sends be under way: a power of two, within the queue pair's
+    /// own. Until then, and after each reset, there is room for none. Sleeps.
+    pub fn stock_sends(&mut self, depth: u32) -> Result {
+        if !Arc::ptr_eq(&self.sender.0, &self.reaper.0) {
+            return Err(EINVAL);
+        }
+        // SAFETY: We have both ends of the ring.
+        unsafe { self.sender.0.send_ring.stock(depth) }
+    }
 }
 
 /// How a drain ended.
@@ -226,7 +240,14 @@ impl QueuePair<state::Reset> {
         // The memory comes first, so that no failure can drop a shared receive
         // queue before its queue pair.
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
-        let hardware = Hardware::new(domain, is_datagram, sends, &receive_ring.supply, events)?;
+        let hardware = Hardware::new(
+            domain,
+            is_datagram,
+            sends,
+            &receive_ring.supply,
+            config.vector,
+            events,
+        )?;
         let Ok(shared) = memory.pin_init_with(pin_init!(Shared {
             hardware,
             send_shutter <- Shutter::new(),

@@ -172,19 +172,24 @@ impl Receiver {
         (&self.0, unsafe { &mut *self.0.receive_ring.get() })
     }
 
-    /// Allocates a buffer for each entry of the queue, unless that is a shared one.
+    /// Allocates `depth` buffers, or as many as fit, unless the queue is a shared one.
     /// They last until the next reset, and are listed as those of `owner`. Sleeps.
-    pub fn stock(&mut self, owner: &net::Device) -> Result {
+    pub fn stock(&mut self, owner: &net::Device, depth: u32) -> Result {
         let (shared, ring) = self.parts();
         if let Supply::Own(layout, stock @ None) = &mut ring.supply {
-            *stock = Some(Stock::new(&shared.hardware.domain, *layout, owner)?);
+            *stock = Some(Stock::new(
+                &shared.hardware.domain,
+                layout.limited_to(depth),
+                owner,
+            )?);
         }
         Ok(())
     }
 
-    /// How many buffers the queue takes.
+    /// How many buffers the queue has.
     pub fn depth(&mut self) -> u32 {
-        self.parts().1.supply.depth()
+        let supply = &mut self.parts().1.supply;
+        supply.with_stock(|stock| stock.depth()).unwrap_or(0)
     }
 
     /// How many buffers wait for [`ReceivePermit::post`].

@@ -14,12 +14,18 @@
 //! completion stands for all before it.
 
 mod ends;
+mod slot;
+mod stage;
 
 pub use ends::{
-    Destination,
     Reaper,
     SendPermit,
     Sender, //
+};
+pub use stage::{
+    Cut,
+    Destination,
+    Offload, //
 };
 
 use super::{
@@ -46,11 +52,11 @@ use kernel::{
 };
 use net::{
     napi,
-    skb::{
-        Fifo,
-        MAX_FRAGMENTS, //
-    },
-    SkBuff, //
+    skb::Fifo, //
+};
+use slot::{
+    Slot,
+    MAX_ENTRIES, //
 };
 use support::Padded;
 
@@ -70,24 +76,13 @@ pub struct Reaped {
     pub unsent: Fifo,
 }
 
-/// # Invariants
-///
-/// With a packet, the first `request.wr.num_sge` entries are its mappings.
-struct Slot {
-    request: bindings::ib_ud_wr,
-    skb: Option<SkBuff>,
-    bytes: u32,
-    /// The handle that the sends before this one used, if it was another. Thus
-    /// a run of sends to one place costs one reference.
-    retired: Option<AddressHandle>,
-    entries: [bindings::ib_sge; MAX_FRAGMENTS + 1],
-}
-
 struct Producer {
     /// The end of the last chain that was posted whole, and so will complete.
     signalled: u64,
     posted: u64,
     staged: u64,
+    /// What the staged sends put on the wire.
+    staged_bytes: u32,
     /// The handle of the latest send.
     current: Option<AddressHandle>,
 }
@@ -99,17 +94,21 @@ struct Consumer {
 
 /// # Invariants
 ///
-/// - `reaped <= posted <= staged <= reaped + slots.len()`, a power of two.
+/// - `reaped <= posted <= staged <= reaped + slots.len()`, which is zero or a power of
+///   two, and at most `room`. Only one who is both producer and consumer changes it.
 /// - The consumer owns its cell and the slots of sends `reaped..posted` whose
 ///   completion it has seen. The producer owns its cell and all other slots.
 /// - `published` and `freed` are the other side's view of `posted` and `reaped`.
 /// - The handle of each send in `reaped..staged` is held by a later one, or is `current`.
 pub(super) struct SendRing {
-    slots: KVVec<UnsafeCell<Slot>>,
+    slots: UnsafeCell<KVVec<UnsafeCell<Slot>>>,
+    /// The sends that the adapter's queue takes.
+    room: u32,
     mapper: Mapper,
     domain: *mut bindings::ib_pd,
     max_entries: usize,
     is_datagram: bool,
+    offloads: bool,
     producer: Padded<UnsafeCell<Producer>>,
     published: Padded<Atomic<u64>>,
     consumer: Padded<UnsafeCell<Consumer>>,
@@ -117,32 +116,21 @@ pub(super) struct SendRing {
 }
 
 impl SendRing {
-    pub(super) fn new(domain: &Domain, depth: u32, is_datagram: bool) -> Result<Self> {
-        if !depth.is_power_of_two() {
-            return Err(EINVAL);
-        }
-        let mut slots = KVVec::with_capacity(depth as usize, GFP_KERNEL)?;
-        for _ in 0..depth {
-            let slot = Slot {
-                request: Default::default(),
-                skb: None,
-                bytes: 0,
-                retired: None,
-                entries: [Default::default(); _],
-            };
-            slots.push(UnsafeCell::new(slot), GFP_KERNEL)?;
-        }
+    /// Makes a ring that has no slots yet, for a queue that takes `room` sends.
+    pub(super) fn new(domain: &Domain, room: u32, is_datagram: bool) -> Result<Self> {
         Ok(Self {
-            slots,
+            slots: UnsafeCell::new(KVVec::new()),
+            room,
+            offloads: is_datagram && domain.device().offloads_sends(),
             mapper: Mapper::new(domain),
             domain: domain.as_raw(),
             is_datagram,
-            max_entries: (domain.device().limits().max_send_sge as usize)
-                .clamp(1, MAX_FRAGMENTS + 1),
+            max_entries: (domain.device().limits().max_send_sge as usize).clamp(1, MAX_ENTRIES),
             producer: Padded(UnsafeCell::new(Producer {
                 signalled: 0,
                 posted: 0,
                 staged: 0,
+                staged_bytes: 0,
                 current: None,
             })),
             published: Padded(Atomic::new(0)),
@@ -158,90 +146,87 @@ impl SendRing {
         self.max_entries as u32
     }
 
+    /// Gives an empty ring `depth` slots, which last until it is released.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be both producer and consumer.
+    pub(super) unsafe fn stock(&self, depth: u32) -> Result {
+        // SAFETY: The caller vouches for it.
+        let in_use = unsafe { (*self.producer.get()).staged != (*self.consumer.get()).reaped };
+        if in_use || !depth.is_power_of_two() || depth > self.room {
+            return Err(EINVAL);
+        }
+        let mut slots = KVVec::with_capacity(depth as usize, GFP_KERNEL)?;
+        for _ in 0..depth {
+            slots.push(UnsafeCell::default(), GFP_KERNEL)?;
+        }
+        // SAFETY: As above, and no slot is in use.
+        unsafe { *self.slots.get() = slots };
+        Ok(())
+    }
+
+    /// For the producer and the consumer, as are the next two.
+    #[inline]
+    fn slots(&self) -> &[UnsafeCell<Slot>] {
+        // SAFETY: By the invariant this does not change under either of them.
+        unsafe { &*self.slots.get() }
+    }
+
+    /// Points to a slot if there are any.
     #[inline]
     fn slot(&self, number: u64) -> *mut Slot {
-        let index = number as usize & self.slots.len().wrapping_sub(1);
-        // SAFETY: The length is a power of two, so the index is below it.
-        unsafe { self.slots.get_unchecked(index) }.get()
+        let slots = self.slots();
+        let index = number as usize & slots.len().wrapping_sub(1);
+        UnsafeCell::raw_get(slots.as_ptr().wrapping_add(index))
     }
 
     #[inline]
     fn request(&self, number: u64) -> *mut bindings::ib_send_wr {
-        // SAFETY: This only computes an address within a slot.
-        unsafe { &raw mut (*self.slot(number)).request.wr }
+        (self.slot(number).cast::<u8>())
+            .wrapping_add(core::mem::offset_of!(Slot, request.wr))
+            .cast()
     }
 
-    /// Unmaps the packet in `slot`, and takes it out.
-    ///
     /// # Safety
     ///
-    /// The adapter must have done with the send, or never have had it.
+    /// The caller must be the producer, have room, and use neither after the next call.
     #[inline]
-    unsafe fn unload(&self, slot: &mut Slot) -> Option<SkBuff> {
-        let skb = slot.skb.take()?;
-        let entries = slot.entries.get(..slot.request.wr.num_sge as usize)?;
-        // SAFETY: By the slot's invariant these are its mappings.
-        unsafe { self.mapper.unmap_packet(entries) };
-        Some(skb)
-    }
-
-    /// Maps `skb`, from byte `skip` on, into `entries`. Returns how many it took.
-    ///
-    /// # Safety
-    ///
-    /// The packet must stay until the entries are unmapped.
-    #[inline]
-    unsafe fn map(
-        &self,
-        skb: &SkBuff,
-        skip: usize,
-        entries: &mut [bindings::ib_sge],
-    ) -> Result<usize> {
-        let linear = skb.linear().get(skip..).filter(|rest| !rest.is_empty());
-        let (first, linear) = entries.first_mut().zip(linear).ok_or(EINVAL)?;
-        // SAFETY: The caller keeps the packet.
-        *first = unsafe { self.mapper.map_bytes(linear) }.ok_or(ENOMEM)?;
-        let mut used = 1;
-        // Some adapters read an entry of no bytes as one of 2 GiB.
-        for fragment in skb.fragments().filter(|fragment| fragment.len != 0) {
-            let mapped = entries.get_mut(used).and_then(|entry| {
-                // SAFETY: As above.
-                *entry = unsafe { self.mapper.map_fragment(&fragment) }?;
-                Some(())
-            });
-            if mapped.is_none() {
-                // SAFETY: These were mapped just now, and never posted.
-                unsafe {
-                    self.mapper
-                        .unmap_packet(entries.get(..used).unwrap_or_default())
-                };
-                return Err(ENOMEM);
-            }
-            used += 1;
+    #[expect(clippy::mut_from_ref)]
+    unsafe fn next_slot(&self) -> (&mut Producer, &mut Slot) {
+        // SAFETY: The caller vouches for it, so the slot is free.
+        unsafe {
+            let producer = &mut *self.producer.get();
+            let slot = &mut *self.slot(producer.staged);
+            (producer, slot)
         }
-        Ok(used)
     }
 
-    /// Frees the staged sends, and returns how many there were.
+    /// Frees the staged sends, and returns how many datagrams or messages they were.
+    /// The rest of a packet whose first segments are posted stays, as they need it.
     ///
     /// # Safety
     ///
     /// The caller must be the producer.
     pub(super) unsafe fn discard_staged(&self) -> u64 {
-        // SAFETY: The caller vouches for it.
-        let producer = unsafe { &mut *self.producer.get() };
-        let discarded = producer.staged - producer.posted;
-        // Backwards, so that `current` ends up as the last posted send's handle.
-        for number in (producer.posted..producer.staged).rev() {
-            // SAFETY: A staged slot is the producer's, and the adapter never had it.
-            unsafe {
+        // SAFETY: The caller vouches for it. Staged slots are the producer's, and the
+        // adapter has had no part of a packet whose first slot is staged.
+        unsafe {
+            let producer = &mut *self.producer.get();
+            let staged = producer.posted..producer.staged;
+            let first = staged.clone().find(|&it| !(*self.slot(it)).continues);
+            let discarded = first.unwrap_or(staged.end)..staged.end;
+            producer.staged = discarded.start;
+            producer.staged_bytes = 0;
+            // Backwards, so that `current` ends up as the handle of the last that stays.
+            let packets = discarded.rev().map(|number| {
                 let slot = &mut *self.slot(number);
-                self.unload(slot);
+                slot.unload(&self.mapper);
                 producer.current = slot.retired.take().or(producer.current.take());
-            }
+                u64::from(slot.packets)
+            });
+            packets.sum()
         }
-        producer.staged = producer.posted;
-        discarded
     }
 
     /// Takes one batch of completions. Returns whether there may be more.
@@ -275,11 +260,11 @@ impl SendRing {
                 // SAFETY: This send has completed, which makes its slot ours.
                 let slot = unsafe { &mut *self.slot(number) };
                 // SAFETY: As above.
-                let skb = unsafe { self.unload(slot) };
+                let skb = unsafe { slot.unload(&self.mapper) };
                 slot.retired = None;
                 // An earlier send that had failed would have had its own completion.
                 if number < last || completion.status == bindings::ib_wc_status_IB_WC_SUCCESS {
-                    reaped.packets = reaped.packets.wrapping_add(1);
+                    reaped.packets = reaped.packets.wrapping_add(slot.packets.into());
                     reaped.bytes = reaped.bytes.wrapping_add(slot.bytes.into());
                     if let Some(skb) = skb {
                         skb.consume(poll);
@@ -290,7 +275,7 @@ impl SendRing {
                 reaped.errors += u64::from(!is_flush);
                 match skb {
                     Some(skb) if !self.is_datagram => reaped.unsent.push(skb),
-                    _ => reaped.flushed += u64::from(is_flush),
+                    _ => reaped.flushed += u64::from(slot.packets) * u64::from(is_flush),
                 }
             }
             consumer.reaped = last + 1;
@@ -321,7 +306,8 @@ impl SendRing {
         unsafe { (*self.producer.get()).signalled <= (*self.consumer.get()).reaped }
     }
 
-    /// Empties the ring, passing each posted send to `dispose`, and counts all.
+    /// Passes each send that the adapter may know of to `dispose`, frees the slots,
+    /// and counts all that had not been sent.
     ///
     /// # Safety
     ///
@@ -330,18 +316,19 @@ impl SendRing {
     unsafe fn clear(&self, dispose: impl Fn(&mut Slot)) -> u64 {
         // SAFETY: The caller vouches for it, so all slots are ours.
         unsafe {
-            let staged = self.discard_staged();
+            let mut lost = self.discard_staged();
             let (producer, consumer) = (&mut *self.producer.get(), &mut *self.consumer.get());
-            let posted = producer.posted - consumer.reaped;
-            for number in consumer.reaped..producer.posted {
+            for number in consumer.reaped..producer.staged {
                 let slot = &mut *self.slot(number);
                 dispose(slot);
-                slot.retired = None;
+                lost += u64::from(slot.packets);
             }
+            *self.slots.get() = KVVec::new();
             producer.current = None;
-            consumer.reaped = producer.posted;
+            (producer.posted, consumer.reaped) = (producer.staged, producer.staged);
+            self.published.store(producer.posted, Release);
             self.freed.store(consumer.reaped, Release);
-            staged + posted
+            lost
         }
     }
 
@@ -353,7 +340,7 @@ impl SendRing {
     /// no send: the ring is empty, or the queue pair is in RESET or gone.
     pub(super) unsafe fn release(&self) -> u64 {
         // SAFETY: The caller vouches for it.
-        unsafe { self.clear(|slot| drop(self.unload(slot))) }
+        unsafe { self.clear(|slot| drop(slot.unload(&self.mapper))) }
     }
 
     /// Leaks every posted packet, still mapped.
@@ -363,6 +350,6 @@ impl SendRing {
     /// The caller must be both producer and consumer, and the domain abandoned.
     pub(super) unsafe fn abandon(&self) {
         // SAFETY: The caller vouches for it. An abandoned domain keeps its handles.
-        unsafe { self.clear(|slot| slot.skb.take().map_or((), SkBuff::abandon)) };
+        unsafe { self.clear(Slot::abandon) };
     }
 }

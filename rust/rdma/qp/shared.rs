@@ -184,9 +184,17 @@ impl PinnedDrop for Shared {
 }
 
 /// The interrupt of one completion queue. It counts as a part of the queue pair.
+#[derive(Clone)]
 pub struct Interrupt {
     pub(super) shared: Arc<Shared>,
     pub(super) side: Side,
+}
+
+impl Interrupt {
+    /// Has the adapter hold it back. One that cannot do so reports no error. Sleeps.
+    pub fn moderate(&self, moderation: net::dim::Moderation) -> Result {
+        self.shared.hardware.moderate(self.side, moderation)
+    }
 }
 
 impl net::napi::Interrupt for Interrupt {

@@ -35,7 +35,7 @@ use net::{
 /// The buffers that a receive queue is to have.
 #[derive(Clone, Copy)]
 pub struct Shape {
-    /// How many there are.
+    /// The most that there can be.
     pub depth: u32,
     /// The largest message that can arrive.
     pub max_message: usize,
@@ -77,6 +77,11 @@ impl Layout {
             route_len,
             header_len: shape.header_len,
         })
+    }
+
+    pub(super) fn limited_to(self, depth: u32) -> Self {
+        let depth = depth.clamp(1, self.depth);
+        Self { depth, ..self }
     }
 
     /// The scatter entries in each request.
@@ -170,6 +175,10 @@ impl Stock {
             self.pages.push(page, GFP_KERNEL)?;
         }
         Ok(self.slots.push(slot, GFP_KERNEL)?)
+    }
+
+    pub(super) fn depth(&self) -> u32 {
+        self.layout.depth
     }
 
     #[inline]

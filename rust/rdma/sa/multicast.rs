@@ -133,14 +133,11 @@ impl Group {
     /// Makes a handle for sending to the group. Sleeps.
     pub fn address_handle(&self, domain: &Domain) -> Result<AddressHandle> {
         let device = self.port.device().as_raw();
-        if device != domain.device().as_raw() {
-            return Err(EINVAL);
-        }
         let mut record = self.record;
-        // SAFETY: The device and port are valid and the domain's. The core takes
-        // a reference to the source GID only if it succeeds.
+        // SAFETY: The device and port are valid. The core takes a reference
+        // to the source GID only if it succeeds.
         unsafe {
-            AddressHandle::new(domain, |attributes| {
+            AddressHandle::new(domain, &self.port, |attributes| {
                 bindings::ib_init_ah_from_mcmember(
                     device,
                     self.port.number(),

@@ -39,10 +39,8 @@ pub struct PathRequest {
     pub source: Gid,
     /// A GID of the other port.
     pub destination: Gid,
-    /// The partition.
-    pub pkey: u16,
-    /// The traffic class.
-    pub traffic_class: u8,
+    /// The partition and the traffic class, unless any will do.
+    pub like: Option<(u16, u8)>,
 }
 
 struct Pending {
@@ -59,6 +57,11 @@ pub struct PathQuery(Arc<Pending>);
 impl Administrator {
     /// Asks for one path. Sleeps. `EAGAIN` means that no SA is known yet.
     pub fn query_path(&self, request: &PathRequest) -> Result<PathQuery> {
+        let (pkey, traffic_class) = request.like.unwrap_or_default();
+        let mask = match request.like {
+            None => const { components(&[DGID, SGID, NUMBER_OF_PATHS]) },
+            Some(_) => const { components(&[DGID, SGID, TRAFFIC_CLASS, NUMBER_OF_PATHS, PKEY]) },
+        };
         let mut record = bindings::sa_path_rec {
             sgid: bindings::ib_gid {
                 raw: request.source,
@@ -66,8 +69,8 @@ impl Administrator {
             dgid: bindings::ib_gid {
                 raw: request.destination,
             },
-            pkey: request.pkey.to_be(),
-            traffic_class: request.traffic_class,
+            pkey: pkey.to_be(),
+            traffic_class,
             numb_path: 1,
             rec_type: match self.port.is_omni_path() {
                 true => bindings::sa_path_rec_type_SA_PATH_REC_TYPE_OPA,
@@ -91,7 +94,7 @@ impl Administrator {
                 self.port.device().as_raw(),
                 self.port.number(),
                 &mut record,
-                const { components(&[DGID, SGID, TRAFFIC_CLASS, NUMBER_OF_PATHS, PKEY]) },
+                mask,
                 TIMEOUT,
                 bindings::GFP_NOIO,
                 Some(answered),
@@ -166,14 +169,11 @@ impl Path<'_> {
     /// Makes a handle for sending along the path. Sleeps.
     pub fn address_handle(&self, domain: &Domain) -> Result<AddressHandle> {
         let device = self.port.device().as_raw();
-        if device != domain.device().as_raw() {
-            return Err(EINVAL);
-        }
         let mut record = self.record;
-        // SAFETY: The device and port are valid and the domain's. The core takes
-        // a reference to the source GID only if it succeeds.
+        // SAFETY: The device and port are valid. The core takes a reference
+        // to the source GID only if it succeeds.
         unsafe {
-            AddressHandle::new(domain, |attributes| {
+            AddressHandle::new(domain, &self.port, |attributes| {
                 let port = self.port.number();
                 bindings::ib_init_ah_attr_from_path(
                     device,

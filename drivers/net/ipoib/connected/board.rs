@@ -2,67 +2,92 @@
 
 //! Where interrupts, the data path and the connector leave word for each other.
 
-use super::{
-    poller::Poller,
-    slots::{
-        Slot,
-        SlotSet, //
-    },
+use super::slots::{
+    Slot,
+    SlotSet, //
 };
-use crate::recv::ReceiveManager;
+use crate::{
+    poller::Poller,
+    wire::Wire, //
+};
 use kernel::{
     prelude::*,
-    rbtree::RBTree,
     sync::atomic::{
         AtomicFlag,
-        Full, //
+        Full,
+        Release, //
     },
 };
 use net::napi::Scheduler;
 use rdma::qp;
 use support::{
     loan::Loan,
-    lock::BhLock,
-    new_bh_lock,
     work::Waker, //
 };
 
-/// The receiving side of an open connection.
-pub(super) struct Inbound {
-    pub(super) manager: ReceiveManager,
-    /// Something has arrived since the connector last looked.
-    pub(super) used: bool,
-}
-
 /// A slot that is left in a set after its connection has gone does no harm.
-#[pin_data]
 pub(super) struct Board {
     pub(super) in_use: SlotSet,
-    /// For the poller: these may have completions.
+    /// For the first channel's poller: these may have send completions.
     pub(super) sent: SlotSet,
-    pub(super) received: SlotSet,
+    /// For each channel: those that may have received something, and its poller.
+    pub(super) channels: KVec<(SlotSet, Scheduler<Poller>)>,
     /// For the connector: these are to be stepped.
     pub(super) calling: SlotSet,
     /// These are to be closed. The connector takes a slot out once it has done so.
     pub(super) failed: SlotSet,
-    #[pin]
-    pub(super) receivers: BhLock<RBTree<Slot, Inbound>>,
     pub(super) waker: Waker,
+    pub(super) wire: Loan<Wire>,
     sweep: AtomicFlag,
 }
 
 impl Board {
-    pub(super) fn new(waker: Waker) -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
+    pub(super) fn new(
+        wire: &Loan<Wire>,
+        waker: Waker,
+        pollers: KVec<Scheduler<Poller>>,
+    ) -> Result<Self> {
+        let mut channels = KVec::with_capacity(pollers.len(), GFP_KERNEL)?;
+        for polling in pollers {
+            channels.push((SlotSet::new()?, polling), GFP_KERNEL)?;
+        }
+        Ok(Self {
             in_use: SlotSet::new()?,
             sent: SlotSet::new()?,
-            received: SlotSet::new()?,
+            channels,
             calling: SlotSet::new()?,
             failed: SlotSet::new()?,
-            receivers <- new_bh_lock!(RBTree::new(), "Board::receivers"),
             waker,
+            wire: wire.clone(),
             sweep: AtomicFlag::new(false),
         })
+    }
+
+    #[inline]
+    fn announce(&self, channel: usize) {
+        if let Some((_, polling)) = self.channels.get(channel) {
+            self.wire
+                .channel(channel)
+                .connections_due
+                .store(true, Release);
+            polling.schedule();
+        }
+    }
+
+    /// Has a connection's sends polled. For interrupts, or with bottom halves off.
+    #[inline]
+    pub(super) fn report_sent(&self, slot: Slot) {
+        self.sent.insert(slot);
+        self.announce(0);
+    }
+
+    /// The same for its receives.
+    #[inline]
+    pub(super) fn report_received(&self, slot: Slot, channel: usize) {
+        if let Some((received, _)) = self.channels.get(channel) {
+            received.insert(slot);
+            self.announce(channel);
+        }
     }
 
     /// Has a connection stepped. For any context.
@@ -93,18 +118,16 @@ impl Board {
 pub(super) struct Events {
     pub(super) slot: Slot,
     pub(super) board: Loan<Board>,
-    pub(super) polling: Scheduler<Poller>,
+    pub(super) channel: usize,
 }
 
 impl qp::Events for Events {
     fn sent(&self) {
-        self.board.sent.insert(self.slot);
-        self.polling.schedule();
+        self.board.report_sent(self.slot);
     }
 
     fn received(&self) {
-        self.board.received.insert(self.slot);
-        self.polling.schedule();
+        self.board.report_received(self.slot, self.channel);
     }
 
     fn queue_pair_failed(&self) {

@@ -151,7 +151,7 @@ impl Connector {
 
     /// Gives a new outbox its machine.
     fn adopt(&mut self, slot: Slot) -> Result {
-        let queue = &self.shop.wire.queue;
+        let queue = &self.shop.wire.first.queue;
         if let Some(peer) = queue.with_state(|it| it.outboxes.as_ref()?.peer(slot)) {
             let new = (
                 Connection::outgoing(clock::time()),
@@ -169,7 +169,9 @@ impl Connector {
         let Some((machine, link)) = self.links.get_mut(&slot) else {
             return;
         };
-        match machine.step(&mut link.using(&mut self.shop), clock::now()) {
+        let next = machine.step(&mut link.using(&mut self.shop), clock::now());
+        link.follow_pacing(&self.shop.wire);
+        match next {
             Next::Tick => {
                 self.ticking.insert(slot);
             }
@@ -181,7 +183,7 @@ impl Connector {
     fn forget(&mut self, slot: Slot) {
         let wire = &self.shop.wire;
         match self.links.remove(&slot) {
-            Some((_, link)) if link.is_outgoing() => wire.queue.with_state(|transmitter| {
+            Some((_, link)) if link.is_outgoing() => wire.first.queue.with_state(|transmitter| {
                 let packets = transmitter.outboxes.as_mut().and_then(|it| it.remove(slot));
                 transmitter.release(wire, packets.unwrap_or_default());
             }),
@@ -263,7 +265,7 @@ impl Connector {
         let slot = self.shop.board.in_use.claim().ok_or(ENOSPC)?;
         let (mut machine, mut link) = (
             Connection::incoming(clock::time()),
-            Link::new(slot, peer, Direction::Incoming),
+            Link::new(slot, peer, self.shop.next_incoming()),
         );
         let mut commands = link.using(&mut self.shop);
         if let Err(error) = commands.accept(id) {

@@ -3,11 +3,11 @@
 //! One connection's ID and queue pair: what its state machine commands.
 
 use super::{
-    board::Inbound,
     outbox::{
         Line,
         Outbox, //
     },
+    share::Inbound,
     slots::Slot,
     workshop::{
         Direction,
@@ -16,15 +16,23 @@ use super::{
 };
 use crate::{
     counters::Counter,
-    queues,
-    recv::ReceiveManager,
-    send, //
+    recv::{
+        Own,
+        ReceiveManager, //
+    },
+    reset::reset,
+    send,
+    wire::Wire,
 };
 use core::mem;
 use kernel::{
     prelude::*,
-    rbtree::RBTreeNodeReservation, //
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
 };
+use net::dim;
 use proto::{
     address::LinkAddress,
     connection::{
@@ -45,6 +53,7 @@ use rdma::{
     qp::{
         state,
         Ends,
+        Interrupt,
         QueuePair,
         Reaped,
         Reaper,
@@ -59,7 +68,7 @@ enum Stage {
     Closed,
     /// We have asked the peer, which is at this LID. Nothing is posted.
     Asking(QueuePair<state::Init>, Ends, u32),
-    /// The board has the receiver. The outbox has the other ends, or else this has.
+    /// A share has the receiver. The outbox has the other ends, or else this has.
     Open(QueuePair<state::ReadyToSend>, Option<(Sender, Reaper)>),
 }
 
@@ -71,6 +80,8 @@ pub(super) struct Link {
     queue: Option<SharedQueue>,
     id: Option<cm::Id>,
     stage: Stage,
+    /// Of an open one: that of its receives, and that of its sends.
+    interrupts: Option<[Interrupt; 2]>,
 }
 
 impl Link {
@@ -82,6 +93,7 @@ impl Link {
             queue: None,
             id: None,
             stage: Stage::Closed,
+            interrupts: None,
         }
     }
 
@@ -91,6 +103,14 @@ impl Link {
 
     pub(super) fn takes_from(&self, queue: &SharedQueue) -> bool {
         self.queue.as_ref().is_some_and(|own| own.is(queue))
+    }
+
+    /// A connection takes the admin's fixed moderation, if the adapter lets it.
+    pub(super) fn follow_pacing(&self, wire: &Wire) {
+        let directions = [dim::Direction::Receive, dim::Direction::Transmit];
+        for (interrupt, direction) in self.interrupts.iter().flatten().zip(directions) {
+            let _tried_at_each_step = interrupt.moderate(wire.pacing.get(direction).fixed);
+        }
     }
 
     /// The means to command it.
@@ -107,8 +127,15 @@ pub(super) struct Commands<'a> {
 impl Commands<'_> {
     fn with_outbox<R>(&self, f: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
         let slot = self.link.slot;
-        (self.shop.wire.queue)
+        (self.shop.wire.first.queue)
             .with_state(|it| it.outboxes.as_mut()?.update(slot, |outbox, _| f(outbox)))
+    }
+
+    fn with_receivers<R>(&self, f: impl FnOnce(&mut RBTree<Slot, Inbound>) -> R) -> Option<R> {
+        let channel = self.shop.wire.channel(self.link.direction.channel());
+        (*channel.connections.lock())
+            .as_mut()
+            .map(|share| f(&mut share.receivers))
     }
 
     fn watch(&mut self, id: cm::Id) -> Result {
@@ -149,21 +176,22 @@ impl Commands<'_> {
     fn open(&mut self, queue_pair: QueuePair<state::Init>, mut ends: Ends) -> Result {
         let (shop, slot) = (&*self.shop, self.link.slot);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        ends.receiver.stock(&shop.wire.device)?;
         ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
         let queue_pair = queue_pair.connect(self.link.id.as_ref().ok_or(EINVAL)?)?;
+        self.link.interrupts = Some([ends.receiver.interrupt(), ends.reaper.interrupt()]);
         self.link.stage = Stage::Open(queue_pair, Some((ends.sender, ends.reaper)));
 
+        let (channel, own) = (self.link.direction.channel(), Own::new(shop.terms.own));
         let inbound = Inbound {
-            manager: ReceiveManager::new(ends.receiver, shop.wire.clone(), shop.terms.own),
+            manager: ReceiveManager::new(ends.receiver, shop.wire.clone(), channel, own),
             used: false,
         };
-        let mut receivers = shop.board.receivers.lock();
-        receivers.insert(node.into_node(slot, inbound));
-        // The first poll arms the interrupt.
-        shop.board.received.insert(slot);
-        shop.polling.schedule();
-        Ok(())
+        let inserted = self.with_receivers(|receivers| {
+            receivers.insert(node.into_node(slot, inbound));
+            // The first poll arms the interrupt.
+            shop.board.report_received(slot, channel);
+        });
+        inserted.ok_or(ENETDOWN)
     }
 
     /// Accepts a peer's request. After a failure the link is to be closed.
@@ -217,12 +245,12 @@ impl Commands<'_> {
                 lid,
             };
             outbox.connect(&shop.wire, board, line);
-            shop.board.sent.insert(slot);
-            shop.polling.schedule();
+            shop.board.report_sent(slot);
             Some(())
         };
         let connected = shop
             .wire
+            .first
             .queue
             .with_state(|it| it.outboxes.as_mut()?.update(slot, connect)?);
         connected.ok_or(ENETDOWN)
@@ -236,12 +264,7 @@ impl Commands<'_> {
     ) -> Option<()> {
         let line = self.with_outbox(Outbox::disconnect).flatten();
         let queue_pair = queue_pair.shut();
-        let inbound = self
-            .shop
-            .board
-            .receivers
-            .lock()
-            .remove_node(&self.link.slot);
+        let inbound = self.with_receivers(|it| it.remove_node(&self.link.slot))?;
         let receiver = inbound?.to_key_value().1.manager.into_receiver();
         let (sender, reaper) = kept.or(line.map(|line| (line.sender, line.reaper)))?;
         let mut ends = Ends {
@@ -250,8 +273,8 @@ impl Commands<'_> {
             receiver,
         };
         let (wire, mut reaped) = (&self.shop.wire, Reaped::default());
-        let reset = queues::reset(queue_pair, &mut ends, &self.shop.hca, wire, &mut reaped);
-        send::account(wire, &reaped);
+        let reset = reset(queue_pair, &mut ends, &self.shop.hca, wire, &mut reaped);
+        send::account(wire, &wire.first, &reaped);
         self.with_outbox(|outbox| outbox.requeue(reaped.unsent));
         if !reset.is_ok_and(|reset| reset.was_drained) {
             self.shop
@@ -281,11 +304,11 @@ impl connection::Link for Commands<'_> {
                 ..self.with_outbox(Outbox::activity).unwrap_or_default()
             };
         }
-        let mut receivers = self.shop.board.receivers.lock();
+        let used =
+            self.with_receivers(|it| Some(mem::take(&mut it.get_mut(&self.link.slot)?.used)));
         Activity {
-            used: receivers
-                .get_mut(&self.link.slot)
-                .is_some_and(|it| mem::take(&mut it.used)),
+            used: used == Some(Some(true)),
+            unwanted: self.link.direction.channel() >= self.shop.wire.channels_in_use(),
             ..Default::default()
         }
     }
@@ -327,6 +350,7 @@ impl connection::Link for Commands<'_> {
     fn close(&mut self, ending: Ending) {
         // This tells the peer, and ends the ID's calls.
         self.link.id = None;
+        self.link.interrupts = None;
         if let Stage::Open(queue_pair, kept) = self.take_stage() {
             self.drain(queue_pair, kept);
         }
@@ -336,7 +360,7 @@ impl connection::Link for Commands<'_> {
 
         let wire = &self.shop.wire;
         match (ending, self.link.direction) {
-            (Ending::Unneeded, _) | (_, Direction::Incoming) => {}
+            (Ending::Unneeded, _) | (_, Direction::Incoming(_)) => {}
             (Ending::Lost, _) => wire.counters.count(Counter::ConnectionsLost),
             (Ending::Failed, _) => {
                 wire.counters.count(Counter::ConnectFailures);
@@ -347,7 +371,7 @@ impl connection::Link for Commands<'_> {
 
     fn steer(&mut self, steering: Steering) {
         let (wire, slot) = (&self.shop.wire, self.link.slot);
-        wire.queue.with_state(|transmitter| {
+        wire.first.queue.with_state(|transmitter| {
             let outboxes = transmitter.outboxes.as_mut();
             let packets =
                 outboxes.and_then(|it| it.update(slot, |outbox, _| outbox.steer(steering)));

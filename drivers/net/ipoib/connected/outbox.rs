@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The sending side of each peer's connection. All this is under the transmit lock.
+//! The sending side of each peer's connection. All this is under the first transmit lock.
 //!
 //! A full connection never stops the stack's queue, which would stop every
 //! other. Its packets wait here, within a budget of their own, and go on counting
@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     counters::Counter,
+    offload,
     send,
     wire::Wire, //
 };
@@ -60,6 +61,15 @@ pub(super) struct Line {
     pub(super) max_message: u32,
     /// Where the peer was when it was made.
     pub(super) lid: u32,
+}
+
+impl Line {
+    #[inline]
+    fn stage(&mut self, wire: &Wire, skb: SkBuff) {
+        if let Err(cause) = offload::stage(&mut self.sender, skb, None) {
+            wire.counters.count(cause);
+        }
+    }
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -118,7 +128,7 @@ impl Outbox {
             if send::message_len(&skb) > line.max_message {
                 wire.counters.count(Counter::TxDropOversize);
             } else {
-                send::stage(wire, &mut line.sender, skb, None);
+                line.stage(wire, skb);
             }
         }
         self.post(wire, board);
@@ -269,7 +279,7 @@ impl Outboxes {
             .working_line()
             .filter(|it| is_next && it.sender.room() != 0)
         {
-            send::stage(wire, &mut line.sender, skb, None);
+            line.stage(wire, skb);
             self.staged_for = Some(peer);
             if line.sender.staged() >= send::LONGEST_CHAIN {
                 outbox.post(wire, &self.board);
@@ -325,7 +335,7 @@ impl Outboxes {
             let line = outbox.line.as_mut()?;
             let mut reaped = Reaped::default();
             let more = line.reaper.reap(context, &mut reaped) || line.reaper.arm();
-            send::account(wire, &reaped);
+            send::account(wire, &wire.first, &reaped);
             outbox.delivered |= reaped.packets != 0;
             if reaped.errors != 0 || !reaped.unsent.is_empty() {
                 outbox.unsent.append(reaped.unsent);

@@ -7,7 +7,6 @@ use super::{
         Board,
         Events, //
     },
-    poller::Poller,
     slots::Slot,
 };
 use crate::{
@@ -18,10 +17,10 @@ use crate::{
     wire::Wire, //
 };
 use kernel::prelude::*;
-use net::napi::Scheduler;
 use proto::{
     frame::HEADER_LEN,
-    handshake::Greeting, //
+    handshake::Greeting,
+    limits, //
 };
 use rdma::{
     cm,
@@ -47,19 +46,37 @@ const OWN_RETURN_BUFFERS: u32 = 2;
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Direction {
     Outgoing,
-    Incoming,
+    /// With the channel that receives from it.
+    Incoming(usize),
+}
+
+impl Direction {
+    const PLACES: usize = 1 + limits::CHANNELS;
+
+    pub(super) fn channel(self) -> usize {
+        self.place().saturating_sub(1)
+    }
+
+    /// Which shared queue it takes from. No two channels have the same.
+    fn place(self) -> usize {
+        match self {
+            Self::Outgoing => 0,
+            Self::Incoming(channel) => 1 + channel % limits::CHANNELS,
+        }
+    }
 }
 
 pub(super) struct Workshop {
     pub(super) greeting: [u8; 8],
     /// Requests of ours that are under way.
     pub(super) asking: usize,
-    /// One for each direction, made when its first connection is.
-    pub(super) queues: [Option<SharedQueue>; 2],
+    /// Connections that have been accepted, which go to each channel in turn.
+    accepted: usize,
+    /// Each is made when its first connection is.
+    pub(super) queues: [Option<SharedQueue>; Direction::PLACES],
     /// Those that have lost buffers, and whose connections have yet to be closed.
-    pub(super) retired: [Option<SharedQueue>; 2],
+    pub(super) retired: [Option<SharedQueue>; Direction::PLACES],
     pub(super) terms: Terms,
-    pub(super) polling: Scheduler<Poller>,
     pub(super) board: Loan<Board>,
     pub(super) port: Port,
     pub(super) hca: Loan<Hca>,
@@ -72,7 +89,6 @@ impl Workshop {
         wire: &Loan<Wire>,
         terms: &Terms,
         board: Loan<Board>,
-        polling: Scheduler<Poller>,
     ) -> Self {
         let greeting = Greeting {
             qpn: terms.own.qpn,
@@ -81,10 +97,10 @@ impl Workshop {
         Self {
             greeting: greeting.to_bytes(),
             asking: 0,
-            queues: [None, None],
-            retired: [None, None],
+            accepted: 0,
+            queues: Default::default(),
+            retired: Default::default(),
             terms: terms.clone(),
-            polling,
             board,
             port: family.port.clone(),
             hca: family.hca.clone(),
@@ -96,10 +112,16 @@ impl Workshop {
         SharedQueue::is_supported(self.port.device())
     }
 
+    pub(super) fn next_incoming(&mut self) -> Direction {
+        let channel = self.accepted.checked_rem(self.wire.channels_in_use());
+        self.accepted = self.accepted.wrapping_add(1);
+        Direction::Incoming(channel.unwrap_or(0))
+    }
+
     fn shape(&self, direction: Direction) -> Shape {
         Shape {
             depth: match direction {
-                Direction::Incoming => crate::recv_queue_size.get(),
+                Direction::Incoming(_) => crate::recv_queue_size.get(),
                 Direction::Outgoing if self.can_share() => SHARED_RETURN_BUFFERS,
                 Direction::Outgoing => OWN_RETURN_BUFFERS,
             },
@@ -110,22 +132,22 @@ impl Workshop {
 
     /// The queue for a new connection, if the adapter has shared ones.
     pub(super) fn shared_queue(&mut self, direction: Direction) -> Result<Option<SharedQueue>> {
-        if self.can_share() && self.queues[direction as usize].is_none() {
+        if self.can_share() && self.queues[direction.place()].is_none() {
             let queue = SharedQueue::new(
                 &self.terms.domain,
                 &self.shape(direction),
                 &self.wire.device,
             );
-            self.queues[direction as usize] = Some(queue?);
+            self.queues[direction.place()] = Some(queue?);
         }
-        Ok(self.queues[direction as usize].clone())
+        Ok(self.queues[direction.place()].clone())
     }
 
     /// A queue pair has not given back all that it took from `queue`. Only a new
     /// queue makes up for that.
     pub(super) fn retire(&mut self, direction: Direction, queue: &SharedQueue) {
-        if let Some(queue) = self.queues[direction as usize].take_if(|it| it.is(queue)) {
-            self.retired[direction as usize] = Some(queue);
+        if let Some(queue) = self.queues[direction.place()].take_if(|it| it.is(queue)) {
+            self.retired[direction.place()] = Some(queue);
         }
     }
 
@@ -140,8 +162,9 @@ impl Workshop {
             port: &self.port,
             send_depth: match direction {
                 Direction::Outgoing => crate::send_queue_size.get(),
-                Direction::Incoming => 1,
+                Direction::Incoming(_) => 1,
             },
+            vector: self.wire.vector(direction.channel()),
             transport: queue.map_or(
                 Transport::Connected(self.shape(direction)),
                 Transport::Sharing,
@@ -150,9 +173,14 @@ impl Workshop {
         let events = Events {
             slot,
             board: self.board.clone(),
-            polling: self.polling.clone(),
+            channel: direction.channel(),
         };
-        let (queue_pair, ends) = QueuePair::new(&self.terms.domain, &config, events)?;
+        let (queue_pair, mut ends) = QueuePair::new(&self.terms.domain, &config, events)?;
+        if direction == Direction::Outgoing {
+            ends.stock_sends(config.send_depth)?;
+        }
+        ends.receiver
+            .stock(&self.wire.device, self.shape(direction).depth)?;
         Ok((queue_pair.init_connected(self.terms.pkey_index)?, ends))
     }
 

@@ -146,7 +146,10 @@ impl Table {
             .map_err(|_| Counter::TxDropHeldLimit)?;
         let fits = self.usage.held_bytes + skb.true_size() <= limits::HELD_BYTES;
         let held = self.update(&gid, |entry| {
-            entry.resolution.demand();
+            // With an answer, the packet only waits for its channel's turn.
+            if !entry.resolution.is_resolved() {
+                entry.resolution.demand();
+            }
             if !entry.resolution.may_hold(clock::time()) {
                 return Err(Counter::TxDropUnresolved);
             }

@@ -88,7 +88,7 @@ pub struct Activity {
     pub waiting: bool,
     /// The number of the oldest send that is posted.
     pub oldest: Option<u64>,
-    /// The interface is no longer in connected mode.
+    /// The interface is no longer in connected mode, or no longer has its channel.
     pub unwanted: bool,
 }
 

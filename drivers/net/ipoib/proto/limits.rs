@@ -31,6 +31,19 @@ pub const GROUPS: TableLimits = TableLimits {
 /// Children of one port.
 pub const CHILDREN: usize = 4_096;
 
+/// Channels of an interface, if the machine has as many CPUs.
+pub const CHANNELS: usize = 16;
+
+/// What a datagram queue is made to hold, unless its parameter asks for more. It
+/// cannot grow later, as its number is part of the link address.
+pub const QUEUE_ROOM: u32 = 1_024;
+
+/// The fewest sends that `ethtool -G` can leave a queue.
+pub const LEAST_SENDS: u32 = crate::offload::MAX_SEGMENTS as u32;
+
+/// The fewest receive buffers.
+pub const LEAST_RECEIVES: u32 = 32;
+
 /// Entries in a table that have no answer yet, subscriptions aside.
 pub const UNRESOLVED_ENTRIES: usize = 2_048;
 

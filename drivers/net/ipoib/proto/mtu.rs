@@ -56,6 +56,11 @@ impl Mtu {
         Ok(())
     }
 
+    /// The same for a choice that cannot be refused.
+    pub fn choose_nearest(&mut self, mtu: u32) {
+        self.chosen = mtu.min(self.connection.unwrap_or(self.port)).max(MIN_MTU);
+    }
+
     /// Enters connected mode, with messages of `size` bytes, at its highest MTU.
     pub fn connect(&mut self, size: u32) {
         self.chosen = for_datagram(size);

@@ -38,6 +38,10 @@ use crate::{
 /// that a fault that keeps coming back cannot occupy the machine.
 const RESTART_SPACING: Millis = 20;
 
+/// The same for new queues. They take a new address and new joins, which the
+/// whole subnet hears of.
+const REBUILD_SPACING: Millis = 500;
+
 /// Failed readings in a row after which the last good one no longer counts.
 const READ_FAILURES_BELIEVED: u8 = 4;
 
@@ -161,7 +165,7 @@ impl Machine {
         let view = self.view.filter(|_| self.up)?;
         Some(Binding {
             gid: view.gid,
-            partition: view.partition?,
+            partition: view.partition.filter(|_| view.has_guid)?,
         })
     }
 
@@ -179,13 +183,18 @@ impl Machine {
         }
         if let Queues::Running(binding) = self.queues {
             let faulty = broken || facts.has(Facts::QUEUE_FAULT);
-            if faulty || Some(binding) != self.wanted_binding() {
+            if faulty || facts.has(Facts::RESIZED) || Some(binding) != self.wanted_binding() {
                 self.queues = Queues::Stopped;
                 if !faulty {
                     self.queue_retry.restart(now.time);
                 }
-                if adapter.stop_queues().is_err() {
+                let is_lost = adapter.stop_queues().is_err();
+                if is_lost {
                     self.lose_queues(adapter);
+                }
+                if faulty && (is_lost || broken) {
+                    let started = self.queue_retry.not_before();
+                    self.queue_retry.restart(started.after(REBUILD_SPACING));
                 }
             }
         }
@@ -293,6 +302,7 @@ impl Machine {
         match (view.phase, self.session) {
             (Phase::Down, _) => LinkState::NoLink,
             (Phase::Unmanaged, _) => LinkState::NoManager,
+            _ if !view.has_guid => LinkState::NoGuid,
             _ if view.partition.is_none() => LinkState::NoPartition,
             _ if self.queues == Queues::Absent => LinkState::QueuesFailed,
             (_, Some(session)) if session.adopted => LinkState::Connected,

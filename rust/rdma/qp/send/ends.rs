@@ -6,15 +6,12 @@ use super::{
     Producer,
     Reaped, //
 };
-use crate::{
-    qp::{
-        hardware::Side,
-        shared::{
-            Interrupt,
-            Shared, //
-        },
+use crate::qp::{
+    hardware::Side,
+    shared::{
+        Interrupt,
+        Shared, //
     },
-    AddressHandle,
 };
 use core::ptr;
 use ffi_bindings as bindings;
@@ -24,36 +21,24 @@ use kernel::{
     sync::{
         atomic::{
             Acquire,
+            Relaxed,
             Release, //
         },
         Arc,
     },
 };
-use net::{
-    napi,
-    SkBuff, //
-};
+use net::napi;
 use support::shutter::{
     Permit,
     Refused, //
 };
-
-/// Where a datagram goes.
-pub struct Destination<'a> {
-    /// The way to the port or group.
-    pub handle: &'a AddressHandle,
-    /// The queue pair there.
-    pub qpn: u32,
-    /// The key that it expects.
-    pub qkey: u32,
-}
 
 /// The part of a queue pair that posts sends: the ring's only producer.
 pub struct Sender(pub(in crate::qp) Arc<Shared>);
 
 impl Sender {
     #[inline]
-    fn producer(&self) -> &Producer {
+    pub(super) fn producer(&self) -> &Producer {
         // SAFETY: We are the producer, and write the cell only through `&mut self`.
         unsafe { &*self.0.send_ring.producer.get() }
     }
@@ -61,6 +46,12 @@ impl Sender {
     /// Whether packets with fragments can be sent without a copy.
     pub fn can_gather(&self) -> bool {
         self.0.send_ring.max_entries > 1
+    }
+
+    /// Whether the adapter takes an [`Offload`](super::Offload).
+    #[inline]
+    pub fn offloads(&self) -> bool {
+        self.0.send_ring.offloads
     }
 
     /// How many more sends the ring takes.
@@ -71,13 +62,19 @@ impl Sender {
             .producer()
             .staged
             .wrapping_sub(ring.freed.load(Acquire));
-        ring.slots.len().saturating_sub(in_use as usize)
+        ring.slots().len().saturating_sub(in_use as usize)
     }
 
     /// How many sends wait for [`SendPermit::post`].
     #[inline]
     pub fn staged(&self) -> usize {
         self.producer().staged.wrapping_sub(self.producer().posted) as usize
+    }
+
+    /// The bytes that those put on the wire.
+    #[inline]
+    pub fn staged_bytes(&self) -> u32 {
+        self.producer().staged_bytes
     }
 
     /// The number of the oldest send that the adapter has, if it has any.
@@ -91,55 +88,6 @@ impl Sender {
     pub fn has_stranded(&self) -> bool {
         let reaped = self.0.send_ring.freed.load(Acquire);
         self.producer().signalled.max(reaped) < self.producer().posted
-    }
-
-    /// Adds `skb`, less its first `skip` bytes, to the next chain. On failure it
-    /// is dropped: `ENOSPC` without room, `ENOMEM` if it cannot be mapped. A
-    /// datagram must say where it goes, and a connection's message must not.
-    #[inline]
-    pub fn stage(&mut self, mut skb: SkBuff, skip: usize, to: Option<&Destination<'_>>) -> Result {
-        if self.room() == 0 {
-            return Err(ENOSPC);
-        }
-        let ring = &self.0.send_ring;
-        // SAFETY: We are the producer, and as there is room, the next slot is free.
-        let (producer, slot) = unsafe {
-            let producer = &mut *ring.producer.get();
-            let slot = &mut *ring.slot(producer.staged);
-            (producer, slot)
-        };
-        let current = producer.current.as_ref();
-        let new_way = to
-            .map(|to| to.handle)
-            .filter(|&way| !current.is_some_and(|it| it.is(way)));
-        if to.is_some() != ring.is_datagram || new_way.is_some_and(|it| !it.is_in(ring.domain)) {
-            return Err(EINVAL);
-        }
-        if skb.fragments().len() >= ring.max_entries {
-            skb.linearize()?;
-        }
-        // SAFETY: The slot keeps the packet until `unload`.
-        let entries = unsafe { ring.map(&skb, skip, &mut slot.entries) }?;
-        if let Some(handle) = new_way {
-            slot.retired = producer.current.replace(handle.clone());
-        }
-        slot.bytes = skb.size().wrapping_sub(skip as u32);
-        slot.skb = Some(skb);
-
-        let request = &mut slot.request;
-        request.wr.__bindgen_anon_1.wr_id = producer.staged;
-        request.wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
-        request.wr.send_flags = 0;
-        request.wr.sg_list = slot.entries.as_mut_ptr();
-        request.wr.num_sge = entries as c_int;
-        if let Some(to) = to {
-            request.ah = to.handle.as_raw();
-            request.remote_qpn = to.qpn;
-            request.remote_qkey = to.qkey;
-        }
-        producer.staged = producer.staged.wrapping_add(1);
-        request.wr.next = ring.request(producer.staged);
-        Ok(())
     }
 
     /// Has each packet in the ring let go of its socket, which can then send to
@@ -158,7 +106,7 @@ impl Sender {
         }
     }
 
-    /// Frees the staged sends, and returns how many there were.
+    /// Frees the staged sends, and returns how many packets they were.
     pub fn discard_staged(&mut self) -> u64 {
         // SAFETY: We are the producer.
         unsafe { self.0.send_ring.discard_staged() }
@@ -213,6 +161,7 @@ impl SendPermit<'_> {
         if status == 0 {
             producer.posted = producer.staged;
             producer.signalled = producer.staged;
+            producer.staged_bytes = 0;
             return Ok(());
         }
         // A provider that names no request has taken none.
@@ -220,9 +169,14 @@ impl SendPermit<'_> {
             .find(|&number| ptr::eq(ring.request(number), refused))
             .unwrap_or(producer.posted);
         ring.published.store(producer.posted, Release);
-        // SAFETY: The last send is still staged, so it is ours. Link it again, in
-        // case more are staged behind it.
-        unsafe { (*last).next = ring.request(producer.staged) };
+        // SAFETY: The last send is still staged, and staged slots are ours. Link it
+        // again, in case more are staged behind it.
+        unsafe {
+            (*last).next = ring.request(producer.staged);
+            let staged = producer.posted..producer.staged;
+            producer.staged_bytes =
+                staged.fold(0, |sum, it| sum.wrapping_add((*ring.slot(it)).bytes));
+        }
         to_result(status).and(Err(EIO))
     }
 }
@@ -234,8 +188,14 @@ impl Reaper {
     /// Takes one batch of completions. Returns whether there may be more.
     #[inline]
     pub fn reap(&mut self, poll: &napi::Context, reaped: &mut Reaped) -> bool {
+        let (ring, hardware) = (&self.0.send_ring, &self.0.hardware);
+        // A poll that another queue has brought about often finds nothing here.
+        if hardware.is_armed(Side::Send) && ring.published.load(Relaxed) == ring.freed.load(Relaxed)
+        {
+            return false;
+        }
         // SAFETY: We are the consumer.
-        unsafe { self.0.send_ring.reap(&self.0.hardware, Some(poll), reaped) }
+        unsafe { ring.reap(hardware, Some(poll), reaped) }
     }
 
     /// The interrupt that announces completions.

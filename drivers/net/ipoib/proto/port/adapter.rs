@@ -31,6 +31,9 @@ impl Facts {
     /// The adapter has failed for good.
     pub const DEVICE_FAILED: Self = Self(1 << 4);
 
+    /// The queues are to start again, with other sizes or another number.
+    pub const RESIZED: Self = Self(1 << 5);
+
     /// Both sets.
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -73,6 +76,8 @@ pub struct PortView {
     pub manager_lid: u32,
     /// The GID in our link address.
     pub gid: Gid,
+    /// Whether the port has that GID. An admin can choose one that it lacks.
+    pub has_guid: bool,
     /// The interface's partition, if the port is a member.
     pub partition: Option<Partition>,
 }
@@ -110,6 +115,8 @@ pub enum LinkState {
     NoLink,
     /// No subnet manager has activated the port.
     NoManager,
+    /// The port lacks the GUID in the link address.
+    NoGuid,
     /// The port is no member of the partition.
     NoPartition,
     /// The queues could not be made or started.

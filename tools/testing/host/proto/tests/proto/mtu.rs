@@ -93,3 +93,12 @@ fn back_in_datagram_mode_the_group_and_the_port_are_the_limits_again() {
         assert_eq!(mtu.get(), later);
     }
 }
+
+#[test]
+fn a_choice_at_creation_is_brought_into_range() {
+    let mut mtu = Mtu::new(4096);
+    for (asked, kept) in [(1, 72), (1500, 1500), (9000, 4092)] {
+        mtu.choose_nearest(asked);
+        assert_eq!(mtu.get(), kept);
+    }
+}

@@ -168,6 +168,13 @@ fn a_queue_fault_costs_a_reset_but_no_join() {
 }
 
 #[test]
+fn resizing_restarts_the_queues_at_once_and_costs_no_join() {
+    let mut node = connected().after(&[Resize, Step(0), Resize]);
+    assert_eq!(node.step(0).tried, READ | STOP | START);
+    assert!(node.adapter.has_carrier());
+}
+
+#[test]
 fn a_fault_that_keeps_coming_back_resets_50_times_a_second() {
     let fault = [Damage(Damage::QueuePair), Step(0)];
     let node = connected().after(&fault);
@@ -175,6 +182,14 @@ fn a_fault_that_keeps_coming_back_resets_50_times_a_second() {
         .clone()
         .after(&[fault[0], fault[1], Timer(0)].repeat(50));
     assert_eq!(node.time.until(later.time), 1_000);
+}
+
+#[test]
+fn queues_that_keep_breaking_are_rebuilt_twice_a_second() {
+    let fault = [Damage(Damage::CompletionQueue), Step(0), Timer(0)];
+    let node = connected().after(&fault[..2]);
+    let later = node.clone().after(&fault.repeat(10));
+    assert_eq!(node.time.until(later.time), 5_200);
 }
 
 #[test]
@@ -197,6 +212,7 @@ fn the_cause_of_a_lost_carrier_is_named() {
             0,
             LinkState::NoManager,
         ),
+        (Port(Change::GuidPresence), 0, LinkState::NoGuid),
         (Port(Change::PkeyPresence), 0, LinkState::NoPartition),
         (Port(Change::Lid), JOIN, LinkState::Joining),
         (Damage(Damage::QueuePair), START, LinkState::QueuesFailed),

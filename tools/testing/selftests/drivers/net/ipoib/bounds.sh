@@ -7,8 +7,9 @@
 . "$(dirname "$0")/lib/driver.sh"
 
 # The most requests in a minute from an interface that waits for its broadcast
-# group. The RDMA core sends one that gets no answer 11 times.
-REFUSED_REQUESTS=13
+# group. A path query follows each refusal, and the RDMA core sends a request that
+# gets no answer 11 times.
+REFUSED_REQUESTS=26
 UNANSWERED_REQUESTS=110
 
 LOG_LINES=10

@@ -133,6 +133,41 @@ sm_absence()
 	expect_back $NEW_MANAGER
 }
 
+# Its host's kernel then turns down each request in its place, which proves nothing.
+sm_dies_before_we_have_rejoined()
+{
+	start
+	fabric_sm_stop sm
+	fabric_event b 1 client_reregister
+	counter_rises a sa_path_requests 1 fabric_event a 1 client_reregister
+	if [[ $DRIVER == ib_ipoib_rs ]]; then
+		background traffic flood from=a to=b "address=${IPV4[b]}" gap=20
+		wait_for statistic_reaches a path_failures $(($(statistic a path_failures) + 4))
+		end_process $!
+		has_carrier a
+		has_carrier c
+		everything_flows
+	fi
+	counter_rises a sa_joins 1 fabric_sm_start sm
+	expect_back $NEW_MANAGER
+}
+
+# Host b may not create a group, so it joins as a non-member, of which nobody tells
+# it that the group has ended.
+sender_follows_a_group_that_is_made_again()
+{
+	rust_only "never joins as a non-member"
+	start
+	echo used >"$STATE"
+	fabric_ctl old_sa b on
+	counter_rises b sa_joins 1 fabric_event b 1 client_reregister
+	everything_flows
+	counter_rises a sa_leaves 1 host_ip a "address del ${GROUPS_OF_A[1]} dev iba"
+	host_ip a "address add ${GROUPS_OF_A[1]} dev iba autojoin"
+	expect_back $SILENT
+	fabric_ctl old_sa b off
+}
+
 replies()
 {
 	grep -c 'bytes from' "$CASE_DIR/ping" || true
@@ -376,7 +411,8 @@ fatal_device_error()
 }
 
 run_driver_cases cable_flap port_held_in_init client_reregister sm_restart \
-	"sm_absence $(scaled 2 20)" lid_change_without_an_event lid_change \
+	"sm_absence $(scaled 2 20)" sm_dies_before_we_have_rejoined \
+	sender_follows_a_group_that_is_made_again lid_change_without_an_event lid_change \
 	pkey_moves_to_another_index pkeys_removed_and_restored sa_replies_lost send_queue_error \
 	qp_error cq_error allocations_fail hot_removal fatal_device_error transmit_timeout \
 	"$(only_full completions_withheld)" pkey_at_index_0_changes c_peer_follows_a_cq_error \

@@ -146,6 +146,34 @@ admin_command()
 	esac
 }
 
+# tune HOST OPTION SETTING...: like `admin`.
+tune()
+{
+	echo "tune: $*"
+	ends_within 10 try_ethtool "$@"
+}
+
+try_ethtool()
+{
+	on "$1" ethtool "$2" "ib$1" "${@:3}" &>/dev/null || true
+}
+
+tuning_command()
+{
+	local host
+
+	pick a b
+	host=$REPLY
+	pick on off
+	case $((RANDOM % 6)) in
+	0) tune "$host" -G rx $((32 << RANDOM % 5)) tx $((64 << RANDOM % 4)) ;;
+	1 | 2) tune "$host" -L combined $((1 + RANDOM % 2)) ;;
+	3) tune "$host" -C adaptive-rx "$REPLY" adaptive-tx "$REPLY" rx-usecs $((RANDOM % 200)) ;;
+	4) tune "$host" -K tso "$REPLY" ;;
+	5) { echo $((RANDOM % 2)) >"$HOSTS_RUN/$host/class/net/ib$host/threaded"; } 2>/dev/null || true ;;
+	esac
+}
+
 # At most one to a burst.
 upheaval()
 {
@@ -173,8 +201,8 @@ upheaval()
 		fi
 		echo "upheaval: $hca is replaced"
 		ends_within 10 fabric_remove "$hca"
-		pick on on off
-		adapter_add "$hca" "srq=$REPLY"
+		pick srq=on srq=off offloads=none
+		adapter_add "$hca" "$REPLY"
 		;;
 	esac
 }
@@ -229,7 +257,7 @@ burst()
 
 	for role in "$BURST_ACTIONS port_fault" "$BURST_ACTIONS adapter_fault" \
 		"$((BURST_ACTIONS / 2)) admin_command" "$((BURST_ACTIONS / 2)) connection_fault" \
-		"1 upheaval"; do
+		"$((BURST_ACTIONS / 3)) tuning_command" "1 upheaval"; do
 		# shellcheck disable=SC2086 # two words
 		background actor $RANDOM $role
 		pids+=($!)

@@ -88,6 +88,7 @@ impl Model {
             lid: 2,
             manager_lid: 4,
             gid: Gid([2; Gid::LEN]),
+            has_guid: true,
             partition: partition(0xffff, 0),
         };
         Self {

@@ -38,6 +38,7 @@ pub(crate) enum Change {
     Lid,
     Manager,
     Gid,
+    GuidPresence,
     PkeyPresence,
     PkeyValue,
     PkeyIndex,
@@ -52,6 +53,8 @@ pub(crate) enum Event {
     Reregister,
     Answer(JoinStatus),
     Damage(Damage),
+    /// The admin changes the size or the number of the queues.
+    Resize,
     DeviceFails,
     /// The admin's command. It counts from the next step.
     SetUp(bool),
@@ -110,6 +113,7 @@ impl Node {
             (Change::Lid, _) => port.lid ^= 1,
             (Change::Manager, _) => port.manager_lid ^= 1,
             (Change::Gid, _) => port.gid.0[7] ^= 1,
+            (Change::GuidPresence, _) => port.has_guid ^= true,
             (Change::PkeyPresence, Some(_)) => port.partition = None,
             (Change::PkeyValue, Some((key, index))) => port.partition = partition(key ^ 1, index),
             (Change::PkeyIndex, Some((key, index))) => port.partition = partition(key, index ^ 1),
@@ -147,7 +151,7 @@ impl Node {
         let port = self.adapter.read;
         let binding = Binding {
             gid: port.gid,
-            partition: port.partition?,
+            partition: port.partition.filter(|_| port.has_guid)?,
         };
         (self.is_wanted() && port.phase == Phase::Active).then_some((binding, port.lid))
     }
@@ -249,7 +253,7 @@ impl System for Node {
         if self.device_failed {
             return events;
         }
-        events.extend([Event::Notice, Event::DeviceFails]);
+        events.extend([Event::Notice, Event::Resize, Event::DeviceFails]);
         events.extend(
             [
                 Change::Link(Phase::Down),
@@ -258,6 +262,7 @@ impl System for Node {
                 Change::Lid,
                 Change::Manager,
                 Change::Gid,
+                Change::GuidPresence,
                 Change::PkeyPresence,
                 Change::PkeyValue,
                 Change::PkeyIndex,
@@ -285,6 +290,7 @@ impl System for Node {
         match event {
             Event::Port(change) => self.change(change),
             Event::Notice => self.wake(Facts::PORT_CHANGED),
+            Event::Resize => self.wake(Facts::RESIZED),
             Event::Reregister => {
                 self.set_join_status(JoinStatus::Lost);
                 self.wake(Facts::PORT_CHANGED.and(Facts::SUBNET_CHANGED));
@@ -326,6 +332,7 @@ impl System for Node {
             let mut node = self.clone();
             let port = &mut node.adapter.port;
             port.phase = Phase::Active;
+            port.has_guid = true;
             port.partition = port.partition.or(partition(0xffff, 0));
             let took = node.recover();
             // One back-off, after the pause between two resets.

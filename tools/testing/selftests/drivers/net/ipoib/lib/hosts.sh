@@ -58,10 +58,13 @@ subnet_start()
 	fabric_wait_active b
 }
 
-# adapter_add HCA [OPTION...]
+# adapter_add HCA [OPTION...]: like mlx4 with real DMA, and like hfi1 with virtual.
 adapter_add()
 {
-	fabric_add "$@" "dma=$DMA"
+	local offloads=
+
+	[[ $DMA != real || $* == *offloads=* ]] || offloads=offloads=lso
+	fabric_add "$@" "dma=$DMA" $offloads
 	fabric_irq "$1" "${IRQ_DELAY:-0}"
 }
 

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A channel's share of the connections, which its poller takes in turn.
+
+use super::{
+    board::Board,
+    slots::Slot, //
+};
+use crate::recv::ReceiveManager;
+use kernel::rbtree::RBTree;
+use net::napi;
+use support::loan::Loan;
+
+/// Completion queues of each direction that one poll visits.
+const VISITS: usize = 32;
+
+/// The receiving side of an open connection.
+pub(super) struct Inbound {
+    pub(super) manager: ReceiveManager,
+    /// Something has arrived since the connector last looked.
+    pub(super) used: bool,
+}
+
+/// Each completion queue is armed when it has been emptied, not when the poll ends.
+pub(crate) struct Share {
+    pub(super) receivers: RBTree<Slot, Inbound>,
+    send_turn: Slot,
+    receive_turn: Slot,
+    channel: usize,
+    board: Loan<Board>,
+}
+
+impl Share {
+    pub(super) fn new(board: Loan<Board>, channel: usize) -> Self {
+        Self {
+            receivers: RBTree::new(),
+            send_turn: 0,
+            receive_turn: 0,
+            channel,
+            board,
+        }
+    }
+
+    /// Returns whether there may be more.
+    fn complete_sends(&mut self, context: &napi::Context) -> bool {
+        let (board, wire) = (&*self.board, &*self.board.wire);
+        for _ in 0..VISITS {
+            let Some(slot) = board.sent.take(&mut self.send_turn) else {
+                return false;
+            };
+            let more = wire.first.queue.with_state_in(context, |transmitter| {
+                transmitter.outboxes.as_mut()?.complete(wire, slot, context)
+            });
+            if more == Some(true) {
+                board.sent.insert(slot);
+            }
+        }
+        true
+    }
+
+    /// Receives up to `budget` messages. Returns how many, and whether there is more to do.
+    pub(crate) fn poll(&mut self, context: &napi::Context, budget: usize) -> (usize, bool) {
+        let more_sent = self.channel == 0 && self.complete_sends(context);
+        let Some((received, _)) = self.board.channels.get(self.channel) else {
+            return (0, more_sent);
+        };
+        let mut done = 0;
+        for _ in 0..VISITS {
+            if done >= budget {
+                break;
+            }
+            let Some(slot) = received.take(&mut self.receive_turn) else {
+                return (done, more_sent);
+            };
+            let Some(inbound) = self.receivers.get_mut(&slot) else {
+                continue;
+            };
+            let (taken, more) = inbound.manager.receive(context, budget - done);
+            inbound.used |= taken != 0;
+            done += taken;
+            if inbound.manager.has_failed() {
+                self.board.fail(slot);
+            } else if more || inbound.manager.arm() {
+                received.insert(slot);
+            }
+        }
+        (done, true)
+    }
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A channel's NAPI poller, and the interrupts that bring it.
+
+use crate::{
+    channel::Channel,
+    recv::ReceiveManager,
+    send,
+    wire::Wire, //
+};
+use kernel::sync::atomic::{
+    Full,
+    Relaxed, //
+};
+use net::{
+    dim::{
+        Adaptive,
+        Direction, //
+    },
+    napi,
+};
+use proto::port::Facts;
+use rdma::qp::{
+    Interrupt,
+    Reaper, //
+};
+use support::loan::Loan;
+
+/// Those of the datagram queue pair. Connections arm theirs as they are emptied.
+pub(crate) struct Interrupts {
+    pub(crate) sent: Interrupt,
+    pub(crate) received: Option<Interrupt>,
+}
+
+impl napi::Interrupt for Interrupts {
+    #[inline]
+    fn enable(&self) -> bool {
+        self.sent.enable() | self.received.as_ref().is_some_and(Interrupt::enable)
+    }
+}
+
+pub(crate) struct Poller {
+    pub(crate) reaper: Reaper,
+    /// Only the first channel's has buffers.
+    pub(crate) datagrams: ReceiveManager,
+    /// By [`Direction`].
+    pub(crate) adaptive: [Adaptive; 2],
+    pub(crate) channel: usize,
+    pub(crate) wire: Loan<Wire>,
+}
+
+/// Returns how many messages were received, and whether there may be more to do.
+#[inline]
+fn poll_connections(channel: &Channel, context: &napi::Context, budget: usize) -> (usize, bool) {
+    let due = &channel.connections_due;
+    // Pairs with the store in `Board::announce`.
+    if !due.load(Relaxed) || !due.xchg(false, Full) {
+        return (0, false);
+    }
+    let mut share = channel.connections.lock();
+    let (done, more) = (*share)
+        .as_mut()
+        .map_or((0, false), |it| it.poll(context, budget));
+    if more {
+        due.store(true, Relaxed);
+    }
+    (done, more)
+}
+
+impl napi::Poller for Poller {
+    type Interrupt = Interrupts;
+
+    fn poll(&mut self, context: &napi::Context) -> usize {
+        let (wire, budget) = (&*self.wire, context.budget());
+        let channel = wire.channel(self.channel);
+        let more_sent = send::complete(wire, channel, &mut self.reaper, context);
+        // Neither kind of traffic can starve the other.
+        let (mut done, more_connected) = poll_connections(channel, context, budget.div_ceil(2));
+        if self.channel == 0 {
+            done += self.datagrams.receive(context, budget - done).0;
+            if self.datagrams.has_failed() {
+                wire.raise(Facts::QUEUE_FAULT);
+            }
+        }
+        if more_sent || more_connected || done >= budget {
+            return budget;
+        }
+        for direction in [Direction::Receive, Direction::Transmit] {
+            if wire.pacing.get(direction).adaptive {
+                let traffic = channel.traffic(direction);
+                self.adaptive[direction as usize].sample(traffic.packets, traffic.bytes);
+            }
+        }
+        done
+    }
+}

@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `ethtool` can change: ring sizes, channels and interrupt coalescing.
+
+use crate::{
+    dim::Moderation,
+    link::{
+        answer,
+        Refusal, //
+    },
+    registration::Private,
+    Rtnl,
+};
+use core::{
+    marker::PhantomData,
+    mem, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+/// The entries of each queue.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub struct Rings {
+    /// For receiving.
+    pub receive: u32,
+    /// For sending.
+    pub send: u32,
+}
+
+/// How the interrupts of one direction are paced.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub struct Pacing {
+    /// What the admin chose.
+    pub fixed: Moderation,
+    /// The driver chooses in the admin's place.
+    pub adaptive: bool,
+}
+
+/// The pacing of both.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub struct Coalescing {
+    /// Of receive completions.
+    pub receive: Pacing,
+    /// Of send completions.
+    pub send: Pacing,
+}
+
+/// A driver's settings. The core refuses more than the most that it is told of.
+pub trait Tuning {
+    /// The sizes in use, and the largest.
+    fn rings(&self, rtnl: &Rtnl) -> (Rings, Rings);
+
+    /// Changes them, whether the device is up or down.
+    fn set_rings(&self, rtnl: &Rtnl, rings: Rings) -> Result<(), Refusal>;
+
+    /// Has the driver and the stack use `count` pairs of queues.
+    fn set_channels(&self, rtnl: &Rtnl, count: usize) -> Result;
+
+    /// The present pacing.
+    fn coalescing(&self) -> Coalescing;
+
+    /// Changes it.
+    fn set_coalescing(&self, rtnl: &Rtnl, coalescing: Coalescing) -> Result<(), Refusal>;
+}
+
+/// The core calls these with registered devices of `T`'s. It holds RTNL, as the
+/// device does not ask for its instance lock.
+pub(super) struct Entries<T>(PhantomData<T>);
+
+impl<T: Tuning> Entries<T> {
+    pub(super) const OPS: bindings::ethtool_ops = bindings::ethtool_ops {
+        supported_coalesce_params: bindings::ETHTOOL_COALESCE_PACING,
+        get_ringparam: Some(Self::get_ringparam),
+        set_ringparam: Some(Self::set_ringparam),
+        get_channels: Some(Self::get_channels),
+        set_channels: Some(Self::set_channels),
+        get_coalesce: Some(Self::get_coalesce),
+        set_coalesce: Some(Self::set_coalesce),
+        // SAFETY: The other fields are integers and optional function pointers.
+        ..unsafe { mem::zeroed() }
+    };
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_ringparam`.
+    unsafe extern "C" fn get_ringparam(
+        dev: *mut bindings::net_device,
+        rings: *mut bindings::ethtool_ringparam,
+        _more: *mut bindings::kernel_ethtool_ringparam,
+        _extack: *mut bindings::netlink_ext_ack,
+    ) {
+        // SAFETY: See the type's documentation. The core has initialized `rings`.
+        let ((used, most), rings) = unsafe {
+            (
+                Private::<T>::driver(dev).rings(&Rtnl::assume_held()),
+                &mut *rings,
+            )
+        };
+        (rings.rx_pending, rings.rx_max_pending) = (used.receive, most.receive);
+        (rings.tx_pending, rings.tx_max_pending) = (used.send, most.send);
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `set_ringparam`.
+    unsafe extern "C" fn set_ringparam(
+        dev: *mut bindings::net_device,
+        rings: *mut bindings::ethtool_ringparam,
+        _more: *mut bindings::kernel_ethtool_ringparam,
+        extack: *mut bindings::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: See the type's documentation. The core lends `rings`, and an extack or none.
+        unsafe {
+            let rings = Rings {
+                receive: (*rings).rx_pending,
+                send: (*rings).tx_pending,
+            };
+            let outcome = Private::<T>::driver(dev).set_rings(&Rtnl::assume_held(), rings);
+            answer(outcome, extack)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_channels`.
+    unsafe extern "C" fn get_channels(
+        dev: *mut bindings::net_device,
+        channels: *mut bindings::ethtool_channels,
+    ) {
+        // SAFETY: The core lends both, and RTNL protects the number of queues in use.
+        unsafe {
+            (*channels).max_combined = (*dev).num_tx_queues;
+            (*channels).combined_count = (*dev).real_num_tx_queues;
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `set_channels`.
+    unsafe extern "C" fn set_channels(
+        dev: *mut bindings::net_device,
+        channels: *mut bindings::ethtool_channels,
+    ) -> c_int {
+        // SAFETY: See the type's documentation. The core lends `channels`.
+        from_result(|| unsafe {
+            let count = (*channels).combined_count as usize;
+            Private::<T>::driver(dev).set_channels(&Rtnl::assume_held(), count)?;
+            Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_coalesce`.
+    unsafe extern "C" fn get_coalesce(
+        dev: *mut bindings::net_device,
+        raw: *mut bindings::ethtool_coalesce,
+        _more: *mut bindings::kernel_ethtool_coalesce,
+        _extack: *mut bindings::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: See the type's documentation. The core has initialized `raw`.
+        let (driver, raw) = unsafe { (Private::<T>::driver(dev), &mut *raw) };
+        let Coalescing { receive, send } = driver.coalescing();
+        raw.rx_coalesce_usecs = receive.fixed.micros.into();
+        raw.rx_max_coalesced_frames = receive.fixed.frames.into();
+        raw.use_adaptive_rx_coalesce = receive.adaptive.into();
+        raw.tx_coalesce_usecs = send.fixed.micros.into();
+        raw.tx_max_coalesced_frames = send.fixed.frames.into();
+        raw.use_adaptive_tx_coalesce = send.adaptive.into();
+        0
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `set_coalesce`.
+    unsafe extern "C" fn set_coalesce(
+        dev: *mut bindings::net_device,
+        raw: *mut bindings::ethtool_coalesce,
+        _more: *mut bindings::kernel_ethtool_coalesce,
+        extack: *mut bindings::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: See the type's documentation. The core lends `raw`.
+        let (driver, rtnl, raw) =
+            unsafe { (Private::<T>::driver(dev), Rtnl::assume_held(), &*raw) };
+        let change = || {
+            let coalescing = Coalescing {
+                receive: pacing(
+                    raw.rx_coalesce_usecs,
+                    raw.rx_max_coalesced_frames,
+                    raw.use_adaptive_rx_coalesce,
+                )?,
+                send: pacing(
+                    raw.tx_coalesce_usecs,
+                    raw.tx_max_coalesced_frames,
+                    raw.use_adaptive_tx_coalesce,
+                )?,
+            };
+            driver.set_coalescing(&rtnl, coalescing)
+        };
+        let outcome = change();
+        // SAFETY: The core passes a valid extack, or none.
+        unsafe { answer(outcome, extack) }
+    }
+}
+
+fn pacing(micros: u32, frames: u32, adaptive: u32) -> Result<Pacing, Refusal> {
+    let (Ok(micros), Ok(frames)) = (micros.try_into(), frames.try_into()) else {
+        return Err(Refusal(
+            EINVAL,
+            Some(c"Times and frame counts end at 65535"),
+        ));
+    };
+    Ok(Pacing {
+        fixed: Moderation { micros, frames },
+        adaptive: adaptive != 0,
+    })
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the stack leaves to the driver: checksums, segmentation and time stamps.
+
+use super::{
+    shared_info,
+    SkBuff, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::to_result,
+    prelude::*, //
+};
+
+/// A checksum that has yet to be filled in.
+#[derive(Clone, Copy)]
+pub struct PendingChecksum {
+    /// Where in the packet the bytes that it covers start.
+    pub start: usize,
+    /// Where it goes, from `start`.
+    pub offset: usize,
+}
+
+/// How a packet is to be cut into several.
+#[derive(Clone, Copy)]
+pub struct Segmentation {
+    /// The payload of each but the last. Not zero.
+    pub size: usize,
+    /// It is TCP, and asks for nothing but the cutting.
+    pub is_plain_tcp: bool,
+    /// Its payload may change while it is being sent, as with `sendfile`.
+    pub is_volatile: bool,
+}
+
+/// # Safety
+///
+/// `skb` must be valid, and not be written meanwhile.
+#[inline]
+pub(crate) unsafe fn segmentation(skb: *const bindings::sk_buff) -> Option<Segmentation> {
+    const PLAIN: c_int =
+        bindings::SKB_GSO_TCPV4 | bindings::SKB_GSO_TCPV6 | bindings::SKB_GSO_DODGY;
+    // SAFETY: The caller vouches for the packet. Clones leave these fields alone.
+    unsafe {
+        let info = shared_info(skb);
+        let size = usize::from((*info).gso_size);
+        (size != 0).then(|| Segmentation {
+            size,
+            is_plain_tcp: (*info).gso_type & !PLAIN as u32 == 0,
+            is_volatile: u32::from((*info).flags) & bindings::SKBFL_SHARED_FRAG != 0,
+        })
+    }
+}
+
+impl SkBuff {
+    /// How the packet is to be cut, if it stands for several.
+    #[inline]
+    pub fn segmentation(&self) -> Option<Segmentation> {
+        // SAFETY: We own the packet.
+        unsafe { segmentation(self.as_raw()) }
+    }
+
+    /// The checksum that the stack has left to us, if any.
+    #[inline]
+    pub fn pending_checksum(&self) -> Option<PendingChecksum> {
+        let skb = self.as_raw();
+        // SAFETY: We own the packet. With a partial checksum, the union holds these two.
+        unsafe {
+            let headers = (*skb).__bindgen_anon_4.headers.as_ref();
+            (u32::from(headers.ip_summed()) == bindings::CHECKSUM_PARTIAL).then(|| {
+                let place = headers.__bindgen_anon_1.__bindgen_anon_1;
+                let headroom = (*skb).data.addr().wrapping_sub((*skb).head.addr());
+                PendingChecksum {
+                    start: usize::from(place.csum_start).wrapping_sub(headroom),
+                    offset: place.csum_offset.into(),
+                }
+            })
+        }
+    }
+
+    /// Fills in that checksum, in a copy if the bytes are shared. Refuses a packet
+    /// that stands for several.
+    #[inline]
+    pub fn finish_checksum(&mut self) -> Result {
+        let Some(pending) = self.pending_checksum() else {
+            return Ok(());
+        };
+        let end = pending.start.saturating_add(pending.offset + 2);
+        if end > self.linear().len() || self.segmentation().is_some() {
+            return Err(EINVAL);
+        }
+        // SAFETY: We own the packet, and nothing borrows its bytes.
+        to_result(unsafe { bindings::skb_checksum_help(self.as_raw()) })
+    }
+
+    /// The one's complement sum of the big-endian words in a range of the packet.
+    #[inline]
+    pub fn sum(&self, offset: usize, len: usize) -> Option<u16> {
+        if offset.checked_add(len)? > self.size() as usize {
+            return None;
+        }
+        // SAFETY: We own the packet, and the range lies within it.
+        let sum =
+            unsafe { bindings::skb_checksum(self.as_raw(), offset as c_int, len as c_int, 0) };
+        let folded = sum.wrapping_add(sum.rotate_left(16)) >> 16;
+        Some(u16::from_be(folded as u16))
+    }
+
+    /// Tells a socket that asked for it that the packet leaves now.
+    #[inline]
+    pub fn stamp(&self) {
+        // SAFETY: We own the packet. Clones leave the flags alone.
+        unsafe {
+            if (*shared_info(self.as_raw())).tx_flags != 0 {
+                bindings::skb_tx_timestamp(self.as_raw());
+            }
+        }
+    }
+}

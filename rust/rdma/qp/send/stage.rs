@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turning a packet into sends: one, or one for each segment.
+
+use super::{
+    slot::{
+        Mappings,
+        Slot,
+        Train, //
+    },
+    Producer, SendRing, Sender,
+};
+use crate::AddressHandle;
+use core::ops::Range;
+use ffi_bindings as bindings;
+use kernel::prelude::*;
+use net::SkBuff;
+
+/// Where a datagram goes.
+pub struct Destination<'a> {
+    /// The way to the port or group.
+    pub handle: &'a AddressHandle,
+    /// The queue pair there.
+    pub qpn: u32,
+    /// The key that it expects.
+    pub qkey: u32,
+}
+
+/// Where a packet is cut.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    /// The bytes that each segment starts with, which must be linear.
+    pub header_len: usize,
+    /// The payload of each but the last.
+    pub size: usize,
+}
+
+impl Cut {
+    /// The longest header that every adapter takes: mlx4 has 128 bytes for it and a length.
+    const MAX_HEADER_LEN: usize = 124;
+
+    /// Where the payload of `skb` is, and how many segments it makes.
+    #[inline]
+    fn apply(&self, skb: &SkBuff, skip: usize) -> Result<(Range<usize>, usize)> {
+        let payload = skip.saturating_add(self.header_len)..skb.size() as usize;
+        let fits = (1..=Self::MAX_HEADER_LEN).contains(&self.header_len)
+            && (1..=u16::MAX.into()).contains(&self.size)
+            && payload.start <= skb.linear().len()
+            && !payload.is_empty();
+        fits.then(|| (payload.clone(), payload.len().div_ceil(self.size)))
+            .ok_or(EINVAL)
+    }
+}
+
+/// What the adapter does to a packet. Only a datagram queue pair on an adapter that
+/// [offloads sends](crate::Device::offloads_sends) does anything.
+#[derive(Clone, Copy)]
+pub enum Offload {
+    /// Nothing.
+    None,
+    /// It fills in the IPv4 header's checksum, and that of TCP or UDP.
+    Checksum,
+    /// It cuts TCP into segments, and does so for each.
+    Segments(Cut),
+}
+
+impl SendRing {
+    /// Fills in what every send has, and stages it.
+    #[inline]
+    fn link(&self, producer: &mut Producer, slot: &mut Slot, to: Option<&Destination<'_>>) {
+        let request = &mut slot.request;
+        if let Some(to) = to {
+            if !producer.current.as_ref().is_some_and(|it| it.is(to.handle)) {
+                slot.retired = producer.current.replace(to.handle.clone());
+            }
+            request.ah = to.handle.as_raw();
+            request.remote_qpn = to.qpn;
+            request.remote_qkey = to.qkey;
+        }
+        request.wr.__bindgen_anon_1.wr_id = producer.staged;
+        producer.staged = producer.staged.wrapping_add(1);
+        producer.staged_bytes = producer.staged_bytes.wrapping_add(slot.bytes);
+        request.wr.next = self.request(producer.staged);
+    }
+}
+
+impl Sender {
+    #[inline]
+    fn check(&self, sends: usize, to: Option<&Destination<'_>>, offloaded: bool) -> Result {
+        let ring = &self.0.send_ring;
+        let suits = to.map_or(!ring.is_datagram, |to| {
+            ring.is_datagram && to.handle.is_in(ring.domain)
+        });
+        if !suits || offloaded && !ring.offloads {
+            Err(EINVAL)
+        } else if self.room() < sends {
+            Err(ENOSPC)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds `skb`, less its first `skip` bytes, to the next chain. On failure it
+    /// is dropped: `ENOSPC` without room, `ENOMEM` if it cannot be mapped. A
+    /// datagram must say where it goes, and a connection's message must not.
+    #[inline]
+    pub fn stage(
+        &mut self,
+        mut skb: SkBuff,
+        mut skip: usize,
+        to: Option<&Destination<'_>>,
+        offload: Offload,
+    ) -> Result {
+        self.check(1, to, !matches!(offload, Offload::None))?;
+        let ring = &self.0.send_ring;
+        if skb.fragments().len() >= ring.max_entries {
+            skb.linearize()?;
+        }
+        // SAFETY: We are the producer, and as there is room, the next slot is free.
+        let (producer, slot) = unsafe { ring.next_slot() };
+        let request = &mut slot.request;
+        (slot.packets, slot.bytes) = (1, skb.size().wrapping_sub(skip as u32));
+        request.wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
+        request.wr.send_flags = match offload {
+            Offload::None => 0,
+            _ => bindings::ib_send_flags_IB_SEND_IP_CSUM as c_int,
+        };
+        if let Offload::Segments(cut) = offload {
+            let (payload, segments) = cut.apply(&skb, skip)?;
+            // The provider copies the header during the post.
+            request.header = skb.linear().as_ptr().wrapping_add(skip).cast_mut().cast();
+            request.hlen = cut.header_len as c_int;
+            request.mss = cut.size as c_int;
+            request.wr.opcode = bindings::ib_wr_opcode_IB_WR_LSO;
+            slot.packets = segments as u32;
+            slot.bytes = (payload.len() + segments * cut.header_len) as u32;
+            skip = payload.start;
+        }
+        // SAFETY: The slot is free, and keeps the packet until `unload`.
+        unsafe { slot.mappings.map(&ring.mapper, &skb, skip) }?;
+        request.wr.sg_list = slot.mappings.mapped().as_ptr().cast_mut();
+        request.wr.num_sge = slot.mappings.mapped().len() as c_int;
+        slot.skb = Some(skb);
+        slot.continues = false;
+        ring.link(producer, slot, to);
+        Ok(())
+    }
+
+    /// Like [`stage`](Self::stage), but makes a datagram of each segment, without
+    /// copying the payload.
+    ///
+    /// `finish` is given a copy of the header for each segment in turn, and where
+    /// in the packet that segment's payload is.
+    pub fn stage_segments(
+        &mut self,
+        mut skb: SkBuff,
+        skip: usize,
+        to: &Destination<'_>,
+        cut: Cut,
+        mut finish: impl FnMut(&mut [u8], &SkBuff, Range<usize>) -> Option<()>,
+    ) -> Result {
+        let (payload, segments) = cut.apply(&skb, skip)?;
+        self.check(segments, Some(to), false)?;
+        let ring = &self.0.send_ring;
+        let pieces =
+            |skb: &SkBuff| skb.fragments().len() + usize::from(payload.start < skb.linear().len());
+        // One segment could touch every piece, and its header takes an entry too.
+        if pieces(&skb) >= ring.max_entries {
+            skb.linearize()?;
+        }
+        if pieces(&skb) >= ring.max_entries {
+            return Err(EINVAL);
+        }
+
+        let flags = GFP_ATOMIC | __GFP_NOWARN;
+        let model = skb.linear().get(skip..payload.start).ok_or(EINVAL)?;
+        let mut headers = KVec::with_capacity(segments * cut.header_len, flags)?;
+        for start in payload.clone().step_by(cut.size) {
+            let written = headers.len();
+            headers.extend_from_slice(model, flags)?;
+            let header = headers.get_mut(written..).ok_or(EINVAL)?;
+            finish(header, &skb, start..payload.end.min(start + cut.size)).ok_or(EINVAL)?;
+        }
+        let memory = KBox::new_uninit(flags)?;
+        let mut mappings = Mappings::default();
+        // SAFETY: The last slot keeps the packet and the headers until `unload`.
+        let header_entry = unsafe {
+            mappings.map(&ring.mapper, &skb, payload.start)?;
+            let Some(entry) = ring.mapper.map_bytes(&headers) else {
+                mappings.unmap(&ring.mapper);
+                return Err(ENOMEM);
+            };
+            entry
+        };
+        let train = Train {
+            payload: mappings,
+            header_entry,
+            _headers: headers,
+        };
+        let train = KBox::write(memory, train);
+
+        // Nothing fails from here on.
+        let mut pieces = train.payload.mapped().iter().copied();
+        let mut piece = bindings::ib_sge::default();
+        let mut header = ring.mapper.entry(header_entry.addr, cut.header_len as u32);
+        for index in 0..segments {
+            // SAFETY: We are the producer, and there is room for all segments.
+            let (producer, slot) = unsafe { ring.next_slot() };
+            let entries = slot.mappings.spare();
+            let (used, len) = gather(entries, header, &mut piece, &mut pieces, cut.size as u32);
+            header.addr = header.addr.wrapping_add(header.length.into());
+            let request = &mut slot.request.wr;
+            request.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
+            request.send_flags = 0;
+            request.sg_list = entries.as_mut_ptr();
+            request.num_sge = used;
+            (slot.packets, slot.bytes, slot.continues) = (1, len, index != 0);
+            ring.link(producer, slot, Some(to));
+        }
+        // SAFETY: The last slot is staged, so it is ours.
+        let last = unsafe { &mut *ring.slot(self.producer().staged.wrapping_sub(1)) };
+        (last.skb, last.train) = (Some(skb), Some(train));
+        Ok(())
+    }
+}
+
+/// Fills `entries` with `header` and the next `size` bytes of the payload, which are
+/// what is left of `piece` and then `pieces`. Returns the entries and bytes used.
+#[inline]
+fn gather(
+    entries: &mut [bindings::ib_sge],
+    header: bindings::ib_sge,
+    piece: &mut bindings::ib_sge,
+    pieces: &mut impl Iterator<Item = bindings::ib_sge>,
+    mut size: u32,
+) -> (c_int, u32) {
+    let payload = core::iter::from_fn(|| {
+        if size == 0 {
+            return None;
+        }
+        if piece.length == 0 {
+            *piece = pieces.next()?;
+        }
+        let length = piece.length.min(size);
+        let part = bindings::ib_sge { length, ..*piece };
+        piece.addr = piece.addr.wrapping_add(length.into());
+        piece.length -= length;
+        size -= length;
+        Some(part)
+    });
+    let (mut used, mut bytes) = (0 as c_int, 0u32);
+    for (entry, part) in entries
+        .iter_mut()
+        .zip(Iterator::chain(core::iter::once(header), payload))
+    {
+        *entry = part;
+        (used, bytes) = (used.wrapping_add(1), bytes.wrapping_add(part.length));
+    }
+    (used, bytes)
+}
