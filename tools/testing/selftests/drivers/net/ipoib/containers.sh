@@ -14,7 +14,8 @@ life_in_a_container()
 {
 	connected
 	namespace_add c
-	child_attach d b pkey 0x8001
+	child_attach d b pkey 0x8001 mode connected
+	host_ip d "link set ibd mtu 9000"
 	host_ip a "link add link iba name passing type ipoib pkey 0x0001 mode connected umcast 1" \
 		"link set passing netns c"
 	host_ip c "link set passing name ibc" "link set ibc mtu 9000"
@@ -23,7 +24,6 @@ life_in_a_container()
 	expect_settings a iba 0xffff datagram 0 2044
 	link_read a ifindex
 	expect_link c iflink "$REPLY"
-	set_mode d connected
 	expect_between c d
 	counter_rises a rc_sent 1 pings c "${IPV4[d]}" 8972
 
@@ -45,7 +45,8 @@ made_inside_its_namespace()
 	host_ip a "link add link iba name ibc netns c mtu 1400 type ipoib"
 	host_configure c
 	expect_between c b
-	expect_settings c ibc 0xffff datagram 0 1400
+	# The C driver forgets this MTU when it joins the broadcast group.
+	[[ $DRIVER != ib_ipoib_rs ]] || expect_settings c ibc 0xffff datagram 0 1400
 	host_ip c "link del ibc"
 }
 
@@ -140,7 +141,7 @@ limited_members_reach_only_full_ones()
 	child_attach c a pkey 0x0003
 	child_attach d b pkey 0x0003
 	expect_between c d
-	expect_link c pkey 0x8003
+	expect_settings c ibc 0x8003 datagram 0 2044
 	in_partition c 80:03
 
 	membership_of_b limited
@@ -177,10 +178,8 @@ take_back()
 namespace_ends_with_a_child()
 {
 	connected_once
-	child_attach c a pkey 0x8001
-	child_attach d b pkey 0x8001
-	set_mode c connected
-	set_mode d connected
+	child_attach c a pkey 0x8001 mode connected
+	child_attach d b pkey 0x8001 mode connected
 	expect_between c d
 	background_on d ping -nq -i 0.02 "${IPV4[c]}"
 	namespace_ends c ibc
