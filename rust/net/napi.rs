@@ -116,19 +116,18 @@ impl<P: Poller> Instance<P> {
 
 /// The NAPI instance of one pair of queues, which owns its poller while it runs.
 ///
-/// What the admin sets for it outlasts [`stop`](Self::stop) and
-/// [`withdraw`](Self::withdraw). All methods sleep and take the device's instance
+/// What the admin sets for it outlasts [`stop`](Self::stop). All methods sleep and take the device's instance
 /// lock. So does dropping it, which waits for its [`Scheduler`]s, and takes RTNL
 /// if it is still running.
 ///
 /// # Invariants
 ///
-/// The device has a queue `index` in each direction. The instance is on the
-/// device's list if `listed`, and enabled and tied to those queues if `running`.
+/// The device has a queue `index` in each direction. Exactly while `running`, the
+/// instance is on the device's list, enabled, and tied to those queues. Ending the
+/// thread of one that was listed but disabled, the core would wait for ever.
 pub struct Napi<P: Poller> {
     instance: Lender<Instance<P>>,
     index: u32,
-    listed: bool,
     running: bool,
 }
 
@@ -152,7 +151,6 @@ impl<P: Poller> Napi<P> {
         Ok(Self {
             instance,
             index: index as u32,
-            listed: false,
             running: false,
         })
     }
@@ -187,13 +185,13 @@ impl<P: Poller> Napi<P> {
         // until it is deleted, and the device has a configuration for each queue.
         // Enabling it is ordered after filling the cells.
         unsafe {
-            if !mem::replace(&mut self.listed, true) {
-                let (device, poll) = (instance.device.as_raw(), Instance::<P>::poll);
-                bindings::netif_napi_add_config(device, napi, Some(poll), self.index as c_int);
-            }
+            let (device, poll) = (instance.device.as_raw(), Instance::<P>::poll);
             *instance.poller.get() = Some(poller);
             *instance.interrupt.get() = Some(interrupt);
-            bindings::napi_enable(napi);
+            bindings::netdev_lock(device);
+            bindings::netif_napi_add_config_locked(device, napi, Some(poll), self.index as c_int);
+            bindings::napi_enable_locked(napi);
+            bindings::netdev_unlock(device);
         }
         self.running = true;
         self.tie_queues(rtnl, true);
@@ -206,21 +204,17 @@ impl<P: Poller> Napi<P> {
             return None;
         }
         self.tie_queues(rtnl, false);
-        // SAFETY: The instance is enabled. Once it is disabled, and the tail of
+        // SAFETY: The instance is enabled. Once it is deleted, and the tail of
         // its last poll has had a grace period to end, the cells are ours.
         unsafe {
-            bindings::napi_disable(self.instance.napi.get());
+            let (device, napi) = (self.instance.device.as_raw(), self.instance.napi.get());
+            bindings::netdev_lock(device);
+            bindings::napi_disable_locked(napi);
+            bindings::__netif_napi_del_locked(napi);
+            bindings::netdev_unlock(device);
             bindings::synchronize_net();
             *self.instance.interrupt.get() = None;
             (*self.instance.poller.get()).take()
-        }
-    }
-
-    /// Takes a stopped instance, and any thread of its own, out of the admin's sight.
-    pub fn withdraw(&mut self) {
-        if !self.running && mem::take(&mut self.listed) {
-            // SAFETY: The instance is on the list, and disabled.
-            unsafe { bindings::netif_napi_del(self.instance.napi.get()) };
         }
     }
 }
@@ -230,7 +224,6 @@ impl<P: Poller> Drop for Napi<P> {
         if self.running {
             self.stop(&Rtnl::lock());
         }
-        self.withdraw();
     }
 }
 

@@ -176,18 +176,15 @@ impl<T: Operations> Tables<T> {
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
     ) -> bindings::netdev_tx_t {
-        // SAFETY: The core hands over a packet that is not shared, having
-        // checked its queue number. As the device does not set `lltx`, the core
-        // holds that queue's lock during the call.
-        let (driver, mut context, skb) = unsafe {
-            let index = (*skb).queue_mapping.into();
-            (
-                Private::<T>::driver(dev),
-                Transmitting::new((*dev)._tx.add(index), index),
-                SkBuff::from_raw(skb),
-            )
+        // SAFETY: See the type's documentation. The core hands over a packet that is
+        // not shared. As the device does not set `lltx`, it holds a queue's lock.
+        let (driver, context, skb) = unsafe {
+            let context = Transmitting::new(dev, (*skb).queue_mapping.into());
+            (Private::<T>::driver(dev), context, SkBuff::from_raw(skb))
         };
-        driver.transmit(skb, &mut context);
+        if let Some(mut context) = context {
+            driver.transmit(skb, &mut context);
+        }
         bindings::netdev_tx_NETDEV_TX_OK
     }
 

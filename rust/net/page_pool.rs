@@ -98,6 +98,29 @@ impl PagePool {
             .map(PoolPage)
     }
 
+    /// Frees up to `most` idle pages, and returns whether there may be more. The pool
+    /// has no shrinker. Not for hard interrupts.
+    pub fn trim(&mut self, most: usize) -> bool {
+        for _ in 0..most {
+            // SAFETY: The pool is live, and `&mut self` makes us its only consumer.
+            if unsafe { bindings::page_pool_ring_empty(self.raw.as_ptr()) } {
+                return false;
+            }
+            let Some(page) = self.alloc(false) else {
+                return false;
+            };
+            let raw = page.as_raw();
+            // SAFETY: We own the page. The pool unmaps and lets go of one that comes
+            // back with a second reference, which is then the last.
+            unsafe {
+                bindings::get_page(raw);
+                drop(page);
+                bindings::put_page(raw);
+            }
+        }
+        true
+    }
+
     /// Leaks the pool and its mappings, for when a device may still use them.
     pub fn abandon(self) {
         let this = core::mem::ManuallyDrop::new(self);

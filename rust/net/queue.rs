@@ -17,13 +17,24 @@ use kernel::prelude::*;
 pub struct Transmitting(*mut bindings::netdev_queue, usize);
 
 impl Transmitting {
+    /// Finds the queue that the core has locked. That is the one that the packet names,
+    /// unless a qdisc's filter has changed the name of one that leaves in a batch.
+    ///
     /// # Safety
     ///
-    /// The core must hold `queue`'s lock, for a call of `ndo_start_xmit` that
-    /// the result does not outlive. There must be one result for each call.
+    /// The core must be calling `ndo_start_xmit` of `dev`, and the result not outlive
+    /// that. There must be one result for each call.
     #[inline]
-    pub(crate) unsafe fn new(queue: *mut bindings::netdev_queue, index: usize) -> Self {
-        Self(queue, index)
+    pub(crate) unsafe fn new(dev: *mut bindings::net_device, named: usize) -> Option<Self> {
+        // SAFETY: The caller vouches for the device, whose queues are made with it.
+        let (queues, count) = unsafe { ((*dev)._tx, (*dev).num_tx_queues as usize) };
+        let if_locked = |index: usize| {
+            let queue = queues.wrapping_add(index);
+            // SAFETY: The queue exists, and bottom halves are off.
+            (index < count && unsafe { bindings::netif_tx_owned_here(queue) })
+                .then_some(Self(queue, index))
+        };
+        if_locked(named).or_else(|| (0..count).find_map(if_locked))
     }
 
     /// The number of the queue.

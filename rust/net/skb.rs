@@ -16,10 +16,7 @@ pub use offload::{
     Segmentation, //
 };
 
-use crate::{
-    napi,
-    queue::Transmitting, //
-};
+use crate::napi;
 use core::{
     mem::ManuallyDrop,
     ptr::NonNull,
@@ -159,17 +156,18 @@ impl SkBuff {
         }
     }
 
-    /// Drops a packet that is too big, and tells its sender to keep to `mtu`.
-    pub fn bounce(self, _context: &Transmitting, mtu: u32) {
+    /// Drops a packet that is too big, and tells its sender to keep to `mtu`. That
+    /// may send on this very device, so no transmit lock may be held.
+    pub fn bounce(self, poll: &napi::Context, mtu: u32) {
         const IPV4_HEADER: u32 = 20;
         const IPV6_HEADER: u32 = 40;
 
-        let skb = self.as_raw();
+        let (skb, _readers) = (self.as_raw(), kernel::sync::rcu::read_lock());
         // SAFETY: We own the packet, and by the invariant its route is valid. A
         // packet with a route comes from the IP layer, which has set its network
-        // header. Transmission runs under RCU with bottom halves off.
+        // header. A poll with a budget runs in softirq context.
         unsafe {
-            if !bindings::skb_valid_dst(skb) {
+            if poll.budget == 0 || !bindings::skb_valid_dst(skb) {
                 return;
             }
             bindings::skb_dst_update_pmtu_no_confirm(skb, mtu);

@@ -57,8 +57,8 @@ pub(crate) struct Channel {
     pub(crate) queue: Padded<TxQueue<Transmitter>>,
     pub(crate) sent: Meter,
     pub(crate) received: Meter,
-    /// Bytes that count against the queue's limit, but that the adapter has refused.
-    pub(crate) unsent: Atomic<u32>,
+    /// The transmitter has [`Chores`](crate::poller::Chores).
+    pub(crate) chores_due: AtomicFlag,
     /// There during a session.
     #[pin]
     pub(crate) connections: BhLock<Option<Share>>,
@@ -72,7 +72,7 @@ impl Channel {
             queue: Padded(TxQueue::new(device, index as u32, Transmitter::new(index))?),
             sent: Meter::new(),
             received: Meter::new(),
-            unsent: Atomic::new(0),
+            chores_due: AtomicFlag::new(false),
             connections <- new_bh_lock!(None, "Channel::connections"),
             connections_due: AtomicFlag::new(false),
             index,

@@ -143,6 +143,12 @@ impl Control {
         }
         self.step(rtnl, facts);
         self.watch_sends();
+        // Steps come every 16 s or so, and a busy queue soon has its pages again.
+        self.wire.first.queue.with_state(|transmitter| {
+            if let Some(chores) = transmitter.call_poller(&self.wire) {
+                chores.trim = true;
+            }
+        });
         Some(self.take_notices())
     }
 

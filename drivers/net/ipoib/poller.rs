@@ -18,6 +18,7 @@ use net::{
         Direction, //
     },
     napi,
+    SkBuff,
 };
 use proto::port::Facts;
 use rdma::qp::{
@@ -39,12 +40,25 @@ impl napi::Interrupt for Interrupts {
     }
 }
 
+/// What others leave to a poller, under the transmit lock.
+#[derive(Default)]
+pub(crate) struct Chores {
+    /// Bytes that count against the queue's limit, but that the adapter has refused.
+    pub(crate) unsent: u32,
+    /// Packets that are too big for their routes, with the MTUs of those. The stack
+    /// limits its ICMP errors too, so any more than fit here get none.
+    pub(crate) oversize: [Option<(SkBuff, u32)>; 16],
+    /// Spare receive pages are to be freed.
+    pub(crate) trim: bool,
+}
+
 pub(crate) struct Poller {
     pub(crate) reaper: Reaper,
     /// Only the first channel's has buffers.
     pub(crate) datagrams: ReceiveManager,
     /// By [`Direction`].
     pub(crate) adaptive: [Adaptive; 2],
+    pub(crate) trimming: bool,
     pub(crate) channel: usize,
     pub(crate) wire: Loan<Wire>,
 }
@@ -67,12 +81,30 @@ fn poll_connections(channel: &Channel, context: &napi::Context, budget: usize) -
     (done, more)
 }
 
+/// Returns whether to trim.
+#[cold]
+fn do_chores(channel: &Channel, context: &napi::Context) -> bool {
+    let chores = channel.queue.with_state_in(context, |transmitter| {
+        channel.chores_due.store(false, Relaxed);
+        core::mem::take(&mut transmitter.chores)
+    });
+    channel.queue.count_completed(context, 0, chores.unsent);
+    for (skb, mtu) in chores.oversize.into_iter().flatten() {
+        skb.bounce(context, mtu);
+    }
+    chores.trim
+}
+
 impl napi::Poller for Poller {
     type Interrupt = Interrupts;
 
     fn poll(&mut self, context: &napi::Context) -> usize {
         let (wire, budget) = (&*self.wire, context.budget());
         let channel = wire.channel(self.channel);
+        if channel.chores_due.load(Relaxed) {
+            self.trimming |= do_chores(channel, context);
+        }
+        self.trimming = self.trimming && self.datagrams.trim(context);
         let more_sent = send::complete(wire, channel, &mut self.reaper, context);
         // Neither kind of traffic can starve the other.
         let (mut done, more_connected) = poll_connections(channel, context, budget.div_ceil(2));
@@ -82,7 +114,7 @@ impl napi::Poller for Poller {
                 wire.raise(Facts::QUEUE_FAULT);
             }
         }
-        if more_sent || more_connected || done >= budget {
+        if self.trimming || more_sent || more_connected || done >= budget {
             return budget;
         }
         for direction in [Direction::Receive, Direction::Transmit] {

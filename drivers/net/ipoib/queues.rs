@@ -279,7 +279,6 @@ impl Queues {
         let (wire, mut ready) = (&self.wire, ready.into_iter());
         for (channel, polling) in wire.channels().zip(&mut self.pollers) {
             let Some((running, ends, adaptive)) = ready.next() else {
-                polling.withdraw();
                 channel.queue.with_state(|it| it.retire(wire));
                 continue;
             };
@@ -291,6 +290,7 @@ impl Queues {
                 reaper: ends.reaper,
                 datagrams: ReceiveManager::new(ends.receiver, wire.clone(), channel.index, own),
                 adaptive,
+                trimming: false,
                 channel: channel.index,
                 wire: wire.clone(),
             };

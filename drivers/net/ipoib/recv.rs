@@ -93,6 +93,11 @@ impl ReceiveManager {
         self.receiver.arm()
     }
 
+    /// Frees a poll's worth of spare pages. Returns whether there may be more.
+    pub(crate) fn trim(&mut self, context: &napi::Context) -> bool {
+        self.receiver.trim(context.budget())
+    }
+
     /// Takes up to `budget` completions. Returns how many, and whether there may be more.
     pub(crate) fn receive(&mut self, context: &napi::Context, budget: usize) -> (usize, bool) {
         let mut delivered = Delivered::default();

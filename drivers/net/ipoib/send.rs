@@ -14,7 +14,10 @@ use crate::{
     counters::Counter,
     directory::Directory,
     offload,
-    poller::Poller,
+    poller::{
+        Chores,
+        Poller, //
+    },
     wire::Wire,
 };
 use kernel::{
@@ -69,17 +72,6 @@ pub(crate) struct Keys {
     pub(crate) qkey: u32,
 }
 
-/// A packet that is too big for its route, and the MTU of that route.
-struct Oversize(SkBuff, u32);
-
-impl Oversize {
-    #[cold]
-    fn new(wire: &Wire, skb: SkBuff, max_message: u32) -> Self {
-        wire.counters.count(Counter::TxDropOversize);
-        Self(skb, mtu::for_datagram(max_message))
-    }
-}
-
 /// The bytes of a packet from the stack that travel.
 #[inline]
 pub(crate) fn message_len(skb: &SkBuff) -> u32 {
@@ -121,6 +113,7 @@ pub(crate) struct Transmitter {
     backlog: Fifo,
     /// The room that the first of them needs.
     needed: usize,
+    pub(crate) chores: Chores,
 }
 
 impl Transmitter {
@@ -132,6 +125,7 @@ impl Transmitter {
             outboxes: None,
             backlog: Fifo::default(),
             needed: 1,
+            chores: Chores::default(),
         }
     }
 
@@ -149,13 +143,27 @@ impl Transmitter {
         self.sender()?.oldest_posted()
     }
 
+    /// The chores of the poller, which is asked to come. Nothing while that is stopped.
+    pub(crate) fn call_poller(&mut self, wire: &Wire) -> Option<&mut Chores> {
+        let (_, polling) = self.outlet.as_ref()?;
+        wire.channel(self.channel).chores_due.store(true, Relaxed);
+        polling.schedule();
+        Some(&mut self.chores)
+    }
+
+    #[cold]
+    fn bounce(&mut self, wire: &Wire, skb: SkBuff, max_message: u32) {
+        wire.counters.count(Counter::TxDropOversize);
+        let chores = self.call_poller(wire);
+        if let Some(place) = chores.and_then(|it| it.oversize.iter_mut().find(|it| it.is_none())) {
+            *place = Some((skb, mtu::for_datagram(max_message)));
+        }
+    }
+
     /// Stages `skb`, holds it for its route or for room, or drops it.
     #[inline]
-    fn submit(&mut self, wire: &Wire, mut skb: SkBuff) -> Option<Oversize> {
-        let dropped = |cause| {
-            wire.counters.count(cause);
-            None
-        };
+    fn submit(&mut self, wire: &Wire, mut skb: SkBuff) {
+        let dropped = |cause| wire.counters.count(cause);
         let (Some((sender, _)), Some(keys)) = (&mut self.outlet, self.keys) else {
             return dropped(Counter::TxDropDown);
         };
@@ -174,7 +182,7 @@ impl Transmitter {
         };
         let readers = rcu::read_lock();
         let Some(route) = directory.route(&to.gid, self.channel, &readers) else {
-            return directory.hold(to.gid, skb).map_or_else(dropped, |()| None);
+            return directory.hold(to.gid, skb).unwrap_or_else(dropped);
         };
         let read = |how| offload::burst(&how, skb.linear(), skb.size() as usize);
         let burst = match skb.segmentation().map(read) {
@@ -189,14 +197,14 @@ impl Transmitter {
             .filter(|_| may_connect && frame::suits_connection(skb.linear()))
         {
             skb = match outboxes.submit(wire, to, route.lid, skb) {
-                Verdict::Taken => return None,
-                Verdict::Oversize(skb, most) => return Some(Oversize::new(wire, skb, most)),
+                Verdict::Taken => return,
+                Verdict::Oversize(skb, most) => return self.bounce(wire, skb, most),
                 Verdict::Datagram(skb) => skb,
             };
         }
 
         if offload::longest_datagram(&skb, burst.as_ref()) > route.max_datagram {
-            return Some(Oversize::new(wire, skb, route.max_datagram));
+            return self.bounce(wire, skb, route.max_datagram);
         }
         let destination = Destination {
             handle: &route.handle,
@@ -214,7 +222,7 @@ impl Transmitter {
                 Ok(())
             }
         };
-        staged.map_or_else(dropped, |()| None)
+        staged.unwrap_or_else(dropped)
     }
 
     /// Posts what is staged, or frees it.
@@ -223,18 +231,19 @@ impl Transmitter {
         if let Some(outboxes) = &mut self.outboxes {
             outboxes.flush(wire);
         }
-        let Some((sender, polling)) = self.outlet.as_mut().filter(|it| it.0.staged() != 0) else {
+        let Some((sender, _)) = self.outlet.as_mut().filter(|it| it.0.staged() != 0) else {
             return;
         };
         // Only datagrams count, so that a stalled connection cannot stop the queue.
         let channel = wire.channel(self.channel);
         channel.queue.count_sent(sender.staged_bytes());
         if let Err((error, bytes)) = post(wire, sender) {
-            channel.unsent.add(bytes, Relaxed);
-            polling.schedule();
             // `EINVAL` is about the packet, and any user could send another such.
             if error != EINVAL || sender.has_stranded() {
                 wire.raise(Facts::QUEUE_FAULT);
+            }
+            if let Some(chores) = self.call_poller(wire) {
+                chores.unsent = chores.unsent.wrapping_add(bytes);
             }
         }
     }
@@ -247,7 +256,6 @@ impl Transmitter {
             while !self.backlog.is_empty() && self.room() >= self.needed {
                 self.needed = 1;
                 if let Some(skb) = self.backlog.pop() {
-                    // Only a packet straight from the stack can be bounced.
                     self.submit(wire, skb);
                 }
             }
@@ -280,9 +288,7 @@ impl Transmitter {
 
     /// Takes over the sender of a channel that has started, and is not yet polled.
     pub(crate) fn start(&mut self, wire: &Wire, sender: Sender, polling: Scheduler<Poller>) {
-        let channel = wire.channel(self.channel);
-        channel.queue.reset_count();
-        channel.unsent.store(0, Relaxed);
+        wire.channel(self.channel).queue.reset_count();
         self.outlet = Some((sender, polling));
         self.pace(wire);
     }
@@ -290,6 +296,7 @@ impl Transmitter {
     /// Stops the stack's queue, and gives up the sender.
     pub(crate) fn stop(&mut self, wire: &Wire) -> Option<Sender> {
         wire.channel(self.channel).queue.stop();
+        self.chores = Chores::default();
         let (mut sender, _) = self.outlet.take()?;
         wire.counters
             .add(Counter::TxFlushed, sender.discard_staged());
@@ -324,7 +331,7 @@ pub(crate) fn transmit(wire: &Wire, skb: SkBuff, context: &mut Transmitting) {
     let Some(transmitter) = wire.channel(context.queue()).queue.state(context) else {
         return wire.counters.count(Counter::TxDropDown);
     };
-    let oversize = transmitter.submit(wire, skb);
+    transmitter.submit(wire, skb);
     match transmitter.sender() {
         None => transmitter.flush(wire),
         Some(sender) if sender.room() == 0 || !transmitter.backlog.is_empty() => {
@@ -332,9 +339,6 @@ pub(crate) fn transmit(wire: &Wire, skb: SkBuff, context: &mut Transmitting) {
         }
         Some(sender) if more_to_come && sender.staged() < LONGEST_CHAIN => {}
         Some(_) => transmitter.flush(wire),
-    }
-    if let Some(Oversize(skb, mtu)) = oversize {
-        skb.bounce(context, mtu);
     }
 }
 
@@ -361,14 +365,10 @@ pub(crate) fn complete(
         // The queue pair is in SQE or ERR, and stays there unless it is moved.
         wire.raise(Facts::QUEUE_FAULT);
     }
-    let mut bytes = reaped.bytes as u32;
-    if channel.unsent.load(Relaxed) != 0 {
-        bytes = bytes.wrapping_add(channel.unsent.xchg(0, Full));
-    }
-    if bytes != 0 {
+    if reaped.packets != 0 {
         channel
             .queue
-            .count_completed(context, reaped.packets as u32, bytes);
+            .count_completed(context, reaped.packets as u32, reaped.bytes as u32);
         // Pairs with the barrier in `Transmitter::pace`.
         smp_mb(Full);
         if channel.queue.is_stopped() {

@@ -150,10 +150,15 @@ void shim_netdev_tx_reset_queue(struct netdev_queue *txq)
 	netdev_tx_reset_queue(txq);
 }
 
-void shim_netif_napi_add_config(struct net_device *dev, struct napi_struct *napi,
-				int (*poll)(struct napi_struct *, int), int index)
+bool shim_netif_tx_owned_here(struct netdev_queue *txq)
 {
-	netif_napi_add_config(dev, napi, poll, index);
+	return netif_tx_owned(txq, smp_processor_id());
+}
+
+void shim_netif_napi_add_config_locked(struct net_device *dev, struct napi_struct *napi,
+				       int (*poll)(struct napi_struct *, int), int index)
+{
+	netif_napi_add_config_locked(dev, napi, poll, index);
 }
 
 void shim_dim_update_sample(u16 events, u64 packets, u64 bytes,
@@ -165,11 +170,6 @@ void shim_dim_update_sample(u16 events, u64 packets, u64 bytes,
 void shim_skb_tx_timestamp(struct sk_buff *skb)
 {
 	skb_tx_timestamp(skb);
-}
-
-void shim_netif_napi_del(struct napi_struct *napi)
-{
-	netif_napi_del(napi);
 }
 
 void shim_napi_schedule(struct napi_struct *napi)
@@ -256,6 +256,21 @@ void shim_icmpv6_ndo_send(struct sk_buff *skb, u8 type, u8 code, u32 info)
 dma_addr_t shim_page_pool_get_dma_addr(const struct page *page)
 {
 	return page_pool_get_dma_addr(page);
+}
+
+bool shim_page_pool_ring_empty(struct page_pool *pool)
+{
+	return ptr_ring_empty(&pool->ring);
+}
+
+void shim_get_page(struct page *page)
+{
+	get_page(page);
+}
+
+void shim_put_page(struct page *page)
+{
+	put_page(page);
 }
 
 void shim_page_pool_put_full_page(struct page *page)

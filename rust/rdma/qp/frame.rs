@@ -162,7 +162,9 @@ impl<'a> Frame<'a> {
             true => Incoming::new(poll, link_header, self.payload_start(), 0)?,
             false => Incoming::new(poll, link_header, &[], PULL_ROOM)?,
         };
-        if self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_IP_CSUM_OK != 0 {
+        // No adapter says that it verifies a connection's messages.
+        let is_verified = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_IP_CSUM_OK;
+        if is_verified != 0 && self.buffer.route_len != 0 {
             packet.trust_checksum();
         }
         if is_copied {

@@ -202,6 +202,11 @@ impl Receiver {
             .unwrap_or(0)
     }
 
+    /// Frees up to `most` pages that a burst has left over. Returns whether there may be more.
+    pub fn trim(&mut self, most: usize) -> bool {
+        self.parts().1.supply.with_stock(|stock| stock.trim(most)) == Some(true)
+    }
+
     /// Shows `handle`, which must not sleep, a batch of at most `most` completions.
     /// Returns how many there were, and whether there may be more.
     #[inline]

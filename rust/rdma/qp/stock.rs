@@ -130,8 +130,8 @@ impl Stock {
         static GENERATION: Atomic<u32> = Atomic::new(0);
 
         let (adapter, depth) = (domain.device(), layout.depth as usize);
-        // Enough to take back a socket's worth of packets without freeing any.
-        let idle_pages = (depth * layout.pages).clamp(256, 8192) as u32;
+        // Enough to take back a TCP window's worth of packets without freeing any.
+        let idle_pages = (depth * layout.pages.max(16)).clamp(256, 8192) as u32;
         let mut this = Self {
             slots: KVVec::with_capacity(depth, GFP_KERNEL)?,
             entries: KVVec::with_capacity(depth * layout.entries() as usize, GFP_KERNEL)?,
@@ -179,6 +179,10 @@ impl Stock {
 
     pub(super) fn depth(&self) -> u32 {
         self.layout.depth
+    }
+
+    pub(super) fn trim(&mut self, most: usize) -> bool {
+        self.pool.trim(most)
     }
 
     #[inline]

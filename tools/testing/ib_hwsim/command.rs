@@ -80,6 +80,7 @@ named_enum! {
         Qp = "qp",
         Rc = "rc",
         Deaf = "deaf",
+        OldSa = "old_sa",
         Refuse = "refuse",
         CmPrivate = "cm_private",
         CmService = "cm_service",
@@ -154,6 +155,7 @@ pub(crate) enum AdapterCommand {
     BreakCqs,
     BreakConnections,
     Deaf(bool),
+    OldSa(bool),
     Refuse(Refuse),
     CmPrivate(Option<PrivateData>),
     CmService(Option<u8>),
@@ -529,6 +531,7 @@ impl<'a> Words<'a> {
             Keyword::Cq => AdapterCommand::BreakCqs,
             Keyword::Rc if self.accept("err") => AdapterCommand::BreakConnections,
             Keyword::Rc => return Err(invalid("expected err")),
+            Keyword::OldSa => AdapterCommand::OldSa(self.take(on_or_off, "expected on or off")?),
             Keyword::Deaf => AdapterCommand::Deaf(self.take(on_or_off, "expected on or off")?),
             Keyword::Refuse => {
                 AdapterCommand::Refuse(self.take(refuse, "expected on, off or a byte")?)

@@ -356,6 +356,7 @@ fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> R
         AdapterCommand::Mute(events) => hca.faults.muted = events,
         AdapterCommand::BreakCqs => hca.break_cqs(),
         AdapterCommand::BreakConnections => hca.break_qps(Qps::Reliable),
+        AdapterCommand::OldSa(old) => hca.faults.old_sa = old,
         AdapterCommand::Deaf(deaf) => hca.faults.deaf = deaf,
         AdapterCommand::Refuse(refuse) => hca.faults.cm.refuse = refuse,
         AdapterCommand::CmPrivate(data) => hca.faults.cm.private_data = data,

@@ -109,6 +109,8 @@ pub(crate) struct Faults {
     pub(crate) failure: Option<Failure>,
     /// It does not answer on reliable connections.
     pub(crate) deaf: bool,
+    /// The SA does not know the join state of a send-only full member.
+    pub(crate) old_sa: bool,
     pub(crate) cm: CmFaults,
 }
 

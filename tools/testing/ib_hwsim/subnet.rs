@@ -247,6 +247,13 @@ impl Subnet {
             self.amend_path(&mut mad);
         } else if is_cm_message(&mad) {
             self.amend_cm_message(index, &departure, &mut mad);
+        } else if departure.packet.sa_message() == Some(SaMessage::Join) {
+            const JOIN_STATE: usize = 104;
+            const SEND_ONLY_FULL: u8 = 8;
+            // A join with no state at all is refused.
+            if self.hca(index).is_ok_and(|hca| hca.faults.old_sa) {
+                mad[JOIN_STATE] &= !SEND_ONLY_FULL;
+            }
         }
         let bytes = mad.get(..departure.packet.len).unwrap_or(&mad);
         let packet = Packet::new(departure.packet.header, bytes);

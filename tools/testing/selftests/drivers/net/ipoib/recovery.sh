@@ -152,6 +152,12 @@ sm_dies_before_we_have_rejoined()
 	expect_back $NEW_MANAGER
 }
 
+sends_as_a_non_member()
+{
+	everything_flows
+	saquery -C sm --smkey 1 MCMR --mgid ff12:601b:ffff::1234 | grep -q 'JoinState\.*0x4'
+}
+
 # Host b may not create a group, so it joins as a non-member, of which nobody tells
 # it that the group has ended.
 sender_follows_a_group_that_is_made_again()
@@ -159,13 +165,14 @@ sender_follows_a_group_that_is_made_again()
 	rust_only "never joins as a non-member"
 	start
 	echo used >"$STATE"
-	fabric_ctl old_sa b on
+	fabric_old_sa b on
 	counter_rises b sa_joins 1 fabric_event b 1 client_reregister
-	everything_flows
+	# The old route works until the join has been made again.
+	wait_for sends_as_a_non_member
 	counter_rises a sa_leaves 1 host_ip a "address del ${GROUPS_OF_A[1]} dev iba"
 	host_ip a "address add ${GROUPS_OF_A[1]} dev iba autojoin"
 	expect_back $SILENT
-	fabric_ctl old_sa b off
+	fabric_old_sa b off
 }
 
 replies()

@@ -308,6 +308,10 @@ napi_runs_in_threads()
 	done
 	flood_stop
 	pgrep '^napi/iba'
+	# The core waits for ever for a thread whose instance is disabled.
+	host_ip a "link set iba down"
+	echo 0 >"$HOSTS_RUN/a/class/net/iba/threaded"
+	host_ip a "link set iba up"
 	expect_traffic
 }
 

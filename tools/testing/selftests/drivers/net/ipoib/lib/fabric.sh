@@ -64,7 +64,7 @@ fabric_ctl()
 	fi
 }
 
-# fabric_add HCA [dma=virtual|real] [ports=ib|ib,ib|ib,eth|eth,ib] [srq=on|off]
+# fabric_add HCA [OPTION...]
 fabric_add() { fabric_ctl add "$@"; }
 # fabric_remove HCA
 fabric_remove() { fabric_ctl remove "$1"; }
@@ -92,6 +92,8 @@ fabric_path_mtu() { fabric_ctl path_mtu "$@"; }
 fabric_mute() { fabric_ctl mute "$@"; }
 # fabric_lose_sa HCA COUNT|all|none
 fabric_lose_sa() { fabric_ctl lose_sa "$@"; }
+# fabric_old_sa HCA on|off
+fabric_old_sa() { fabric_ctl old_sa "$@"; }
 # fabric_rc HCA err
 fabric_rc() { fabric_ctl rc "$@"; }
 # fabric_deaf HCA on|off
@@ -118,7 +120,7 @@ fabric_lift()
 {
 	local setting
 
-	for setting in {fail,hold,mute,lose_sa,cm_private,cm_service}" $1 none" {deaf,refuse}" $1 off" \
+	for setting in {fail,hold,mute,lose_sa,cm_private,cm_service}" $1 none" {deaf,refuse,old_sa}" $1 off" \
 		{pkey,lid,state,path_mtu}" $1 1 sm" "cable $1 1 in"; do
 		fabric_ctl "$setting" || return
 	done
