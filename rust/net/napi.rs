@@ -133,6 +133,7 @@ pub struct Napi<P: Poller> {
 
 impl<P: Poller> Napi<P> {
     /// Makes a stopped instance, of the default weight, for the queues `index` of `device`.
+    #[inline(never)]
     pub fn new(device: &Device, index: usize) -> Result<Self> {
         if index >= device.max_queues() {
             return Err(EINVAL);

@@ -67,8 +67,9 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    pub(crate) fn new(device: &net::Device, index: usize) -> impl PinInit<Self, Error> + '_ {
-        try_pin_init!(Self {
+    #[inline(never)]
+    pub(crate) fn new(device: &net::Device, index: usize) -> Result<Pin<KBox<Self>>> {
+        let this = try_pin_init!(Self {
             queue: Padded(TxQueue::new(device, index as u32, Transmitter::new(index))?),
             sent: Meter::new(),
             received: Meter::new(),
@@ -76,7 +77,8 @@ impl Channel {
             connections <- new_bh_lock!(None, "Channel::connections"),
             connections_due: AtomicFlag::new(false),
             index,
-        })
+        });
+        KBox::pin_init(this, GFP_KERNEL)
     }
 
     pub(crate) fn traffic(&self, direction: Direction) -> Traffic {

@@ -63,6 +63,7 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
+    #[inline(never)]
     pub(crate) fn start(
         family: &Family,
         wire: &Loan<Wire>,

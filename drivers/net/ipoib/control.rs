@@ -17,8 +17,6 @@ use proto::{
         LinkAddress,
         Pkey, //
     },
-    limits,
-    patience::StallWatch,
     port::{
         Facts,
         Failed,
@@ -49,9 +47,8 @@ pub(crate) struct Notices {
 
 pub(crate) struct Control {
     machine: Machine,
-    pub(crate) resources: Resources,
+    pub(crate) resources: KBox<Resources>,
     next_step: Option<Time>,
-    stalls: [StallWatch; limits::CHANNELS],
     reporter: Reporter,
     announced: Option<(LinkAddress, Pkey)>,
     /// How peers reached us when there last was carrier.
@@ -69,20 +66,20 @@ impl Control {
         wire: Loan<Wire>,
         fixed_pkey: Option<Pkey>,
         guid: Option<u64>,
-    ) -> Result<Self> {
+    ) -> Result<KBox<Self>> {
         let mut resources = Resources::new(family, &wire, fixed_pkey, guid)?;
         let machine = Machine::new(&mut resources.under(rtnl)).map_err(|Failed| resources.error)?;
-        Ok(Self {
+        let this = Self {
             machine,
             announced: resources.addresses,
             resources,
             next_step: None,
-            stalls: Default::default(),
             reporter: Reporter::new(),
             known_as: None,
             announcements: (0, Time::default()),
             wire,
-        })
+        };
+        Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
     /// The P_Key in the broadcast address.
@@ -160,10 +157,8 @@ impl Control {
     }
 
     fn watch_sends(&mut self) {
-        let channels = self.wire.channels().take(self.wire.channels_in_use());
-        for (channel, stall) in channels.zip(&mut self.stalls) {
-            let oldest = channel.queue.with_state(|it| it.oldest_posted());
-            if stall.is_stalled(oldest, clock::time()) {
+        for channel in self.wire.channels().take(self.wire.channels_in_use()) {
+            if channel.queue.with_state(|it| it.is_stalled(clock::time())) {
                 self.wire.raise(Facts::QUEUE_FAULT);
             }
         }

@@ -79,7 +79,7 @@ pub(crate) enum Role {
 pub(crate) struct Interface {
     /// There until the interface is unregistered. Dropped before `wire`.
     #[pin]
-    control: Mutex<Option<Control>>,
+    control: Mutex<Option<KBox<Control>>>,
     pub(crate) wire: Lender<Wire>,
     pub(crate) family: Loan<Family>,
     pub(crate) role: Role,
@@ -100,7 +100,7 @@ impl Interface {
         role: Role,
         options: Options,
     ) -> Result {
-        let wire = Lender::pin_init(Wire::new(&device.device(), family.waker.clone()))?;
+        let wire = Wire::new(&device.device(), family.waker.clone())?;
         wire.user_multicast.store(options.user_multicast, Relaxed);
         let this = Lender::pin_init(pin_init!(Self {
             control <- new_mutex!(None, "Interface::control"),
@@ -165,7 +165,7 @@ impl Interface {
         _rtnl: &Rtnl,
         f: impl FnOnce(&mut Control) -> R,
     ) -> Option<R> {
-        (*self.control.lock()).as_mut().map(f)
+        (*self.control.lock()).as_deref_mut().map(f)
     }
 
     /// Does what is left to the family's worker. `of_port` is what events have said.

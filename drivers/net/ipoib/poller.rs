@@ -17,8 +17,7 @@ use net::{
         Adaptive,
         Direction, //
     },
-    napi,
-    SkBuff,
+    napi, SkBuff,
 };
 use proto::port::Facts;
 use rdma::qp::{

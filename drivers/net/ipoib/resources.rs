@@ -67,14 +67,15 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
+    #[inline(never)]
     pub(crate) fn new(
         family: &Loan<Family>,
         wire: &Loan<Wire>,
         fixed_pkey: Option<Pkey>,
         guid: Option<u64>,
-    ) -> Result<Self> {
+    ) -> Result<KBox<Self>> {
         let max_datagram = family.port.attributes()?.max_mtu;
-        Ok(Self {
+        let this = Self {
             session: None,
             broadcast: None,
             queues: Queues::new(family, wire, max_datagram)?,
@@ -87,7 +88,8 @@ impl Resources {
             max_datagram,
             family: family.clone(),
             wire: wire.clone(),
-        })
+        };
+        Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
     /// The means to command them, for as long as RTNL is held.

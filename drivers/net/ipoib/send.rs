@@ -50,7 +50,9 @@ use proto::{
         Unsendable, //
     },
     mtu,
+    patience::StallWatch,
     port::Facts,
+    time::Time,
 };
 use rdma::qp::{
     Destination,
@@ -113,6 +115,7 @@ pub(crate) struct Transmitter {
     backlog: Fifo,
     /// The room that the first of them needs.
     needed: usize,
+    stall: StallWatch,
     pub(crate) chores: Chores,
 }
 
@@ -125,6 +128,7 @@ impl Transmitter {
             outboxes: None,
             backlog: Fifo::default(),
             needed: 1,
+            stall: StallWatch::default(),
             chores: Chores::default(),
         }
     }
@@ -139,8 +143,10 @@ impl Transmitter {
         self.sender().map_or(0, Sender::room)
     }
 
-    pub(crate) fn oldest_posted(&self) -> Option<u64> {
-        self.sender()?.oldest_posted()
+    /// Whether the adapter has kept a send for too long.
+    pub(crate) fn is_stalled(&mut self, now: Time) -> bool {
+        let oldest = self.sender().and_then(Sender::oldest_posted);
+        self.stall.is_stalled(oldest, now)
     }
 
     /// The chores of the poller, which is asked to come. Nothing while that is stopped.

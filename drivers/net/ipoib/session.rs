@@ -106,6 +106,7 @@ pub(crate) struct Session {
 
 impl Session {
     /// Starts the resolvers. Nothing is sent before [`adopt`](Self::adopt).
+    #[inline(never)]
     pub(crate) fn start(
         family: &Family,
         wire: &Loan<Wire>,

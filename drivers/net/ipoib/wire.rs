@@ -29,6 +29,7 @@ use proto::{
     port::Facts, //
 };
 use support::{
+    loan::Lender,
     log::RateLimit,
     work::Waker, //
 };
@@ -71,8 +72,7 @@ impl PendingFacts {
 #[pin_data]
 pub(crate) struct Wire {
     pub(crate) counters: Counters,
-    #[pin]
-    pub(crate) first: Channel,
+    pub(crate) first: Pin<KBox<Channel>>,
     others: KVec<Pin<KBox<Channel>>>,
     in_use: Atomic<usize>,
     /// The first channel's interrupt vector. The others follow it.
@@ -96,22 +96,18 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub(crate) fn new(device: &net::Device, control: Waker) -> impl PinInit<Self, Error> + '_ {
+    // Inlined, its frame would stay on the stack while the adapter is called.
+    #[inline(never)]
+    pub(crate) fn new(device: &net::Device, control: Waker) -> Result<Lender<Self>> {
         static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
-        let others = || {
-            let mut others = KVec::with_capacity(device.max_queues() - 1, GFP_KERNEL)?;
-            for index in 1..device.max_queues() {
-                others.push(
-                    KBox::pin_init(Channel::new(device, index), GFP_KERNEL)?,
-                    GFP_KERNEL,
-                )?;
-            }
-            Ok::<_, Error>(others)
-        };
-        try_pin_init!(Self {
+        let mut others = KVec::with_capacity(device.max_queues() - 1, GFP_KERNEL)?;
+        for index in 1..device.max_queues() {
+            others.push(Channel::new(device, index)?, GFP_KERNEL)?;
+        }
+        Lender::pin_init(try_pin_init!(Self {
             counters: Counters::new(),
-            first <- Channel::new(device, 0),
-            others: others()?,
+            first: Channel::new(device, 0)?,
+            others,
             in_use: Atomic::new(1),
             vector: NEXT_VECTOR.fetch_add(1, Relaxed),
             pacing: Choices::new(),
@@ -125,14 +121,14 @@ impl Wire {
             device: device.clone(),
             control,
             warnings: RateLimit::new(),
-        })
+        }))
     }
 
     /// The channel of one of the stack's queues.
     #[inline]
     pub(crate) fn channel(&self, index: usize) -> &Channel {
         let other = self.others.get(index.wrapping_sub(1));
-        other.map_or(&self.first, |channel| channel)
+        other.unwrap_or(&self.first)
     }
 
     /// All channels, in use or not.

@@ -243,6 +243,7 @@ impl Control {
         Ok(())
     }
 
+    #[inline(never)]
     fn new_record(&self, name: &str, index: u8) -> Result<Record> {
         let stats = Arc::new(
             Stats::new(CString::try_from_fmt(fmt!("{}", name))?),
@@ -348,6 +349,7 @@ fn show_cqs(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     adapter.with(show).unwrap_or(Ok(()))
 }
 
+#[inline(never)]
 fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> Result {
     let hca = subnet.hca(index)?;
     match *command {

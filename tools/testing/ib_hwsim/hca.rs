@@ -118,6 +118,8 @@ pub(crate) struct Hca {
 }
 
 impl Hca {
+    // Its large frame must be off the stack by the time the adapter's clients run.
+    #[inline(never)]
     pub(crate) fn new(
         identity: Identity,
         adapter: Adapter,
