@@ -13,7 +13,7 @@ from dataclasses import asdict
 
 import chart
 from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Samples, chosen, run
-from table import DRIVER_MEMORY, INSTRUCTIONS, MEMORY, POSTS, Row, print_rows
+from table import INSTRUCTIONS, MEMORY, POSTS, Row, print_rows
 
 # The C driver and veth have nothing to turn off, so these cases are the same for them.
 BASELINES = {"tcp_plain": "tcp"}
@@ -21,10 +21,12 @@ BASELINES = {"tcp_plain": "tcp"}
 POSTS_CASE, POSTS_AIMS = "tcp", (8, 32)
 
 STATES = {
-    "up": ("Memory, up in datagram mode", (6, 12)),
-    "connected": ("Memory, with a connected peer", (1, 4)),
+    "up": ("Memory, up", (6, 12)),
+    "connected": ("Memory, connected peer", (1, 4)),
     "down": ("Memory, down", (20, 100)),
 }
+
+ADAPTERS = {"none": "", "lso": ", LSO"}
 
 # The sizes at which to measure what an entry of each table costs.
 GROWTH = {"groups": (100, 1_000), "destinations": (1_000, 10_000)}
@@ -40,7 +42,7 @@ def ipoib_steps(names: list[str], repeats: int) -> Iterator[str]:
         elif name in GROWTH:
             yield from (f"growth {name} {size}" for size in GROWTH[name])
         else:
-            yield "interface_memory"
+            yield from (f"interface_memory {offloads}" for offloads in ADAPTERS)
 
 
 def veth_steps(names: list[str]) -> Iterator[str]:
@@ -69,10 +71,9 @@ def make_rows(theirs: Samples, ours: Samples) -> Iterator[Row]:
             labels = "Post calls, TCP 2044", "packet", mode
             yield Row(key, POSTS, *labels, theirs[key], ours[key], [], *aims(POSTS_AIMS, mode))
     for state, (title, pair) in STATES.items():
-        if (key := f"memory/{state}") in ours:
-            yield Row(key, MEMORY, title, "", "", theirs[key], ours[key], [], *pair)
-        if (key := f"memory/{state}/driver") in ours:
-            yield Row(key, DRIVER_MEMORY, title, "", "", theirs[key], ours[key])
+        for offloads, suffix in ADAPTERS.items():
+            if (key := f"memory/{offloads}/{state}") in ours:
+                yield Row(key, MEMORY, title + suffix, "", "", theirs[key], ours[key], [], *pair)
 
 
 def print_growth(tables: list[str], theirs: Samples, ours: Samples) -> None:

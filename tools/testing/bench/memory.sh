@@ -13,8 +13,8 @@ kernel_bytes()
 {
 	local cache
 
-	# For frees that wait for RCU or a timer.
-	sleep 12
+	# For frees that wait for RCU or a timer, such as those of a burst's spare pages.
+	sleep 35
 	# Objects that a cache keeps at hand would count as in use.
 	for cache in /sys/kernel/slab/*; do
 		[[ -L $cache ]] || echo 1 >"$cache/shrink"
@@ -57,37 +57,28 @@ children_up()
 	wait_for children_have_carrier
 }
 
-# Sets BYTES, and QUEUE_BYTES to the simulator's share if it tells.
-memory_note()
-{
-	kernel_bytes
-	BYTES=$REPLY QUEUE_BYTES=
-	! counters_sum live_queue_bytes || QUEUE_BYTES=$REPLY
-}
-
+# Sets BYTES.
 memory_baseline()
 {
 	# The first reading fills caches of its own, and lets the set-up die down.
 	kernel_bytes
-	memory_note
+	kernel_bytes
+	BYTES=$REPLY
 }
 
 # sample_children KEY: prints what they have added since the baseline.
 sample_children()
 {
-	local before=$BYTES queues_before=$QUEUE_BYTES BYTES QUEUE_BYTES
-
-	memory_note
-	echo "sample $1 $((BYTES - before)) $((2 * CHILDREN))"
-	[[ -z $QUEUE_BYTES ]] ||
-		echo "sample $1/driver $((BYTES - before - QUEUE_BYTES + queues_before)) $((2 * CHILDREN))"
+	kernel_bytes
+	echo "sample $1 $((REPLY - BYTES)) $((2 * CHILDREN))"
 }
 
+# interface_memory OFFLOADS: they decide how large the adapter's send queue is.
 interface_memory()
 {
 	local child
 
-	use_ipoib none 2044
+	use_ipoib "$1" 2044
 	interrupts 0
 	# The children share a broadcast group, and each must answer only for itself.
 	on a sysctl -qw net.ipv4.conf.all.arp_ignore=1
@@ -95,9 +86,9 @@ interface_memory()
 	memory_baseline
 	each_child "link add link PARENT name child@ type ipoib" "address add 10.0.@.%/24 dev child@"
 	children_up
-	sample_children memory/up
+	sample_children "memory/$1/up"
 	each_child "link set child@ down"
-	sample_children memory/down
+	sample_children "memory/$1/down"
 
 	each_child "link set child@ type ipoib mode connected"
 	children_up
@@ -107,7 +98,7 @@ interface_memory()
 	done
 	# Each has a connection in either direction.
 	counter_is a live_rc -ge $((2 * CHILDREN))
-	sample_children memory/connected
+	sample_children "memory/$1/connected"
 }
 
 # Sets REPLY to the nanoseconds that tasks have run, but for OpenSM and this shell.

@@ -9,7 +9,6 @@ from guest import OURS, THEIRS
 INSTRUCTIONS = "Guest instructions of sender, receiver and adapters"
 POSTS = "Calls to post send and post receive"
 MEMORY = "Bytes for each interface, with the adapter's queues"
-DRIVER_MEMORY = "The same without the adapter's queues"
 
 
 @dataclass(frozen=True)
