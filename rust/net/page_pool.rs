@@ -28,7 +28,7 @@ const RECLAIM_ATTEMPTS: usize = 16;
 /// # Invariants
 ///
 /// `raw` is a live pool that is tied to no NAPI instance, so that only
-/// [`alloc`](Self::alloc) uses its lockless cache.
+/// allocation uses its lockless cache.
 pub struct PagePool {
     raw: NonNull<bindings::page_pool>,
     _device: Device,
@@ -134,6 +134,30 @@ impl Drop for PagePool {
     fn drop(&mut self) {
         // SAFETY: The pool is ours. It lingers by itself until all pages are back.
         unsafe { bindings::page_pool_destroy(self.raw.as_ptr()) };
+    }
+}
+
+/// A pool for the linear parts of received packets, several to a page.
+///
+/// They cost far less than the slab's, which are cleared each time, and one that
+/// waits in a socket keeps only a single page in use. No device can reach them.
+pub struct HeadPool(PagePool);
+
+impl HeadPool {
+    /// As [`PagePool::new`].
+    pub fn new(device: &Device, node: c_int) -> Result<Self> {
+        const IDLE_PAGES: u32 = 256;
+        PagePool::new(device, IDLE_PAGES, node, None).map(Self)
+    }
+
+    /// As [`PagePool::trim`].
+    pub fn trim(&mut self, most: usize) -> bool {
+        self.0.trim(most)
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&mut self) -> *mut bindings::page_pool {
+        self.0.raw.as_ptr()
     }
 }
 

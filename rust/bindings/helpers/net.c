@@ -24,6 +24,7 @@ const netdev_features_t SHIM_NETIF_F_PLAIN_TSO = NETIF_F_TSO | NETIF_F_TSO6;
 const netdev_features_t SHIM_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
 const u32 SHIM_ETHTOOL_COALESCE_PACING = ETHTOOL_COALESCE_USECS | ETHTOOL_COALESCE_MAX_FRAMES |
 					 ETHTOOL_COALESCE_USE_ADAPTIVE;
+const unsigned int SHIM_SKB_ALIGNMENT = SMP_CACHE_BYTES;
 const unsigned int SHIM_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 const unsigned int SHIM_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
 
@@ -215,6 +216,16 @@ void shim_nf_reset_ct(struct sk_buff *skb)
 void shim_skb_mark_for_recycle(struct sk_buff *skb)
 {
 	skb_mark_for_recycle(skb);
+}
+
+void *shim_page_pool_dev_alloc_va(struct page_pool *pool, unsigned int *size)
+{
+	return page_pool_dev_alloc_va(pool, size);
+}
+
+void shim_page_pool_free_va(struct page_pool *pool, void *va)
+{
+	page_pool_free_va(pool, va, false);
 }
 
 void shim_skb_add_rx_frag(struct sk_buff *skb, int i, struct page *page,

@@ -5,7 +5,10 @@
 use super::shared_info;
 use crate::{
     napi,
-    page_pool::PoolPage, //
+    page_pool::{
+        HeadPool,
+        PoolPage, //
+    },
 };
 use core::{
     mem::{
@@ -40,7 +43,7 @@ pub enum PacketType {
 /// # Invariants
 ///
 /// This owns the packet and its buffers alone. Its link header is in place, just
-/// ahead of `data`, and each of its fragments is a page of a pool.
+/// ahead of `data`, and its linear part and each fragment come from a pool.
 pub struct Incoming<'a> {
     raw: NonNull<bindings::sk_buff>,
     poll: &'a napi::Context,
@@ -52,33 +55,52 @@ impl<'a> Incoming<'a> {
     #[inline]
     pub fn new<const N: usize>(
         poll: &'a napi::Context,
+        heads: &mut HeadPool,
         link_header: &[u8; N],
         bytes: &[u8],
         spare: usize,
     ) -> Option<Self> {
+        const SHARED: usize = size_of::<bindings::skb_shared_info>().next_multiple_of(ALIGNMENT);
+        const ALIGNMENT: usize = bindings::SKB_ALIGNMENT as usize;
+        // As `NET_SKB_PAD`.
+        const PAD: usize = ALIGNMENT.next_multiple_of(32);
         // SAFETY: The instance is being polled, so it and its device are valid.
-        let header_len = usize::from(unsafe { (*(*poll.napi).dev).hard_header_len });
-        if poll.budget == 0 || N != header_len || bytes.len().max(spare) > PAGE_SIZE {
+        let (device, header_len) = unsafe {
+            let device = (*poll.napi).dev;
+            (device, usize::from((*device).hard_header_len))
+        };
+        if poll.budget == 0 || N != header_len || bytes.len().max(spare).max(N) > PAGE_SIZE / 8 {
             return None;
         }
         let len = bytes.len() as u32;
-        // SAFETY: A poll with a budget runs in softirq context.
-        let raw = unsafe { bindings::napi_alloc_skb(poll.napi, (N + bytes.len() + spare) as u32) };
-        let skb = NonNull::new(raw)?.as_ptr();
-        // SAFETY: The packet is new and empty, with room at `data` for both parts.
+        let mut size =
+            ((PAD + N + bytes.len() + spare).next_multiple_of(ALIGNMENT) + SHARED) as u32;
+        // SAFETY: The pool is borrowed, and gives at least `size` bytes, which fit a page.
+        // A poll with a budget runs in softirq context. The packet is new and empty, with
+        // room for both parts. The mark has the stack give its memory back to the pools.
         unsafe {
-            let start = (*skb).data;
-            let headers = (*skb).__bindgen_anon_4.headers.as_mut();
-            headers.mac_header = (start.addr() - (*skb).head.addr()) as u16;
+            let head = NonNull::new(bindings::page_pool_dev_alloc_va(heads.as_raw(), &mut size))?;
+            let Some(raw) = NonNull::new(bindings::napi_build_skb(head.as_ptr(), size)) else {
+                bindings::page_pool_free_va(heads.as_raw(), head.as_ptr());
+                return None;
+            };
+            let (skb, start) = (raw.as_ptr(), head.as_ptr().cast::<u8>().add(PAD));
+            bindings::skb_mark_for_recycle(skb);
+            (*skb)
+                .__bindgen_anon_1
+                .__bindgen_anon_1
+                .__bindgen_anon_1
+                .dev = device.cast();
+            (*skb).__bindgen_anon_4.headers.as_mut().mac_header = PAD as u16;
             start.cast::<[u8; N]>().write(*link_header);
             (*skb).data = start.add(N);
-            (*skb).tail += N as u32 + len;
+            (*skb).tail = (PAD + N) as u32 + len;
             (*skb).len = len;
             if len != 0 {
                 ptr::copy_nonoverlapping(bytes.as_ptr(), (*skb).data, bytes.len());
             }
+            Some(Self { raw, poll })
         }
-        NonNull::new(skb).map(|raw| Self { raw, poll })
     }
 
     /// Appends the first `len` bytes of `page`.
@@ -91,12 +113,11 @@ impl<'a> Incoming<'a> {
     pub unsafe fn append_page(&mut self, page: PoolPage, len: usize) {
         let skb = self.raw.as_ptr();
         // SAFETY: We own the packet and the page, and the caller vouches for the
-        // rest. The mark has the stack give the page back to its pool.
+        // rest. The stack gives the page back to its pool.
         unsafe {
             let index = (*shared_info(skb)).nr_frags.into();
             let size = PAGE_SIZE as c_uint;
             bindings::skb_add_rx_frag(skb, index, page.as_raw(), 0, len as c_int, size);
-            bindings::skb_mark_for_recycle(skb);
         }
         mem::forget(page);
     }

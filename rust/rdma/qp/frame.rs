@@ -16,6 +16,7 @@ use kernel::page::PAGE_SIZE;
 use net::{
     napi,
     page_pool::{
+        HeadPool,
         PagePool,
         PoolPage, //
     },
@@ -32,8 +33,8 @@ pub(super) const HEADER_ROOM: usize = 64;
 /// socket is charged for a small buffer, not for a page.
 const COPY_BREAK: usize = 256;
 
-/// Room for the stack to pull a paged packet's headers into.
-const PULL_ROOM: usize = 192;
+/// Room for the stack to pull IP and TCP headers into. For more, it makes a copy.
+const PULL_ROOM: usize = 104;
 
 /// A buffer that the adapter has given back.
 ///
@@ -50,6 +51,7 @@ pub(super) struct Buffer<'a> {
     pub(super) pages: &'a mut [PoolPage],
     pub(super) entries: &'a mut [bindings::ib_sge],
     pub(super) pool: &'a mut PagePool,
+    pub(super) heads: &'a mut HeadPool,
     pub(super) mapper: &'a Mapper,
 }
 
@@ -158,9 +160,11 @@ impl<'a> Frame<'a> {
         link_header: &[u8; N],
     ) -> Option<Incoming<'poll>> {
         let is_copied = self.len <= COPY_BREAK;
+        // SAFETY: As in `payload_start`. These bytes are no part of the pool of heads.
+        let start = unsafe { slice::from_raw_parts(self.first.0, self.borrowed) };
         let mut packet = match is_copied {
-            true => Incoming::new(poll, link_header, self.payload_start(), 0)?,
-            false => Incoming::new(poll, link_header, &[], PULL_ROOM)?,
+            true => Incoming::new(poll, self.buffer.heads, link_header, start, 0)?,
+            false => Incoming::new(poll, self.buffer.heads, link_header, &[], PULL_ROOM)?,
         };
         // No adapter says that it verifies a connection's messages.
         let is_verified = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_IP_CSUM_OK;

@@ -60,6 +60,10 @@ use slot::{
 };
 use support::Padded;
 
+/// The gather entries of a send that is a single datagram. Each takes memory in every
+/// request of the adapter's queue, and the rare datagram in more pieces is copied.
+const DATAGRAM_ENTRIES: usize = 8;
+
 /// Sends that have ended.
 #[derive(Default)]
 pub struct Reaped {
@@ -118,14 +122,19 @@ pub(super) struct SendRing {
 impl SendRing {
     /// Makes a ring that has no slots yet, for a queue that takes `room` sends.
     pub(super) fn new(domain: &Domain, room: u32, is_datagram: bool) -> Result<Self> {
+        let offloads = is_datagram && domain.device().offloads_sends();
+        let wanted_entries = match is_datagram && !offloads {
+            true => DATAGRAM_ENTRIES,
+            false => MAX_ENTRIES,
+        };
         Ok(Self {
             slots: UnsafeCell::new(KVVec::new()),
             room,
-            offloads: is_datagram && domain.device().offloads_sends(),
+            offloads,
             mapper: Mapper::new(domain),
             domain: domain.as_raw(),
             is_datagram,
-            max_entries: (domain.device().limits().max_send_sge as usize).clamp(1, MAX_ENTRIES),
+            max_entries: (domain.device().limits().max_send_sge as usize).clamp(1, wanted_entries),
             producer: Padded(UnsafeCell::new(Producer {
                 signalled: 0,
                 posted: 0,

@@ -7,7 +7,8 @@ use super::{
     stock::{
         Layout,
         Shape,
-        Stock, //
+        Stock,
+        MOST_IDLE_PAGES, //
     },
 };
 use crate::{
@@ -101,6 +102,20 @@ impl SharedQueue {
         this.0.shutter.shut().open().map_err(|_| EBUSY)?;
         this.post_idle()?;
         Ok(this)
+    }
+
+    /// Frees the pages that a burst has left over. Sleeps.
+    pub fn trim(&self) {
+        const BATCH: usize = 64;
+        // Pages keep coming back while the queue is busy.
+        for _ in 0..MOST_IDLE_PAGES / BATCH {
+            if !(*self.lock())
+                .as_mut()
+                .is_some_and(|stock| stock.trim(BATCH))
+            {
+                break;
+            }
+        }
     }
 
     /// Whether both are one queue.

@@ -26,11 +26,15 @@ use kernel::{
 };
 use net::{
     page_pool::{
+        HeadPool,
         PagePool,
         PoolPage, //
     },
     skb::MAX_FRAGMENTS,
 };
+
+/// What a pool keeps for reuse until it is trimmed.
+pub(super) const MOST_IDLE_PAGES: usize = 8192;
 
 /// The buffers that a receive queue is to have.
 #[derive(Clone, Copy)]
@@ -112,6 +116,7 @@ pub(super) struct Stock {
     header_pages: KVVec<PoolPage>,
     /// Dropped after the pages, as that ends their mappings.
     pool: PagePool,
+    heads: HeadPool,
     mapper: Mapper,
     layout: Layout,
     /// The upper half of each ID, so that a completion left over from before a
@@ -131,7 +136,7 @@ impl Stock {
 
         let (adapter, depth) = (domain.device(), layout.depth as usize);
         // Enough to take back a TCP window's worth of packets without freeing any.
-        let idle_pages = (depth * layout.pages.max(16)).clamp(256, 8192) as u32;
+        let idle_pages = (depth * layout.pages.max(16)).clamp(256, MOST_IDLE_PAGES) as u32;
         let mut this = Self {
             slots: KVVec::with_capacity(depth, GFP_KERNEL)?,
             entries: KVVec::with_capacity(depth * layout.entries() as usize, GFP_KERNEL)?,
@@ -139,6 +144,7 @@ impl Stock {
             idle: KVVec::with_capacity(depth, GFP_KERNEL)?,
             header_pages: KVVec::with_capacity(depth.div_ceil(AREAS_IN_PAGE), GFP_KERNEL)?,
             pool: PagePool::new(owner, idle_pages, adapter.numa_node(), adapter.dma_device())?,
+            heads: HeadPool::new(owner, adapter.numa_node())?,
             mapper: Mapper::new(domain),
             layout,
             generation: GENERATION.fetch_add(1, Relaxed),
@@ -182,7 +188,7 @@ impl Stock {
     }
 
     pub(super) fn trim(&mut self, most: usize) -> bool {
-        self.pool.trim(most)
+        self.pool.trim(most) || self.heads.trim(most)
     }
 
     #[inline]
@@ -217,6 +223,7 @@ impl Stock {
             pages: self.pages.get_mut(first_page..)?.get_mut(..pages)?,
             entries: entries.get_mut(..pages)?,
             pool: &mut self.pool,
+            heads: &mut self.heads,
             mapper: &self.mapper,
         })
     }

@@ -44,10 +44,13 @@ use proto::{
     limits,
     time::Time,
 };
-use rdma::cm::{
-    self,
-    Listener,
-    Rejection, //
+use rdma::{
+    cm::{
+        self,
+        Listener,
+        Rejection, //
+    },
+    qp::SharedQueue,
 };
 
 /// Requests that one run takes from a listener, and connections that one run
@@ -126,13 +129,14 @@ impl Connector {
         }
     }
 
-    /// Has all connections stepped, a few in each run, and frees unused queues.
+    /// Has all connections stepped, a few in each run, and frees unused memory.
     fn sweep(&mut self, board: &Board) {
         if board.take_sweep() || clock::time() >= self.next_sweep {
             self.next_sweep = clock::time().after(SWEEP);
             self.sweeping = Some(0);
             for queue in &mut self.shop.queues {
                 queue.take_if(|queue| !self.links.values().any(|(_, link)| link.takes_from(queue)));
+                queue.iter().for_each(SharedQueue::trim);
             }
         }
         for _ in 0..CHORES_IN_RUN {

@@ -39,7 +39,7 @@ use support::loan::Loan;
 
 /// Buffers for what peers send back on our connections. RFC 4755 lets them, but
 /// Linux never does. This many for all, or without a shared queue, for each.
-const SHARED_RETURN_BUFFERS: u32 = 8;
+const SHARED_RETURN_BUFFERS: u32 = 4;
 const OWN_RETURN_BUFFERS: u32 = 2;
 
 /// Which end asked for a connection, and so sends on it.

@@ -162,14 +162,11 @@ impl Sender {
         let (payload, segments) = cut.apply(&skb, skip)?;
         self.check(segments, Some(to), false)?;
         let ring = &self.0.send_ring;
-        let pieces =
-            |skb: &SkBuff| skb.fragments().len() + usize::from(payload.start < skb.linear().len());
-        // One segment could touch every piece, and its header takes an entry too.
-        if pieces(&skb) >= ring.max_entries {
+        // The header takes an entry too.
+        let fits = |skb: &SkBuff| most_pieces(skb, payload.start, cut.size) < ring.max_entries;
+        if !fits(&skb) {
             skb.linearize()?;
-        }
-        if pieces(&skb) >= ring.max_entries {
-            return Err(EINVAL);
+            fits(&skb).then_some(()).ok_or(EINVAL)?;
         }
 
         let flags = GFP_ATOMIC | __GFP_NOWARN;
@@ -222,6 +219,24 @@ impl Sender {
         (last.skb, last.train) = (Some(skb), Some(train));
         Ok(())
     }
+}
+
+/// The most pieces that any segment of `size` bytes lies in, if the first is at `start`.
+fn most_pieces(skb: &SkBuff, start: usize, size: usize) -> usize {
+    let linear = skb.linear().len().saturating_sub(start);
+    let fragments = skb.fragments().map(|fragment| fragment.len as usize);
+    // Of the segment that is being filled.
+    let (mut filled, mut pieces, mut most) = (0, 0, 0);
+    for len in Iterator::chain(core::iter::once(linear), fragments).filter(|&len| len != 0) {
+        pieces += 1;
+        most = most.max(pieces);
+        filled += len;
+        if filled >= size {
+            filled %= size;
+            pieces = usize::from(filled != 0);
+        }
+    }
+    most
 }
 
 /// Fills `entries` with `header` and the next `size` bytes of the payload, which are
