@@ -104,7 +104,7 @@ impl napi::Poller for Poller {
             self.trimming |= do_chores(channel, context);
         }
         self.trimming = self.trimming && self.datagrams.trim(context);
-        let more_sent = send::complete(wire, channel, &mut self.reaper, context);
+        let (has_sent, more_sent) = send::complete(wire, channel, &mut self.reaper, context);
         // Neither kind of traffic can starve the other.
         let (mut done, more_connected) = poll_connections(channel, context, budget.div_ceil(2));
         if self.channel == 0 {
@@ -122,6 +122,7 @@ impl napi::Poller for Poller {
                 self.adaptive[direction as usize].sample(traffic.packets, traffic.bytes);
             }
         }
-        done
+        // The stack defers interrupts only after a poll that reports some work.
+        done.max(usize::from(has_sent && budget > 1))
     }
 }

@@ -356,14 +356,15 @@ pub(crate) fn account(wire: &Wire, channel: &Channel, reaped: &Reaped) {
     wire.counters.add(Counter::TxFlushed, reaped.flushed);
 }
 
-/// Frees a batch of datagrams that have been sent. Returns whether there may be more.
+/// Frees a batch of datagrams that have been sent. Returns whether there were any,
+/// and whether there may be more.
 #[inline]
 pub(crate) fn complete(
     wire: &Wire,
     channel: &Channel,
     reaper: &mut Reaper,
     context: &napi::Context,
-) -> bool {
+) -> (bool, bool) {
     let mut reaped = Reaped::default();
     let more = reaper.reap(context, &mut reaped);
     account(wire, channel, &reaped);
@@ -381,5 +382,5 @@ pub(crate) fn complete(
             channel.queue.with_state_in(context, |it| it.pace(wire));
         }
     }
-    more
+    (reaped.packets != 0, more)
 }
