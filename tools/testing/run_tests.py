@@ -158,6 +158,8 @@ def main() -> int:
     print()
     for name in tally.skipped:
         print(f"skipped: {name}")
+    for reason in tally.reasons[:20]:
+        print(reason)
     for name in tally.failed:
         print(f"FAILED: {name}")
     print(tally)

@@ -10,6 +10,7 @@ SCRIPT_RESULT = re.compile(r"(ok|not ok) \d+ selftests: \S+: (\S+)(.*)")
 SCRIPT_START = re.compile(r"# selftests: \S+: (\S+)")
 CASE_RESULT = re.compile(r"# (ok|not ok) \d+ (.*)")
 CASE_PLAN = re.compile(r"# 1\.\.(\d+)(.*)")
+REASON = re.compile(r"# # ((?:FAIL|fabric|traffic): .*)")
 SKIP = re.compile(r"# (SKIP|XFAIL)")
 
 
@@ -18,6 +19,8 @@ class Tally:
     passed: int = 0
     failed: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    # What failed cases gave as their reasons.
+    reasons: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"{self.passed} passed, {len(self.failed)} failed, {len(self.skipped)} skipped"
@@ -47,6 +50,8 @@ class Tally:
         for line in lines:
             if start := SCRIPT_START.fullmatch(line):
                 script, planned, reported, case_failed = start[1], None, 0, False
+            elif reason := REASON.fullmatch(line):
+                self.reasons.append(f"{script}: {reason[1][:300]}")
             elif plan := CASE_PLAN.fullmatch(line):
                 planned = int(plan[1])
             elif case := CASE_RESULT.fullmatch(line):

@@ -30,6 +30,11 @@ class TallyTest(unittest.TestCase):
         lines = [*START, "# not ok 2 two", f"not {END} # exit=1"]
         self.assertEqual(guest(lines, 1), "1 passed, 1 failed, 0 skipped")
 
+    def test_the_reason_for_a_failure_is_kept(self):
+        tally = Tally()
+        tally.add_guest("guest", ["a.sh"], [*START, "# # FAIL: no carrier", "# not ok 2 two"], 1)
+        self.assertEqual(tally.reasons, ["a.sh: FAIL: no carrier"])
+
     def test_a_script_that_stops_early_fails(self):
         self.assertEqual(guest([*START, END]), "1 passed, 1 failed, 0 skipped")
 

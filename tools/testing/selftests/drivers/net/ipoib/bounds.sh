@@ -120,6 +120,34 @@ scan_keeps_peers_and_memory()
 	wait_between a c
 }
 
+# Prints the pages that are neither free nor of a slab, a file or a process, less a constant.
+other_pages()
+{
+	awk '$1 ~ /^(count:|nr_(free|anon|file|page_table)_pages|nr_slab_(un)?reclaimable)$/ { n -= $2 }
+		END { print n }' /proc/zoneinfo
+}
+
+other_pages_fall_to()
+{
+	(($(other_pages) <= $1))
+}
+
+pages_of_a_burst_are_freed()
+{
+	local received held
+
+	rust_only "recycles no pages"
+	connected_once
+	on a ethtool -G iba rx 1024
+	received=$(statistic a rx_packets)
+	background traffic udp from=b to=a "address=${IPV4[a]}" count=1000 window=1000 size=2000 pause=1
+	wait_for statistic_reaches a rx_packets $((received + 900))
+	held=$(other_pages)
+	end_process $!
+	fabric_event a 1 pkey_change
+	wait_for other_pages_fall_to $((held - 600))
+}
+
 many_destinations()
 {
 	local before
@@ -149,5 +177,6 @@ many_groups()
 	fabric_until $((60 * SLACK)) counter_is a live_mcast -le "$before"
 }
 
-run_driver_cases scan_keeps_peers_and_memory many_destinations many_groups log_names_the_cause \
+run_driver_cases pages_of_a_burst_are_freed \
+	scan_keeps_peers_and_memory many_destinations many_groups log_names_the_cause \
 	log_stays_short_under_repeated_faults waiting_node_is_quiet

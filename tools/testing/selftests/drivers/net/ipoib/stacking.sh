@@ -177,6 +177,26 @@ address_changes_only_its_guid()
 	expect_traffic
 }
 
+# No event tells of the port's new GID, so the driver has to find it by itself.
+alias_guid_carries_traffic()
+{
+	local address
+
+	connected_once
+	spoils_subnet
+	link_read a address
+	address=${REPLY:0:36}02:11:22:33:44:55:66:77
+	host_ip a "link set iba down" "link set iba address $address"
+	[[ $DRIVER != ib_ipoib_rs ]] || host_ip a "link set iba up"
+	fabric_ctl guid a 1 1=0x0211223344556677
+	wait_for grep -q 6677 /sys/class/infiniband/a/ports/1/gids/1
+	host_ip a "link set iba up"
+	fabric_until $((20 * SLACK)) has_carrier a
+	host_ip b "neigh flush dev ibb"
+	expect_traffic
+	expect_match "$(on b ip neigh show "${IPV4[a]}")" "lladdr $address"
+}
+
 child_takes_the_guid_it_is_given()
 {
 	local own
@@ -191,4 +211,5 @@ child_takes_the_guid_it_is_given()
 
 run_driver_cases speed_is_the_ports rdma_cm_to_a_parent rdma_cm_to_a_child rdma_cm_in_a_vrf \
 	rdma_cm_to_a_bond bond_fails_over bond_has_no_children bond_leaves_the_subnet_managers_port \
-	address_changes_only_its_guid child_takes_the_guid_it_is_given rdma_cm_follows_the_subnet_prefix
+	address_changes_only_its_guid alias_guid_carries_traffic child_takes_the_guid_it_is_given \
+	rdma_cm_follows_the_subnet_prefix
