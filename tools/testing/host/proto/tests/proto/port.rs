@@ -91,7 +91,7 @@ fn every_order_of_6_events_from_creation() {
     assert_eq!(refused.adapter.link, LinkState::Joining);
     states.extend(explore(refused, 4));
     let links: HashSet<_> = states.iter().map(|node| node.adapter.link).collect();
-    assert_eq!(links.len(), 11, "not every state was reached: {links:?}");
+    assert_eq!(links.len(), 12, "not every state was reached: {links:?}");
 }
 
 #[test]
