@@ -73,6 +73,7 @@ closing_wakes_a_waiting_sender()
 
 	rust_only "waits out its deadline"
 	connected
+	lift_byte_limit a "${IPV4[b]}"
 	fabric_hold a sends
 	link_read b address
 	counter_rises a send_wrs 20 background traffic frame from=a device=iba protocol=0x0800 \
@@ -95,6 +96,7 @@ no_completion_outlives_its_qp()
 	child_attach c a pkey 0x8001
 	child_attach d b pkey 0x8001
 	wait_between c d
+	lift_byte_limit c "${IPV4[d]}"
 	fabric_hold a completions
 	counter_rises a completions 20 background_on c ping -q -c20 -l20 "${IPV4[d]}"
 	counter_read a flushes

@@ -54,6 +54,7 @@ sends_reach()
 full_send_queue_stops_and_wakes()
 {
 	connected
+	lift_byte_limit a "${IPV4[b]}"
 	fabric_hold a sends
 	on a ping -q -c400 -l400 -S 1000000 -W0.1 "${IPV4[b]}" || true
 	wait_for sends_reach 100

@@ -88,6 +88,7 @@ down_with_sends_outstanding()
 {
 	rust_only "waits out its deadline"
 	connected
+	lift_byte_limit a "${IPV4[b]}"
 	fabric_hold a sends
 	on a ping -q -c50 -l50 -W0.1 "${IPV4[b]}" || true
 	link_flap a

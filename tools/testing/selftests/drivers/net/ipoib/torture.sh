@@ -249,6 +249,8 @@ heal()
 			host_ip "$host" "link set ib$host up"
 		fi
 	done
+	# After a down and up, a child's route to all groups would come first.
+	host_ip b "route replace multicast $GROUP/128 dev ibb table local"
 }
 
 burst()

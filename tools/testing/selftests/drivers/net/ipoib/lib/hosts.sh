@@ -228,6 +228,17 @@ memory_read()
 	REPLY=$((BASH_REMATCH[1] + BASH_REMATCH[2]))
 }
 
+# lift_byte_limit HOST PEER_ADDRESS: lets sends fill the queue while none of them completes.
+lift_byte_limit()
+{
+	local limits=$HOSTS_RUN/$1/class/net/ib$1/queues/tx-0/byte_queue_limits
+
+	[[ -d $limits ]] || return 0
+	echo max >"$limits/limit_min"
+	# The stack applies a new limit at the next completion.
+	answers "$1" "$2"
+}
+
 # link_flap HOST
 link_flap()
 {
