@@ -178,8 +178,9 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize {
             return Err(EINVAL);
         }
+        let origin = bindings::NET_NAME_UNKNOWN as c_uchar;
         // SAFETY: The name fits.
-        let raw = unsafe { Self::allocate(name.as_char_ptr(), bindings::NET_NAME_UNKNOWN as _) };
+        let raw = unsafe { Self::allocate(name.as_char_ptr(), origin) };
         let allocation = Allocation(raw.ok_or(ENOMEM)?);
         // SAFETY: The device is new, and `allocation` outlives the holdings.
         let mut this = unsafe { Self::from_raw(allocation.0) }?;
@@ -198,8 +199,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         // SAFETY: The caller vouches for the name, and `setup` suits a new device.
         // Nothing else knows that yet, so lowering its counts needs no lock.
         unsafe {
-            let setup = Some(Self::setup as _);
-            let raw = bindings::alloc_netdev_mqs(size, name, origin, setup, queues, queues);
+            let raw =
+                bindings::alloc_netdev_mqs(size, name, origin, Some(Self::setup), queues, queues);
             NonNull::new(raw).inspect(|_| {
                 (*raw).real_num_tx_queues = 1;
                 (*raw).real_num_rx_queues = 1;

@@ -201,7 +201,6 @@ impl SendRing {
     ///
     /// The caller must be the producer, have room, and use neither after the next call.
     #[inline]
-    #[expect(clippy::mut_from_ref)]
     unsafe fn next_slot(&self) -> (&mut Producer, &mut Slot) {
         // SAFETY: The caller vouches for it, so the slot is free.
         unsafe {

@@ -173,7 +173,7 @@ impl Path<'_> {
         // SAFETY: The device and port are valid. The core takes a reference
         // to the source GID only if it succeeds.
         unsafe {
-            AddressHandle::new(domain, &self.port, |attributes| {
+            AddressHandle::new(domain, self.port, |attributes| {
                 let port = self.port.number();
                 bindings::ib_init_ah_attr_from_path(
                     device,
