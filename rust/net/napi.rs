@@ -214,6 +214,8 @@ impl<P: Poller> Napi<P> {
             bindings::__netif_napi_del_locked(napi);
             bindings::netdev_unlock(device);
             bindings::synchronize_net();
+            // That tail, or a busy poller, may have started the timer once more.
+            bindings::hrtimer_cancel(&raw mut (*napi).timer);
             *self.instance.interrupt.get() = None;
             (*self.instance.poller.get()).take()
         }

@@ -102,11 +102,7 @@ impl PagePool {
     /// has no shrinker. Not for hard interrupts.
     pub fn trim(&mut self, most: usize) -> bool {
         for _ in 0..most {
-            // SAFETY: The pool is live, and `&mut self` makes us its only consumer.
-            if unsafe { bindings::page_pool_ring_empty(self.raw.as_ptr()) } {
-                return false;
-            }
-            let Some(page) = self.alloc(false) else {
+            let Some(page) = self.take_idle() else {
                 return false;
             };
             let raw = page.as_raw();
@@ -119,6 +115,18 @@ impl PagePool {
             }
         }
         true
+    }
+
+    /// Unlike an allocation, never makes up for pages of another NUMA node.
+    fn take_idle(&mut self) -> Option<PoolPage> {
+        let pool = self.raw.as_ptr();
+        // SAFETY: The pool is live, and `&mut self` makes us the only user of its cache.
+        if unsafe { (*pool).alloc.count } > 0 {
+            return self.alloc(false);
+        }
+        // SAFETY: The ring has its own lock, and holds the only reference to each entry.
+        // Those are pages, as the pool has no memory provider.
+        NonNull::new(unsafe { bindings::page_pool_ring_consume(pool) }).map(PoolPage)
     }
 
     /// Leaks the pool and its mappings, for when a device may still use them.

@@ -57,7 +57,7 @@ pub(crate) struct Poller {
     pub(crate) datagrams: ReceiveManager,
     /// By [`Direction`].
     pub(crate) adaptive: [Adaptive; 2],
-    pub(crate) trimming: bool,
+    pub(crate) trims_left: u32,
     pub(crate) channel: usize,
     pub(crate) wire: Loan<Wire>,
 }
@@ -80,6 +80,9 @@ fn poll_connections(channel: &Channel, context: &napi::Context, budget: usize) -
     (done, more)
 }
 
+/// Polls enough to empty a full pool. Under load its pages never stop coming back.
+const MOST_TRIMS: u32 = 160;
+
 /// Returns whether to trim.
 #[cold]
 fn do_chores(channel: &Channel, context: &napi::Context) -> bool {
@@ -100,10 +103,15 @@ impl napi::Poller for Poller {
     fn poll(&mut self, context: &napi::Context) -> usize {
         let (wire, budget) = (&*self.wire, context.budget());
         let channel = wire.channel(self.channel);
-        if channel.chores_due.load(Relaxed) {
-            self.trimming |= do_chores(channel, context);
+        if channel.chores_due.load(Relaxed) && do_chores(channel, context) {
+            self.trims_left = MOST_TRIMS;
         }
-        self.trimming = self.trimming && self.datagrams.trim(context);
+        if self.trims_left > 0 {
+            self.trims_left = match self.datagrams.trim(context) {
+                true => self.trims_left - 1,
+                false => 0,
+            };
+        }
         let (has_sent, more_sent) = send::complete(wire, channel, &mut self.reaper, context);
         // Neither kind of traffic can starve the other.
         let (mut done, more_connected) = poll_connections(channel, context, budget.div_ceil(2));
@@ -113,7 +121,7 @@ impl napi::Poller for Poller {
                 wire.raise(Facts::QUEUE_FAULT);
             }
         }
-        if self.trimming || more_sent || more_connected || done >= budget {
+        if self.trims_left > 0 || more_sent || more_connected || done >= budget {
             return budget;
         }
         for direction in [Direction::Receive, Direction::Transmit] {

@@ -290,7 +290,7 @@ impl Queues {
                 reaper: ends.reaper,
                 datagrams: ReceiveManager::new(ends.receiver, wire.clone(), channel.index, own),
                 adaptive,
-                trimming: false,
+                trims_left: 0,
                 channel: channel.index,
                 wire: wire.clone(),
             };

@@ -269,9 +269,9 @@ dma_addr_t shim_page_pool_get_dma_addr(const struct page *page)
 	return page_pool_get_dma_addr(page);
 }
 
-bool shim_page_pool_ring_empty(struct page_pool *pool)
+struct page *shim_page_pool_ring_consume(struct page_pool *pool)
 {
-	return ptr_ring_empty(&pool->ring);
+	return ptr_ring_consume_bh(&pool->ring);
 }
 
 void shim_get_page(struct page *page)
