@@ -236,7 +236,7 @@ lift_byte_limit()
 	[[ -d $limits ]] || return 0
 	echo max >"$limits/limit_min"
 	# The stack applies a new limit at the next completion.
-	answers "$1" "$2"
+	wait_for answers "$1" "$2"
 }
 
 # link_flap HOST
