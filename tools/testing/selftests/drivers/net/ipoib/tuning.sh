@@ -308,11 +308,12 @@ napi_runs_in_threads()
 	done
 	flood_stop
 	pgrep '^napi/iba'
-	# The core waits for ever for a thread whose instance is disabled.
+	# The core would wait for ever for a disabled instance's thread, so there is none.
 	host_ip a "link set iba down"
-	echo 0 >"$HOSTS_RUN/a/class/net/iba/threaded"
+	expect_match "$({ echo 0 >"$HOSTS_RUN/a/class/net/iba/threaded"; } 2>&1 || true)" 'not supported'
 	host_ip a "link set iba up"
 	expect_traffic
+	pgrep '^napi/iba'
 }
 
 has_polled_busily()
