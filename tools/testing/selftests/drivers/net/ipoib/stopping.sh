@@ -32,6 +32,10 @@ dead_sm()
 
 no_completions()
 {
+	# Or the ping would block until the watchdog has reset the queue.
+	lift_byte_limit a "${IPV4[b]}"
+	# A slow machine may still withhold them for that long.
+	allow_kernel_message 'NETDEV WATCHDOG'
 	fabric_hold a completions
 	on a ping -q -c20 -l20 -W0.1 "${IPV4[b]}" || true
 }
