@@ -90,7 +90,7 @@ down_with_sends_outstanding()
 	connected
 	lift_byte_limit a "${IPV4[b]}"
 	fabric_hold a sends
-	on a ping -q -c50 -l50 -W0.1 "${IPV4[b]}" || true
+	on a ping -q -c50 -l50 -S 1000000 -W0.1 "${IPV4[b]}" || true
 	link_flap a
 	fabric_hold a none
 	statistic_reaches a tx_flushed 50

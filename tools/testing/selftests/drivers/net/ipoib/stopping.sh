@@ -32,12 +32,11 @@ dead_sm()
 
 no_completions()
 {
-	# Or the ping would block until the watchdog has reset the queue.
 	lift_byte_limit a "${IPV4[b]}"
-	# A slow machine may still withhold them for that long.
+	# On a slow machine, they stay withheld for longer than it waits.
 	allow_kernel_message 'NETDEV WATCHDOG'
 	fabric_hold a completions
-	on a ping -q -c20 -l20 -W0.1 "${IPV4[b]}" || true
+	on a ping -q -c20 -l20 -S 1000000 -W0.1 "${IPV4[b]}" || true
 }
 
 no_flushes()
