@@ -202,8 +202,6 @@ bad_requests_are_refused()
 # They start at once, so several queues ask for one new path together.
 eight_queues_eight_streams()
 {
-	local stream streams=()
-
 	connected
 	namespace_add c
 	host_ip a "link add link iba name ibc numtxqueues 8 type ipoib pkey 0x8001" \
@@ -212,13 +210,7 @@ eight_queues_eight_streams()
 	child_attach d b pkey 0x8001
 	wait_for has_carrier c
 	wait_for has_carrier d
-	for stream in {1..8}; do
-		background traffic tcp from=c to=d "address=${IPV4[d]}" bytes=200000
-		streams+=($!)
-	done
-	for stream in "${streams[@]}"; do
-		wait "$stream"
-	done
+	parallel_streams c d
 	[[ $DRIVER != ib_ipoib_rs ]] ||
 		expect_eq $(($(statistic c path_queries) - $(statistic c path_failures))) 1 "paths"
 	delete_children

@@ -173,21 +173,13 @@ queues_share_one_path_query()
 
 child_with_many_queues()
 {
-	local stream streams=()
-
 	connected_once
 	namespace_add c
 	host_ip a "link add link iba name ibc numtxqueues 8 type ipoib" "link set ibc netns c"
 	host_configure c
 	[[ $DRIVER != ib_ipoib_rs ]] || on c ethtool -L ibc combined "$(nproc)"
 	wait_between c b
-	for ((stream = 0; stream < 8; stream++)); do
-		background traffic tcp from=c to=b "address=${IPV4[b]}" bytes=200000
-		streams+=($!)
-	done
-	for stream in "${streams[@]}"; do
-		wait "$stream"
-	done
+	parallel_streams c b
 }
 
 connections_are_spread_over_channels()

@@ -256,6 +256,20 @@ counter_rises()
 	wait_for counter_is "$1" "$2" -ge $((before + $3))
 }
 
+# parallel_streams FROM TO: eight verified TCP streams at once.
+parallel_streams()
+{
+	local stream streams=()
+
+	for stream in {1..8}; do
+		background traffic tcp "from=$1" "to=$2" "address=${IPV4[$2]}" bytes=200000
+		streams+=($!)
+	done
+	for stream in "${streams[@]}"; do
+		wait "$stream"
+	done
+}
+
 # forced_stops HCA: sets REPLY to how often a QP was reset or destroyed with work
 # outstanding, which is right if the adapter never finishes that work. Any other
 # count of the checker fails the case. Clears the adapter's counts.
