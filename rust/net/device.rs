@@ -15,9 +15,12 @@ use ffi_bindings as bindings;
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::atomic::{
-        atomic_load,
-        Relaxed, //
+    sync::{
+        atomic::{
+            atomic_load,
+            Relaxed, //
+        },
+        rcu,
     },
 };
 use support::loan::Loan;
@@ -132,6 +135,18 @@ impl Device {
         };
         // SAFETY: The device is registered, so unregistration waits for the event.
         unsafe { set(self.as_raw()) };
+    }
+
+    /// Tells the stack at once that packets cannot flow, if the device is registered.
+    pub fn drop_carrier(&self) {
+        let _readers = rcu::read_lock();
+        // SAFETY: The handle keeps the device. Unregistration changes the state, waits
+        // for RCU readers, and only then waits for the event.
+        unsafe {
+            if has_registered_state(self.as_raw()) {
+                bindings::netif_carrier_off(self.as_raw());
+            }
+        }
     }
 
     /// The MTU.

@@ -194,7 +194,7 @@ impl Interface {
         }
         if let Some(mtu) = notices.connected {
             self.apply_mtu(rtnl, mtu);
-            device.set_carrier(rtnl, true);
+            device.set_carrier(rtnl, !self.wire.facts.has(Facts::QUEUES_BROKEN));
         }
         if notices.peers_misled {
             device.notify_peers(rtnl);

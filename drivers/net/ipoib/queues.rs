@@ -59,7 +59,7 @@ use rdma::qp::{
 };
 use support::loan::Loan;
 
-/// Runs in interrupts, so it only wakes others.
+/// Runs in interrupts, so it leaves the work to others.
 struct Events {
     polling: Scheduler<Poller>,
     wire: Loan<Wire>,
@@ -79,6 +79,8 @@ impl qp::Events for Events {
     }
 
     fn completion_queue_failed(&self) {
+        // The worker may be busy with another interface, and a bond should not wait.
+        self.wire.device.drop_carrier();
         self.wire.raise(Facts::QUEUES_BROKEN);
     }
 }

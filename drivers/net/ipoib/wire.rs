@@ -62,6 +62,10 @@ impl PendingFacts {
         self.update(|pending| pending & !facts.0);
     }
 
+    pub(crate) fn has(&self, facts: Facts) -> bool {
+        Facts(self.0.load(Relaxed)).has(facts)
+    }
+
     /// Returns the facts, if a step has been asked for.
     pub(crate) fn take(&self) -> Option<Facts> {
         let pending = self.0.xchg(0, Full);

@@ -313,6 +313,40 @@ cq_error()
 	expect_le "$REPLY" 2 "the number of forced stops"
 }
 
+carrier_has_dropped()
+{
+	link_read a carrier_down_count && ((REPLY > $1))
+}
+
+has_a_qp_in_error()
+{
+	grep -q 'state ERR' "$FABRIC_DIR/$1/qps"
+}
+
+# The drain of b holds RTNL, so the worker cannot come.
+cq_error_takes_carrier_at_once()
+{
+	local drops closing
+
+	rust_only "does not notice a CQ error"
+	start
+	link_read a carrier_down_count
+	drops=$REPLY
+	fabric_hold b flushes
+	background host_ip b "link set ibb down"
+	closing=$!
+	wait_for has_a_qp_in_error b
+	fabric_cq a
+	wait_for carrier_has_dropped "$drops"
+	has_a_qp_in_error b || fail "carrier stayed until RTNL was free"
+	fabric_hold b none
+	wait "$closing"
+	host_ip b "link set ibb up"
+	wait_connected
+	forced_stops a
+	forced_stops b
+}
+
 c_peer_follows_a_cq_error()
 {
 	local address
@@ -421,6 +455,6 @@ run_driver_cases cable_flap port_held_in_init client_reregister sm_restart \
 	"sm_absence $(scaled 2 20)" sm_dies_before_we_have_rejoined \
 	sender_follows_a_group_that_is_made_again lid_change_without_an_event lid_change \
 	pkey_moves_to_another_index pkeys_removed_and_restored sa_replies_lost send_queue_error \
-	qp_error cq_error allocations_fail hot_removal fatal_device_error transmit_timeout \
-	"$(only_full completions_withheld)" pkey_at_index_0_changes c_peer_follows_a_cq_error \
-	sm_failover subnet_prefix_changes
+	qp_error cq_error cq_error_takes_carrier_at_once allocations_fail hot_removal \
+	fatal_device_error transmit_timeout "$(only_full completions_withheld)" \
+	pkey_at_index_0_changes c_peer_follows_a_cq_error sm_failover subnet_prefix_changes
