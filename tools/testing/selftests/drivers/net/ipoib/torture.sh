@@ -226,6 +226,16 @@ configure()
 	[[ $1 != a ]] || host_ip a "address add $GROUP/128 dev iba autojoin"
 }
 
+# OpenSM ignores a switch's traps once it has had ten in a row, and a sweep that is
+# under way can clear the switch's record of the last change.
+have_port_activated()
+{
+	fabric_until "$SLACK" fabric_port_active "$1" 2>/dev/null && return
+	echo "heal: OpenSM is asked to sweep for $1"
+	subnet_partitions
+	fabric_wait_active "$1"
+}
+
 # Only what the admin or an upheaval took away is put back by hand.
 heal()
 {
@@ -248,6 +258,7 @@ heal()
 		elif ! link_is "$host" flags 0x1003; then
 			host_ip "$host" "link set ib$host up"
 		fi
+		have_port_activated "$host"
 	done
 	# After a down and up, a child's route to all groups would come first.
 	host_ip b "route replace multicast $GROUP/128 dev ibb table local"
