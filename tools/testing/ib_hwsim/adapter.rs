@@ -6,6 +6,7 @@
 
 use crate::{
     cq::Cq,
+    enhanced::Interface,
     faults::Verb,
     hca::{
         GroupKey,
@@ -14,6 +15,7 @@ use crate::{
     packet::Address,
     provider::{
         AhAttr,
+        ClientOps,
         Completions,
         CqId,
         CqNotifier,
@@ -21,6 +23,8 @@ use crate::{
         InterruptHandler,
         Mad,
         Moderation,
+        Netdev,
+        NetdevMisuse,
         PortAttr,
         QpAttr,
         QpChange,
@@ -115,6 +119,7 @@ pub(crate) struct Pd {
 impl Verbs for Adapter {
     type Pd = Pd;
     type Ah = Address;
+    type Interface = Interface;
 
     fn query_port(&self, port: u8) -> Result<PortAttr> {
         self.with(|hca| {
@@ -284,5 +289,23 @@ impl Verbs for Adapter {
 
     fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result {
         self.with(|hca| hca.detach(&GroupKey::new(gid, lid, qp)))
+    }
+
+    fn set_up_netdev(
+        &self,
+        device: Netdev,
+        port: u8,
+        wrapped: Option<ClientOps>,
+    ) -> Result<Interface> {
+        Interface::new(self, device, port, wrapped)
+    }
+
+    fn netdev_misused(&self, misuse: NetdevMisuse) {
+        let (kind, what) = match misuse {
+            NetdevMisuse::SmallPrivateArea => (Violation::NetdevBadSetup, "private area too small"),
+            NetdevMisuse::NoOpsToWrap => (Violation::NetdevBadSetup, "no ops to wrap"),
+            NetdevMisuse::AfterDestructor => (Violation::NetdevDestroyed, "its destructor has run"),
+        };
+        self.stats.violation(kind, fmt!("{}", what));
     }
 }

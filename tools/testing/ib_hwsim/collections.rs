@@ -74,6 +74,60 @@ impl<T: Copy + Default> Ring<T> {
     }
 }
 
+/// As [`Ring`], for values that own something.
+pub(crate) struct Fifo<T> {
+    /// A power of two of them.
+    slots: KVVec<Option<T>>,
+    first: usize,
+    len: usize,
+}
+
+impl<T> Fifo<T> {
+    /// Rounds the capacity up to a power of two.
+    pub(crate) fn new(capacity: usize) -> Result<Self> {
+        Ok(Self {
+            slots: filled(capacity.checked_next_power_of_two().ok_or(ENOMEM)?)?,
+            first: 0,
+            len: 0,
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.len == self.capacity()
+    }
+
+    fn index(&self, offset: usize) -> usize {
+        (self.first + offset) & (self.capacity() - 1)
+    }
+
+    pub(crate) fn get(&self, offset: usize) -> Option<&T> {
+        self.slots.get(self.index(offset))?.as_ref()
+    }
+
+    /// Drops the value if there is no room.
+    pub(crate) fn push(&mut self, value: T) {
+        let index = self.index(self.len);
+        if let Some(slot @ None) = self.slots.get_mut(index) {
+            *slot = Some(value);
+            self.len += 1;
+        }
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        let value = self.slots.get_mut(self.first)?.take()?;
+        (self.first, self.len) = (self.index(1), self.len - 1);
+        Some(value)
+    }
+}
+
 /// Objects by small number. They come and go in boxes, to be made and dropped outside any lock.
 pub(crate) struct Table<T>(KVVec<Option<KBox<T>>>);
 

@@ -32,6 +32,7 @@ use crate::{
         LinkLayer,
         Model,
         Offloads,
+        Personality,
         VfStats,
         GIDS,
         MAX_CHAIN,
@@ -126,6 +127,7 @@ named_enum! {
         Moderation = "moderation",
         Vfs = "vfs",
         Function = "function",
+        Personality = "personality",
     }
 }
 
@@ -255,6 +257,11 @@ fn links(list: &str) -> Option<[Option<LinkLayer>; 2]> {
         .then_some(links)
 }
 
+fn add_option(word: &str) -> Option<(AddOption, &str)> {
+    let (key, value) = word.split_once('=')?;
+    Some((AddOption::parse(key)?, value))
+}
+
 struct Words<'a>(SplitAsciiWhitespace<'a>);
 
 impl<'a> Words<'a> {
@@ -299,22 +306,20 @@ impl<'a> Words<'a> {
     }
 
     fn add(&mut self) -> Result<Command, Refused> {
-        let mut model = Model {
-            dma: DmaMode::Virtual,
-            links: [Some(LinkLayer::InfiniBand), None],
-            has_srqs: true,
-            offloads: Offloads::None,
-            max_cq_period: u16::MAX,
-            function: Function::Physical,
-            vfs: 0,
-        };
+        // It sets the defaults of the other options, wherever it stands.
+        let personalities = self.0.clone().filter_map(add_option);
+        let personality = personalities
+            .filter(|(key, _)| *key == AddOption::Personality)
+            .try_fold(Personality::Basic, |_, (_, value)| Personality::parse(value));
+        let mut model =
+            Model::new(personality.ok_or(invalid("personality is basic, mlx5 or hfi1"))?);
         for word in &mut self.0 {
-            let option = word.split_once('=');
-            let option = option.and_then(|(key, value)| Some((AddOption::parse(key)?, value)));
-            let (key, value) = option.ok_or(invalid(
-                "the options are dma=, ports=, srq=, offloads=, moderation=, vfs= and function=",
+            let (key, value) = add_option(word).ok_or(invalid(
+                "the options are dma=, ports=, srq=, offloads=, moderation=, vfs=, function= and \
+                 personality=",
             ))?;
             match key {
+                AddOption::Personality => (),
                 AddOption::Dma => {
                     model.dma = DmaMode::parse(value).ok_or(invalid("dma is virtual or real"))?;
                 }
@@ -345,6 +350,11 @@ impl<'a> Words<'a> {
         }
         if model.function == Function::Virtual && model.vfs > 0 {
             return Err(invalid("a virtual function has none of its own"));
+        }
+        if model.personality == Personality::Hfi1
+            && (model.dma, model.offloads) != (DmaMode::Virtual, Offloads::None)
+        {
+            return Err(invalid("hfi1 has virtual DMA and no offloads"));
         }
         Ok(Command::Add(model))
     }

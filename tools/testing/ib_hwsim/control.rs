@@ -268,6 +268,7 @@ impl Control {
                 dir.read_callback_file(c"qps", adapter, &show_qps::<false>);
                 dir.read_callback_file(c"connections", adapter, &show_qps::<true>);
                 dir.read_callback_file(c"cqs", adapter, &show_cqs);
+                dir.read_callback_file(c"netdevs", adapter, &show_netdevs);
             },
         );
         Ok(Record {
@@ -322,6 +323,14 @@ fn show_qps<const RELIABLE: bool>(adapter: &Adapter, f: &mut fmt::Formatter<'_>)
             Ok(qps.try_for_each(|qp| f.write_fmt(fmt!("{}\n", qp))))
         })
         .unwrap_or(Ok(()))
+}
+
+fn show_netdevs(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let show = |hca: &mut Hca| {
+        let mut netdevs = hca.netdevs();
+        Ok(netdevs.try_for_each(|netdev| f.write_fmt(fmt!("{}\n", netdev))))
+    };
+    adapter.with(show).unwrap_or(Ok(()))
 }
 
 fn show_cqs(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {

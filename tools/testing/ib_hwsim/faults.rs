@@ -53,6 +53,9 @@ named_enum! {
         GetVfGuid = "get_vf_guid",
         SetVfGuid = "set_vf_guid",
         SetVfLinkState = "set_vf_link_state",
+        NetdevSetup = "netdev_setup",
+        NetdevInit = "netdev_init",
+        NetdevOpen = "netdev_open",
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod completion;
 mod moderation;
+mod netdev;
 mod receive;
 mod reliable;
 mod send;
@@ -11,6 +12,12 @@ mod timer;
 mod verbs;
 
 pub(crate) use self::{
+    netdev::{
+        Harvest,
+        NetdevId,
+        NetdevState,
+        Queues, //
+    },
     receive::Injection,
     reliable::Message,
     send::{
@@ -43,6 +50,7 @@ use crate::{
         Event,
         Identity,
         Interrupt,
+        Personality,
         PortNotifier,
         QpId,
         QpKind,
@@ -94,6 +102,7 @@ pub(crate) struct Hca {
     qps: Table<Qp>,
     cqs: Table<Cq>,
     srqs: Table<SharedQueue>,
+    netdevs: Table<NetdevState>,
     /// QP0 and QP1 of each port.
     special_qps: [[Option<QpId>; 2]; MAX_PORTS],
     /// The high bits of the next QP number, so that numbers are seldom reused.
@@ -107,6 +116,8 @@ pub(crate) struct Hca {
     interrupt_pending: bool,
     /// The QPs with work, served in turn.
     busy: Ring<QpId>,
+    /// The same for net devices.
+    busy_netdevs: Ring<NetdevId>,
     /// The handlers that are due. There is room for every object's at once.
     signals: Ring<Signal>,
 
@@ -125,6 +136,10 @@ impl Hca {
         adapter: Adapter,
         events: Arc<PortNotifier>,
     ) -> Result<KBox<Self>> {
+        let netdevs = match identity.model.personality {
+            Personality::Basic => 0,
+            _ => MAX_QPS,
+        };
         let hca = Self {
             identity,
             stats: adapter.stats.clone(),
@@ -136,6 +151,7 @@ impl Hca {
             qps: Table::new(MAX_QPS)?,
             cqs: Table::new(MAX_CQS)?,
             srqs: Table::new(MAX_SRQS)?,
+            netdevs: Table::new(netdevs)?,
             special_qps: Default::default(),
             // Different on each adapter, so that a client cannot confuse its QPN with a peer's.
             generation: u32::from(identity.index) * 64,
@@ -144,7 +160,8 @@ impl Hca {
             interrupt_delay_us: 0,
             interrupt_pending: false,
             busy: Ring::new(MAX_QPS)?,
-            signals: Ring::new(3 * MAX_QPS + 2 * MAX_CQS)?,
+            busy_netdevs: Ring::new(netdevs)?,
+            signals: Ring::new(3 * MAX_QPS + 2 * MAX_CQS + netdevs)?,
             pause_timer: Timer::new(adapter.clone(), Self::end_pauses)?,
             held_cqs: Ring::new(MAX_CQS)?,
             moderation_timer: Timer::new(adapter, Self::end_periods)?,
@@ -242,6 +259,7 @@ impl Hca {
         if before == Hold::Completions {
             self.for_client_cqs(Self::signal_if_armed);
         }
+        self.resume_netdevs();
     }
 
     /// Takes QPs to ERR with `QP_FATAL`.

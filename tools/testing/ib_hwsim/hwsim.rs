@@ -6,9 +6,10 @@
 //! the receiver's in one step. Lock order:
 //!
 //! 1. the mutex over the adapters' registrations,
-//! 2. the gate of a CQ or QP, and then whatever locks the client's handler takes,
-//! 3. the subnet,
-//! 4. the gate of a device.
+//! 2. the RTNL, and then a net device's instance lock,
+//! 3. the gate of a CQ or QP, and then whatever locks the client's handler takes,
+//! 4. the subnet,
+//! 5. the gate of a device.
 
 #![deny(unsafe_code)]
 
@@ -19,6 +20,7 @@ mod command;
 mod connection;
 mod control;
 mod cq;
+mod enhanced;
 mod faults;
 mod hca;
 mod named;

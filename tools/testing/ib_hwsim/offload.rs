@@ -109,6 +109,14 @@ impl Layout {
         self.transport.into()
     }
 
+    fn addresses(self) -> core::ops::Range<usize> {
+        if self.is_ipv4 {
+            IPV4_ADDRESSES
+        } else {
+            IPV6_ADDRESSES
+        }
+    }
+
     /// Where the IP length is, and where it counts from.
     fn length_field(self) -> (usize, usize) {
         if self.is_ipv4 {
@@ -136,11 +144,7 @@ impl Layout {
 
     /// `head` has an even length, unless `body` is empty.
     fn transport_checksum(self, head: &[u8], body: &Reader<'_>) -> u16 {
-        let addresses = if self.is_ipv4 {
-            IPV4_ADDRESSES
-        } else {
-            IPV6_ADDRESSES
-        };
+        let addresses = self.addresses();
         let len = (head.len() - self.transport() + body.len()) as u16;
         let pseudo_header = u64::from(len.to_be()) + u64::from(u16::from(self.protocol).to_be());
         // Without IPv4 options, the addresses adjoin the transport header.
@@ -187,6 +191,33 @@ pub(crate) fn is_intact(head: &[u8], body: &Reader<'_>) -> bool {
     field.is_some_and(|field| layout.protocol == TCP || get(head, field) != 0)
         && layout.ipv4_checksum(head) == 0
         && layout.transport_checksum(head, body) == 0
+}
+
+/// What tells one flow's packets from another's.
+pub(crate) struct Flow {
+    pub(crate) hash: u32,
+    pub(crate) has_ports: bool,
+}
+
+impl Flow {
+    /// `None` unless the datagram is IP.
+    pub(crate) fn of(datagram: &[u8]) -> Option<Self> {
+        const GOLDEN_RATIO: u32 = 0x9e37_79b1;
+
+        let layout = Layout::of(datagram)?;
+        let addresses = datagram.get(layout.addresses())?;
+        let ports = datagram.get(layout.transport()..layout.transport() + 4);
+        let ports = ports.filter(|_| matches!(layout.protocol, TCP | UDP));
+        let words = Iterator::chain(addresses.chunks_exact(4), ports);
+        let hash = words.fold(0u32, |hash, word| {
+            let word = u32::from_be_bytes(word.try_into().unwrap_or_default());
+            (hash ^ word).wrapping_mul(GOLDEN_RATIO).rotate_left(16)
+        });
+        Some(Self {
+            hash,
+            has_ports: ports.is_some(),
+        })
+    }
 }
 
 /// Passes a copy of the payload's start, which has any headers in it, and the rest.

@@ -20,6 +20,7 @@ use crate::{
 };
 
 pub(crate) const GRH_SIZE: usize = 40;
+pub(crate) const IPOIB_HEADER: usize = 4;
 pub(crate) const MAX_PAYLOAD: usize = 4096;
 pub(crate) const PERMISSIVE_LID: u16 = 0xffff;
 pub(crate) const FIRST_MULTICAST_LID: u16 = 0xc000;

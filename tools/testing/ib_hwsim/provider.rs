@@ -11,6 +11,7 @@ mod device;
 mod gate;
 mod interrupt;
 mod memory;
+mod netdev;
 mod ops;
 mod parent;
 mod request;
@@ -39,6 +40,29 @@ pub(crate) use self::{
         Buffer,
         Reader,
         Scatter, //
+    },
+    netdev::{
+        Audience,
+        Change,
+        ClientOps,
+        Coalescing,
+        Handle,
+        Incoming,
+        InstanceLock,
+        Linked,
+        Napi,
+        Netdev,
+        NetdevMisuse,
+        Outgoing,
+        Poll,
+        Pollers,
+        RdmaNetdev,
+        Role,
+        Settings,
+        Traffic,
+        TxQueue,
+        MAX_QUEUES,
+        MAX_RING, //
     },
     request::{
         Completion,

@@ -6,6 +6,7 @@ use crate::{
     collections::filled,
     connection::Connection,
     faults::Hold,
+    hca::NetdevId,
     named::Named,
     offload::{
         LargeSend,
@@ -14,6 +15,7 @@ use crate::{
     packet::Address,
     port::Port,
     provider::{
+        CqId,
         Destination,
         QpAttr,
         QpChange,
@@ -41,6 +43,8 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+
+pub(crate) const NO_CQ: CqId = CqId(u16::MAX);
 
 /// The parts of a send that are not buffers.
 #[derive(Default)]
@@ -85,6 +89,8 @@ pub(crate) struct Qp {
     /// Of an RC QP.
     pub(crate) connection: Connection,
     pub(crate) fail_next_send: bool,
+    /// The net device whose address it is.
+    pub(crate) netdev: Option<NetdevId>,
 }
 
 impl Qp {
@@ -114,6 +120,7 @@ impl Qp {
             busy: false,
             connection: Connection::default(),
             fail_next_send: false,
+            netdev: None,
         };
         Ok(KBox::new(qp, GFP_KERNEL)?)
     }
@@ -124,6 +131,11 @@ impl Qp {
 
     pub(crate) fn is_reliable(&self) -> bool {
         self.config.kind == QpKind::Rc
+    }
+
+    /// Whether mlx5 has made it for a net device. No client sees it.
+    pub(crate) fn is_underlay(&self) -> bool {
+        self.netdev.is_some() && self.config.send_cq == NO_CQ
     }
 
     pub(crate) fn can_receive(&self) -> bool {

@@ -36,6 +36,19 @@ named_enum! {
         BadRequest = "bad_request",
         BadOffload = "bad_offload",
         ObjectLeaked = "object_leaked",
+        NetdevBadSetup = "netdev_bad_setup",
+        NetdevBadOrder = "netdev_bad_order",
+        NetdevDestroyed = "netdev_destroyed",
+        NetdevBadLock = "netdev_bad_lock",
+        NetdevWrongParent = "netdev_wrong_parent",
+        NetdevParentFirst = "netdev_parent_first",
+        NetdevStalePkey = "netdev_stale_pkey",
+        NetdevBadQp = "netdev_bad_qp",
+        NetdevBadGroup = "netdev_bad_group",
+        NetdevSendClosed = "netdev_send_closed",
+        NetdevSendUnlocked = "netdev_send_unlocked",
+        NetdevNoQkey = "netdev_no_qkey",
+        NetdevBadMtu = "netdev_bad_mtu",
     }
 }
 
@@ -85,15 +98,23 @@ named_enum! {
         SaJoins = "sa_joins",
         SaLeaves = "sa_leaves",
         SaRepliesLost = "sa_replies_lost",
+        NetdevOpens = "netdev_opens",
+        NetdevSends = "netdev_sends",
+        NetdevReceives = "netdev_receives",
+        NetdevDoorbells = "netdev_doorbells",
+        NetdevTimeouts = "netdev_timeouts",
+        LiveNetdev = "live_netdev",
+        LiveUnrung = "live_unrung",
     }
 }
 
-const OBJECTS: [Counter; 5] = [
+const OBJECTS: [Counter; 6] = [
     Counter::LivePd,
     Counter::LiveCq,
     Counter::LiveQp,
     Counter::LiveAh,
     Counter::LiveSrq,
+    Counter::LiveNetdev,
 ];
 
 /// The counters that go down as well as up.

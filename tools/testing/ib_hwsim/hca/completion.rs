@@ -4,6 +4,7 @@
 
 use super::{
     Hca,
+    NetdevId,
     Qps, //
 };
 use crate::{
@@ -42,6 +43,7 @@ pub(super) enum Signal {
     Completion(CqId),
     CqError(CqId),
     Qp(QpId, QpEvent),
+    Netdev(NetdevId),
 }
 
 impl Default for Signal {
@@ -55,6 +57,8 @@ pub(crate) enum Call {
     Completion(Arc<CqNotifier>),
     CqError(Arc<CqNotifier>),
     Qp(Arc<QpNotifier>, QpEvent),
+    /// Nothing is left to do.
+    Made,
 }
 
 impl Call {
@@ -63,6 +67,7 @@ impl Call {
             Self::Completion(cq) => cq.completion(),
             Self::CqError(cq) => cq.error(),
             Self::Qp(qp, event) => qp.raise(event),
+            Self::Made => (),
         }
     }
 }
@@ -81,13 +86,13 @@ impl Hca {
 
     /// Ends an interrupt. What it left undone has waited long enough, so another follows at once.
     pub(crate) fn end_interrupt(&mut self) {
-        self.interrupt_pending = !self.busy.is_empty() || !self.signals.is_empty();
+        self.interrupt_pending = self.has_work() || !self.signals.is_empty();
         if self.interrupt_pending {
             self.interrupt.raise(0);
         }
     }
 
-    fn signal(&mut self, signal: Signal) {
+    pub(super) fn signal(&mut self, signal: Signal) {
         self.signals.push(signal);
         self.request_interrupt();
     }
@@ -117,6 +122,10 @@ impl Hca {
                     qp.connection.uses_srq = false;
                 }
                 Call::Qp(qp.notifier.clone(), event)
+            }
+            Signal::Netdev(id) => {
+                self.interrupt_netdev(id);
+                Call::Made
             }
         })
     }
@@ -192,7 +201,7 @@ impl Hca {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
         };
-        if matches!(qp.attr.state, QpState::Reset | QpState::Err) {
+        if matches!(qp.attr.state, QpState::Reset | QpState::Err) || qp.is_underlay() {
             return;
         }
         qp.attr.state = QpState::Err;

@@ -29,6 +29,7 @@ use crate::{
         Status,
         MAX_QPS, //
     },
+    qp::Qp,
     stats::Counter, //
 };
 use kernel::prelude::*;
@@ -62,6 +63,11 @@ impl Injection {
             ..Default::default()
         })
     }
+}
+
+/// Whether the packet bypasses the QP's receive queue. hfi1's steering rule misses any with a GRH.
+fn is_steered(qp: &Qp, header: &Header) -> bool {
+    qp.is_underlay() || qp.config.netdev_use && header.global.is_none()
 }
 
 impl Hca {
@@ -120,7 +126,7 @@ impl Hca {
                 return;
             };
             // A QP that only sends asks for no receive queue, or for the smallest.
-            if qp.config.recv_depth <= 1 {
+            if qp.config.recv_depth <= 1 && qp.netdev.is_none() {
                 return;
             }
             let (dlid, destination_qpn) = match injection.destination_gid {
@@ -145,6 +151,9 @@ impl Hca {
     /// Puts a packet into a QP's next receive, or says why it was dropped.
     fn deliver(&mut self, id: QpId, port: u8, packet: &Packet<'_>) -> Result<(), Counter> {
         let header = &packet.header;
+        if self.qps.get(id.0).is_some_and(|qp| is_steered(qp, header)) {
+            return self.deliver_to_netdev(id, port, packet);
+        }
         let state = self.ports.get(port_index(port)).ok_or(Counter::DropNoQp)?;
         let qp = self
             .qps

@@ -77,7 +77,7 @@ impl Hca {
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        !self.busy.is_empty()
+        !self.busy.is_empty() || !self.busy_netdevs.is_empty()
     }
 
     /// Carries out one request of the QP whose turn it is.
@@ -85,7 +85,9 @@ impl Hca {
     /// A datagram's completion is written here, before its packet is delivered. Nobody can tell, as
     /// the subnet stays locked until it has been.
     pub(crate) fn step<'a>(&mut self, gather: &'a mut Gather) -> Option<Turn<'a>> {
-        let id = self.busy.pop()?;
+        let Some(id) = self.busy.pop() else {
+            return self.step_netdev(gather).map(Turn::Datagram);
+        };
         let qp = self.qps.get_mut(id.0)?;
         qp.busy = false;
         let turn = match qp.next_work(self.faults.hold)? {

@@ -50,6 +50,8 @@ pub(crate) struct GroupKey {
     pub(super) gid: u128,
     pub(super) lid: u16,
     pub(super) qp: QpId,
+    /// It was made through the QP's net device.
+    pub(super) by_netdev: bool,
 }
 
 impl GroupKey {
@@ -58,6 +60,7 @@ impl GroupKey {
             gid: u128::from_ne_bytes(gid),
             lid,
             qp,
+            by_netdev: false,
         }
     }
 }
@@ -120,6 +123,8 @@ impl Hca {
     pub(crate) fn add_qp(&mut self, new: &mut Option<KBox<Qp>>) -> Result<(QpId, u32)> {
         /// Leaves out the numbers of QP0 and QP1, and the multicast QPN.
         const GENERATIONS: u32 = MULTICAST_QPN / MAX_QPS as u32 - 1;
+        /// What hfi1 steers by.
+        const NETDEV_PREFIX: u32 = 0x81_0000;
 
         let qp = new.as_mut().ok_or(EINVAL)?;
         let index = self.qps.vacancy().ok_or(ENOMEM)?;
@@ -127,6 +132,9 @@ impl Hca {
             self.admit(Verb::CreateQp)?;
             self.generation = self.generation % GENERATIONS + 1;
             qp.number = self.generation * MAX_QPS as u32 + u32::from(index);
+            if qp.config.netdev_use {
+                qp.number = NETDEV_PREFIX | qp.number & 0xffff;
+            }
             self.stats.count(Counter::LiveQp);
             self.stats.add(Counter::LiveRc, qp.is_reliable().into());
         } else {
@@ -180,6 +188,7 @@ impl Hca {
 
     pub(crate) fn remove_qp(&mut self, id: QpId) -> Option<KBox<Qp>> {
         self.discard_work(id, Violation::DestroyWithWork);
+        self.part_from_netdev(id);
         let qp = self.qps.remove(id.0)?;
         self.busy.retain(|busy| *busy != id);
         self.signals

@@ -5,12 +5,14 @@
 use super::{
     alias,
     bindings as c,
+    netdev,
     ops::Ops,
     parent::Parent,
     Client,
     DmaMode,
     Identity,
     LinkLayer,
+    Personality,
     PortNotifier,
     Service,
     Verbs, //
@@ -141,6 +143,9 @@ impl<T: Verbs> Registration<T> {
             }
             if !identity.model.has_srqs {
                 (*device).ops.create_srq = None;
+            }
+            if identity.model.personality != Personality::Basic {
+                (*device).ops.rdma_netdev_get_params = Some(netdev::get_params::<T>);
             }
             (*device).node_type = c::RDMA_NODE_IB_CA as u8;
             (*device).node_guid = identity.node_guid.to_be();

@@ -50,7 +50,8 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 ///
 /// # Invariants
 ///
-/// `len` is zero, or the range is in the kernel's linear map and a client has posted it.
+/// `len` is zero, or the range is in the kernel's linear map and a client has posted it, or it
+/// is part of a packet that the adapter holds.
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
     start: *mut u8,
@@ -101,6 +102,14 @@ impl Buffer {
         }
         // INVARIANT: Both ends are in the linear map, whose holes are larger than `MAX_BUFFER`.
         locate(sge.addr).map(|start| Self { start, len })
+    }
+
+    /// # Safety
+    ///
+    /// `start` must be null, or begin `len` bytes of a packet that the adapter holds.
+    pub(super) unsafe fn of_packet(start: *mut u8, len: usize) -> Option<Self> {
+        // INVARIANT: A packet's memory is in the linear map.
+        (!start.is_null() && len <= MAX_BUFFER).then_some(Self { start, len })
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -74,7 +74,7 @@ unsafe fn address(raw: &c::rdma_ah_attr) -> Result<AhAttr> {
     })
 }
 
-fn status(verb: impl FnOnce() -> Result) -> c_int {
+pub(super) fn status(verb: impl FnOnce() -> Result) -> c_int {
     from_result(|| verb().map(|()| 0))
 }
 
@@ -148,8 +148,7 @@ impl<T: Verbs> Ops<T> {
     unsafe fn is_infiniband(device: *mut c::ib_device, port: u32) -> bool {
         // SAFETY: By the contract.
         let provider = unsafe { Self::provider(device) };
-        matches!((provider, port_number(port)), (Ok(provider), Ok(port))
-            if provider.identity.link(port) == Some(LinkLayer::InfiniBand))
+        provider.is_ok_and(|provider| provider.identity.is_infiniband(port))
     }
 
     unsafe extern "C" fn query_device(
@@ -169,6 +168,9 @@ impl<T: Verbs> Ops<T> {
             }
             if identity.model.function == Function::Virtual {
                 flags |= c::ib_kernel_cap_flags_IBK_VIRTUAL_FUNCTION;
+            }
+            if identity.model.personality == Personality::Hfi1 {
+                flags |= c::ib_kernel_cap_flags_IBK_RDMA_NETDEV_OPA;
             }
             *attr = c::ib_device_attr {
                 sys_image_guid: identity.node_guid.to_be(),

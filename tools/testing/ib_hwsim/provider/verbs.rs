@@ -4,9 +4,13 @@
 
 use super::{
     bindings as c,
+    ClientOps,
     Completions,
     CqNotifier,
+    Netdev,
+    NetdevMisuse,
     QpNotifier,
+    RdmaNetdev,
     RecvChain,
     SendChain, //
 };
@@ -54,6 +58,15 @@ named_enum! {
         /// As an mlx5 that has checksums only in its own netdev: no QP of the verbs gets them.
         Checksum = "csum",
         Lso = "lso",
+    }
+}
+
+named_enum! {
+    /// Whose `rdma_netdev` an adapter offers, if any.
+    pub(crate) enum Personality {
+        Basic = "basic",
+        Mlx5 = "mlx5",
+        Hfi1 = "hfi1",
     }
 }
 
@@ -159,6 +172,33 @@ pub(crate) struct Model {
     pub(crate) max_cq_period: u16,
     pub(crate) function: Function,
     pub(crate) vfs: u8,
+    pub(crate) personality: Personality,
+    /// The receive queues that it offers a net device.
+    pub(crate) channels: u8,
+}
+
+impl Model {
+    /// The defaults of a personality.
+    pub(crate) fn new(personality: Personality) -> Self {
+        let (dma, offloads, max_cq_period) = match personality {
+            Personality::Basic => (DmaMode::Virtual, Offloads::None, u16::MAX),
+            Personality::Mlx5 => (DmaMode::Real, Offloads::Checksum, 4095),
+            Personality::Hfi1 => (DmaMode::Virtual, Offloads::None, 0),
+        };
+        // SAFETY: There are no requirements.
+        let cpus = unsafe { c::num_online_cpus() };
+        Self {
+            dma,
+            links: [Some(LinkLayer::InfiniBand), None],
+            has_srqs: true,
+            offloads,
+            max_cq_period,
+            function: Function::Physical,
+            vfs: 0,
+            personality,
+            channels: cpus.clamp(1, COMP_VECTORS) as u8,
+        }
+    }
 }
 
 /// What never changes about an adapter.
@@ -177,6 +217,10 @@ impl Identity {
 
     pub(crate) fn link(&self, port: u8) -> Option<LinkLayer> {
         *self.model.links.get(usize::from(port).checked_sub(1)?)?
+    }
+
+    pub(super) fn is_infiniband(&self, port: u32) -> bool {
+        u8::try_from(port).is_ok_and(|port| self.link(port) == Some(LinkLayer::InfiniBand))
     }
 
     /// As on hardware, the mlx-like flavour can and the hfi1-like one cannot.
@@ -235,6 +279,8 @@ pub(crate) struct QpConfig {
     pub(crate) block_loopback: bool,
     /// It has checksum offload, in both directions, and LSO.
     pub(crate) offloads: bool,
+    /// Its unicast packets are for a net device of hfi1.
+    pub(crate) netdev_use: bool,
 }
 
 /// How long an armed CQ may wait with its interrupt.
@@ -333,10 +379,11 @@ pub(crate) struct SrqId(pub(crate) u16);
 
 /// An adapter's behaviour.
 ///
-/// Only the methods that create or destroy a CQ, QP or SRQ, and `attach_mcast`, may sleep.
+/// Only the methods that create or destroy a CQ, QP, SRQ or net device, and `attach_mcast`, may sleep.
 pub(crate) trait Verbs: Send + Sync + 'static {
     type Pd: Send + Sync;
     type Ah: Send + Sync + AsRef<AhAttr>;
+    type Interface: RdmaNetdev;
 
     fn query_port(&self, port: u8) -> Result<PortAttr>;
     fn query_gid(&self, port: u8, index: usize) -> Result<Gid>;
@@ -380,4 +427,13 @@ pub(crate) trait Verbs: Send + Sync + 'static {
 
     fn attach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;
     fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;
+
+    /// `wrapped` is given if the personality calls back into its client.
+    fn set_up_netdev(
+        &self,
+        device: Netdev,
+        port: u8,
+        wrapped: Option<ClientOps>,
+    ) -> Result<Self::Interface>;
+    fn netdev_misused(&self, misuse: NetdevMisuse);
 }

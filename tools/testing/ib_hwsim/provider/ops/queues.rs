@@ -48,6 +48,7 @@ impl<T: Verbs> Ops<T> {
         const BLOCK_LOOPBACK: u32 =
             c::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32;
         const LSO: u32 = c::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32;
+        const NETDEV_USE: u32 = c::ib_qp_create_flags_IB_QP_CREATE_NETDEV_USE as u32;
 
         status(|| {
             // SAFETY: By the contract.
@@ -66,6 +67,9 @@ impl<T: Verbs> Ops<T> {
             };
             if kind == QpKind::Ud && provider.identity.model.offloads == Offloads::Lso {
                 offered |= LSO;
+            }
+            if kind.is_client() && provider.identity.model.personality == Personality::Hfi1 {
+                offered |= NETDEV_USE;
             }
             let shared = !init.srq.is_null();
             if init.create_flags & !offered != 0 || shared && kind != QpKind::Rc {
@@ -98,6 +102,7 @@ impl<T: Verbs> Ops<T> {
                 signal_all: init.sq_sig_type == c::ib_sig_type_IB_SIGNAL_ALL_WR,
                 block_loopback: init.create_flags & BLOCK_LOOPBACK != 0,
                 offloads: init.create_flags & LSO != 0,
+                netdev_use: init.create_flags & NETDEV_USE != 0,
             };
             // SAFETY: By the contract. The core frees the QP after a failure, or after
             // `destroy_qp`. Both close the notifier.

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! NAPI on one channel of a net device.
+
+use super::Link;
+use crate::{
+    hca::Harvest,
+    provider::{
+        Napi,
+        Poll,
+        Role, //
+    }, //
+};
+
+/// Bounds the work on sends, which the budget does not.
+const MAX_ROUNDS: usize = 8;
+
+impl Poll for Link {
+    fn poll(&self, channel: usize, napi: &Napi, budget: usize) -> usize {
+        let is_hfi1 = self.role == Role::Hfi1;
+        let mut harvest = Harvest::default();
+        let mut received = 0;
+        for _ in 0..MAX_ROUNDS {
+            let room = budget - received;
+            let more = self.with(|hca, id| Ok(hca.harvest(id, channel, room, &mut harvest)));
+            for skb in harvest.sent.iter_mut().map_while(Option::take) {
+                if is_hfi1 {
+                    self.device.count_software(true, skb.len());
+                }
+                skb.finish(harvest.stamps_sends, budget);
+            }
+            for skb in harvest.received.iter_mut().map_while(Option::take) {
+                if is_hfi1 {
+                    self.device.count_software(false, skb.bytes().len());
+                }
+                napi.receive(skb, !is_hfi1);
+                received += 1;
+            }
+            if more != Ok(Some(true)) {
+                break;
+            }
+        }
+        if received < budget && napi.complete(received) {
+            let _ = self.with(|hca, id| Ok(hca.arm_channel(id, channel)));
+        }
+        received
+    }
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The multicast groups of a net device.
+
+use super::NetdevId;
+use crate::{
+    hca::{
+        GroupKey,
+        Hca, //
+    },
+    provider::Gid,
+    stats::{
+        Counter,
+        Violation, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNodeReservation, //
+};
+
+impl Hca {
+    fn group_key(&self, id: NetdevId, gid: Gid, lid: u16) -> Result<GroupKey> {
+        Ok(GroupKey {
+            by_netdev: true,
+            ..GroupKey::new(gid, lid, self.findable_qp(id)?)
+        })
+    }
+
+    /// As on both real drivers, the Q_Key is taken even if the attachment fails.
+    pub(crate) fn attach_netdev(
+        &mut self,
+        id: NetdevId,
+        (gid, lid): (Gid, u16),
+        qkey: Option<u32>,
+        room: RBTreeNodeReservation<GroupKey, u32>,
+    ) -> Result {
+        let key = self.group_key(id, gid, lid)?;
+        if let Some(qkey) = qkey {
+            self.netdev(id)?.qkey = Some(qkey);
+            if let Some(qp) = self.qps.get_mut(key.qp.0).filter(|qp| qp.is_underlay()) {
+                qp.attr.qkey = qkey;
+            }
+        }
+        self.attach(&key, room.into_node(key, 1))?;
+        self.netdev(id)?.groups += 1;
+        Ok(())
+    }
+
+    pub(crate) fn detach_netdev(&mut self, id: NetdevId, gid: Gid, lid: u16) -> Result {
+        let key = self.group_key(id, gid, lid)?;
+        let state = self.netdevs.get_mut(id.0).ok_or(ENODEV)?;
+        if self.groups.get(&key).is_none() {
+            return Err(state.violation(&self.stats, Violation::NetdevBadGroup, "not attached"));
+        }
+        // If the verb is made to fail, the client has still done its part.
+        state.groups = state.groups.saturating_sub(1);
+        self.detach(&key)
+    }
+
+    /// Ends the attachments that are left when a net device parts from its QP.
+    pub(super) fn leave_groups(&mut self, id: NetdevId) {
+        let Some(state) = self.netdevs.get_mut(id.0) else {
+            return;
+        };
+        if state.groups > 0 {
+            state.violation(&self.stats, Violation::NetdevBadGroup, "still attached");
+            state.groups = 0;
+        }
+        let mut cursor = self.groups.cursor_front_mut();
+        while let Some(place) = cursor {
+            let (key, count) = place.current();
+            if !key.by_netdev || Some(key.qp) != state.qp {
+                cursor = place.move_next();
+                continue;
+            }
+            let ended = u64::from(*count);
+            self.stats.add(Counter::LiveMcast, ended.wrapping_neg());
+            cursor = place.remove_current().0;
+        }
+    }
+}

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A net device's sends: into a ring, past the doorbell, and out of the port.
+
+use super::{
+    queues::Posted,
+    NetdevId,
+    NetdevState, //
+};
+use crate::{
+    faults::{
+        Hold,
+        Verb, //
+    },
+    hca::{
+        port_index,
+        Departure,
+        Gather,
+        Hca, //
+    },
+    offload::{
+        LargeSend,
+        Offload, //
+    },
+    packet::{
+        Header,
+        Packet,
+        Payload,
+        FULL_MEMBER,
+        IPOIB_HEADER,
+        MAX_PAYLOAD, //
+    },
+    provider::{
+        AhAttr,
+        Handle,
+        Outgoing,
+        Role, //
+    },
+    stats::{
+        Counter,
+        Stats,
+        Violation, //
+    }, //
+};
+use kernel::prelude::*;
+
+/// mlx5 counts no packet as shorter than Ethernet's shortest.
+const MIN_COUNTED: usize = 60;
+const MIN_IP_MTU: usize = 68;
+
+/// The packets that a send becomes, and the bytes that mlx5 counts for them.
+fn wire_size(skb: &Outgoing) -> (usize, usize) {
+    let Some(lso) = skb.lso() else {
+        return (1, skb.len().max(MIN_COUNTED));
+    };
+    let payload = skb.len() - lso.headers.len();
+    let segments = payload.div_ceil(lso.mss).max(1);
+    (segments, payload + segments * lso.headers.len())
+}
+
+impl NetdevState {
+    /// Returns the address, unless the send breaks a rule that leaves it no way to go.
+    fn check_send(&self, skb: &Outgoing, handle: &Handle<'_>, stats: &Stats) -> Result<AhAttr> {
+        let misuse = |kind, what| self.violation(stats, kind, what);
+        let Some(queues) = &self.queues else {
+            return Err(misuse(Violation::NetdevSendClosed, "it has no rings"));
+        };
+        let channel = queues.channels.get(skb.queue());
+        let Some((channel, queue)) = channel.and_then(|channel| Some((channel, channel.queue?)))
+        else {
+            return Err(misuse(Violation::BadRequest, "no such queue"));
+        };
+        if !queue.is_locked_here() {
+            return Err(misuse(Violation::NetdevSendUnlocked, "outside transmit"));
+        }
+        let address = match handle {
+            Handle::Live(address) if address.port == self.port => **address,
+            Handle::Destroyed => return Err(misuse(Violation::AhReleased, "sent after its end")),
+            _ => return Err(misuse(Violation::BadRequest, "no AH of this port")),
+        };
+        if self.qkey.is_none() {
+            misuse(Violation::NetdevNoQkey, "no attachment has set one");
+        }
+        if channel.sends.is_full() {
+            return Err(misuse(Violation::SendQueueOverrun, "the ring is full"));
+        }
+        if self.role == Role::Hfi1 && (skb.wants_checksum() || skb.lso().is_some()) {
+            return Err(misuse(Violation::BadOffload, "hfi1 has no offloads"));
+        }
+        Ok(address)
+    }
+
+    /// hfi1 goes by the MTU that its client has published.
+    fn check_length(&self, skb: &Outgoing, stats: &Stats) -> Result {
+        let mtu = usize::try_from(self.device.client_mtu()).unwrap_or(0);
+        if !(MIN_IP_MTU..=MAX_PAYLOAD - IPOIB_HEADER).contains(&mtu) {
+            self.violation(stats, Violation::NetdevBadMtu, "no link has that MTU");
+        }
+        if skb.len() > mtu + IPOIB_HEADER {
+            stats.count(Counter::DropTooLong);
+            return Err(EMSGSIZE);
+        }
+        Ok(())
+    }
+
+    fn count_drop(&mut self, queue: usize) {
+        if self.role == Role::Hfi1 {
+            self.device.count_tx_error(true);
+        } else if let Some(traffic) = self.traffic.get_mut(queue) {
+            traffic.tx_dropped += 1;
+        }
+    }
+}
+
+impl Hca {
+    /// Takes the packet out of `skb`, unless it is dropped.
+    pub(crate) fn post_to_netdev(
+        &mut self,
+        id: NetdevId,
+        skb: &mut Option<Outgoing>,
+        handle: &Handle<'_>,
+        qpn: u32,
+    ) -> Option<()> {
+        let state = self.netdevs.get_mut(id.0)?;
+        let (packet, stats) = (skb.as_ref()?, &*self.stats);
+        let (index, is_hfi1) = (packet.queue(), state.role == Role::Hfi1);
+        let checked = state.check_send(packet, handle, stats).and_then(|address| {
+            if is_hfi1 {
+                state.check_length(packet, stats)?;
+            }
+            self.faults.check(Verb::PostSend, stats)?;
+            Ok(address)
+        });
+        let Ok(address) = checked else {
+            state.count_drop(index);
+            // Only mlx5 remembers the packets before a dropped one.
+            return (!is_hfi1).then(|| self.ring_channel(id, index))?;
+        };
+
+        let channel = state.queues.as_mut()?.channels.get_mut(index)?;
+        let (queue, limit) = (channel.queue?, channel.limit(state.role, state.device));
+        if channel.sends.len() >= limit {
+            state.device.count_tx_error(false);
+            return None;
+        }
+        let (packets, bytes) = wire_size(packet);
+        let traffic = state.traffic.get_mut(index)?;
+        traffic.tx_packets += packets as u64;
+        traffic.tx_bytes += bytes as u64;
+        stats.count(Counter::NetdevSends);
+        stats.count(Counter::LiveUnrung);
+        channel.sends.push(Posted {
+            skb: skb.take()?,
+            address,
+            qpn,
+            qkey: state.qkey.unwrap_or(0),
+            bytes: bytes as u32,
+        });
+
+        let is_full = channel.sends.len() >= limit;
+        if is_full {
+            channel.filled = true;
+            queue.stop();
+        }
+        let more = queue.more_follows();
+        let is_due = if is_hfi1 {
+            !more || is_full
+        } else {
+            queue.sent(bytes as u32, more)
+        };
+        is_due.then(|| self.ring_channel(id, index))?
+    }
+
+    fn ring_channel(&mut self, id: NetdevId, index: usize) -> Option<()> {
+        let queues = self.netdevs.get_mut(id.0)?.queues.as_mut()?;
+        let channel = queues.channels.get_mut(index)?;
+        let unrung = (channel.sends.len() - channel.rung) as u64;
+        channel.rung = channel.sends.len();
+        self.stats.add(Counter::LiveUnrung, unrung.wrapping_neg());
+        self.stats.add(Counter::NetdevDoorbells, unrung.min(1));
+        self.schedule_netdev(id)
+    }
+
+    /// Has the sends that the adapter knows of, if there are any, done by an interrupt.
+    pub(super) fn schedule_netdev(&mut self, id: NetdevId) -> Option<()> {
+        let state = self.netdevs.get_mut(id.0)?;
+        let mut channels = state.queues.as_ref()?.channels.iter();
+        let may_work = !state.busy && self.faults.hold != Hold::Sends;
+        if may_work && channels.any(|channel| channel.done < channel.rung) {
+            state.busy = self.busy_netdevs.push(id);
+            self.request_interrupt();
+        }
+        Some(())
+    }
+
+    /// As [`Self::step`]. The packet stays in its ring until the subnet is unlocked.
+    #[inline(never)]
+    pub(in crate::hca) fn step_netdev<'a>(
+        &mut self,
+        gather: &'a mut Gather,
+    ) -> Option<Departure<'a>> {
+        let id = self.busy_netdevs.pop()?;
+        let state = self.netdevs.get_mut(id.0)?;
+        state.busy = false;
+        let queues = state.queues.as_mut()?;
+        if self.faults.hold == Hold::Sends {
+            return None;
+        }
+        let count = queues.channels.len();
+        let index = Iterator::chain(queues.turn + 1..count, 0..count).find(|index| {
+            let channel = queues.channels.get(*index);
+            channel.is_some_and(|channel| channel.done < channel.rung)
+        })?;
+        queues.turn = index;
+        queues.channels.get_mut(index)?.done += 1;
+
+        let departure = self.depart(id, index, gather);
+        self.signal_netdev(id, index);
+        self.schedule_netdev(id);
+        departure
+    }
+
+    /// Makes a packet of the channel's last send that is done.
+    fn depart<'a>(
+        &mut self,
+        id: NetdevId,
+        index: usize,
+        gather: &'a mut Gather,
+    ) -> Option<Departure<'a>> {
+        let (state, stats) = (self.netdevs.get(id.0)?, &*self.stats);
+        let channel = state.queues.as_ref()?.channels.get(index)?;
+        let posted = channel.sends.get(channel.done - 1)?;
+        let Posted { skb, address, .. } = posted;
+        let port = self.ports.get(port_index(state.port))?;
+        let qp = self.qps.get_mut(state.qp?.0)?;
+
+        let (mut offload, mut skip) = (Offload::None, 0);
+        if let Some(lso) = skb.lso() {
+            let large = LargeSend::new(&lso, MAX_PAYLOAD);
+            let large = large.map_err(|what| state.violation(stats, Violation::BadOffload, what));
+            *qp.large_sends.first_mut()? = large.ok()?;
+            (offload, skip) = (Offload::Segments(0), lso.headers.len());
+            stats.count(Counter::LsoWrs);
+        } else if skb.len() > port.max_payload() {
+            stats.count(Counter::DropTooLong);
+            return None;
+        } else if skb.wants_checksum() {
+            offload = Offload::Checksum;
+        }
+        if offload != Offload::None {
+            stats.count(Counter::CsumWrs);
+        }
+        let Some(buffers) = skb.gather(skip, gather) else {
+            state.violation(stats, Violation::BadRequest, "a packet that cannot be read");
+            return None;
+        };
+        let pkey = match state.role {
+            // The port lets no key out that it does not have.
+            Role::Hfi1 => port.find_pkey(state.pkey | FULL_MEMBER).map(|_| state.pkey),
+            _ => port.pkey(qp.attr.pkey_index),
+        };
+        let header = Header {
+            slid: port.lid() | u16::from(address.path_bits) & port.path_mask(),
+            dlid: address.dlid,
+            sl: address.sl,
+            pkey: pkey.unwrap_or(0),
+            qkey: posted.qkey,
+            source_qpn: state.qpn,
+            destination_qpn: posted.qpn,
+            global: address.global,
+        };
+        Some(Departure {
+            packet: Packet {
+                header,
+                payload: Payload::Gather(buffers),
+                len: skb.len() - skip,
+            },
+            port: state.port,
+            deaf_qp: state.qp.filter(|_| state.role != Role::Hfi1),
+            offload,
+        })
+    }
+}

@@ -1,0 +1,352 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct rdma_netdev` and `struct net_device_ops`, in terms of [`RdmaNetdev`].
+//!
+//! "The contract" here is that each function is called as the entry of that name, with valid
+//! arguments, on a net device that `set_up` has accepted for a `Registration::<T>`, and not during
+//! that device's destructor. After it, the adapter must still be registered.
+
+#![expect(clippy::missing_safety_doc)]
+
+use super::{
+    Change,
+    ClientOps,
+    Handle,
+    Netdev,
+    NetdevMisuse,
+    Outgoing,
+    RdmaNetdev,
+    Role,
+    Stamping,
+    MAX_QUEUES, //
+};
+use crate::provider::{
+    bindings as c,
+    device::{
+        Object,
+        Provider, //
+    },
+    ops::status,
+    Personality,
+    Verbs, //
+};
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// The start of the net device's private area.
+#[repr(C)]
+struct Shared {
+    public: c::rdma_netdev,
+    /// Our own copy, since the client may write to `public`.
+    adapter: *mut c::ib_device,
+}
+
+type Private<T> = Object<Shared, <T as Verbs>::Interface>;
+
+/// Of the same order as mlx5's, so that a client cannot get by with some slack of its own.
+const PRIVATE_SIZE: usize = 4096;
+
+pub(in crate::provider) unsafe extern "C" fn get_params<T: Verbs>(
+    adapter: *mut c::ib_device,
+    port: u32,
+    kind: c::rdma_netdev_t,
+    params: *mut c::rdma_netdev_alloc_params,
+) -> c_int {
+    /// mlx5 asks for send queues for this many traffic classes, and uses those of one.
+    const CLASSES: usize = 8;
+
+    const { assert!(size_of::<Private<T>>() <= PRIVATE_SIZE) };
+    status(|| {
+        // SAFETY: This is an entry of a live adapter's table.
+        let identity = &unsafe { Object::<_, Provider<T>>::get(adapter) }?.identity;
+        if kind != c::rdma_netdev_t_RDMA_NETDEV_IPOIB || !identity.is_infiniband(port) {
+            return Err(EOPNOTSUPP);
+        }
+        let channels = identity.model.channels;
+        let txqs = match identity.model.personality {
+            Personality::Mlx5 => usize::from(channels) * CLASSES,
+            _ => MAX_QUEUES / 4,
+        };
+        // SAFETY: The caller passes room for the answer.
+        unsafe {
+            params.write(c::rdma_netdev_alloc_params {
+                sizeof_priv: PRIVATE_SIZE,
+                txqs: txqs as u32,
+                rxqs: channels.into(),
+                param: core::ptr::null_mut(),
+                initialize_rdma_netdev: Some(NetdevOps::<T>::set_up),
+            })
+        };
+        Ok(())
+    })
+}
+
+pub(super) struct NetdevOps<T>(PhantomData<T>);
+
+impl<T: Verbs> NetdevOps<T> {
+    const HFI1: &'static c::net_device_ops = &c::net_device_ops {
+        ndo_init: Some(Self::init),
+        ndo_uninit: Some(Self::uninit),
+        ndo_open: Some(Self::open),
+        ndo_stop: Some(Self::stop),
+        // SAFETY: The other fields are optional functions and pointers.
+        ..unsafe { core::mem::zeroed() }
+    };
+
+    const MLX5: &'static c::net_device_ops = &c::net_device_ops {
+        ndo_change_mtu: Some(Self::change_mtu),
+        ndo_get_stats64: Some(Self::get_stats64),
+        ndo_hwtstamp_get: Some(Self::hwtstamp_get),
+        ndo_hwtstamp_set: Some(Self::hwtstamp_set),
+        ..*Self::HFI1
+    };
+
+    unsafe fn shared(device: *mut c::net_device) -> *mut Shared {
+        // SAFETY: The device is allocated.
+        unsafe { &raw mut (*device).priv_ }.cast()
+    }
+
+    #[cold]
+    unsafe fn note_late_call(device: *mut c::net_device) {
+        // SAFETY: By the contract.
+        let provider = unsafe { Object::<_, Provider<T>>::get((*Self::shared(device)).adapter) };
+        if let Ok(provider) = provider {
+            provider.verbs.netdev_misused(NetdevMisuse::AfterDestructor);
+        }
+    }
+
+    pub(super) unsafe fn interface<'a>(device: *mut c::net_device) -> Result<&'a T::Interface> {
+        // SAFETY: By the contract.
+        unsafe {
+            Private::<T>::get(Self::shared(device)).inspect_err(|_| Self::note_late_call(device))
+        }
+    }
+
+    /// Called through `rdma_init_netdev`, on a device that is not yet registered.
+    unsafe extern "C" fn set_up(
+        adapter: *mut c::ib_device,
+        port: u32,
+        raw: *mut c::net_device,
+        _: *mut c_void,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: The adapter is the live one that gave out this function.
+            let provider = unsafe { Object::<_, Provider<T>>::get(adapter) }?;
+            let refuse = |misuse| {
+                provider.verbs.netdev_misused(misuse);
+                EINVAL
+            };
+            let pointer = NonNull::new(raw).ok_or(EINVAL)?;
+            // SAFETY: The device is allocated.
+            if (unsafe { (*raw).priv_len } as usize) < PRIVATE_SIZE {
+                return Err(refuse(NetdevMisuse::SmallPrivateArea));
+            }
+            // SAFETY: The private area is large enough, and the client calls the destructor.
+            let device = unsafe { Netdev::new(pointer) };
+            let wrapped = (provider.identity.model.personality == Personality::Hfi1)
+                .then(|| ClientOps::of(device).ok_or_else(|| refuse(NetdevMisuse::NoOpsToWrap)))
+                .transpose()?;
+            let interface = provider
+                .verbs
+                .set_up_netdev(device, port.try_into()?, wrapped)?;
+            // SAFETY: Nobody else uses the device yet, and its private area is ours to fill.
+            unsafe {
+                let shared = Self::shared(raw);
+                (*shared).adapter = adapter;
+                Self::install(raw, adapter, port, interface.role());
+                Private::<T>::set(shared, interface);
+            }
+            Ok(())
+        })
+    }
+
+    /// Writes the fields that the real driver does, and no others. For `set_up`.
+    unsafe fn install(raw: *mut c::net_device, adapter: *mut c::ib_device, port: u32, role: Role) {
+        const MLX5_MIN_MTU: u32 = 68;
+        const MLX5_MAX_MTU: u32 = 4096;
+
+        // SAFETY: Nobody else uses the device yet.
+        unsafe {
+            let public = &mut (*Self::shared(raw)).public;
+            public.hca = adapter;
+            public.send = Some(Self::send);
+            public.set_id = Some(Self::set_id);
+            public.attach_mcast = Some(Self::attach_mcast);
+            public.detach_mcast = Some(Self::detach_mcast);
+            (*raw).priv_destructor = Some(Self::destructor);
+            (*raw).needs_free_netdev = true;
+            if role == Role::Hfi1 {
+                public.tx_timeout = Some(Self::tx_timeout);
+                public.port_num = port;
+                public.mtu = (*raw).mtu as c_int;
+                (*raw).netdev_ops = Self::HFI1;
+                c::netdev_use_tstats(raw);
+                return;
+            }
+            (*raw).netdev_ops = Self::MLX5;
+            (*raw).ethtool_ops = match role {
+                Role::Mlx5Parent => Self::PARENT_ETHTOOL,
+                _ => Self::CHILD_ETHTOOL,
+            };
+            ((*raw).min_mtu, (*raw).max_mtu) = (MLX5_MIN_MTU, MLX5_MAX_MTU);
+            (*raw).mtu = MLX5_MAX_MTU;
+            (*raw).hw_features |= c::NETIF_F_MLX5;
+            (*raw).request_ops_lock = true;
+            c::netdev_lockdep_set_classes(raw);
+            c::netif_carrier_off(raw);
+        }
+    }
+
+    unsafe extern "C" fn destructor(device: *mut c::net_device) {
+        // SAFETY: By the contract, no other entry is running.
+        match unsafe { Private::<T>::take(Self::shared(device)) } {
+            Ok(interface) => interface.destroy(),
+            // SAFETY: By the contract.
+            Err(_) => unsafe { Self::note_late_call(device) },
+        }
+    }
+
+    unsafe extern "C" fn init(device: *mut c::net_device) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe { Self::interface(device) }?.init())
+    }
+
+    unsafe extern "C" fn uninit(device: *mut c::net_device) {
+        // SAFETY: By the contract.
+        if let Ok(interface) = unsafe { Self::interface(device) } {
+            interface.uninit();
+        }
+    }
+
+    unsafe extern "C" fn open(device: *mut c::net_device) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe { Self::interface(device) }?.open())
+    }
+
+    unsafe extern "C" fn stop(device: *mut c::net_device) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe { Self::interface(device) }?.stop())
+    }
+
+    unsafe extern "C" fn change_mtu(device: *mut c::net_device, mtu: c_int) -> c_int {
+        // SAFETY: By the contract.
+        status(|| unsafe { Self::interface(device) }?.change(Change::Mtu(mtu.try_into()?)))
+    }
+
+    /// Like mlx5, it overwrites five fields and leaves the others.
+    unsafe extern "C" fn get_stats64(device: *mut c::net_device, out: *mut c::rtnl_link_stats64) {
+        // SAFETY: By the contract.
+        let (Ok(interface), out) = (unsafe { (Self::interface(device), &mut *out) }) else {
+            return;
+        };
+        let all = || (0..).map_while(|channel| interface.traffic(channel));
+        (out.rx_packets, out.rx_bytes) = (0, 0);
+        (out.tx_packets, out.tx_bytes, out.tx_dropped) = (0, 0, 0);
+        for traffic in all() {
+            out.rx_packets += traffic.rx_packets;
+            out.rx_bytes += traffic.rx_bytes;
+            out.tx_packets += traffic.tx_packets;
+            out.tx_bytes += traffic.tx_bytes;
+            out.tx_dropped += traffic.tx_dropped;
+        }
+    }
+
+    unsafe extern "C" fn hwtstamp_get(
+        device: *mut c::net_device,
+        config: *mut c::kernel_hwtstamp_config,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let (interface, config) = unsafe { (Self::interface(device)?, &mut *config) };
+            let stamping = interface.settings()?.stamping;
+            // Off and none are 0, on and all 1.
+            (config.tx_type, config.rx_filter) = (stamping.tx.into(), stamping.rx.into());
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn hwtstamp_set(
+        device: *mut c::net_device,
+        config: *mut c::kernel_hwtstamp_config,
+        _: *mut c::netlink_ext_ack,
+    ) -> c_int {
+        status(|| {
+            // SAFETY: By the contract.
+            let (interface, config) = unsafe { (Self::interface(device)?, &mut *config) };
+            if !matches!(config.tx_type, 0 | 1) {
+                return Err(ERANGE);
+            }
+            let (tx, rx) = (config.tx_type != 0, config.rx_filter != 0);
+            config.rx_filter = rx.into();
+            interface.change(Change::Stamping(Stamping { tx, rx }))
+        })
+    }
+
+    unsafe extern "C" fn set_id(device: *mut c::net_device, index: c_int) {
+        // SAFETY: By the contract.
+        if let Ok(interface) = unsafe { Self::interface(device) } {
+            interface.set_pkey_index(index as u16);
+        }
+    }
+
+    unsafe extern "C" fn attach_mcast(
+        device: *mut c::net_device,
+        _: *mut c::ib_device,
+        gid: *mut c::ib_gid,
+        lid: u16,
+        set_qkey: c_int,
+        qkey: u32,
+    ) -> c_int {
+        let qkey = (set_qkey != 0).then_some(qkey);
+        // SAFETY: By the contract; a GID is always plain bytes.
+        status(|| unsafe { Self::interface(device)?.attach((*gid).raw, lid, qkey) })
+    }
+
+    unsafe extern "C" fn detach_mcast(
+        device: *mut c::net_device,
+        _: *mut c::ib_device,
+        gid: *mut c::ib_gid,
+        lid: u16,
+    ) -> c_int {
+        // SAFETY: By the contract; a GID is always plain bytes.
+        status(|| unsafe { Self::interface(device)?.detach((*gid).raw, lid) })
+    }
+
+    unsafe extern "C" fn send(
+        device: *mut c::net_device,
+        skb: *mut c::sk_buff,
+        ah: *mut c::ib_ah,
+        qpn: u32,
+    ) -> c_int {
+        // SAFETY: By the contract, the packet is ours from now on.
+        let skb = NonNull::new(skb).map(|skb| unsafe { Outgoing::new(skb) });
+        // SAFETY: By the contract.
+        if let (Some(skb), Ok(interface)) = (skb, unsafe { Self::interface(device) }) {
+            // SAFETY: By the contract, a handle is valid during the call. One of our adapter holds
+            // an `Arc<T::Ah>`.
+            let handle = unsafe {
+                if ah.is_null() || (*ah).device != (*Self::shared(device)).adapter {
+                    Handle::Foreign
+                } else {
+                    let address = Object::<_, Arc<T::Ah>>::get(ah);
+                    address.map_or(Handle::Destroyed, |live| Handle::Live((**live).as_ref()))
+                }
+            };
+            interface.send(skb, handle, qpn);
+        }
+        0
+    }
+
+    unsafe extern "C" fn tx_timeout(device: *mut c::net_device, queue: c_uint) {
+        // SAFETY: By the contract.
+        if let Ok(interface) = unsafe { Self::interface(device) } {
+            interface.tx_timeout(queue);
+        }
+    }
+}
