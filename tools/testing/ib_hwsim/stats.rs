@@ -103,6 +103,7 @@ named_enum! {
         NetdevReceives = "netdev_receives",
         NetdevDoorbells = "netdev_doorbells",
         NetdevTimeouts = "netdev_timeouts",
+        NetdevQkeyExcused = "netdev_qkey_excused",
         LiveNetdev = "live_netdev",
         LiveUnrung = "live_unrung",
     }

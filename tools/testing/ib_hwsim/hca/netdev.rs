@@ -48,7 +48,7 @@ use kernel::{
 const DEFAULT_QKEY: u32 = 0xb1b;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct NetdevId(u16);
+pub(crate) struct NetdevId(pub(super) u16);
 
 pub(crate) struct NetdevState {
     device: Netdev,
@@ -73,7 +73,7 @@ pub(crate) struct NetdevState {
     pkey_is_fresh: bool,
     /// What hfi1 found at the index, and sends with.
     pkey: u16,
-    qkey: Option<u32>,
+    pub(super) qkey: Option<u32>,
     /// The attachments that the client has not yet tried to undo.
     groups: u32,
 

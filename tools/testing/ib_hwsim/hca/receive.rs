@@ -173,7 +173,12 @@ impl Hca {
         };
         let pkey_index = pkey_index.ok_or(Counter::DropPkey)?;
         if qp.config.kind != QpKind::Smi && header.qkey != qp.attr.qkey {
-            return Err(Counter::DropQkey);
+            // On hfi1 the C driver leaves its QP at 0, and so hears only groups with that key.
+            let netdev = qp.netdev.and_then(|id| self.netdevs.get(id.0));
+            if qp.attr.qkey != 0 || netdev.is_none_or(|netdev| netdev.qkey != Some(header.qkey)) {
+                return Err(Counter::DropQkey);
+            }
+            self.stats.count(Counter::NetdevQkeyExcused);
         }
         if packet.sa_message() == Some(SaMessage::Reply) && self.faults.should_lose_sa_reply() {
             self.stats.count(Counter::SaRepliesLost);
