@@ -26,6 +26,7 @@ $(eval $(call crate,rdma,rust/rdma/lib,ffi_bindings support net))
 $(eval $(call crate,proto,drivers/net/ipoib/proto/lib))
 $(eval $(call crate,ib_ipoib_rs,drivers/net/ipoib/ipoib,support net rdma proto))
 
+include $(src)/rust/compat/Makefile
 include $(src)/rust/Makefile.bindgen
 
 bindgen_allowlists := $(addprefix $(src)/rust/bindings/allowlist/,net rdma support)

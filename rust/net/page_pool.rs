@@ -46,7 +46,7 @@ impl PagePool {
         // SAFETY: The members of each union are the same structure, here zeroed.
         let (fast, slow) = unsafe {
             (
-                &mut *params.__bindgen_anon_1.fast,
+                &mut params.__bindgen_anon_1.fast,
                 &mut params.__bindgen_anon_2.slow,
             )
         };

@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The error codes, mostly of networking, that 7.2 lacks.
+
+use kernel::error::Error;
+
+macro_rules! declare {
+    ($($name:ident)*) => {$(
+        #[doc = concat!("C's `", stringify!($name), "`.")]
+        // SAFETY: An `Error` is a negative errno. The compiler checks its size and validity here.
+        pub const $name: Error = unsafe { core::mem::transmute(-(kernel::bindings::$name as i32)) };
+    )*};
+}
+
+declare! {
+    EADDRINUSE EADDRNOTAVAIL EAFNOSUPPORT EALREADY EBADMSG ECANCELED ECONNABORTED ECONNREFUSED
+    ECONNRESET EHOSTUNREACH EINPROGRESS EISCONN ENAMETOOLONG ENETDOWN ENETRESET ENETUNREACH ENOBUFS
+    ENODATA ENOLINK ENOSYS ENOTCONN ENOTUNIQ EOPNOTSUPP EPROTO EPROTONOSUPPORT ESHUTDOWN
+}
