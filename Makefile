@@ -7,7 +7,8 @@ ENTER := $(VM)/enter
 
 # The scripts read these from the environment, exactly as they were typed.
 SETTINGS := CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER INTERRUPTS KDIR \
-	KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES MEMORY REPEATS SEED TESTS TIMEOUT
+	KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES KERNEL_SOURCE MEMORY NETIF PEER REMOTE_ARGS \
+	REMOTE_TYPE REMOTE_V4 REPEATS REPORT SEED SIGN_CERT SIGN_KEY TESTS TIMEOUT YES
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
 # To bash, SECONDS is its own clock.
@@ -18,14 +19,23 @@ unexport SECONDS
 MAKEOVERRIDES := $(filter V=% W=% LLVM=% CC=% RUSTC=% BINDGEN=% INSTALL_MOD_%,$(MAKEOVERRIDES))
 
 .NOTPARALLEL:
-.PHONY: all install setup modules demo vm sysroot test test-full test-debug torture bench \
-	profile lint format clean help
+.PHONY: all install uninstall deb acceptance setup modules demo vm sysroot test test-full \
+	test-debug test-install torture bench profile doc lint format clean help
 
 all:
 	+@tools/build/driver modules
 
 install:
 	+@tools/build/driver modules_install
+
+uninstall:
+	@packaging/uninstall
+
+deb:
+	@packaging/make-deb
+
+acceptance:
+	@tools/acceptance/acceptance.py
 
 setup:
 	@$(VM)/setup
@@ -51,6 +61,11 @@ test-full: modules
 test-debug: override KERNEL := debug
 test-debug: test
 
+test-install: override KERNEL := stock
+test-install: modules deb
+	@$(VM)/setup node
+	@$(ENTER) --root tools/testing/install/run
+
 torture: modules
 	@$(ENTER) tools/testing/run_tests.py --torture
 
@@ -59,6 +74,11 @@ bench: modules
 
 profile: modules
 	@$(ENTER) tools/testing/bench/hotspots.py
+
+doc: override KERNEL := stock
+doc: modules
+	@$(VM)/setup doc
+	@$(ENTER) tools/build/doc
 
 lint format:
 	@$(VM)/setup lint
@@ -69,14 +89,18 @@ clean:
 
 define HELP
 For a real machine:
-  make              Build the driver for the running kernel, or for KDIR=...
-  make install      Install it there
+  make deb          Build a DKMS package, in build/
+  make              Or build the driver for the running kernel, or for KDIR=...
+  make install      Install it there    [SIGN_KEY=... SIGN_CERT=...]
+  make uninstall    Opt out, and remove it from every kernel
+  make acceptance   Test on real adapters, and compare with C    NETIF=ib0 PEER=host
 
 In a QEMU guest; each does its own set-up, outside the checkout:
   make demo         Ping and iperf3 over a software subnet run by OpenSM
   make test         Host tests and selftests    [TESTS=... CASES=... DMA=real|virtual]
   make test-full    The same, longer and with more settings
   make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
+  make test-install Install, opt in, reboot and purge, on a node with systemd    [TESTS=...]
   make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]
   make bench        Instructions and memory, beside the C driver    [REPEATS=... CASES=...]
   make profile      Those instructions by function    [CASES=... DRIVER=... INTERRUPTS=...]
@@ -84,6 +108,7 @@ In a QEMU guest; each does its own set-up, outside the checkout:
 
 For developers:
   make lint         rustfmt, clippy, shellcheck, ruff, mypy and licence tags
+  make doc          The manual and rustdoc, in build/doc/
   make format       Apply rustfmt and ruff's formatter
   make modules      Build what the guest runs, in build/
   make sysroot      A shell among the build tools, or one command    [CMD='...']

@@ -1,0 +1,117 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Runs as a service of a booted node, and does the steps that `boot` was given.
+
+cd "$(dirname "$0")" || exit
+# shellcheck source=../selftests/drivers/net/ipoib/lib/ktap.sh
+. ./ktap.sh
+# shellcheck source=../selftests/drivers/net/ipoib/lib/hosts.sh
+. ./hosts.sh
+
+MODULES=/usr/lib/modules/$(uname -r)
+SLACK=8
+
+# expect_loaded [DRIVER]: and not the other.
+expect_loaded()
+{
+	local driver loaded=()
+
+	for driver in ib_ipoib ib_ipoib_rs; do
+		[[ ! -d /sys/module/$driver ]] || loaded+=("$driver")
+	done
+	expect_eq "${loaded[*]}" "${1:-}" "the loaded driver"
+}
+
+# expect_parameter DRIVER NAME VALUE
+expect_parameter()
+{
+	expect_eq "$(<"/sys/module/$1/parameters/$2")" "$3" "$2"
+}
+
+# pings_with DRIVER: adapters appear, and rdma-core alone asks for the driver.
+pings_with()
+{
+	local peer
+
+	subnet_start
+	wait_for systemctl -q is-active rdma-load-modules@infiniband.service
+	udevadm settle
+	expect_loaded "$1"
+	expect_parameter "$1" send_queue_size 512
+
+	wait_for netdev_of b 1 "$1"
+	peer=$NETDEV
+	ip netns add b
+	ip link set "$peer" netns b up
+	ip -n b address add "${IPV4[b]}/24" dev "$peer"
+	wait_for netdev_of a 1 "$1"
+	ip address add "${IPV4[a]}/24" dev "$NETDEV"
+	ip link set "$NETDEV" up
+	wait_for ping -nq -c3 -i0.2 -W1 "${IPV4[b]}"
+}
+
+# initramfs_loaded DRIVER: no adapter has appeared, so nothing else has asked.
+initramfs_loaded()
+{
+	expect_loaded "$1"
+	expect_parameter "$1" send_queue_size 512
+}
+
+link_kind_loads()
+{
+	modprobe -r ib_ipoib
+	expect_loaded
+	# The kernel asks for rtnl-link-ipoib before it finds that the parent is missing.
+	expect_failure ip link add type ipoib
+	expect_loaded "$1"
+}
+
+falls_back_without_our_module()
+{
+	local ours=("$MODULES"/updates/dkms/ib_ipoib_rs.ko*)
+
+	modprobe -r ib_ipoib
+	mv "${ours[0]}" /root/hidden
+	modprobe ib_ipoib recv_queue_size=64
+	mv /root/hidden "${ours[0]}"
+	expect_loaded ib_ipoib
+	expect_parameter ib_ipoib send_queue_size 512
+	expect_parameter ib_ipoib recv_queue_size 64
+	expect_match "$(dmesg)" 'using the C driver, as it is missing or did not load'
+	modprobe -r ib_ipoib
+	expect_loaded
+}
+
+# Comes before anything uses ib_core. The first load brings what that needs.
+falls_back_over_a_foreign_core()
+{
+	modprobe ib_core
+	rmmod ib_core
+	insmod /root/ib_core.ko
+	modprobe ib_ipoib
+	expect_loaded ib_ipoib
+	expect_match "$(dmesg)" "using the C driver, as ib_core is not the kernel's own"
+	modprobe -r ib_ipoib
+	rmmod ib_cm ib_core
+}
+
+secure_boot_is_on()
+{
+	expect_match "$(</sys/kernel/security/lockdown)" '\[integrity\]' lockdown
+	expect_match "$(dmesg)" 'Secure boot enabled'
+}
+
+steps()
+{
+	local step
+
+	while IFS= read -ru 3 step; do
+		echo "[$SECONDS s] $step"
+		eval "$step"
+	done 3<steps
+	touch passed
+}
+
+strictly steps
+sync
