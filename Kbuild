@@ -12,6 +12,7 @@ ib_ipoib_rs-y := rust/bindings/helpers.o
 define crate
 ib_ipoib_rs-y += $(2).o
 crate-object-$(1) := $$(obj)/$(2).o
+crate-imports-$(1) := $(3)
 RUSTFLAGS_$(2).o += --crate-name $(1) --emit=metadata=$$(obj)/lib$(1).rmeta \
 	-L $$(obj) $(addprefix --extern ,$(3))
 $$(obj)/$(2).o: $$(foreach name,$(3),$$(crate-object-$$(name)))
@@ -28,6 +29,7 @@ $(eval $(call crate,ib_ipoib_rs,drivers/net/ipoib/ipoib,support net rdma proto))
 
 include $(src)/rust/compat/Makefile
 include $(src)/rust/Makefile.bindgen
+include $(src)/rust/Makefile.rustdoc
 
 bindgen_allowlists := $(addprefix $(src)/rust/bindings/allowlist/,net rdma support)
 # The kernel's own copy takes pointers to an opaque `net_device`.

@@ -105,7 +105,7 @@ impl Standing {
 /// # Invariants
 ///
 /// `raw` is an ID of `device` that is ours to destroy. Its handler is
-/// [`changed`], and its context `standing`.
+/// `changed`, and its context `standing`.
 pub struct Id {
     raw: *mut bindings::ib_cm_id,
     standing: Arc<Standing>,
