@@ -310,7 +310,9 @@ impl<'a> Words<'a> {
         let personalities = self.0.clone().filter_map(add_option);
         let personality = personalities
             .filter(|(key, _)| *key == AddOption::Personality)
-            .try_fold(Personality::Basic, |_, (_, value)| Personality::parse(value));
+            .try_fold(Personality::Basic, |_, (_, value)| {
+                Personality::parse(value)
+            });
         let mut model =
             Model::new(personality.ok_or(invalid("personality is basic, mlx5 or hfi1"))?);
         for word in &mut self.0 {

@@ -218,7 +218,8 @@ impl Interface {
     /// Does what a client has left out before it takes the device apart.
     fn close_if_forgotten(&self) {
         if self.is_open() {
-            self.link.violation(Violation::NetdevBadOrder, "not stopped");
+            self.link
+                .violation(Violation::NetdevBadOrder, "not stopped");
             let _ = self.close(self.link.device.instance_lock());
         }
     }
@@ -247,7 +248,8 @@ impl RdmaNetdev for Interface {
 
     fn uninit(&self) {
         if !self.is_initialised() {
-            self.link.violation(Violation::NetdevBadOrder, "uninit without init");
+            self.link
+                .violation(Violation::NetdevBadOrder, "uninit without init");
             return;
         }
         if self.link.role == Role::Mlx5Child {
@@ -346,7 +348,12 @@ impl RdmaNetdev for Interface {
         /// Four lanes of QDR, as `query_port` says.
         const SPEED: u32 = 40_000;
 
-        self.link
-            .with(|hca, _| if hca.faults.fatal { Err(EIO) } else { Ok(SPEED) })
+        self.link.with(|hca, _| {
+            if hca.faults.fatal {
+                Err(EIO)
+            } else {
+                Ok(SPEED)
+            }
+        })
     }
 }

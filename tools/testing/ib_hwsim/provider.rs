@@ -21,6 +21,8 @@ pub(crate) use self::{
     client::{
         Client,
         Flaw,
+        NetCall,
+        NetFlaw,
         Polled,
         Service,
         MAX_CHAIN, //

@@ -15,6 +15,8 @@ use crate::{
     provider::{
         Client,
         Flaw,
+        NetCall,
+        NetFlaw,
         Polled,
         QpState,
         Registration,
@@ -74,6 +76,27 @@ named_enum! {
         LsoWide = "lso_wide",
         LsoLong = "lso_long",
         LsoCut = "lso_cut",
+        NetdevUse = "netdev_use",
+        NetChild = "net_child",
+        NetParent = "net_parent",
+        NetSetup = "net_setup",
+        NetFree = "net_free",
+        NetInit = "net_init",
+        NetUninit = "net_uninit",
+        NetOpen = "net_open",
+        NetStop = "net_stop",
+        NetDestructor = "net_destructor",
+        NetSetId = "net_set_id",
+        NetAttach = "net_attach",
+        NetDetach = "net_detach",
+        NetSend = "net_send",
+        NetTimeout = "net_timeout",
+        NetSmall = "net_small",
+        NetNoOps = "net_no_ops",
+        NetLock = "net_bad_lock",
+        NetNoQkey = "net_no_qkey",
+        NetMtu = "net_bad_mtu",
+        NetMore = "net_more",
     }
 }
 
@@ -150,8 +173,10 @@ pub(crate) fn run(
 ) -> Result {
     *transcript = Transcript::default();
     let (mut service, mut flaw) = (Service::Datagram, None);
+    let (mut netdev, mut net_flaw) = (0, None);
     for &(step, count) in steps {
         let chain = count.map_or(1, usize::from);
+        let mut call = |call| adapter.call_netdev(netdev, call, net_flaw.take());
         match step {
             Step::Open => {
                 adapter.open_client(service, count.map_or(MAX_CHAIN as u32, u32::from), lid)?
@@ -204,6 +229,27 @@ pub(crate) fn run(
             Step::LsoWide => flaw = Some(Flaw::LsoWide),
             Step::LsoLong => flaw = Some(Flaw::LsoLong),
             Step::LsoCut => flaw = Some(Flaw::LsoCut),
+            Step::NetdevUse => service = Service::NetdevUse,
+            Step::NetParent => netdev = 0,
+            Step::NetChild => netdev = 1,
+            Step::NetSetup => adapter.set_up_netdev(netdev, net_flaw.take())?,
+            Step::NetFree => adapter.free_netdevs(),
+            Step::NetInit => call(NetCall::Init)?,
+            Step::NetUninit => call(NetCall::Uninit)?,
+            Step::NetOpen => call(NetCall::Open)?,
+            Step::NetStop => call(NetCall::Stop)?,
+            Step::NetDestructor => call(NetCall::Destructor)?,
+            Step::NetSetId => call(NetCall::SetId)?,
+            Step::NetAttach => call(NetCall::Attach)?,
+            Step::NetDetach => call(NetCall::Detach)?,
+            Step::NetSend => call(NetCall::Send)?,
+            Step::NetTimeout => call(NetCall::Timeout)?,
+            Step::NetSmall => net_flaw = Some(NetFlaw::Small),
+            Step::NetNoOps => net_flaw = Some(NetFlaw::NoOps),
+            Step::NetLock => net_flaw = Some(NetFlaw::Lock),
+            Step::NetNoQkey => net_flaw = Some(NetFlaw::NoQkey),
+            Step::NetMtu => net_flaw = Some(NetFlaw::Mtu),
+            Step::NetMore => net_flaw = Some(NetFlaw::More),
         }
     }
     Ok(())

@@ -25,9 +25,15 @@ const MAX_FRAMES: u32 = 65535;
 /// `offered` is the adapter's number of channels. A device from rtnetlink may have room for fewer.
 pub(super) fn defaults(device: Netdev, offered: usize, is_hfi1: bool) -> Settings {
     let (channels, tx_ring) = if is_hfi1 {
-        (offered, device.tx_queue_len().saturating_add(1).min(MAX_RING))
+        (
+            offered,
+            device.tx_queue_len().saturating_add(1).min(MAX_RING),
+        )
     } else {
-        (offered.min(device.rx_queues()).min(device.tx_queues()), 1024)
+        (
+            offered.min(device.rx_queues()).min(device.tx_queues()),
+            1024,
+        )
     };
     let coalescing = |microseconds| Coalescing {
         microseconds,
@@ -107,7 +113,9 @@ impl Interface {
 
     fn adopt(&self, old: &Settings, new: &Settings) -> Result {
         if new.channels != old.channels {
-            self.link.device.set_real_queues(new.channels, new.channels)?;
+            self.link
+                .device
+                .set_real_queues(new.channels, new.channels)?;
         }
         self.link.with(|hca, id| {
             hca.netdev(id)?.settings = *new;

@@ -342,12 +342,19 @@ impl Hca {
         let index = state.pkey_index.unwrap_or(0);
         let pkey = match state.role {
             Role::Hfi1 => state.pkey,
-            _ => self.port(state.port).and_then(|port| port.pkey(index)).ok_or(EINVAL)?,
+            _ => self
+                .port(state.port)
+                .and_then(|port| port.pkey(index))
+                .ok_or(EINVAL)?,
         };
         // A client that has just looked the index up may still lose a race with the table.
         let is_wrong = (pkey ^ state.device.pkey()) & !FULL_MEMBER != 0;
         if state.pkey_index.is_none() || is_wrong && !state.pkey_is_fresh {
-            state.violation(&self.stats, Violation::NetdevStalePkey, "open without set_id");
+            state.violation(
+                &self.stats,
+                Violation::NetdevStalePkey,
+                "open without set_id",
+            );
         }
         let qp = self.findable_qp(id)?;
         let qp = self.qps.get_mut(qp.0).ok_or(EINVAL)?;

@@ -6,7 +6,14 @@
 //! is ours, which validates every request and keeps its own copy of an address handle.
 
 mod buffers;
+mod netdev;
 mod offloads;
+
+pub(crate) use self::netdev::{
+    NetCall,
+    NetFlaw,
+    TestNetdev, //
+};
 
 use self::buffers::{
     spans,
@@ -58,6 +65,8 @@ pub(crate) enum Service {
     Offloading,
     /// Datagram, with no receive queue.
     SendOnly,
+    /// Datagram, with `IB_QP_CREATE_NETDEV_USE`.
+    NetdevUse,
     Reliable,
     /// Reliable, with an SRQ.
     Shared,
@@ -65,7 +74,7 @@ pub(crate) enum Service {
 
 impl Service {
     fn is_datagram(self) -> bool {
-        matches!(self, Self::Datagram | Self::Offloading | Self::SendOnly)
+        !matches!(self, Self::Reliable | Self::Shared)
     }
 }
 
@@ -221,6 +230,7 @@ impl Client {
             },
             create_flags: match service {
                 Service::Offloading => c::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32,
+                Service::NetdevUse => c::ib_qp_create_flags_IB_QP_CREATE_NETDEV_USE as u32,
                 _ => 0,
             },
             ..Default::default()

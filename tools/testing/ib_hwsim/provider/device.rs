@@ -5,6 +5,7 @@
 use super::{
     alias,
     bindings as c,
+    client::TestNetdev,
     netdev,
     ops::Ops,
     parent::Parent,
@@ -12,6 +13,8 @@ use super::{
     DmaMode,
     Identity,
     LinkLayer,
+    NetCall,
+    NetFlaw,
     Personality,
     PortNotifier,
     Service,
@@ -94,6 +97,8 @@ pub(crate) struct Registration<T: Verbs> {
     device: NonNull<c::ib_device>,
     registered: bool,
     client: Option<Client>,
+    /// The second names the first as its parent.
+    netdevs: [Option<TestNetdev>; 2],
     events: Arc<PortNotifier>,
     _parent: Parent,
     _verbs: core::marker::PhantomData<T>,
@@ -125,6 +130,7 @@ impl<T: Verbs> Registration<T> {
             device: NonNull::new(device).ok_or(ENOMEM)?,
             registered: false,
             client: None,
+            netdevs: [None, None],
             events,
             _parent: parent,
             _verbs: core::marker::PhantomData,
@@ -194,11 +200,44 @@ impl<T: Verbs> Registration<T> {
     pub(crate) fn close_client(&mut self) {
         self.client = None;
     }
+
+    /// Gives the test client a net device. Without a first, the second names the loopback device.
+    pub(crate) fn set_up_netdev(&mut self, which: usize, flaw: Option<NetFlaw>) -> Result {
+        const LOOPBACK: c_int = 1;
+
+        let link = match which {
+            0 => 0,
+            _ => self.netdevs[0].as_ref().map_or(LOOPBACK, TestNetdev::index),
+        };
+        let client = self.client.as_ref().ok_or(ENOENT)?;
+        let slot = self.netdevs.get_mut(which).ok_or(EINVAL)?;
+        if slot.is_some() {
+            return Err(EEXIST);
+        }
+        // SAFETY: The net device cannot be moved out of `self`, and `drop` frees it first.
+        *slot = Some(unsafe { TestNetdev::new(client, link, flaw) }?);
+        Ok(())
+    }
+
+    pub(crate) fn call_netdev(
+        &mut self,
+        which: usize,
+        call: NetCall,
+        flaw: Option<NetFlaw>,
+    ) -> Result {
+        let netdev = self.netdevs.get_mut(which).and_then(Option::as_mut);
+        netdev.ok_or(ENOENT)?.call(call, flaw, self.client.as_ref())
+    }
+
+    pub(crate) fn free_netdevs(&mut self) {
+        self.netdevs.iter_mut().rev().for_each(|slot| *slot = None);
+    }
 }
 
 impl<T: Verbs> Drop for Registration<T> {
     fn drop(&mut self) {
         let device = self.device.as_ptr();
+        self.free_netdevs();
         self.close_client();
         // 1. No event is dispatched after this.
         self.events.close();

@@ -343,6 +343,17 @@ int shim_ib_req_notify_cq(struct ib_cq *cq)
 	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP);
 }
 
+void shim_netif_tx_lock_bh(struct netdev_queue *queue, bool more)
+{
+	__netif_tx_lock_bh(queue);
+	netdev_xmit_set_more(more);
+}
+
+void shim_netif_tx_unlock_bh(struct netdev_queue *queue)
+{
+	__netif_tx_unlock_bh(queue);
+}
+
 bool shim_in_hardirq(void)
 {
 	return in_hardirq();

@@ -73,7 +73,11 @@ impl Hca {
             _ => Some(state),
         };
         let owner = owner.ok_or(Counter::DropNoBuffer)?;
-        let receivers = owner.queues.as_ref().ok_or(Counter::DropNoBuffer)?.receivers;
+        let receivers = owner
+            .queues
+            .as_ref()
+            .ok_or(Counter::DropNoBuffer)?
+            .receivers;
 
         if state.role == Role::Hfi1 {
             // Any key of the port will do, and nothing looks at the Q_Key or the QP's state.
@@ -112,7 +116,10 @@ impl Hca {
         let index = flow.as_ref().map_or(0, |flow| flow.hash as usize % choices);
         state.dress(&mut skb, &packet.header, flow.as_ref(), index);
 
-        let channel = state.queues.as_mut().and_then(|queues| queues.channels.get_mut(index));
+        let channel = state
+            .queues
+            .as_mut()
+            .and_then(|queues| queues.channels.get_mut(index));
         let channel = channel.filter(|channel| !channel.received.is_full());
         channel.ok_or(Counter::DropNoBuffer)?.received.push(skb);
         if let Some(traffic) = state.traffic.get_mut(index) {

@@ -72,7 +72,10 @@ impl<T: Verbs> NetdevOps<T> {
             (&mut info.fw_version, c"1.0.0 (hwsim)"),
         ] {
             let bytes = text.to_bytes_with_nul();
-            field.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+            field
+                .iter_mut()
+                .zip(bytes)
+                .for_each(|(to, from)| *to = *from);
         }
     }
 
@@ -127,7 +130,10 @@ impl<T: Verbs> NetdevOps<T> {
         for channel in 0..interface.settings().unwrap_or_default().max_channels {
             let traffic = interface.traffic(channel).unwrap_or_default();
             // SAFETY: There is room for as many values as `get_sset_count` said.
-            unsafe { out.add(channel).write([traffic.rx_packets, traffic.tx_packets]) };
+            unsafe {
+                out.add(channel)
+                    .write([traffic.rx_packets, traffic.tx_packets])
+            };
         }
     }
 

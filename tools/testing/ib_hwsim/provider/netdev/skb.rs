@@ -110,7 +110,9 @@ impl Outgoing {
         for (index, buffer) in rest.iter_mut().enumerate() {
             // SAFETY: The packet has that fragment, whose address is null if it cannot be read.
             *buffer = unsafe {
-                let fragment = (&raw const (*shared).frags).cast::<c::skb_frag_t>().add(index);
+                let fragment = (&raw const (*shared).frags)
+                    .cast::<c::skb_frag_t>()
+                    .add(index);
                 let start = c::skb_frag_address_safe(fragment);
                 Buffer::of_packet(start.cast(), (*fragment).len as usize)
             }?;
@@ -153,7 +155,9 @@ impl Incoming {
     pub(crate) fn new(device: Netdev, len: usize, fill: impl FnOnce(Buffer)) -> Option<Self> {
         let size = len.try_into().ok()?;
         // SAFETY: The device is allocated.
-        let skb = Skb(NonNull::new(unsafe { c::netdev_alloc_skb(device.raw(), size) })?);
+        let skb = Skb(NonNull::new(unsafe {
+            c::netdev_alloc_skb(device.raw(), size)
+        })?);
         // SAFETY: The packet is ours, and has that much room.
         fill(unsafe { Buffer::of_packet(c::skb_put(skb.raw(), size).cast(), len) }?);
         Some(Self(skb))

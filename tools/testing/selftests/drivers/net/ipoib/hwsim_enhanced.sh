@@ -1,12 +1,151 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The fabric's mlx5 and hfi1 personalities, under the C driver. Host a has an
-# mlx5, b an hfi1, and c a basic adapter.
+# The fabric's mlx5 and hfi1 personalities, under the test client and then under
+# the C driver. There host a has an mlx5, b an hfi1, and c a basic adapter.
 
 # shellcheck source=lib/hwsim.sh
 . "$(dirname "$0")/lib/hwsim.sh"
 
+# netdev PERSONALITY STEP...: a new adapter whose test client has a QP in INIT.
+netdev()
+{
+	if [[ $1 == hfi1 ]]; then
+		DMA=virtual fresh_adapter personality=hfi1
+		client netdev_use open init "${@:2}"
+	else
+		fresh_adapter "personality=$1"
+		client open init "${@:2}"
+	fi
+}
+
+OPENED=(net_setup net_init net_set_id net_open)
+
+options_are_checked()
+{
+	fresh_adapter
+	refused Invalid fabric_add c personality=mlx4
+	refused Invalid fabric_add c dma=real personality=hfi1
+	refused Invalid fabric_add c personality=hfi1 offloads=csum
+	refused 'not supported' client netdev_use open
+	refused 'not supported' client open net_setup
+}
+
+# batch_waits_for_its_last_packet PERSONALITY
+batch_waits_for_its_last_packet()
+{
+	netdev "$1" "${OPENED[@]}" net_attach net_more net_send net_more net_send
+	expect_counter a live_unrung 2
+	expect_counter a netdev_doorbells 0
+	client net_send
+	expect_counter a live_unrung 0
+	expect_counter a netdev_doorbells 1
+	wait_for netdevs_match a 'sends 0'
+	expect_counter a drop_link_down 3
+	client net_more net_send net_detach net_stop net_stop net_uninit net_destructor net_free close
+	expect_counter a live_unrung 0
+	fabric_audit a
+	expect_violations a
+}
+
+# order_is_checked PERSONALITY
+order_is_checked()
+{
+	netdev "$1" net_setup net_uninit
+	refused Invalid client net_open
+	client net_init net_open
+	refused Invalid client net_init
+	refused Invalid client net_open
+	refused Invalid client net_detach
+	client net_stop net_bad_lock net_open net_bad_lock net_stop net_open net_attach
+	client net_destructor net_destructor net_send
+	expect_violations a netdev_bad_order=6 netdev_destroyed=2 netdev_bad_lock=2 \
+		netdev_stale_pkey=3 netdev_bad_group=2
+	expect_counter a live_mcast 0
+}
+
+# sends_are_checked PERSONALITY
+sends_are_checked()
+{
+	netdev "$1" net_setup net_init net_send net_set_id net_open net_no_qkey net_attach net_send \
+		net_attach net_bad_lock net_send destroy_ah net_send
+	expect_violations a bad_request=1 netdev_send_closed=1 netdev_send_unlocked=1 netdev_no_qkey=1
+	expect_counter a netdev_sends 1
+}
+
+# pkey_index_goes_stale PERSONALITY
+pkey_index_goes_stale()
+{
+	netdev "$1" "${OPENED[@]}" net_stop net_open net_stop
+	fabric_pkey a 1 0=0x8001
+	client net_set_id net_open net_stop
+	expect_violations a
+	client net_open
+	expect_violations a netdev_stale_pkey=1
+}
+
+mlx5_parent_comes_first_and_goes_last()
+{
+	netdev mlx5 net_child net_setup
+	refused Invalid client net_child net_init
+	client net_free net_setup net_init net_child net_setup net_init net_parent net_uninit
+	refused Invalid client net_child net_uninit net_init
+	refused Invalid client net_free net_small net_setup
+	# The device, and its QP.
+	client net_setup close
+	fabric_audit a
+	expect_violations a object_leaked=2 netdev_bad_setup=1 netdev_wrong_parent=2 \
+		netdev_parent_first=1
+}
+
+hfi1_needs_its_clients_qp()
+{
+	netdev hfi1
+	refused Invalid client net_no_ops net_setup
+	client net_setup net_init net_set_id reset
+	refused Invalid client net_open
+	refused Invalid client net_attach
+	client init net_open net_attach net_bad_mtu net_send net_detach close net_stop net_uninit
+	refused Invalid client net_free open init net_setup net_init
+	expect_violations a netdev_bad_setup=1 netdev_bad_qp=5 netdev_bad_mtu=1
+	expect_counter a drop_too_long 1
+}
+
+# The test client's hfi1 device has a txqueuelen of 16.
+hfi1_fills_its_queue()
+{
+	local sends
+
+	netdev hfi1 "${OPENED[@]}" net_attach
+	fabric_hold a sends
+	read -ra sends < <(printf 'net_send %.0s' {1..17} && echo)
+	client "${sends[@]}" net_timeout
+	expect_counter a netdev_timeouts 1
+	netdevs_match a 'sends 16'
+	expect_eq "$(</sys/class/net/hwsim0/statistics/tx_errors)" 1 "tx_errors"
+	fabric_hold a none
+	wait_for netdevs_match a 'sends 0'
+	expect_eq "$(</sys/class/net/hwsim0/statistics/tx_packets)" 16 "tx_packets"
+}
+
+# faults_reach_the_netdev PERSONALITY
+faults_reach_the_netdev()
+{
+	netdev "$1" "${OPENED[@]}" net_attach
+	fabric_inject a 1 12340000
+	expect_counter a netdev_receives 1
+	fabric_fail a post_send 1
+	client net_send
+	expect_counter a netdev_sends 0
+	fabric_fatal a
+	client net_send net_detach net_stop
+	refused Input/output client net_open
+	client net_uninit net_destructor
+	expect_counter a live_netdev 0
+	expect_violations a
+}
+
+# The cases from here on share a subnet.
 hosts()
 {
 	local host
@@ -88,6 +227,30 @@ mlx5_spreads_flows()
 	expect_match "$(on a ethtool -S iba)" 'rx0_packets: [0-9]{3}.*rx1_packets: [0-9]{3}'
 }
 
+mlx5_stamps_packets()
+{
+	hosts
+	wait_between a c
+	on a python3 - "${IPV4[c]}" <<-'EOF'
+		import array, fcntl, select, socket, struct, sys
+		SIOCSHWTSTAMP, SIOCGHWTSTAMP, SO_TIMESTAMPING = 0x89B0, 0x89B1, 37
+		s = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
+		def configure(request, *values):
+		    config = array.array("i", values)
+		    fcntl.ioctl(s, request, struct.pack("16sP16x", b"iba", config.buffer_info()[0]))
+		    return list(config)
+		configure(SIOCSHWTSTAMP, 0, 1, 2)
+		assert configure(SIOCGHWTSTAMP, 0, 0, 0) == [0, 1, 1]
+		s.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPING, 0x45)
+		s.sendto(bytes.fromhex("0800f7ff00000000"), (sys.argv[1], 0))
+		for flags in 0, socket.MSG_ERRQUEUE:
+		    assert select.select([s], [], [], 30)[0]
+		    stamps = {kind: data for _, kind, data in s.recvmsg(256, 256, flags)[1]}
+		    assert any(stamps[SO_TIMESTAMPING][32:])
+		configure(SIOCSHWTSTAMP, 0, 0, 0)
+	EOF
+}
+
 mlx5_takes_settings()
 {
 	hosts
@@ -164,6 +327,8 @@ children_work()
 # survives_faults HOST
 survives_faults()
 {
+	local verb
+
 	hosts
 	fabric_cable "$1" 1 out
 	wait_for has_no_carrier "$1"
@@ -171,8 +336,8 @@ survives_faults()
 	wait_between "$1" c
 
 	use_partition "$1" 0x8001
+	wait_for counter_is "$1" netdev_opens -ge 1
 	wait_for in_partition "$1" 80:01
-	counter_is "$1" netdev_opens -ge 1
 	expect_failure on "$1" ping -nq -c1 -W0.3 "${IPV4[c]}"
 	fabric_pkey "$1" 1 sm
 	wait_for in_partition "$1" ff:ff
@@ -207,7 +372,6 @@ everything_is_given_back()
 
 	hosts
 	host_ip a "link add link iba name child type ipoib pkey 0x8001" "link set child up"
-	fabric_fatal a
 	fabric_remove a
 	rmmod "$DRIVER"
 	fabric_audit b
@@ -218,6 +382,10 @@ everything_is_given_back()
 	no_violations
 }
 
-run_fabric_cases "carries_traffic "{"a c","b c","a b"} mlx5_has_offloads mlx5_spreads_flows \
-	mlx5_takes_settings hfi1_leaves_multicast_to_the_qp "children_work "{a,b} \
-	"survives_faults "{a,b} everything_is_given_back
+run_fabric_cases options_are_checked \
+	{batch_waits_for_its_last_packet,order_is_checked,sends_are_checked}" "{mlx5,hfi1} \
+	{pkey_index_goes_stale,faults_reach_the_netdev}" "{mlx5,hfi1} \
+	mlx5_parent_comes_first_and_goes_last hfi1_needs_its_clients_qp hfi1_fills_its_queue \
+	"carries_traffic "{"a c","b c","a b"} mlx5_has_offloads mlx5_spreads_flows \
+	mlx5_stamps_packets mlx5_takes_settings hfi1_leaves_multicast_to_the_qp \
+	"children_work "{a,b} "survives_faults "{a,b} everything_is_given_back
