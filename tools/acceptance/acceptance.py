@@ -63,7 +63,10 @@ def read_request() -> Request:
     if links.read(netif, "operstate") != "up":
         raise Failure(f"{netif} has to be up, with carrier; see `ethtool {netif}`")
 
-    report = Path(setting("REPORT") or time.strftime("acceptance-%Y%m%d-%H%M%S.txt")).expanduser()
+    report = Path(setting("REPORT")).expanduser()
+    if not setting("REPORT"):
+        report = CHECKOUT / "build" / time.strftime("acceptance-%Y%m%d-%H%M%S.txt")
+        report.parent.mkdir(exist_ok=True)
     if report.is_dir() or not os.access(report.parent, os.W_OK):
         raise Failure(f"cannot write {report}; name a file with REPORT=")
     source = setting("KERNEL_SOURCE") or CHECKOUT / "build/kernels" / platform.release() / "source"

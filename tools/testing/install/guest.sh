@@ -35,8 +35,10 @@ pings_with()
 	local peer
 
 	subnet_start
-	wait_for systemctl -q is-active rdma-load-modules@infiniband.service
-	udevadm settle
+	udevadm settle --timeout=600
+	wait_for systemctl -q is-active rdma-load-modules@infiniband.service ||
+		systemctl status rdma-load-modules@infiniband.service
+	udevadm settle --timeout=600
 	expect_loaded "$1"
 	expect_parameter "$1" send_queue_size 512
 
@@ -51,7 +53,7 @@ pings_with()
 	wait_for ping -nq -c3 -i0.2 -W1 "${IPV4[b]}"
 }
 
-# initramfs_loaded DRIVER: no adapter has appeared, so nothing else has asked.
+# initramfs_loaded DRIVER: after boot_briefly, nothing else can have.
 initramfs_loaded()
 {
 	expect_loaded "$1"
@@ -98,6 +100,7 @@ falls_back_over_a_foreign_core()
 
 secure_boot_is_on()
 {
+	mount -t securityfs securityfs /sys/kernel/security || true
 	expect_match "$(</sys/kernel/security/lockdown)" '\[integrity\]' lockdown
 	expect_match "$(dmesg)" 'Secure boot enabled'
 }

@@ -21,7 +21,7 @@ in_node()
 
 node_apt()
 {
-	in_node apt-get -qy --no-install-recommends "$@"
+	in_node apt-get -qy -o Dpkg::Use-Pty=0 --no-install-recommends "$@"
 }
 
 # put PATH LINE...
@@ -71,7 +71,7 @@ node_create()
 		StandardOutput=truncate:/opt/test/output
 	# None of these matters here, and an emulated guest is slow.
 	in_node systemctl -q mask opensm.service getty.target timers.target ldconfig.service \
-		systemd-{hwdb-update,journal-catalog-update,journal-flush,logind,sysusers}.service
+		systemd-{hwdb-update,journal-catalog-update,journal-flush,logind,sysusers,udev-trigger}.service
 }
 
 # boot STEP...: boots the node's own kernel and initramfs, and runs those lines in guest.sh.
@@ -98,4 +98,14 @@ boot()
 		tail -n 30 "$log"
 		fail "the guest failed in: $*"
 	fi
+}
+
+# boot_briefly STEP...: the same without systemd, for what the kernel and the initramfs decide.
+boot_briefly()
+{
+	put /opt/test/init '#!/bin/sh' 'export PATH=/usr/sbin:/usr/bin KERNEL_DIR=/opt/test' \
+		'ln -s /proc/self/fd /dev/fd' '/opt/test/guest.sh >/opt/test/output 2>&1' \
+		'echo o >/proc/sysrq-trigger' 'while :; do :; done'
+	chmod +x "$NODE/opt/test/init"
+	BOOT_ARGS=init=/opt/test/init boot "$@"
 }
