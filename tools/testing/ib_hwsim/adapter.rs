@@ -287,8 +287,8 @@ impl Verbs for Adapter {
         self.with(|hca| hca.attach(&key, node))
     }
 
-    fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result {
-        self.with(|hca| hca.detach(&GroupKey::new(gid, lid, qp)))
+    fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result<bool> {
+        self.with(|hca| hca.detach_qp(qp, gid, lid))
     }
 
     fn set_up_netdev(

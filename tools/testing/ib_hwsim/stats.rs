@@ -49,6 +49,7 @@ named_enum! {
         NetdevSendUnlocked = "netdev_send_unlocked",
         NetdevNoQkey = "netdev_no_qkey",
         NetdevBadMtu = "netdev_bad_mtu",
+        NetdevUnrung = "netdev_unrung",
     }
 }
 

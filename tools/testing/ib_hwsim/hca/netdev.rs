@@ -287,7 +287,14 @@ impl Hca {
             }
         } else if state.role == Role::Hfi1 {
             // hfi1 would keep the device under its old number, after it has been freed.
-            let _ = state.check_address(&self.stats);
+            // It has no use for the QP here.
+            if state.device.qpn() != state.qpn {
+                state.violation(
+                    &self.stats,
+                    Violation::NetdevBadQp,
+                    "not the QP of ndo_init",
+                );
+            }
             self.leave_groups(id);
             let qp = self.netdev(id)?.qp.take();
             if let Some(qp) = qp.and_then(|qp| self.qps.get_mut(qp.0)) {

@@ -495,7 +495,14 @@ impl<T: Verbs> Ops<T> {
 
     unsafe extern "C" fn detach_mcast(qp: *mut c::ib_qp, gid: *mut c::ib_gid, lid: u16) -> c_int {
         // SAFETY: By the contract; a GID is always plain bytes.
-        status(|| unsafe { Self::qp(qp).and_then(|(v, id)| v.detach_mcast(id, (*gid).raw, lid)) })
+        let detached =
+            unsafe { Self::qp(qp).and_then(|(v, id)| v.detach_mcast(id, (*gid).raw, lid)) };
+        if detached == Ok(true) {
+            // hfi1 attaches through the core, which counts that and is about to count down.
+            // SAFETY: By the contract, and the counter is atomic.
+            unsafe { c::atomic_inc(&raw mut (*qp).usecnt) };
+        }
+        status(|| detached.map(drop))
     }
 
     extern "C" fn get_dma_mr(_: *mut c::ib_pd, _access: c_int) -> *mut c::ib_mr {

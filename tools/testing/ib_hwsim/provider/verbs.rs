@@ -426,7 +426,8 @@ pub(crate) trait Verbs: Send + Sync + 'static {
     fn post_srq_recv(&self, srq: SrqId, chain: &mut RecvChain<'_>) -> Result;
 
     fn attach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;
-    fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result;
+    /// Returns whether a net device had made the attachment.
+    fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result<bool>;
 
     /// `wrapped` is given if the personality calls back into its client.
     fn set_up_netdev(

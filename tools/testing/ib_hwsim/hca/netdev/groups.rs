@@ -8,7 +8,11 @@ use crate::{
         GroupKey,
         Hca, //
     },
-    provider::Gid,
+    provider::{
+        Gid,
+        QpId,
+        QpState, //
+    },
     stats::{
         Counter,
         Violation, //
@@ -35,6 +39,11 @@ impl Hca {
         qkey: Option<u32>,
         room: RBTreeNodeReservation<GroupKey, u32>,
     ) -> Result {
+        // A client that is resetting its QP can try again.
+        let qp = self.netdev(id)?.qp.and_then(|qp| self.qps.get(qp.0));
+        if qp.is_some_and(|qp| !qp.is_underlay() && qp.attr.state == QpState::Reset) {
+            return Err(EINVAL);
+        }
         let key = self.group_key(id, gid, lid)?;
         if let Some(qkey) = qkey {
             self.netdev(id)?.qkey = Some(qkey);
@@ -56,6 +65,19 @@ impl Hca {
         // If the verb is made to fail, the client has still done its part.
         state.groups = state.groups.saturating_sub(1);
         self.detach(&key)
+    }
+
+    /// What hfi1 attaches is the client's own QP, which the verb can detach in any state.
+    pub(crate) fn detach_qp(&mut self, qp: QpId, gid: Gid, lid: u16) -> Result<bool> {
+        let mut key = GroupKey::new(gid, lid, qp);
+        let netdev = self.qps.get(qp.0).and_then(|qp| qp.netdev);
+        if let Some(id) = netdev.filter(|_| self.groups.get(&key).is_none()) {
+            key.by_netdev = true;
+            self.groups.get(&key).ok_or(EINVAL)?;
+            let groups = &mut self.netdev(id)?.groups;
+            *groups = groups.saturating_sub(1);
+        }
+        self.detach(&key).map(|()| key.by_netdev)
     }
 
     /// Ends the attachments that are left when a net device parts from its QP.

@@ -22,7 +22,10 @@ use crate::{
         Settings,
         TxQueue, //
     },
-    stats::Counter, //
+    stats::{
+        Counter,
+        Violation, //
+    }, //
 };
 use kernel::prelude::*;
 
@@ -147,10 +150,15 @@ impl Hca {
 
     /// Neither the adapter nor NAPI uses the rings after this.
     pub(crate) fn take_queues(&mut self, id: NetdevId) -> Option<Queues> {
-        let queues = self.netdev(id).ok()?.queues.take()?;
+        let state = self.netdevs.get_mut(id.0)?;
+        let queues = state.queues.take()?;
         for channel in &queues.channels {
             let unrung = (channel.sends.len() - channel.rung) as u64;
             self.stats.add(Counter::LiveUnrung, unrung.wrapping_neg());
+            // hfi1 frees them, but leaves them on the list that its next send submits.
+            if unrung != 0 && state.role == Role::Hfi1 {
+                state.violation(&self.stats, Violation::NetdevUnrung, "closed in a batch");
+            }
         }
         Some(queues)
     }

@@ -22,7 +22,10 @@ use kernel::{
     prelude::*, //
 };
 
-/// Each channel has these statistics.
+/// The statistics start with these.
+const TOTALS: [&CStr; 4] = [c"rx_packets", c"rx_bytes", c"tx_packets", c"tx_bytes"];
+
+/// Then each channel has these.
 const NAMES: [&CStr; 2] = [c"rx%u_packets", c"tx%u_packets"];
 
 impl<T: Verbs> NetdevOps<T> {
@@ -99,13 +102,18 @@ impl<T: Verbs> NetdevOps<T> {
                 return Err(EOPNOTSUPP);
             }
             // SAFETY: By the contract.
-            Ok((unsafe { Self::settings(device) }.max_channels * NAMES.len()) as c_int)
+            let channels = unsafe { Self::settings(device) }.max_channels;
+            Ok((TOTALS.len() + channels * NAMES.len()) as c_int)
         })
     }
 
     unsafe extern "C" fn get_strings(device: *mut c::net_device, set: u32, mut out: *mut u8) {
         if set != c::ETH_SS_STATS as u32 {
             return;
+        }
+        for name in TOTALS {
+            // SAFETY: There is room for these, and no name holds a conversion.
+            unsafe { c::ethtool_sprintf(&mut out, name.as_char_ptr()) };
         }
         // SAFETY: By the contract.
         for channel in 0..unsafe { Self::settings(device) }.max_channels {
@@ -126,15 +134,28 @@ impl<T: Verbs> NetdevOps<T> {
         let Ok(interface) = (unsafe { Self::interface(device) }) else {
             return;
         };
-        let out = out.cast::<[u64; NAMES.len()]>();
+        let mut totals = [0u64; TOTALS.len()];
+        let channels = out.wrapping_add(TOTALS.len()).cast::<[u64; NAMES.len()]>();
         for channel in 0..interface.settings().unwrap_or_default().max_channels {
             let traffic = interface.traffic(channel).unwrap_or_default();
             // SAFETY: There is room for as many values as `get_sset_count` said.
             unsafe {
-                out.add(channel)
+                channels
+                    .add(channel)
                     .write([traffic.rx_packets, traffic.tx_packets])
             };
+            let share = [
+                traffic.rx_packets,
+                traffic.rx_bytes,
+                traffic.tx_packets,
+                traffic.tx_bytes,
+            ];
+            for (total, amount) in totals.iter_mut().zip(share) {
+                *total = total.wrapping_add(amount);
+            }
         }
+        // SAFETY: As above.
+        unsafe { out.cast::<[u64; TOTALS.len()]>().write(totals) };
     }
 
     unsafe extern "C" fn get_ringparam(

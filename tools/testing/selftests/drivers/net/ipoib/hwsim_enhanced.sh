@@ -45,7 +45,10 @@ batch_waits_for_its_last_packet()
 	client net_more net_send net_detach net_stop net_stop net_uninit net_destructor net_free close
 	expect_counter a live_unrung 0
 	fabric_audit a
-	expect_violations a
+	case $1 in
+	mlx5) expect_violations a ;;
+	hfi1) expect_violations a netdev_unrung=1 ;;
+	esac
 }
 
 # order_is_checked PERSONALITY
@@ -107,7 +110,7 @@ hfi1_needs_its_clients_qp()
 	refused Invalid client net_attach
 	client init net_open net_attach net_bad_mtu net_send net_detach close net_stop net_uninit
 	refused Invalid client net_free open init net_setup net_init
-	expect_violations a netdev_bad_setup=1 netdev_bad_qp=5 netdev_bad_mtu=1
+	expect_violations a netdev_bad_setup=1 netdev_bad_qp=3 netdev_bad_mtu=1
 	expect_counter a drop_too_long 1
 }
 
