@@ -4,6 +4,8 @@ obj-m += ib_ipoib_rs.o
 obj-$(CONFIG_IB_HWSIM) += tools/testing/ib_hwsim/
 
 ib_ipoib_rs-y := rust/bindings/helpers.o
+# For the tracepoints, whose header the kernel includes again.
+CFLAGS_rust/bindings/helpers.o := -I$(src)/rust/bindings
 
 # $(call crate,name,root source without its suffix,crates it imports)
 #

@@ -11,3 +11,4 @@
 #include "helpers/net.c"
 #include "helpers/rdma.c"
 #include "helpers/support.c"
+#include "helpers/trace.c"

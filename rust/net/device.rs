@@ -2,7 +2,11 @@
 
 //! A handle to a `struct net_device`.
 
-use crate::Rtnl;
+use crate::{
+    lower::Saved,
+    Rtnl,
+    SkBuff, //
+};
 use core::{
     fmt,
     ptr::{
@@ -20,7 +24,7 @@ use kernel::{
             atomic_load,
             Relaxed, //
         },
-        rcu,
+        rcu, SetOnce,
     },
 };
 use support::loan::Loan;
@@ -31,7 +35,10 @@ pub const INFINIBAND: u16 = bindings::ARPHRD_INFINIBAND as u16;
 /// # Invariants
 ///
 /// The device is not freed before this is dropped.
-pub(crate) struct RawDevice(pub(crate) NonNull<bindings::net_device>);
+pub(crate) struct RawDevice {
+    pub(crate) raw: NonNull<bindings::net_device>,
+    pub(crate) lower: SetOnce<Saved>,
+}
 
 // SAFETY: A `net_device` is shared between threads by design; each method of
 // `Device` follows the locking rule of what it touches.
@@ -66,6 +73,9 @@ pub enum Level {
     Warning,
 }
 
+/// A link address, padded with zeros.
+pub type Address = [u8; bindings::MAX_ADDR_LEN as usize];
+
 /// An interface's name.
 pub struct Name([u8; bindings::IFNAMSIZ as usize]);
 
@@ -84,9 +94,10 @@ impl Name {
 pub struct Device(pub(crate) Loan<RawDevice>);
 
 impl Device {
+    /// The C structure, which lives as long as the handle.
     #[inline]
-    pub(crate) fn as_raw(&self) -> *mut bindings::net_device {
-        self.0 .0.as_ptr()
+    pub fn as_raw(&self) -> *mut bindings::net_device {
+        self.0.raw.as_ptr()
     }
 
     /// Whether both are handles to one device.
@@ -124,6 +135,23 @@ impl Device {
         unsafe { print(self.as_raw(), c"%pA\n".as_char_ptr(), &raw const message) };
     }
 
+    /// Runs `f` with the instance lock, if the core holds that around this device's
+    /// operations. That goes for some with a [lower](crate::lower) driver.
+    pub fn with_ops_lock<R>(&self, rtnl: &Rtnl, f: impl FnOnce(&Rtnl) -> R) -> R {
+        let dev = self.as_raw();
+        // SAFETY: The handle keeps the device. RTNL is held, and the proof does not
+        // outlive the instance lock.
+        unsafe {
+            if rtnl.has_locked(dev) || !bindings::netdev_need_ops_lock(dev) {
+                return f(rtnl);
+            }
+            bindings::netdev_lock(dev);
+            let result = f(&Rtnl::assume_held_with(dev));
+            bindings::netdev_unlock(dev);
+            result
+        }
+    }
+
     /// Tells the stack whether packets can flow, if the device is registered.
     pub fn set_carrier(&self, rtnl: &Rtnl, on: bool) {
         if !self.is_registered(rtnl) {
@@ -139,14 +167,20 @@ impl Device {
 
     /// Tells the stack at once that packets cannot flow, if the device is registered.
     pub fn drop_carrier(&self) {
-        let _readers = rcu::read_lock();
-        // SAFETY: The handle keeps the device. Unregistration changes the state, waits
-        // for RCU readers, and only then waits for the event.
-        unsafe {
-            if has_registered_state(self.as_raw()) {
-                bindings::netif_carrier_off(self.as_raw());
-            }
-        }
+        // SAFETY: Unregistration has yet to wait for the event.
+        self.unless_gone(|| unsafe { bindings::netif_carrier_off(self.as_raw()) });
+    }
+
+    /// Gives a packet back to the stack, to be sent on this device. Sleeps, so no
+    /// transmit lock is held.
+    pub fn requeue(&self, skb: SkBuff) {
+        kernel::task::might_sleep();
+        self.unless_gone(|| {
+            let skb = skb.into_raw();
+            // SAFETY: We own the packet, which starts with its link header, and the core
+            // takes it. The device has its qdiscs, and interrupts are on.
+            unsafe { bindings::dev_queue_xmit_on(skb, self.as_raw()) };
+        });
     }
 
     /// The MTU.
@@ -169,9 +203,18 @@ impl Device {
         unsafe { (*self.as_raw()).num_tx_queues as usize }
     }
 
-    /// Has the stack use `count` queues in each direction.
+    /// Whether the queues are a [lower](crate::lower) driver's.
+    #[inline]
+    pub(crate) fn has_lower(&self) -> bool {
+        self.0.lower.as_ref().is_some()
+    }
+
+    /// Has the stack use `count` queues in each direction, unless a lower driver owns them.
     pub fn set_queues(&self, rtnl: &Rtnl, count: usize) -> Result {
         self.check_registered(rtnl)?;
+        if self.has_lower() {
+            return Err(EOPNOTSUPP);
+        }
         let count = count.try_into()?;
         // SAFETY: The device is registered and RTNL is held. The core checks the count.
         to_result(unsafe { bindings::netif_set_real_num_queues(self.as_raw(), count, count) })
@@ -181,8 +224,10 @@ impl Device {
     /// Notifiers run, and may call the driver.
     pub fn update_features(&self, rtnl: &Rtnl) {
         if self.is_registered(rtnl) {
-            // SAFETY: The device is registered and RTNL is held.
-            unsafe { bindings::netdev_update_features(self.as_raw()) };
+            // SAFETY: The device is registered and both locks are held.
+            self.with_ops_lock(rtnl, |_| unsafe {
+                bindings::netdev_update_features(self.as_raw())
+            });
         }
     }
 
@@ -201,8 +246,8 @@ impl Device {
         to_result(unsafe { bindings::dev_change_flags(self.as_raw(), flags, ptr::null_mut()) })
     }
 
-    /// The link address, padded with zeros.
-    pub fn address(&self, _rtnl: &Rtnl) -> [u8; bindings::MAX_ADDR_LEN as usize] {
+    /// The link address.
+    pub fn address(&self, _rtnl: &Rtnl) -> Address {
         // SAFETY: The handle keeps the device, whose address has room for the
         // longest, and changes only under RTNL.
         unsafe { *(*self.as_raw()).dev_addr.cast() }
@@ -221,6 +266,14 @@ impl Device {
         // SAFETY: RTNL is held, and `address` has as many bytes as the device's.
         unsafe { bindings::dev_addr_mod(self.as_raw(), 0, address.as_ptr().cast(), address.len()) };
         Ok(())
+    }
+
+    pub(crate) fn overwrite_address(&self, rtnl: &Rtnl, address: &Address) {
+        // SAFETY: The handle keeps the device, and `addr_len` is set before it is made.
+        let len = usize::from(unsafe { (*self.as_raw()).addr_len });
+        if *address != self.address(rtnl) {
+            let _has_that_length = self.set_address(rtnl, &address[..len]);
+        }
     }
 
     /// Sets the broadcast address, which must have the device's length. Notifiers
@@ -263,13 +316,14 @@ impl Device {
     /// Has the stack send gratuitous ARP and unsolicited advertisements.
     pub fn notify_peers(&self, rtnl: &Rtnl) {
         if self.is_registered(rtnl) {
+            // The one exported way to have a new carrier take effect now. Until it
+            // has, the stack drops what is sent.
+            // SAFETY: The device is registered and both locks are held.
+            self.with_ops_lock(rtnl, |_| unsafe {
+                bindings::ethtool_op_get_link(self.as_raw())
+            });
             // SAFETY: The device is registered and RTNL is held.
-            unsafe {
-                // The one exported way to have a new carrier take effect now.
-                // Until it has, the stack drops what is sent.
-                bindings::ethtool_op_get_link(self.as_raw());
-                bindings::__netdev_notify_peers(self.as_raw());
-            }
+            unsafe { bindings::__netdev_notify_peers(self.as_raw()) };
         }
     }
 
@@ -308,7 +362,16 @@ impl Device {
         }
     }
 
-    fn check_registered(&self, rtnl: &Rtnl) -> Result {
+    /// Runs `f`, which must not sleep, under RCU if the device is registered.
+    /// Unregistration changes the state and waits for RCU readers before it takes the
+    /// qdiscs away, and before it waits for references and events.
+    pub(crate) fn unless_gone<R>(&self, f: impl FnOnce() -> R) -> Option<R> {
+        let _readers = rcu::read_lock();
+        // SAFETY: The handle keeps the device.
+        unsafe { has_registered_state(self.as_raw()) }.then(f)
+    }
+
+    pub(crate) fn check_registered(&self, rtnl: &Rtnl) -> Result {
         self.is_registered(rtnl).then_some(()).ok_or(ENODEV)
     }
 

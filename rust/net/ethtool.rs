@@ -11,7 +11,10 @@ pub use tuning::{
     Tuning, //
 };
 
-use crate::registration::Private;
+use crate::{
+    operations::Statistics,
+    registration::Private, //
+};
 use core::{
     marker::PhantomData,
     slice, //
@@ -50,10 +53,87 @@ fn copy_text<const N: usize>(field: &mut [u8; N], text: &[u8]) {
     }
 }
 
+/// # Safety
+///
+/// `data` must have room for all of `names`.
+pub(crate) unsafe fn write_names(names: &[&str], data: *mut u8) {
+    type Name = [u8; bindings::ETH_GSTRING_LEN as usize];
+    // SAFETY: The caller vouches for the room.
+    let fields = unsafe { slice::from_raw_parts_mut(data.cast::<Name>(), names.len()) };
+    for (field, name) in fields.iter_mut().zip(names) {
+        copy_text(field, name.as_bytes());
+    }
+}
+
+/// Why there is no carrier, in the words that `ethtool` has.
+#[derive(Clone, Copy)]
+pub enum LinkFault {
+    /// "No cable".
+    NoCable,
+    /// "Autoneg".
+    Negotiating,
+    /// "Autoneg, No partner detected".
+    NoPartner,
+    /// "Autoneg, Ack not received".
+    NoAnswer,
+    /// "Autoneg, No HCD".
+    NothingInCommon,
+    /// "Link training failure".
+    Training,
+    /// "Logical mismatch".
+    Mismatch,
+    /// "EEPROM issue".
+    Identity,
+    /// "Module".
+    Hardware,
+}
+
+impl LinkFault {
+    fn codes(self) -> (bindings::ethtool_link_ext_state, u32) {
+        use bindings::*;
+        let autoneg = |detail| {
+            (
+                ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_AUTONEG,
+                detail,
+            )
+        };
+        match self {
+            Self::NoCable => (ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_NO_CABLE, 0),
+            Self::Negotiating => autoneg(0),
+            Self::NoPartner => autoneg(
+                ethtool_link_ext_substate_autoneg_ETHTOOL_LINK_EXT_SUBSTATE_AN_NO_PARTNER_DETECTED,
+            ),
+            Self::NoAnswer => autoneg(
+                ethtool_link_ext_substate_autoneg_ETHTOOL_LINK_EXT_SUBSTATE_AN_ACK_NOT_RECEIVED,
+            ),
+            Self::NothingInCommon => {
+                autoneg(ethtool_link_ext_substate_autoneg_ETHTOOL_LINK_EXT_SUBSTATE_AN_NO_HCD)
+            }
+            Self::Training => (
+                ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_LINK_TRAINING_FAILURE,
+                0,
+            ),
+            Self::Mismatch => (
+                ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_LINK_LOGICAL_MISMATCH,
+                0,
+            ),
+            Self::Identity => (
+                ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_EEPROM_ISSUE,
+                0,
+            ),
+            Self::Hardware => (ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_MODULE, 0),
+        }
+    }
+}
+
 /// A driver's answers to `ethtool`. These may sleep.
 pub trait Ethtool: Tuning {
     /// The names for `ethtool -S`.
     const COUNTERS: &'static [&'static str];
+
+    /// How many of those, from the first, a [lower](crate::lower) driver that has any
+    /// counters has too.
+    const TOTALS: usize = 0;
 
     /// Answers `ethtool -i`.
     fn driver_info(&self, info: &mut DriverInfo<'_>);
@@ -63,6 +143,17 @@ pub trait Ethtool: Tuning {
 
     /// Fills in one value for each of [`COUNTERS`](Self::COUNTERS).
     fn counters(&self, values: &mut [u64]);
+
+    /// The same without the first `skipped`, for a device with a lower driver. `totals`
+    /// are those of both drivers.
+    fn counters_after(&self, _skipped: usize, _totals: &Statistics, values: &mut [u64]) {
+        self.counters(values);
+    }
+
+    /// Why there is no carrier, if that is known.
+    fn link_fault(&self) -> Option<LinkFault> {
+        None
+    }
 }
 
 /// The C table of `T`. The core calls it only with registered devices of `T`'s.
@@ -72,6 +163,7 @@ impl<T: Ethtool> Table<T> {
     pub(crate) const OPS: &'static bindings::ethtool_ops = &bindings::ethtool_ops {
         get_drvinfo: Some(Self::get_drvinfo),
         get_link: Some(bindings::ethtool_op_get_link),
+        get_link_ext_state: Some(Self::get_link_ext_state),
         get_link_ksettings: Some(Self::get_link_ksettings),
         get_ts_info: Some(bindings::ethtool_op_get_ts_info),
         get_sset_count: Some(Self::get_sset_count),
@@ -83,11 +175,11 @@ impl<T: Ethtool> Table<T> {
     /// # Safety
     ///
     /// Only the core may call this, as `get_drvinfo` of this table.
-    unsafe extern "C" fn get_drvinfo(
+    pub(crate) unsafe extern "C" fn get_drvinfo(
         dev: *mut bindings::net_device,
         info: *mut bindings::ethtool_drvinfo,
     ) {
-        // SAFETY: See the type's documentation. The core has zeroed `info` for us.
+        // SAFETY: See the type's documentation. The core has initialized `info`.
         let (driver, info) = unsafe { (Private::<T>::driver(dev), &mut *info) };
         driver.driver_info(&mut DriverInfo(info));
     }
@@ -115,6 +207,23 @@ impl<T: Ethtool> Table<T> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as `get_link_ext_state` of this table.
+    unsafe extern "C" fn get_link_ext_state(
+        dev: *mut bindings::net_device,
+        info: *mut bindings::ethtool_link_ext_state_info,
+    ) -> c_int {
+        // SAFETY: See the type's documentation. The core has zeroed `info` for us.
+        let (driver, info) = unsafe { (Private::<T>::driver(dev), &mut *info) };
+        from_result(|| {
+            let (state, detail) = driver.link_fault().ok_or(ENODATA)?.codes();
+            info.link_ext_state = state;
+            info.__bindgen_anon_1.__link_ext_substate = detail;
+            Ok(0)
+        })
+    }
+
     extern "C" fn get_sset_count(_dev: *mut bindings::net_device, set: c_int) -> c_int {
         match set as u32 {
             bindings::ethtool_stringset_ETH_SS_STATS => T::COUNTERS.len() as c_int,
@@ -127,13 +236,8 @@ impl<T: Ethtool> Table<T> {
     /// Only the core may call this, as `get_strings` of this table.
     unsafe extern "C" fn get_strings(_dev: *mut bindings::net_device, set: u32, data: *mut u8) {
         if set == bindings::ethtool_stringset_ETH_SS_STATS {
-            type Name = [u8; bindings::ETH_GSTRING_LEN as usize];
             // SAFETY: The core has zeroed room for as many names as we counted.
-            let names =
-                unsafe { slice::from_raw_parts_mut(data.cast::<Name>(), T::COUNTERS.len()) };
-            for (field, name) in names.iter_mut().zip(T::COUNTERS) {
-                copy_text(field, name.as_bytes());
-            }
+            unsafe { write_names(T::COUNTERS, data) };
         }
     }
 

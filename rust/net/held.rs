@@ -12,10 +12,7 @@ use core::{
     },
 };
 use ffi_bindings as bindings;
-use kernel::{
-    prelude::*,
-    sync::rcu, //
-};
+use kernel::prelude::*;
 
 /// A counted reference to a device of any driver, which delays the end of its
 /// unregistration.
@@ -92,24 +89,22 @@ impl Search {
 
 impl Device {
     /// The device that has this one's IP addresses: its master, unless that only
-    /// routes, or else itself. Nothing unless it is registered. Sleeps.
+    /// routes, or else itself. Nothing unless it is registered.
     pub fn hold_master(&self) -> Option<Held> {
         let find = || {
-            let _readers = rcu::read_lock();
             // SAFETY: This device is registered, and its master is found under RCU.
             unsafe {
                 let master = NonNull::new(bindings::netdev_master_upper_dev_get_rcu(self.as_raw()));
                 let master = master.filter(|it| !bindings::netif_is_l3_master(it.as_ptr()));
-                Held::new(master.unwrap_or(self.0 .0))
+                Held::new(master.unwrap_or(self.0.raw))
             }
         };
-        self.while_registered(find).ok()
+        self.unless_gone(find)
     }
 
-    /// This device or one above it, whichever has `address`. Sleeps.
+    /// This device or one above it, whichever has `address`.
     pub fn hold_owner_of(&self, address: IpAddr) -> Option<Held> {
         let find = || {
-            let _readers = rcu::read_lock();
             let mut search = Search {
                 address,
                 found: None,
@@ -131,6 +126,6 @@ impl Device {
             }
             search.found
         };
-        self.while_registered(find).ok()?
+        self.unless_gone(find)?
     }
 }

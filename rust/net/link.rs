@@ -5,6 +5,7 @@
 use crate::{
     device::is_registered,
     ethtool::Ethtool,
+    lower::Room,
     registration::Private,
     Operations,
     Rtnl,
@@ -119,7 +120,7 @@ impl<T: Kind> KindRegistration<T> {
         })
     }
 
-    /// Gives each device the driver's number of queues, whatever was asked for.
+    /// A device gets as many queues as its link has, whatever was asked for.
     ///
     /// # Safety
     ///
@@ -131,8 +132,9 @@ impl<T: Kind> KindRegistration<T> {
         _tx_queues: c_uint,
         _rx_queues: c_uint,
     ) -> *mut bindings::net_device {
+        let room = Room::plain(T::max_queues()).for_any_link();
         // SAFETY: The core has checked the name.
-        unsafe { Unregistered::<T>::allocate(name, name_assign_type) }
+        unsafe { Unregistered::<T>::allocate(name, name_assign_type, room) }
             .map_or(ENOMEM.to_ptr(), NonNull::as_ptr)
     }
 
@@ -151,6 +153,9 @@ impl<T: Kind> KindRegistration<T> {
             let link = unsafe { Self::find_link(dev, params, &rtnl) }?;
             // SAFETY: The core validated the attributes against our policy.
             let attributes = unsafe { Self::read_attributes(params.data) };
+            let room = link.lower().map(|saved| saved.terms.room);
+            // SAFETY: The device is new.
+            unsafe { room.unwrap_or(Room::plain(T::max_queues())).fit(dev) }?;
             let leash = Lender::new(())?;
             // SAFETY: The device comes from `alloc`. The core frees it only if we fail,
             // and dropping the leash waits until the result is registered or dropped.

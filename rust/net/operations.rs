@@ -78,7 +78,15 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// not, the stack does.
     fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool;
 
-    /// A queue has been stopped for too long while there was carrier.
+    /// Whether a packet that starts with `linear` is all but sure to be
+    /// [passed](crate::lower::Lower::pass) to the lower driver. `len` is its length,
+    /// unless it stands for several.
+    fn will_pass(&self, _linear: &[u8], _len: Option<usize>) -> bool {
+        false
+    }
+
+    /// A queue has been stopped for too long while there was carrier, and no lower
+    /// driver sees to that.
     fn transmit_timed_out(&self);
 
     /// Checks a new MTU, and returns the one to use.
@@ -87,10 +95,14 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Checks and sets a new link address. The device is down.
     fn set_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result;
 
+    /// The device has its first name, or a new one. Needs a
+    /// [`RenameWatch`](crate::renames::RenameWatch).
+    fn named(&self) {}
+
     /// The multicast list may have changed.
     fn multicast_changed(&self, rtnl: &Rtnl);
 
-    /// Fills in the counters, which start at zero.
+    /// Adds to the counters, which start at zero, or at those of the lower driver.
     fn statistics(&self, statistics: &mut Statistics);
 
     /// A queue's share of them, whether or not it is in use.
@@ -111,7 +123,7 @@ impl<T: Operations> Tables<T> {
     pub(crate) const DEVICE_WITH_FUNCTIONS: &'static bindings::net_device_ops =
         &sriov::Entries::<T>::added_to(Self::ENTRIES);
 
-    const ENTRIES: bindings::net_device_ops = bindings::net_device_ops {
+    pub(crate) const ENTRIES: bindings::net_device_ops = bindings::net_device_ops {
         ndo_uninit: Some(Self::uninit),
         ndo_open: Some(Self::open),
         ndo_stop: Some(Self::stop),
@@ -137,10 +149,11 @@ impl<T: Operations> Tables<T> {
 
     /// # Safety
     ///
-    /// `dev` must be a device of `T`'s, and RTNL must be held.
+    /// `dev` must be a device of `T`'s. RTNL must be held, and so must the instance
+    /// lock if the device's operations need it.
     unsafe fn with_rtnl<R>(dev: *mut bindings::net_device, f: impl FnOnce(&T, &Rtnl) -> R) -> R {
         // SAFETY: The caller vouches for both.
-        let (driver, rtnl) = unsafe { (Private::<T>::driver(dev), Rtnl::assume_held()) };
+        let (driver, rtnl) = unsafe { (Private::<T>::driver(dev), Rtnl::assume_held_with(dev)) };
         f(driver, &rtnl)
     }
 
@@ -148,15 +161,15 @@ impl<T: Operations> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_uninit` of these tables.
     unsafe extern "C" fn uninit(dev: *mut bindings::net_device) {
-        // SAFETY: The core calls `ndo_uninit` under RTNL.
-        unsafe { Self::with_rtnl(dev, T::uninit) }
+        // SAFETY: The core calls `ndo_uninit` under RTNL alone.
+        unsafe { Private::<T>::driver(dev).uninit(&Rtnl::assume_held()) }
     }
 
     /// # Safety
     ///
     /// Only the core may call this, as `ndo_open` of these tables.
     unsafe extern "C" fn open(dev: *mut bindings::net_device) -> c_int {
-        // SAFETY: The core calls `ndo_open` under RTNL.
+        // SAFETY: The core calls `ndo_open` with both locks.
         from_result(|| unsafe { Self::with_rtnl(dev, T::open) }.map(|()| 0))
     }
 
@@ -164,7 +177,7 @@ impl<T: Operations> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_stop` of these tables.
     unsafe extern "C" fn stop(dev: *mut bindings::net_device) -> c_int {
-        // SAFETY: The core calls `ndo_stop` under RTNL.
+        // SAFETY: The core calls `ndo_stop` with both locks.
         unsafe { Self::with_rtnl(dev, T::stop) };
         0
     }
@@ -176,6 +189,19 @@ impl<T: Operations> Tables<T> {
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
     ) -> bindings::netdev_tx_t {
+        // SAFETY: The core is calling `ndo_start_xmit`.
+        unsafe { Self::transmit(skb, dev, |_| {}) }
+    }
+
+    /// # Safety
+    ///
+    /// The core must be calling `ndo_start_xmit` of `T`'s device with these arguments.
+    #[inline]
+    pub(crate) unsafe fn transmit(
+        skb: *mut bindings::sk_buff,
+        dev: *mut bindings::net_device,
+        first: impl FnOnce(&Transmitting),
+    ) -> bindings::netdev_tx_t {
         // SAFETY: See the type's documentation. The core hands over a packet that is
         // not shared. As the device does not set `lltx`, it holds a queue's lock.
         let (driver, context, skb) = unsafe {
@@ -183,6 +209,7 @@ impl<T: Operations> Tables<T> {
             (Private::<T>::driver(dev), context, SkBuff::from_raw(skb))
         };
         if let Some(mut context) = context {
+            first(&context);
             driver.transmit(skb, &mut context);
         }
         bindings::netdev_tx_NETDEV_TX_OK
@@ -208,7 +235,8 @@ impl<T: Operations> Tables<T> {
     /// # Safety
     ///
     /// Only the core may call this, as `ndo_features_check` of these tables.
-    unsafe extern "C" fn features_check(
+    #[inline]
+    pub(crate) unsafe extern "C" fn features_check(
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
         features: bindings::netdev_features_t,
@@ -249,7 +277,7 @@ impl<T: Operations> Tables<T> {
         _unicast: *mut bindings::netdev_hw_addr_list,
         _multicast: *mut bindings::netdev_hw_addr_list,
     ) -> c_int {
-        // SAFETY: The core calls `ndo_set_rx_mode_async` under RTNL.
+        // SAFETY: The core calls `ndo_set_rx_mode_async` with both locks.
         unsafe { Self::with_rtnl(dev, T::multicast_changed) };
         0
     }
@@ -260,7 +288,7 @@ impl<T: Operations> Tables<T> {
     unsafe extern "C" fn change_mtu(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
         from_result(|| {
             let asked = mtu.try_into()?;
-            // SAFETY: The core calls `ndo_change_mtu` under RTNL.
+            // SAFETY: The core calls `ndo_change_mtu` with both locks.
             let mtu = unsafe { Self::with_rtnl(dev, |it, rtnl| it.change_mtu(rtnl, asked)) }?;
             // SAFETY: The field is this callback's to write; readers use `READ_ONCE`.
             unsafe { atomic_store(&raw mut (*dev).mtu, mtu, Relaxed) };
@@ -275,7 +303,7 @@ impl<T: Operations> Tables<T> {
         dev: *mut bindings::net_device,
         address: *mut c_void,
     ) -> c_int {
-        // SAFETY: The core calls this under RTNL, which protects the flags, with a
+        // SAFETY: The core calls this with both locks, which protect the flags, and a
         // `sockaddr_storage`: a family, and an address of the device's length.
         from_result(|| unsafe {
             if (*dev).flags & bindings::net_device_flags_IFF_UP != 0 {

@@ -43,6 +43,18 @@ impl Transmitting {
         self.1
     }
 
+    /// Whether the queue is one that `dev` has in use, and that its driver has not stopped.
+    #[inline]
+    pub(crate) fn may_send_on(&self, dev: *mut bindings::net_device) -> bool {
+        const STOPPED: c_ulong = 1 << bindings::netdev_queue_state_t___QUEUE_STATE_DRV_XOFF;
+        // SAFETY: The queue and its device are valid. The core reads both without a lock too.
+        unsafe {
+            (*self.0).dev == dev
+                && self.1 < core::ptr::read_volatile(&raw const (*dev).real_num_tx_queues) as usize
+                && core::ptr::read_volatile(&raw const (*self.0).state) & STOPPED == 0
+        }
+    }
+
     /// Whether another packet follows at once, unless the queue is stopped.
     #[inline]
     pub fn more_to_come(&self) -> bool {
@@ -54,15 +66,16 @@ impl Transmitting {
 /// A transmit queue, with state `S` that the queue's own lock protects.
 ///
 /// The core holds that lock around `ndo_start_xmit` in any case, so there the
-/// state costs nothing to reach.
+/// state costs nothing to reach. If a lower driver owns the queue, waking it and
+/// counting its bytes do nothing.
 ///
 /// # Invariants
 ///
-/// `raw` is a queue of `_device`. `state` is used only under its lock.
+/// `raw` is a queue of `device`. `state` is used only under its lock.
 pub struct TxQueue<S> {
     raw: NonNull<bindings::netdev_queue>,
     state: UnsafeCell<S>,
-    _device: Device,
+    device: Device,
 }
 
 // SAFETY: The state moves with the queue, and the C queue is for any thread.
@@ -82,7 +95,7 @@ impl<S> TxQueue<S> {
         Ok(Self {
             raw: NonNull::new(queues.wrapping_add(index as usize)).ok_or(EINVAL)?,
             state: UnsafeCell::new(state),
-            _device: device.clone(),
+            device: device.clone(),
         })
     }
 
@@ -136,7 +149,7 @@ impl<S> TxQueue<S> {
     /// Has the stack send again.
     #[inline]
     pub fn wake(&self) {
-        if self.has_qdisc() {
+        if self.is_ours_to_run() {
             // SAFETY: The queue is valid, and has a qdisc to schedule.
             unsafe { bindings::netif_tx_wake_queue(self.raw.as_ptr()) };
         }
@@ -146,8 +159,10 @@ impl<S> TxQueue<S> {
     /// Call it under the queue's lock.
     #[inline]
     pub fn count_sent(&self, bytes: u32) {
-        // SAFETY: The queue is valid. A race would spoil nothing but the counts.
-        unsafe { bindings::netdev_tx_sent_queue(self.raw.as_ptr(), bytes) };
+        if !self.device.has_lower() {
+            // SAFETY: The queue is valid. A race would spoil nothing but the counts.
+            unsafe { bindings::netdev_tx_sent_queue(self.raw.as_ptr(), bytes) };
+        }
     }
 
     /// Takes them off again. Only one poller may do so.
@@ -161,7 +176,7 @@ impl<S> TxQueue<S> {
             let queued = core::ptr::read_volatile(&raw const (*raw).dql.num_queued);
             queued.wrapping_sub((*raw).dql.num_completed)
         });
-        if self.has_qdisc() {
+        if self.is_ours_to_run() {
             // SAFETY: The queue is valid, and has a qdisc to schedule.
             unsafe { bindings::netdev_tx_completed_queue(raw, packets, bytes) };
         }
@@ -169,15 +184,18 @@ impl<S> TxQueue<S> {
 
     /// Forgets the bytes that were counted. No poller may be running.
     pub fn reset_count(&self) {
-        // SAFETY: The queue is valid.
-        unsafe { bindings::netdev_tx_reset_queue(self.raw.as_ptr()) };
+        if !self.device.has_lower() {
+            // SAFETY: The queue is valid.
+            unsafe { bindings::netdev_tx_reset_queue(self.raw.as_ptr()) };
+        }
     }
 
-    /// Registration gives it one, and it has one from then on.
+    /// Whether it has a qdisc, as it does from registration on, and no lower driver.
     #[inline]
-    fn has_qdisc(&self) -> bool {
+    fn is_ours_to_run(&self) -> bool {
         // SAFETY: The queue is valid, and the core publishes the pointer for RCU.
         !unsafe { core::ptr::read_volatile(&raw const (*self.raw.as_ptr()).qdisc) }.is_null()
+            && !self.device.has_lower()
     }
 
     /// Whether the driver has stopped the queue.

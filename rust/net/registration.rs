@@ -16,6 +16,14 @@ use crate::{
         KindRegistration,
         Table, //
     },
+    lower::{
+        self,
+        Lower,
+        Room,
+        Saved,
+        Terms,
+        TimeoutHandler, //
+    },
     operations::Tables,
     queue_stats,
     sysfs::{
@@ -30,7 +38,10 @@ use crate::{
 use core::{
     marker::PhantomData,
     mem,
-    ptr::NonNull, //
+    ptr::{
+        self,
+        NonNull, //
+    },
 };
 use ffi_bindings as bindings;
 use kernel::{
@@ -43,6 +54,7 @@ use kernel::{
             atomic_store,
             Relaxed, //
         },
+        SetOnce,
     },
     time::{
         msecs_to_jiffies,
@@ -56,7 +68,7 @@ use support::loan::{
 
 /// What a device refers to, apart from its driver's state.
 struct Holdings {
-    /// Dropping this waits for all handles.
+    /// Dropping this waits for all handles, and then runs a lower driver's destructor.
     handles: Lender<RawDevice>,
     link: Option<Held>,
     kind: Option<Loan<Table>>,
@@ -100,6 +112,15 @@ impl<T> Private<T> {
     pub(crate) unsafe fn driver<'a>(dev: *const bindings::net_device) -> &'a Lender<T> {
         // SAFETY: The caller vouches for the device.
         &unsafe { Self::of(dev) }.driver
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        Device(Lender::lend(&self.holdings.handles))
+    }
+
+    #[inline]
+    pub(crate) fn lower(&self) -> Option<&Saved> {
+        self.holdings.handles.lower.as_ref()
     }
 
     pub(crate) fn kind(&self) -> Option<Loan<Table>> {
@@ -156,6 +177,15 @@ pub struct Settings {
     pub has_functions: bool,
 }
 
+impl Settings {
+    fn offloads(&self) -> bindings::netdev_features_t {
+        let only_if = |wanted, features| if wanted { features } else { 0 };
+        bindings::NETIF_F_TCP_UDP_CSUM
+            | only_if(self.scatter_gather, bindings::NETIF_F_PLAIN_TSO)
+            | only_if(self.receive_checksums, bindings::NETIF_F_RXCSUM)
+    }
+}
+
 /// A broadcast device with one queue in use, no carrier and no VLAN support,
 /// which the stack does not know yet. Dropping it sleeps until its handles are gone.
 ///
@@ -167,6 +197,10 @@ pub struct Unregistered<'a, T> {
     holdings: Holdings,
     /// Nothing if the core made the device and frees it on failure.
     allocation: Option<Allocation>,
+    /// A lower driver has failed to set it up, and may have left anything behind.
+    is_spoilt: bool,
+    /// The adapter of the link's lower driver.
+    link_adapter: Option<usize>,
     /// Dropped last, to tell the core's side that the device is no longer in use.
     pub(crate) leash: Option<Loan<()>>,
     _borrows: PhantomData<(&'a (), T)>,
@@ -175,15 +209,24 @@ pub struct Unregistered<'a, T> {
 impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     /// Allocates a device. A `%d` in `name` becomes the first free number.
     pub fn new(name: &CStr) -> Result<Self> {
-        if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize {
+        Self::with_room(name, None)
+    }
+
+    /// The same, with the room that a lower driver needs, if there is to be one.
+    pub fn with_room(name: &CStr, room: Option<Room>) -> Result<Self> {
+        let room = room.unwrap_or(Room::plain(T::max_queues()));
+        if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize || !room.is_valid() {
             return Err(EINVAL);
         }
         let origin = bindings::NET_NAME_UNKNOWN as c_uchar;
         // SAFETY: The name fits.
-        let raw = unsafe { Self::allocate(name.as_char_ptr(), origin) };
+        let raw = unsafe { Self::allocate(name.as_char_ptr(), origin, room) };
         let allocation = Allocation(raw.ok_or(ENOMEM)?);
         // SAFETY: The device is new, and `allocation` outlives the holdings.
-        let mut this = unsafe { Self::from_raw(allocation.0) }?;
+        let mut this = unsafe {
+            room.fit(allocation.0.as_ptr())?;
+            Self::from_raw(allocation.0)?
+        };
         this.allocation = Some(allocation);
         Ok(this)
     }
@@ -194,34 +237,34 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     pub(crate) unsafe fn allocate(
         name: *const c_char,
         origin: c_uchar,
+        room: Room,
     ) -> Option<NonNull<bindings::net_device>> {
-        let (size, queues) = (Private::<T>::SLOT_SIZE as c_int, T::max_queues());
+        let (size, tx, rx) = (room.private as c_int, room.tx_queues, room.rx_queues);
         // SAFETY: The caller vouches for the name, and `setup` suits a new device.
-        // Nothing else knows that yet, so lowering its counts needs no lock.
-        unsafe {
-            let raw =
-                bindings::alloc_netdev_mqs(size, name, origin, Some(Self::setup), queues, queues);
-            NonNull::new(raw).inspect(|_| {
-                (*raw).real_num_tx_queues = 1;
-                (*raw).real_num_rx_queues = 1;
-            })
-        }
+        NonNull::new(unsafe {
+            bindings::alloc_netdev_mqs(size, name, origin, Some(Self::setup), tx, rx)
+        })
     }
 
     /// # Safety
     ///
-    /// `raw` must be a new device from `allocate`. Unless registered, it must
-    /// outlive the result.
+    /// `raw` must be a new device from `allocate`, that a room has been fitted to.
+    /// Unless registered, it must outlive the result.
     pub(crate) unsafe fn from_raw(raw: NonNull<bindings::net_device>) -> Result<Self> {
         Ok(Self {
             holdings: Holdings {
-                handles: Lender::new(RawDevice(raw))?,
+                handles: Lender::new(RawDevice {
+                    raw,
+                    lower: SetOnce::new(),
+                })?,
                 link: None,
                 kind: None,
                 parent: None,
                 attributes: None,
             },
             allocation: None,
+            is_spoilt: false,
+            link_adapter: None,
             leash: None,
             _borrows: PhantomData,
         })
@@ -252,7 +295,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     }
 
     fn as_raw(&self) -> *mut bindings::net_device {
-        self.holdings.handles.0.as_ptr()
+        self.holdings.handles.raw.as_ptr()
     }
 
     /// A handle to the device.
@@ -260,9 +303,54 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         Device(Lender::lend(&self.holdings.handles))
     }
 
-    /// Applies `settings`.
+    /// Has `set_up` install a lower driver. The device must have been allocated with
+    /// the room for that, and have its link if it is to have one.
+    ///
+    /// # Safety
+    ///
+    /// `terms` must be true. If `set_up` succeeds, it must have left a complete driver in
+    /// the device that has no use for the first word of the private area.
+    pub unsafe fn hand_over(
+        &mut self,
+        terms: Terms,
+        set_up: impl FnOnce(*mut bindings::net_device) -> Result<TimeoutHandler>,
+    ) -> Result<Lower> {
+        let (dev, room) = (self.as_raw(), terms.room);
+        let link_fits = self.holdings.link.is_none() || self.link_adapter == Some(terms.adapter);
+        // SAFETY: By the invariant only handles can get at the device, and they leave
+        // these fields alone, but for reading the MTU. The holdings go before the device.
+        unsafe {
+            let queues = ((*dev).num_tx_queues, (*dev).num_rx_queues);
+            let has_room =
+                (*dev).priv_len >= room.private && queues == (room.tx_queues, room.rx_queues);
+            if !has_room || !link_fits || self.is_spoilt || self.lower().is_some() {
+                return Err(EINVAL);
+            }
+            let (mtu, ours) = ((*dev).mtu, ((*dev).netdev_ops, (*dev).ethtool_ops));
+            ((*dev).real_num_tx_queues, (*dev).real_num_rx_queues) = queues;
+            ((*dev).netdev_ops, (*dev).ethtool_ops) = (lower::BENEATH, ptr::null());
+            let saved = Saved::new(dev, terms, set_up);
+            let theirs = (*dev).ethtool_ops.as_ref();
+            ((*dev).netdev_ops, (*dev).ethtool_ops) = ours;
+            atomic_store(&raw mut (*dev).mtu, mtu, Relaxed);
+
+            let mut saved = saved.inspect_err(|_| self.is_spoilt = true)?;
+            (*dev).ethtool_ops = lower::wrap_ethtool::<T>(&mut saved, theirs);
+            (*dev).netdev_ops = lower::Tables::<T>::DEVICE;
+            (*dev).stat_ops = ptr::null();
+            self.holdings.handles.lower.populate(saved);
+        }
+        room.remember();
+        Lower::of(self.device()).ok_or(EINVAL)
+    }
+
+    fn lower(&self) -> Option<&Saved> {
+        self.holdings.handles.lower.as_ref()
+    }
+
+    /// Applies `settings`. A lower driver chooses the offloads by itself.
     pub fn configure(&mut self, settings: &Settings) {
-        let dev = self.as_raw();
+        let (dev, has_lower) = (self.as_raw(), self.lower().is_some());
         // SAFETY: By the invariant only handles can get at the device. They read
         // none of these fields but the MTU, which is written atomically.
         unsafe {
@@ -271,18 +359,19 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             (*dev).watchdog_timeo = msecs_to_jiffies(settings.watchdog) as c_int;
             (*dev).dev_port = settings.port;
             (*dev).dev_id = settings.port;
-            (*dev).hw_features = bindings::NETIF_F_TCP_UDP_CSUM;
             if settings.scatter_gather {
                 (*dev).features |= bindings::NETIF_F_SG;
-                (*dev).hw_features |= bindings::NETIF_F_PLAIN_TSO;
                 bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
             }
-            if settings.receive_checksums {
-                (*dev).hw_features |= bindings::NETIF_F_RXCSUM;
+            if !has_lower {
+                (*dev).hw_features = settings.offloads();
             }
             (*dev).features |= (*dev).hw_features;
             if settings.has_functions {
-                (*dev).netdev_ops = Tables::<T>::DEVICE_WITH_FUNCTIONS;
+                (*dev).netdev_ops = match has_lower {
+                    true => lower::Tables::<T>::DEVICE_WITH_FUNCTIONS,
+                    false => Tables::<T>::DEVICE_WITH_FUNCTIONS,
+                };
             }
         }
     }
@@ -291,7 +380,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     pub fn set_parent(&mut self, parent: &BusDevice) {
         // SAFETY: The device is ours, `BusDevice` is a transparent `struct
         // device`, and the holdings keep a reference to it.
-        unsafe { (*self.as_raw()).dev.parent = core::ptr::from_ref(parent).cast_mut().cast() };
+        unsafe { (*self.as_raw()).dev.parent = ptr::from_ref(parent).cast_mut().cast() };
         self.holdings.parent = Some(parent.into());
     }
 
@@ -303,12 +392,37 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
 
     /// Stacks the device on `link`, whose unregistration then waits for this one's.
     pub fn set_link(&mut self, rtnl: &Rtnl, link: &Device) -> Result {
-        if !link.is_registered(rtnl) {
-            return Err(ENODEV);
+        link.check_registered(rtnl)?;
+        if self.lower().is_some() {
+            return Err(EBUSY);
         }
         // SAFETY: The device is registered.
-        self.holdings.link = Some(unsafe { Held::new(link.0 .0) });
+        self.holdings.link = Some(unsafe { Held::new(link.0.raw) });
+        self.link_adapter = link.0.lower.as_ref().map(|saved| saved.terms.adapter);
         Ok(())
+    }
+
+    /// Some lower drivers take whatever has the link's index in the device's namespace
+    /// for that link. Netlink's choice of namespace stands, or is refused with `EXDEV`.
+    fn keep_link_nearby(&self, rtnl: &Rtnl) -> Result {
+        let is_needed = self.lower().is_some_and(|it| it.terms.needs_link_nearby);
+        let Some(link) = self.holdings.link.as_ref().filter(|_| is_needed) else {
+            return Ok(());
+        };
+        // SAFETY: The device is ours. The link is held, and while it is registered and
+        // RTNL is held, its namespace lives.
+        unsafe {
+            if !crate::device::is_registered(link.as_raw(), rtnl) {
+                return Err(ENODEV);
+            }
+            let wanted = bindings::dev_net(link.as_raw());
+            if self.allocation.is_some() {
+                bindings::dev_net_set(self.as_raw(), wanted);
+            }
+            (bindings::dev_net(self.as_raw()) == wanted)
+                .then_some(())
+                .ok_or(EXDEV)
+        }
     }
 
     /// Gives the device a link kind. Unregistering the kind deletes the device.
@@ -345,10 +459,18 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     /// outside `driver` once [`Operations::uninit`] has run, as it does then too.
     pub fn register(self, rtnl: &Rtnl, driver: Lender<T>) -> Result {
         let dev = self.as_raw();
-        let Ok(memory) = KBox::<Private<T>>::new_uninit(GFP_KERNEL) else {
-            driver.uninit(rtnl);
-            drop(driver);
-            return Err(ENOMEM);
+        let prepare = || match self.is_spoilt {
+            true => Err(EINVAL),
+            false => (self.keep_link_nearby(rtnl))
+                .and_then(|()| Ok(KBox::<Private<T>>::new_uninit(GFP_KERNEL)?)),
+        };
+        let memory = match prepare() {
+            Ok(memory) => memory,
+            Err(error) => {
+                driver.uninit(rtnl);
+                drop(driver);
+                return Err(error);
+            }
         };
         let Self {
             holdings,

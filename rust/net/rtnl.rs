@@ -2,31 +2,51 @@
 
 //! The RTNL lock, which serializes the configuration of all network devices.
 
-use core::ops::Deref;
+use core::{
+    ops::Deref,
+    ptr, //
+};
 use ffi_bindings as bindings;
-use kernel::types::NotThreadSafe;
 
 /// Proof that this thread holds the RTNL lock.
-pub struct Rtnl(NotThreadSafe);
+pub struct Rtnl {
+    /// A device whose instance lock this thread holds too, if its operations need that.
+    locked: *mut bindings::net_device,
+}
 
 impl Rtnl {
+    const ALONE: Self = Self {
+        locked: ptr::null_mut(),
+    };
+
     /// Takes the lock. Sleeps.
     pub fn lock() -> RtnlGuard {
         // SAFETY: No preconditions.
         unsafe { bindings::rtnl_lock() };
-        RtnlGuard(Self(NotThreadSafe))
+        RtnlGuard(Self::ALONE)
     }
 
     pub(crate) fn try_lock() -> Option<RtnlGuard> {
         // SAFETY: No preconditions.
-        (unsafe { bindings::rtnl_trylock() } != 0).then(|| RtnlGuard(Self(NotThreadSafe)))
+        (unsafe { bindings::rtnl_trylock() } != 0).then(|| RtnlGuard(Self::ALONE))
     }
 
     /// # Safety
     ///
     /// This thread must hold the lock for as long as the result lives.
     pub(crate) unsafe fn assume_held() -> Self {
-        Self(NotThreadSafe)
+        Self::ALONE
+    }
+
+    /// # Safety
+    ///
+    /// The same, and for the instance lock of `dev`, if its operations need that.
+    pub(crate) unsafe fn assume_held_with(dev: *mut bindings::net_device) -> Self {
+        Self { locked: dev }
+    }
+
+    pub(crate) fn has_locked(&self, dev: *mut bindings::net_device) -> bool {
+        self.locked == dev
     }
 }
 

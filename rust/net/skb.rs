@@ -5,6 +5,7 @@
 mod fifo;
 mod incoming;
 pub(crate) mod offload;
+mod reason;
 
 pub use fifo::Fifo;
 pub use incoming::{
@@ -15,6 +16,7 @@ pub use offload::{
     PendingChecksum,
     Segmentation, //
 };
+pub use reason::DropReason;
 
 use crate::napi;
 use core::{
@@ -76,7 +78,7 @@ impl SkBuff {
     }
 
     #[inline]
-    fn into_raw(self) -> *mut bindings::sk_buff {
+    pub(crate) fn into_raw(self) -> *mut bindings::sk_buff {
         ManuallyDrop::new(self).as_raw()
     }
 
@@ -159,15 +161,38 @@ impl SkBuff {
     /// Drops a packet that is too big, and tells its sender to keep to `mtu`. That
     /// may send on this very device, so no transmit lock may be held.
     pub fn bounce(self, poll: &napi::Context, mtu: u32) {
+        if poll.budget != 0 {
+            // SAFETY: A poll with a budget runs in softirq context.
+            unsafe { self.tell_sender(mtu) };
+        }
+        self.discard(DropReason::TooBig);
+    }
+
+    /// The same for code that can sleep.
+    pub fn bounce_from_task(self, mtu: u32) {
+        kernel::task::might_sleep();
+        // SAFETY: The calls are paired, and bottom halves are off in between.
+        unsafe {
+            bindings::local_bh_disable();
+            self.tell_sender(mtu);
+            bindings::local_bh_enable();
+        }
+        self.discard(DropReason::TooBig);
+    }
+
+    /// # Safety
+    ///
+    /// Bottom halves must be off, and interrupts on.
+    unsafe fn tell_sender(&self, mtu: u32) {
         const IPV4_HEADER: u32 = 20;
         const IPV6_HEADER: u32 = 40;
 
         let (skb, _readers) = (self.as_raw(), kernel::sync::rcu::read_lock());
         // SAFETY: We own the packet, and by the invariant its route is valid. A
         // packet with a route comes from the IP layer, which has set its network
-        // header. A poll with a budget runs in softirq context.
+        // header. The caller vouches for the context.
         unsafe {
-            if poll.budget == 0 || !bindings::skb_valid_dst(skb) {
+            if !bindings::skb_valid_dst(skb) {
                 return;
             }
             bindings::skb_dst_update_pmtu_no_confirm(skb, mtu);

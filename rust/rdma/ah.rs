@@ -4,6 +4,7 @@
 
 use crate::{
     pd::Domain,
+    Device,
     Port, //
 };
 use core::ptr;
@@ -81,6 +82,12 @@ impl AddressHandle {
     #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline]
+    pub(crate) fn is_of(&self, device: &Device) -> bool {
+        // SAFETY: The handle is valid, and its adapter fixed.
+        unsafe { (*self.0.raw).device == device.as_raw() }
     }
 
     pub(crate) fn is_in(&self, domain: *mut bindings::ib_pd) -> bool {

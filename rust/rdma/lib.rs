@@ -13,10 +13,12 @@ pub mod cm;
 pub mod device;
 mod dma;
 pub mod event;
+pub mod netdev;
 pub mod pd;
 pub mod qp;
 pub mod sa;
 mod sriov;
+pub mod trace;
 
 pub use ah::AddressHandle;
 pub use device::{

@@ -2,6 +2,7 @@
 
 //! What a network driver needs from the core kernel, and the `kernel` crate lacks.
 
+pub mod debugfs;
 pub mod loan;
 pub mod lock;
 pub mod log;

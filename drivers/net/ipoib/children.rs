@@ -23,6 +23,7 @@ use proto::address::{
     LinkAddress,
     Pkey, //
 };
+use rdma::netdev::Provider;
 
 /// What the family's worker is to do to a child. Under RTNL.
 ///
@@ -80,6 +81,31 @@ impl Interface {
         }
     }
 
+    pub(crate) fn largest_child_mtu(&self, rtnl: &Rtnl) -> u32 {
+        let members = self
+            .family
+            .members(rtnl)
+            .filter(|_| matches!(self.role, Role::Parent));
+        let children = members.filter(|member| !matches!(member.role, Role::Parent));
+        children
+            .map(|child| child.wire.device.mtu())
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// On mlx5, children receive through their parent's buffers.
+    pub(crate) fn make_room_for_children(&self, rtnl: &Rtnl) {
+        let Some(lower) = self.wire.provider().map(Provider::lower) else {
+            return;
+        };
+        let mtu = self.largest_child_mtu(rtnl).max(lower.mtu());
+        if let Err(error) = lower.set_mtu(rtnl, mtu) {
+            (self.wire).warn(format_args!(
+                "cannot receive {mtu} bytes for a child: {error:?}"
+            ));
+        }
+    }
+
     pub(crate) fn is_doomed(&self) -> bool {
         self.orders.delete.load(Relaxed)
     }
@@ -111,7 +137,9 @@ impl Interface {
         let guid = given.filter(|&guid| guid != 0).or(self.chosen_guid(rtnl));
         let options = Options { guid, ..options };
         device.set_link(rtnl, &self.wire.device)?;
-        Self::register(rtnl, device, &self.family, role, options)
+        let follow_parent = |_| Provider::new(&mut device, &self.family.port);
+        let provider = self.wire.provider().map(follow_parent).transpose()?;
+        Self::register(rtnl, device, provider, &self.family, role, options)
     }
 
     pub(crate) fn create_child(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
@@ -126,7 +154,9 @@ impl Interface {
             }
         }
         let name = child_name(self.wire.device.name(rtnl).as_bytes(), pkey)?;
-        let device = Unregistered::new(CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?)?;
+        let name = CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?;
+        let room = self.wire.provider().map(|it| it.lower().room());
+        let device = Unregistered::with_room(name, room)?;
         let role = Role::Child {
             pkey,
             through_sysfs: true,

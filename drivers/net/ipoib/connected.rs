@@ -32,6 +32,7 @@ use crate::{
 };
 use board::Board;
 use connector::Connector;
+use core::fmt;
 use kernel::prelude::*;
 use net::napi::Scheduler;
 use proto::{
@@ -52,6 +53,25 @@ use workshop::Workshop;
 /// The largest message that a connection on `device` takes.
 pub(crate) fn max_message(device: &rdma::Device) -> u32 {
     Transport::largest_message(device, HEADER_LEN).min(MAX_MESSAGE as usize) as u32
+}
+
+/// A line for each connection. Each takes a lock of the data path, but only briefly.
+pub(crate) fn describe(wire: &Wire, out: &mut dyn fmt::Write) -> fmt::Result {
+    let outgoing =
+        |from| (wire.first.queue).with_state(|it| it.outboxes.as_ref()?.first_from(from));
+    for (_, peer, state, waiting) in core::iter::successors(outgoing(0), |it| outgoing(it.0 + 1)) {
+        let (gid, qpn) = (peer.gid, peer.qpn.get());
+        writeln!(out, "to {gid} qpn {qpn:#08x} {state} waiting {waiting}")?;
+    }
+    for channel in wire.channels() {
+        let next = |from| (*channel.connections.lock()).as_ref()?.first_from(from);
+        let receivers = core::iter::successors(next(0), |it| next(it.0 + 1));
+        for peer in receivers.filter_map(|(_, sender)| sender) {
+            let (gid, qpn) = (peer.gid, peer.qpn.get());
+            writeln!(out, "from {gid} qpn {qpn:#08x} channel {}", channel.index)?;
+        }
+    }
+    Ok(())
 }
 
 /// The connections of a session. It listens in either mode, since a C peer that
@@ -102,8 +122,8 @@ impl Drop for Connections {
         self.worker = None;
         // 2. No outbox has a queue pair now, only packets.
         let outboxes = self.wire.first.queue.with_state(|it| it.outboxes.take());
-        let dropped = outboxes.map_or(0, |outboxes| outboxes.packets());
-        self.wire.counters.add(Counter::TxDropDown, dropped as u64);
+        let packets = outboxes.map(Outboxes::into_packets).unwrap_or_default();
+        self.wire.discard_all(packets, Counter::TxDropDown);
         // 3. The shares are empty, and the last to read the board.
         for channel in self.wire.channels() {
             *channel.connections.lock() = None;

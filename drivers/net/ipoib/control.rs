@@ -4,12 +4,14 @@
 
 use crate::{
     clock,
+    counters::Counter,
     family::Family,
     queues::Sizes,
     report::Reporter,
     resources::Resources,
     wire::Wire, //
 };
+use core::fmt;
 use kernel::prelude::*;
 use net::Rtnl;
 use proto::{
@@ -68,7 +70,8 @@ impl Control {
         guid: Option<u64>,
     ) -> Result<KBox<Self>> {
         let mut resources = Resources::new(family, &wire, fixed_pkey, guid)?;
-        let machine = Machine::new(&mut resources.under(rtnl)).map_err(|Failed| resources.error)?;
+        let machine = Machine::new(&mut resources.under(rtnl, Counter::ResetLinkDown));
+        let machine = machine.map_err(|Failed| resources.error)?;
         let this = Self {
             machine,
             announced: resources.addresses,
@@ -87,6 +90,16 @@ impl Control {
         self.resources
             .addresses
             .map_or(Pkey::DEFAULT, |(_, pkey)| pkey)
+    }
+
+    pub(crate) fn link(&self) -> LinkState {
+        self.machine.link()
+    }
+
+    pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        write!(out, "{}", self.machine)?;
+        let wait = self.next_step.map(|due| clock::time().until(due));
+        wait.map_or(Ok(()), |wait| writeln!(out, "next step: in {wait} ms"))
     }
 
     pub(crate) fn next_step(&self) -> Option<Time> {
@@ -109,8 +122,8 @@ impl Control {
 
     /// Likewise. If the queues do not start with these sizes, they get their old ones.
     pub(crate) fn resize(&mut self, rtnl: &Rtnl, sizes: Sizes) -> Result {
-        let before = self.resources.queues.sizes();
-        let was_running = self.resources.queues.is_running();
+        let queues = self.resources.queues.basic()?;
+        let (before, was_running) = (queues.sizes(), queues.is_running());
         if sizes == before {
             return Ok(());
         }
@@ -150,7 +163,15 @@ impl Control {
     }
 
     fn step(&mut self, rtnl: &Rtnl, facts: Facts) {
-        let commands = &mut self.resources.under(rtnl);
+        let cause = match facts {
+            _ if !self.machine.is_up() => Counter::ResetLinkDown,
+            _ if facts.has(Facts::QUEUES_BROKEN) => Counter::ResetCqError,
+            _ if facts.has(Facts::STALLED) => Counter::ResetTxTimeout,
+            _ if facts.has(Facts::QUEUE_FAULT) => Counter::ResetQpError,
+            _ if facts.has(Facts::RESIZED) => Counter::ResetTuning,
+            _ => Counter::ResetPortChange,
+        };
+        let commands = &mut self.resources.under(rtnl, cause);
         self.next_step = support::without_io(|| self.machine.step(commands, facts, clock::now()));
         self.reporter
             .report(&self.wire.device, self.machine.link(), self.pkey());
@@ -159,7 +180,7 @@ impl Control {
     fn watch_sends(&mut self) {
         for channel in self.wire.channels().take(self.wire.channels_in_use()) {
             if channel.queue.with_state(|it| it.is_stalled(clock::time())) {
-                self.wire.raise(Facts::QUEUE_FAULT);
+                self.wire.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
             }
         }
     }

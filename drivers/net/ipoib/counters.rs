@@ -9,7 +9,12 @@ use kernel::sync::atomic::{
 };
 use net::{
     dim::Direction,
-    operations::Statistics, //
+    operations::Statistics,
+    skb::{
+        DropReason,
+        Fifo, //
+    },
+    SkBuff,
 };
 use support::Padded;
 
@@ -60,9 +65,40 @@ counters! {
     Rejects: "rejects",
     TxDropConnectionLimit: "tx_drop_connection_limit",
     TxDropOffload: "tx_drop_offload",
+    ResetLinkDown: "reset_link_down",
+    ResetPortChange: "reset_port_change",
+    ResetTuning: "reset_tuning",
+    ResetQpError: "reset_qp_error",
+    ResetCqError: "reset_cq_error",
+    ResetTxTimeout: "reset_tx_timeout",
+    PathRefused: "path_refused",
+    PathUnanswered: "path_unanswered",
+    PathLocalError: "path_local_error",
+    JoinRefused: "join_refused",
+    JoinUnanswered: "join_unanswered",
+    JoinLocalError: "join_local_error",
 }
 
+/// How many of [`NAMES`] are the channels' totals.
+pub(crate) const TOTALS: usize = 4;
+
 impl Counter {
+    /// What the kernel calls this cause of a drop.
+    fn reason(self) -> DropReason {
+        match self {
+            Self::TxDropShort => DropReason::Truncated,
+            Self::TxDropProtocol => DropReason::Protocol,
+            Self::TxDropDestination => DropReason::Header,
+            Self::TxDropOversize => DropReason::TooBig,
+            Self::TxDropUnresolved => DropReason::Unresolved,
+            Self::TxDropHeldLimit => DropReason::TooManyWaiting,
+            Self::TxDropConnectionLimit => DropReason::QueueFull,
+            Self::TxDropOffload => DropReason::Offload,
+            Self::TxDropDma => DropReason::NoMemory,
+            _ => DropReason::NotReady,
+        }
+    }
+
     /// The totals that this cause adds to.
     #[inline]
     fn totals(self) -> &'static [Self] {
@@ -79,6 +115,18 @@ impl Counter {
             | Self::TxDropConnectionLimit
             | Self::TxDropDown
             | Self::TxFlushed => &[Self::TxDropped],
+            Self::ResetLinkDown
+            | Self::ResetPortChange
+            | Self::ResetTuning
+            | Self::ResetQpError
+            | Self::ResetCqError
+            | Self::ResetTxTimeout => &[Self::QpResets],
+            Self::PathRefused | Self::PathUnanswered | Self::PathLocalError => {
+                &[Self::PathFailures]
+            }
+            Self::JoinRefused | Self::JoinUnanswered | Self::JoinLocalError => {
+                &[Self::JoinFailures]
+            }
             _ => &[],
         }
     }
@@ -107,7 +155,34 @@ impl Counters {
     }
 }
 
+/// The standard counters that the first of [`NAMES`] stand for.
+pub(crate) fn standard_fields(statistics: &mut Statistics) -> [&mut u64; 8] {
+    [
+        &mut statistics.rx_packets,
+        &mut statistics.tx_packets,
+        &mut statistics.rx_bytes,
+        &mut statistics.tx_bytes,
+        &mut statistics.tx_errors,
+        &mut statistics.rx_dropped,
+        &mut statistics.tx_dropped,
+        &mut statistics.multicast,
+    ]
+}
+
 impl Wire {
+    /// Drops a packet that cannot be sent, and counts it.
+    #[cold]
+    pub(crate) fn discard(&self, skb: SkBuff, cause: Counter) {
+        self.counters.count(cause);
+        skb.discard(cause.reason());
+    }
+
+    pub(crate) fn discard_all(&self, mut packets: Fifo, cause: Counter) {
+        while let Some(skb) = packets.pop() {
+            self.discard(skb, cause);
+        }
+    }
+
     /// A value for each of [`NAMES`].
     pub(crate) fn counts(&self) -> impl Iterator<Item = u64> + '_ {
         let [rx, tx] = [Direction::Receive, Direction::Transmit].map(|it| self.traffic(it));
@@ -116,19 +191,10 @@ impl Wire {
         Iterator::chain(totals.into_iter(), others)
     }
 
+    /// Adds to what a provider has counted.
     pub(crate) fn fill(&self, statistics: &mut Statistics) {
-        let fields = [
-            &mut statistics.rx_packets,
-            &mut statistics.tx_packets,
-            &mut statistics.rx_bytes,
-            &mut statistics.tx_bytes,
-            &mut statistics.tx_errors,
-            &mut statistics.rx_dropped,
-            &mut statistics.tx_dropped,
-            &mut statistics.multicast,
-        ];
-        for (field, count) in fields.into_iter().zip(self.counts()) {
-            *field = count;
+        for (field, count) in standard_fields(statistics).into_iter().zip(self.counts()) {
+            *field = field.wrapping_add(count);
         }
     }
 }

@@ -5,7 +5,10 @@
 //! Sending finds a [`Route`] under RCU, with no lock and no reference. Without
 //! one, the packet is held in the [`Table`], whose resolver asks the SA.
 
+mod listing;
 mod table;
+
+pub(crate) use listing::Listing;
 
 use crate::{
     clock,
@@ -29,9 +32,11 @@ use proto::{
     address::Gid,
     limits::TableLimits,
     resolution::{
+        self,
         Failure,
         Task, //
     },
+    time::Time,
 };
 use rdma::{
     sa::PathRecord,
@@ -57,6 +62,9 @@ pub(crate) struct Route {
     pub(crate) path: Option<PathRecord>,
 }
 
+/// A packet that cannot be held, and why.
+pub(crate) type Refused = (SkBuff, Counter);
+
 /// Counts the times that all routes were put in doubt. It is even, and not zero.
 #[derive(Clone, Copy)]
 pub(crate) struct Epoch(u32);
@@ -75,6 +83,8 @@ struct Stamped {
     /// How many channels, from the first, may use the route. It grows past a channel
     /// under that one's transmit lock.
     open_to: Atomic<usize>,
+    /// When ARP or neighbour discovery last took the route, in enhanced mode.
+    resolved_over: Atomic<u64>,
 }
 
 impl Stamped {
@@ -83,6 +93,7 @@ impl Stamped {
             route,
             stamp: Atomic::new(epoch.0),
             open_to: Atomic::new(open_to),
+            resolved_over: Atomic::new(0),
         }
     }
 }
@@ -151,10 +162,46 @@ impl Directory {
 
     /// Keeps `skb` until there is a route to `gid`, or says why it was dropped.
     #[cold]
-    pub(crate) fn hold(&self, gid: Gid, mut skb: SkBuff) -> Result<(), Counter> {
+    pub(crate) fn hold(&self, gid: Gid, mut skb: SkBuff) -> Result<(), Refused> {
         skb.detach();
-        self.with_table(|table| Some(table.hold(gid, skb)))
-            .unwrap_or(Err(Counter::TxDropDown))
+        match &mut *self.table.lock() {
+            Some(table) => table.hold(gid, skb),
+            None => Err((skb, Counter::TxDropDown)),
+        }
+    }
+
+    /// The same for a sender that no transmit lock orders against
+    /// [`open_route_to_all`](Self::open_route_to_all). If the route has come, it gets that.
+    #[cold]
+    pub(crate) fn hold_unless_routed<'a>(
+        &'a self,
+        gid: Gid,
+        mut skb: SkBuff,
+        readers: &'a rcu::Guard,
+    ) -> Result<(SkBuff, &'a Route), Option<Refused>> {
+        skb.detach();
+        let mut table = self.table.lock();
+        let found = self.routes.get(&gid.0, readers);
+        match (
+            found.filter(|it| it.open_to.load(Relaxed) != 0),
+            &mut *table,
+        ) {
+            (Some(found), _) => Ok((skb, &found.route)),
+            (None, Some(table)) => Err(table.hold(gid, skb).err()),
+            (None, None) => Err(Some((skb, Counter::TxDropDown))),
+        }
+    }
+
+    /// ARP or neighbour discovery is sending to `gid`. A provider does not show us what
+    /// arrives, so a repetition is the only sign that the peer's LID has changed.
+    #[cold]
+    pub(crate) fn note_address_resolution(&self, gid: &Gid) {
+        let (now, readers) = (clock::time(), rcu::read_lock());
+        let found = self.routes.get(&gid.0, &readers);
+        let before = found.map(|found| Time(found.resolved_over.xchg(now.0, Relaxed)));
+        if before.is_some_and(|before| resolution::is_repetition(before, now)) {
+            self.recheck(gid);
+        }
     }
 
     /// A packet from `lid` gave `gid` as its sender. If that is news, asks again.
@@ -200,20 +247,9 @@ impl Directory {
 
     /// Cuts short the wait of each entry whose latest request failed.
     pub(crate) fn end_waits(&self) {
-        let mut next = Some(Gid::default());
-        // One entry at a time, so that sending is not kept waiting for the lock.
-        while let Some(from) = next {
-            next = self.with_table(|table| {
-                let gid = table.first_from(&from)?;
-                table.update(&gid, |entry| {
-                    if entry.resolution.is_failing() {
-                        entry.resolution.hurry(clock::time());
-                    }
-                });
-                Some(Gid(u128::from_be_bytes(gid.0)
-                    .checked_add(1)?
-                    .to_be_bytes()))
-            });
+        let hurry = |entry: &mut Entry| entry.resolution.hurry(clock::time());
+        for failing in self.list().filter(|it| it.is_failing) {
+            self.with_table(|table| table.update(&failing.gid, hurry));
         }
     }
 
@@ -234,10 +270,10 @@ impl Directory {
         *self.table.lock() = Some(Table::new(self.limits, resolver));
     }
 
-    /// Ends a session, whose resolver has stopped. Returns the packets dropped.
-    pub(crate) fn close(&self) -> usize {
+    /// Ends a session, whose resolver has stopped. Returns the packets to drop.
+    pub(crate) fn close(&self) -> Fifo {
         let Some(table) = self.table.lock().take() else {
-            return 0;
+            return Fifo::default();
         };
         table.dissolve(|gid| self.routes.remove(&gid.0))
     }
@@ -329,6 +365,16 @@ impl Directory {
         let take = |entry: &mut Entry| entry.held.extract(|skb| skb.queue() <= channel);
         self.with_table(|table| table.update(gid, take))
             .unwrap_or_default()
+    }
+
+    /// Lets all use the route, and returns the packets that were held for it.
+    pub(crate) fn open_route_to_all(&self, gid: &Gid) -> Fifo {
+        let held = self.with_table(|table| {
+            let readers = rcu::read_lock();
+            (self.routes.get(&gid.0, &readers)?.open_to).store(usize::MAX, Relaxed);
+            table.update(gid, |entry| core::mem::take(&mut entry.held))
+        });
+        held.unwrap_or_default()
     }
 
     /// Records that a request failed, and returns the packets to drop.

@@ -1,19 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The link's speed, `ethtool -i` and `ethtool -S`.
+//! The link's speed and state, `ethtool -i` and `ethtool -S`.
 
 use crate::{
     counters,
     interface::Interface, //
 };
 use kernel::prelude::*;
-use net::ethtool::{
-    DriverInfo,
-    Ethtool, //
+use net::{
+    ethtool::{
+        DriverInfo,
+        Ethtool,
+        LinkFault, //
+    },
+    operations::Statistics,
+};
+use proto::{
+    port::LinkState,
+    resolution::Failure, //
 };
 
 impl Ethtool for Interface {
     const COUNTERS: &'static [&'static str] = counters::NAMES;
+    const TOTALS: usize = counters::TOTALS;
 
     fn driver_info(&self, info: &mut DriverInfo<'_>) {
         let adapter = self.family.port.device();
@@ -35,5 +44,29 @@ impl Ethtool for Interface {
         for (slot, value) in values.iter_mut().zip(self.wire.counts()) {
             *slot = value;
         }
+    }
+
+    fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]) {
+        let totals = counters::standard_fields(&mut { *totals }).map(|total| *total);
+        let all = Iterator::chain(totals.into_iter(), self.wire.counts().skip(totals.len()));
+        for (slot, value) in values.iter_mut().zip(all.skip(skipped)) {
+            *slot = value;
+        }
+    }
+
+    /// Ethernet's terms have to do. The subnet manager stands for the link partner.
+    fn link_fault(&self) -> Option<LinkFault> {
+        Some(match self.inspect(|control| control.link())? {
+            LinkState::Closed | LinkState::Connected => return None,
+            LinkState::DeviceFailed | LinkState::QueuesFailed => LinkFault::Hardware,
+            LinkState::NoLink => LinkFault::NoCable,
+            LinkState::NoManager => LinkFault::NoPartner,
+            LinkState::NoGuid => LinkFault::Identity,
+            LinkState::NoPartition => LinkFault::Mismatch,
+            LinkState::Joining => LinkFault::Negotiating,
+            LinkState::JoinFailed(Failure::Refused) => LinkFault::NothingInCommon,
+            LinkState::JoinFailed(Failure::Unanswered) => LinkFault::NoAnswer,
+            LinkState::JoinFailed(Failure::Local) => LinkFault::Training,
+        })
     }
 }

@@ -6,6 +6,7 @@
 //! removed under that lock, and could not wait for it.
 
 use crate::{
+    debugfs::Files,
     hca::Hca,
     interface::{
         Interface,
@@ -20,6 +21,7 @@ use kernel::{
     sync::Mutex, //
 };
 use net::{
+    device::Level,
     Rtnl,
     Unregistered, //
 };
@@ -32,6 +34,7 @@ use rdma::{
         Event,
         Subscription, //
     },
+    netdev::Provider,
     Port,
 };
 use support::{
@@ -110,6 +113,11 @@ impl Family {
         let facts = self.facts.take();
         for member in self.members(&rtnl) {
             member.attend(&rtnl, facts);
+            Files::remove_if_misnamed(&member, &rtnl);
+        }
+        // Only now, as two may have swapped their names.
+        for member in self.members(&rtnl) {
+            Files::add_if_missing(&member, &rtnl);
         }
     }
 
@@ -156,19 +164,34 @@ impl RunningFamily {
 
     fn register_parent(&self) -> Result {
         let port = &self.family.port;
-        let mut device = Unregistered::new(c"ib%d")?;
+        // An mlx5 adapter can serve only one driver that way.
+        let room = match crate::ipoib_enhanced.get() != 0 && !crate::coexist.get() {
+            true => port.provider_room()?,
+            false => None,
+        };
+        let mut device = Unregistered::with_room(c"ib%d", room)?;
         device.set_namespace(port.device().namespace());
         if let Some(bus_device) = port.device().parent() {
             device.set_parent(bus_device);
         }
-        let family = Lender::lend(&self.family);
+        let provider = room.map(|_| Provider::new(&mut device, port)).transpose()?;
+        let (family, rtnl) = (Lender::lend(&self.family), Rtnl::lock());
         Interface::register(
-            &Rtnl::lock(),
+            &rtnl,
             device,
+            provider,
             &family,
             Role::Parent,
             Options::default(),
-        )
+        )?;
+        let path = match room {
+            Some(_) => "enhanced mode, on the adapter driver's queues",
+            None => "basic mode, on this driver's queues",
+        };
+        if let Some(parent) = family.members(&rtnl).last() {
+            (parent.wire.device).log(Level::Info, format_args!("{path}"));
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,6 @@
 
 use crate::{
     clock,
-    counters::Counter,
     directory::{
         Directory,
         Route, //
@@ -258,9 +257,6 @@ impl Groups {
 
 impl Service for Groups {
     type Request = Join;
-
-    const REQUESTS: Counter = Counter::Joins;
-    const FAILURES: Counter = Counter::JoinFailures;
 
     fn directory(wire: &Wire) -> &Directory {
         &wire.groups

@@ -9,6 +9,11 @@ use crate::{
         Control,
         Notices, //
     },
+    debugfs::Files,
+    enhanced::{
+        self,
+        Enhanced, //
+    },
     family::Family,
     offload, send, sysfs,
     wire::Wire,
@@ -53,9 +58,13 @@ use proto::{
     patience::SEND_WAIT,
     port::Facts,
 };
-use support::loan::{
-    Lender,
-    Loan, //
+use rdma::netdev::Provider;
+use support::{
+    loan::{
+        Lender,
+        Loan, //
+    },
+    new_waker,
 };
 
 /// What can be chosen when an interface is made, and changed later.
@@ -66,6 +75,10 @@ pub(crate) struct Options {
     /// That of one of the port's further GIDs.
     pub(crate) guid: Option<u64>,
 }
+
+/// Why an interface in enhanced mode refuses connected mode.
+pub(crate) const NO_CONNECTED_MODE: &CStr =
+    c"Enhanced mode has no connected mode; load the driver with ipoib_enhanced=0";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
@@ -84,6 +97,8 @@ pub(crate) struct Interface {
     pub(crate) family: Loan<Family>,
     pub(crate) role: Role,
     pub(crate) orders: Orders,
+    #[pin]
+    pub(crate) files: Files,
     /// A copy for netlink dumps, which cannot sleep.
     pkey: Atomic<u32>,
     /// The MTU is being changed by us, not by the admin. Under RTNL.
@@ -96,11 +111,14 @@ impl Interface {
     pub(crate) fn register(
         rtnl: &Rtnl,
         mut device: Unregistered<'_, Self>,
+        provider: Option<Provider>,
         family: &Loan<Family>,
         role: Role,
         options: Options,
     ) -> Result {
-        let wire = Wire::new(&device.device(), family.waker.clone())?;
+        let enhance = |it| Enhanced::new(it, new_waker!(&family.hca.globals.resolver_queue)?);
+        let enhanced = provider.map(enhance).transpose()?;
+        let wire = Wire::new(&device.device(), family.waker.clone(), enhanced)?;
         wire.user_multicast.store(options.user_multicast, Relaxed);
         let this = Lender::pin_init(pin_init!(Self {
             control <- new_mutex!(None, "Interface::control"),
@@ -108,6 +126,7 @@ impl Interface {
             family: family.clone(),
             role,
             orders: Orders::new(),
+            files <- Files::new(),
             pkey: Atomic::new(0),
             applying_mtu: AtomicFlag::new(false),
         }))?;
@@ -153,6 +172,11 @@ impl Interface {
         self.pkey.load(Relaxed) as u16
     }
 
+    #[inline]
+    pub(crate) fn partition(&self) -> Pkey {
+        Pkey::new(self.pkey()).unwrap_or(Pkey::DEFAULT)
+    }
+
     fn set_pkey(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
         self.pkey.store(pkey.get().into(), Relaxed);
         self.wire
@@ -162,16 +186,26 @@ impl Interface {
 
     pub(crate) fn with_control<R>(
         &self,
-        _rtnl: &Rtnl,
-        f: impl FnOnce(&mut Control) -> R,
+        rtnl: &Rtnl,
+        f: impl FnOnce(&mut Control, &Rtnl) -> R,
     ) -> Option<R> {
-        (*self.control.lock()).as_deref_mut().map(f)
+        self.wire.device.with_ops_lock(rtnl, |rtnl| {
+            (*self.control.lock())
+                .as_deref_mut()
+                .map(|control| f(control, rtnl))
+        })
+    }
+
+    /// For readers, who need no other lock.
+    pub(crate) fn inspect<R>(&self, f: impl FnOnce(&Control) -> R) -> Option<R> {
+        (*self.control.lock()).as_deref().map(f)
     }
 
     /// Does what is left to the family's worker. `of_port` is what events have said.
     pub(crate) fn attend(&self, rtnl: &Rtnl, of_port: Option<Facts>) {
         self.follow_parent(rtnl);
-        let notices = self.with_control(rtnl, |control| {
+        self.make_room_for_children(rtnl);
+        let notices = self.with_control(rtnl, |control, rtnl| {
             let notices = control.attend(rtnl, of_port);
             if let Some(due) = control.next_step() {
                 clock::wake_at(&self.family.waker, due);
@@ -212,7 +246,17 @@ impl Interface {
     }
 
     pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
-        let mtu = self.with_control(rtnl, |control| {
+        if self.wire.enhanced.is_some() {
+            if connected {
+                self.wire.warn(format_args!(
+                    "{}",
+                    NO_CONNECTED_MODE.to_str().unwrap_or_default()
+                ));
+                return Err(EINVAL);
+            }
+            return Ok(());
+        }
+        let mtu = self.with_control(rtnl, |control, _| {
             control.resources.set_mode(connected);
             control.resources.mtu.get()
         });
@@ -221,16 +265,16 @@ impl Interface {
         Ok(())
     }
 
-    pub(crate) fn chosen_guid(&self, rtnl: &Rtnl) -> Option<u64> {
-        self.with_control(rtnl, |control| control.resources.guid)?
+    pub(crate) fn chosen_guid(&self, _rtnl: &Rtnl) -> Option<u64> {
+        self.inspect(|control| control.resources.guid)?
     }
 
     pub(crate) fn choose_guid(&self, rtnl: &Rtnl, guid: u64) {
-        self.with_control(rtnl, |control| control.choose_guid(rtnl, guid));
+        self.with_control(rtnl, |control, rtnl| control.choose_guid(rtnl, guid));
     }
 
     fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
-        self.with_control(rtnl, |control| control.set_up(rtnl, up))
+        self.with_control(rtnl, |control, rtnl| control.set_up(rtnl, up))
             .ok_or(ENODEV)?;
         self.lead_children(rtnl, up);
         Ok(())
@@ -265,13 +309,22 @@ impl Operations for Interface {
 
     fn uninit(&self, rtnl: &Rtnl) {
         self.family.dismiss(rtnl, self);
+        self.files.remove();
         let control = self.control.lock().take();
         drop(control);
     }
 
     #[inline]
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting) {
-        send::transmit(&self.wire, skb, context);
+        match &self.wire.enhanced {
+            Some(enhanced) => enhanced.transmit(&self.wire, self.partition(), skb, context),
+            None => send::transmit(&self.wire, skb, context),
+        }
+    }
+
+    #[inline]
+    fn will_pass(&self, linear: &[u8], len: Option<usize>) -> bool {
+        enhanced::will_pass(&self.wire, self.partition(), linear, len)
     }
 
     fn wants_first_queue(&self) -> bool {
@@ -288,20 +341,29 @@ impl Operations for Interface {
         // A sum of our own holds only if the bytes stay as they are.
         offload::burst(how, linear, len).is_some_and(|burst| {
             !how.is_volatile
+                || self.wire.enhanced.is_some()
                 || offload::is_for_adapter(&burst, self.family.port.device().offloads_sends())
         })
     }
 
     fn transmit_timed_out(&self) {
-        self.wire.raise(Facts::QUEUE_FAULT);
+        self.wire.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
     }
 
     fn change_mtu(&self, rtnl: &Rtnl, asked: u32) -> Result<u32> {
-        let change = |control: &mut Control| {
-            let mtu = &mut control.resources.mtu;
+        let change = |control: &mut Control, rtnl: &Rtnl| {
+            let mut mtu = control.resources.mtu;
             if !self.applying_mtu.load(Relaxed) {
                 mtu.choose(asked).map_err(|_| EINVAL)?;
             }
+            if let Some(provider) = self.wire.provider() {
+                provider
+                    .lower()
+                    .set_mtu(rtnl, mtu.get().max(self.largest_child_mtu(rtnl)))?;
+                // The parent may have to follow.
+                self.family.waker.wake();
+            }
+            control.resources.mtu = mtu;
             Ok(mtu.get())
         };
         self.with_control(rtnl, change).ok_or(ENODEV)?
@@ -311,8 +373,12 @@ impl Operations for Interface {
         self.change_address(rtnl, address)
     }
 
-    fn multicast_changed(&self, rtnl: &Rtnl) {
-        self.with_control(rtnl, |control| {
+    fn named(&self) {
+        self.family.waker.wake();
+    }
+
+    fn multicast_changed(&self, _rtnl: &Rtnl) {
+        self.inspect(|control| {
             if let Some(session) = &control.resources.session {
                 session.multicast_changed();
             }

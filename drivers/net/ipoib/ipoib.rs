@@ -3,13 +3,14 @@
 //! IP over InfiniBand (RFC 4391 and RFC 4755).
 //!
 //! Each adapter (`hca`) has a `family` of `interface`s for each port. An
-//! interface has one state machine (`control`), which owns its `queues` and its
-//! `session` in the subnet. The data path is `send` and `recv`, with `connected`
-//! mode beside them, and a `poller` for each `channel`.
+//! interface has one state machine (`control`), which owns its `data_path` and its
+//! `session` in the subnet. The basic path is `send` and `recv`, with `connected`
+//! mode beside them, and a `poller` for each `channel`. In `enhanced` mode the
+//! adapter's driver does their work.
 //!
-//! Lock order: RTNL, an interface's `control`, a transmit lock, a
-//! `directory`'s table. Nothing waits for a family's worker under RTNL, and the
-//! `resolver`s, which are waited for there, take neither of the first two.
+//! Lock order: RTNL, the instance lock of an mlx5 device, an interface's `control`, a
+//! transmit lock, a `directory`'s table. Nothing waits for a family's worker under RTNL,
+//! and the `resolver`s, which are waited for there, take none of the first three.
 
 #![forbid(unsafe_code)]
 
@@ -20,7 +21,10 @@ mod clock;
 mod connected;
 mod control;
 mod counters;
+mod data_path;
+mod debugfs;
 mod directory;
+mod enhanced;
 mod ethtool;
 mod family;
 mod group;
@@ -35,6 +39,7 @@ mod poller;
 mod queues;
 mod recv;
 mod report;
+mod requests;
 mod reset;
 mod resolver;
 mod resources;
@@ -46,13 +51,17 @@ mod wire;
 
 use interface::Interface;
 use kernel::prelude::*;
-use net::link::KindRegistration;
+use net::{
+    link::KindRegistration,
+    renames::RenameWatch, //
+};
 use proto::limits;
 use rdma::{
     client::Registration,
     sa, //
 };
 use support::{
+    debugfs::Directory,
     loan::Lender,
     work::Queue, //
 };
@@ -71,6 +80,8 @@ support::parameters! {
     recv_queue_size: u32 = 256, adjust = limits::recv_queue_size;
     /// Incoming connections of an interface whose adapter has no shared receive queue
     max_nonsrq_conn_qp: u32 = 128, adjust = limits::max_nonsrq_conn_qp;
+    /// Use the adapter driver's own queues where it offers them; 0 allows connected mode
+    ipoib_enhanced: u32 = 1;
     /// Load beside ib_ipoib, for trials only
     coexist: bool = false;
 }
@@ -81,6 +92,7 @@ const NAME: &CStr = c"ib_ipoib_rs";
 struct Globals {
     /// Nothing if the C driver has the kind.
     kind: Option<KindRegistration<Interface>>,
+    debugfs: Option<Directory>,
     administrators: sa::Client,
     /// For work that takes RTNL.
     control_queue: Queue,
@@ -92,6 +104,7 @@ struct Globals {
 struct Ipoib {
     /// Dropped first, which removes every interface.
     _client: Registration<hca::Client>,
+    _renames: RenameWatch<Interface>,
     _globals: Lender<Globals>,
 }
 
@@ -110,14 +123,17 @@ fn claim_link_kind() -> Result<Option<KindRegistration<Interface>>> {
 
 impl kernel::Module for Ipoib {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        let kind = claim_link_kind()?;
         let globals = Lender::new(Globals {
-            kind: claim_link_kind()?,
+            debugfs: Directory::new(kind.as_ref().map_or(NAME, |_| c"ipoib")).ok(),
+            kind,
             administrators: sa::Client::new()?,
             control_queue: Queue::new(c"ipoib_rs_control", false)?,
             resolver_queue: Queue::new(c"ipoib_rs_resolve", true)?,
             module,
         })?;
         Ok(Self {
+            _renames: RenameWatch::new()?,
             _client: Registration::new(hca::Client(Lender::lend(&globals)))?,
             _globals: globals,
         })

@@ -5,7 +5,8 @@
 use crate::interface::{
     Interface,
     Options,
-    Role, //
+    Role,
+    NO_CONNECTED_MODE, //
 };
 use kernel::{
     prelude::*,
@@ -32,10 +33,11 @@ fn invalid(message: &'static CStr) -> Refusal {
     Refusal(EINVAL, Some(message))
 }
 
-/// Whether connected mode is asked for, if any is.
-fn mode(attributes: &Attributes) -> Result<Option<bool>, Refusal> {
+/// Whether connected mode is asked of `interface` or its child, if any mode is.
+fn mode(interface: &Interface, attributes: &Attributes) -> Result<Option<bool>, Refusal> {
     match attributes[MODE] {
         None => Ok(None),
+        Some(CONNECTED) if interface.wire.enhanced.is_some() => Err(invalid(NO_CONNECTED_MODE)),
         Some(mode @ (DATAGRAM | CONNECTED)) => Ok(Some(mode == CONNECTED)),
         Some(_) => Err(invalid(c"The mode is neither datagram nor connected")),
     }
@@ -60,20 +62,21 @@ impl Kind for Interface {
             through_sysfs: false,
         };
         let options = Options {
-            connected: mode(attributes)?.unwrap_or(false),
+            connected: mode(self, attributes)?.unwrap_or(false),
             user_multicast: attributes[UMCAST].is_some_and(|value| value != 0),
             guid: None,
         };
         self.add_child(rtnl, device, role, options)
             .map_err(|error| match error {
                 ENOSPC => Refusal(error, Some(c"The port has too many children")),
+                EXDEV => invalid(c"Add the child in its parent's namespace, and then move it"),
                 _ => error.into(),
             })
     }
 
     /// A P_Key in the request is ignored, as networkd repeats it in each change.
     fn change_link(&self, rtnl: &Rtnl, attributes: &Attributes) -> Result<(), Refusal> {
-        if let Some(connected) = mode(attributes)? {
+        if let Some(connected) = mode(self, attributes)? {
             self.set_mode(rtnl, connected)?;
         }
         if let Some(value) = attributes[UMCAST] {

@@ -3,7 +3,6 @@
 //! Finding the way to another port: path records (RFC 4391, section 9.1.2).
 
 use crate::{
-    counters::Counter,
     directory::{
         Directory,
         Route, //
@@ -34,9 +33,6 @@ pub(crate) struct Paths {
 
 impl Service for Paths {
     type Request = PathQuery;
-
-    const REQUESTS: Counter = Counter::PathQueries;
-    const FAILURES: Counter = Counter::PathFailures;
 
     fn directory(wire: &Wire) -> &Directory {
         &wire.paths

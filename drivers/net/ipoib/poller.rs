@@ -4,6 +4,7 @@
 
 use crate::{
     channel::Channel,
+    offload::Oversize,
     recv::ReceiveManager,
     send,
     wire::Wire, //
@@ -17,7 +18,7 @@ use net::{
         Adaptive,
         Direction, //
     },
-    napi, SkBuff,
+    napi,
 };
 use proto::port::Facts;
 use rdma::qp::{
@@ -44,9 +45,7 @@ impl napi::Interrupt for Interrupts {
 pub(crate) struct Chores {
     /// Bytes that count against the queue's limit, but that the adapter has refused.
     pub(crate) unsent: u32,
-    /// Packets that are too big for their routes, with the MTUs of those. The stack
-    /// limits its ICMP errors too, so any more than fit here get none.
-    pub(crate) oversize: [Option<(SkBuff, u32)>; 16],
+    pub(crate) oversize: Oversize,
     /// Spare receive pages are to be freed.
     pub(crate) trim: bool,
 }
@@ -91,7 +90,7 @@ fn do_chores(channel: &Channel, context: &napi::Context) -> bool {
         core::mem::take(&mut transmitter.chores)
     });
     channel.queue.count_completed(context, 0, chores.unsent);
-    for (skb, mtu) in chores.oversize.into_iter().flatten() {
+    for (skb, mtu) in chores.oversize.into_packets() {
         skb.bounce(context, mtu);
     }
     chores.trim

@@ -3,7 +3,6 @@
 //! An interface's datagram queue pairs, one for each channel: starting and stopping them.
 
 use crate::{
-    counters::Counter,
     family::Family,
     moderation::Moderator,
     poller::{
@@ -18,7 +17,10 @@ use crate::{
     send,
     wire::Wire,
 };
-use core::mem;
+use core::{
+    fmt,
+    mem, //
+};
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -139,7 +141,7 @@ pub(crate) struct Queues {
 
 impl Queues {
     pub(crate) fn new(family: &Loan<Family>, wire: &Loan<Wire>, max_datagram: u32) -> Result<Self> {
-        let mut pollers = KVec::with_capacity(wire.device.max_queues(), GFP_KERNEL)?;
+        let mut pollers = KVec::with_capacity(wire.channels().count(), GFP_KERNEL)?;
         for channel in wire.channels() {
             pollers.push(Napi::new(&wire.device, channel.index)?, GFP_KERNEL)?;
         }
@@ -175,6 +177,31 @@ impl Queues {
         (self.stopped.first()).is_some_and(|(_, ends)| ends.sender.can_gather())
     }
 
+    /// A line for each queue pair that is running.
+    pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        let Rings { receive, send } = self.sizes.rings;
+        for (channel, running) in self.wire.channels().zip(&self.running) {
+            let (room, backlog) = channel.queue.with_state(|it| (it.room(), it.backlog()));
+            let receive = if channel.index == 0 { receive } else { 0 };
+            let state = if channel.queue.is_stopped() {
+                "stopped"
+            } else {
+                "open"
+            };
+            write!(
+                out,
+                "channel {} qpn {:#08x}",
+                channel.index,
+                running.queue_pair.number()
+            )?;
+            writeln!(
+                out,
+                " receives {receive} sends {send} room {room} backlog {backlog} {state}"
+            )?;
+        }
+        Ok(())
+    }
+
     /// A handle to each channel's poller, in use or not.
     pub(crate) fn schedulers(&self) -> Result<KVec<Scheduler<Poller>>> {
         let mut schedulers = KVec::with_capacity(self.pollers.len(), GFP_KERNEL)?;
@@ -186,15 +213,20 @@ impl Queues {
 
     fn make(&self, channel: usize) -> Result<Stopped> {
         let room = Sizes::room(self.family.port.device());
+        let shape = Shape {
+            depth: if channel == 0 { room.receive } else { 1 },
+            max_message: self.max_datagram as usize,
+            header_len: frame::HEADER_LEN,
+        };
+        let (send_depth, transport) = match self.wire.enhanced {
+            Some(_) => (self.sizes.rings.send, Transport::BesideProvider(shape)),
+            None => (room.send, Transport::Datagram(shape)),
+        };
         let config = Config {
             port: &self.family.port,
-            send_depth: room.send,
+            send_depth,
             vector: self.wire.vector(channel),
-            transport: Transport::Datagram(Shape {
-                depth: if channel == 0 { room.receive } else { 1 },
-                max_message: self.max_datagram as usize,
-                header_len: frame::HEADER_LEN,
-            }),
+            transport,
         };
         let events = Events {
             polling: self.pollers.get(channel).ok_or(EINVAL)?.scheduler(),
@@ -264,7 +296,6 @@ impl Queues {
 
     pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
         let stopped = mem::take(&mut self.stopped);
-        self.wire.facts.withdraw(Facts::QUEUE_FAULT);
         let mut own = Own::new(LinkAddress {
             qpn: self.qpn,
             gid: binding.gid,
@@ -342,7 +373,7 @@ impl Queues {
         }
         self.stopped
             .truncate(outcome.map_or(0, |()| self.sizes.channels));
-        outcome.inspect(|()| self.wire.counters.count(Counter::QpResets))
+        outcome
     }
 
     /// Tells the adapter of the admin's choice of interrupt moderation.

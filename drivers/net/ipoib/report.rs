@@ -36,19 +36,25 @@ impl Reporter {
             LinkState::Connected => None,
             LinkState::DeviceFailed => Some("the adapter has failed; check its driver's log"),
             LinkState::NoLink => Some("the port is down; check the cable and the switch"),
-            LinkState::NoManager => Some("no subnet manager has activated the port"),
+            LinkState::NoManager => {
+                Some("no subnet manager has activated the port; check that one is running")
+            }
             LinkState::NoGuid => Some(
                 "the port lacks the GUID in the link address; for networkd, set MACAddress=none",
             ),
             LinkState::NoPartition => Some("the port has no such P_Key; check the partitions"),
-            LinkState::QueuesFailed => Some("the adapter gives us no working queue pair"),
+            LinkState::QueuesFailed => {
+                Some("the adapter gives us no working queue pair; check its driver's log")
+            }
             LinkState::JoinFailed(Failure::Refused) => {
                 Some("the broadcast group is missing or refused; check the partition's ipoib flag")
             }
-            LinkState::JoinFailed(Failure::Unanswered) => {
-                Some("the subnet manager does not answer the join of the broadcast group")
+            LinkState::JoinFailed(Failure::Unanswered) => Some(
+                "the subnet manager does not answer the join of the broadcast group; check its log",
+            ),
+            LinkState::JoinFailed(Failure::Local) => {
+                Some("cannot join the broadcast group; check the lines above")
             }
-            LinkState::JoinFailed(Failure::Local) => Some("cannot join the broadcast group"),
         };
         if !self.limit.allow() {
             return;

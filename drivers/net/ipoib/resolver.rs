@@ -13,6 +13,8 @@ use crate::{
         Errand,
         Route, //
     },
+    enhanced,
+    requests::Progress,
     wire::Wire,
 };
 use core::task::Poll;
@@ -20,7 +22,6 @@ use kernel::{
     prelude::*,
     sync::atomic::Relaxed, //
 };
-use net::skb::Fifo;
 use proto::{
     address::Gid,
     limits,
@@ -50,9 +51,6 @@ pub(crate) fn failure(error: Error) -> Failure {
 pub(crate) trait Service: Send + Sized + 'static {
     /// A request under way. Dropping it abandons the request.
     type Request: Send;
-
-    const REQUESTS: Counter;
-    const FAILURES: Counter;
 
     fn directory(wire: &Wire) -> &Directory;
 
@@ -88,7 +86,9 @@ impl<S: Service> Requests<S> {
     /// Removes the entry of `gid`, with any request for it.
     pub(crate) fn cancel(&mut self, gid: &Gid) {
         self.open.retain(|open| open.gid != *gid);
-        drop_unresolved(&self.wire, S::directory(&self.wire).remove(gid));
+        self.wire.record(gid, Progress::Ended);
+        let held = S::directory(&self.wire).remove(gid);
+        self.wire.discard_all(held, Counter::TxDropUnresolved);
     }
 
     fn collect_answers(&mut self, service: &mut S) {
@@ -111,6 +111,11 @@ impl<S: Service> Requests<S> {
     fn publish(wire: &Wire, gid: Gid, route: Route, asked: Epoch) -> Result {
         let directory = S::directory(wire);
         directory.answer(gid, route, asked)?;
+        wire.record(&gid, Progress::Granted);
+        if wire.enhanced.is_some() {
+            enhanced::release(wire, directory.open_route_to_all(&gid));
+            return Ok(());
+        }
         for channel in wire.channels() {
             channel.queue.with_state(|transmitter| {
                 transmitter.release(wire, directory.open_route(&gid, channel.index));
@@ -125,8 +130,9 @@ impl<S: Service> Requests<S> {
             Failure::Refused if !wire.is_member.load(Relaxed) => Failure::Unanswered,
             _ => failure,
         };
-        wire.counters.count(S::FAILURES);
-        drop_unresolved(wire, S::directory(wire).fail(gid, failure));
+        wire.record(gid, Progress::Failed(failure));
+        let held = S::directory(wire).fail(gid, failure);
+        wire.discard_all(held, Counter::TxDropUnresolved);
     }
 
     /// Returns whether more may be due. An answer wakes a resolver that is full.
@@ -138,7 +144,7 @@ impl<S: Service> Requests<S> {
             }
             match directory.next_errand() {
                 Some(Errand::Ask { gid, subscribed }) => {
-                    self.wire.counters.count(S::REQUESTS);
+                    self.wire.record(&gid, Progress::Asked);
                     let asked = directory.epoch();
                     let sent = service.ask(gid, subscribed).and_then(|request| {
                         let request = Some(request);
@@ -152,18 +158,16 @@ impl<S: Service> Requests<S> {
                         Self::fail(&self.wire, &gid, Failure::Local);
                     }
                 }
-                Some(Errand::Forget(gid)) => service.forget(&gid),
+                Some(Errand::Forget(gid)) => {
+                    self.wire.record(&gid, Progress::Ended);
+                    service.forget(&gid);
+                }
                 Some(Errand::Skip) => {}
                 None => return false,
             }
         }
         true
     }
-}
-
-fn drop_unresolved(wire: &Wire, packets: Fifo) {
-    wire.counters
-        .add(Counter::TxDropUnresolved, packets.len() as u64);
 }
 
 /// A directory that is open, and its worker. Dropping it sleeps.
@@ -207,7 +211,7 @@ impl Drop for Resolver {
     fn drop(&mut self) {
         // The worker owns the service, so this ends its requests and memberships.
         self.worker = None;
-        let dropped = (self.directory)(&self.wire).close();
-        self.wire.counters.add(Counter::TxDropDown, dropped as u64);
+        let held = (self.directory)(&self.wire).close();
+        self.wire.discard_all(held, Counter::TxDropDown);
     }
 }

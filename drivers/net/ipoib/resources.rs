@@ -6,11 +6,10 @@ use crate::{
     broadcast::BroadcastJoin,
     connected,
     counters::Counter,
+    data_path::DataPath,
     family::Family,
-    queues::{
-        Queues,
-        Sizes, //
-    },
+    queues::Sizes,
+    requests::Progress,
     session::{
         Session,
         Terms, //
@@ -49,7 +48,7 @@ use support::loan::Loan;
 pub(crate) struct Resources {
     pub(crate) session: Option<Session>,
     broadcast: Option<BroadcastJoin>,
-    pub(crate) queues: Queues,
+    pub(crate) queues: DataPath,
     pub(crate) mtu: Mtu,
     /// The link address, and the P_Key of the broadcast address.
     pub(crate) addresses: Option<(LinkAddress, Pkey)>,
@@ -78,7 +77,7 @@ impl Resources {
         let this = Self {
             session: None,
             broadcast: None,
-            queues: Queues::new(family, wire, max_datagram)?,
+            queues: DataPath::new(family, wire, max_datagram)?,
             mtu: Mtu::new(max_datagram),
             addresses: None,
             lid: 0,
@@ -92,9 +91,13 @@ impl Resources {
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
-    /// The means to command them, for as long as RTNL is held.
-    pub(crate) fn under<'a>(&'a mut self, rtnl: &'a Rtnl) -> Commands<'a> {
-        Commands { owned: self, rtnl }
+    /// The means to command them, for as long as RTNL is held. A reset counts as `cause`.
+    pub(crate) fn under<'a>(&'a mut self, rtnl: &'a Rtnl, cause: Counter) -> Commands<'a> {
+        Commands {
+            owned: self,
+            rtnl,
+            cause,
+        }
     }
 
     /// Changes the mode, and with it the MTU that the stack is to be given.
@@ -120,9 +123,15 @@ impl Resources {
 
     /// Sets what the queues next start with.
     pub(crate) fn resize(&mut self, sizes: Sizes) -> Result {
-        self.queues.resize(sizes)?;
+        self.queues.basic()?.resize(sizes)?;
         self.review_connections();
         Ok(())
+    }
+
+    /// Of the join of the broadcast group.
+    fn record(&self, progress: Progress) {
+        let pkey = self.addresses.map_or(Pkey::DEFAULT, |(_, pkey)| pkey);
+        self.wire.record(&Gid::broadcast(pkey), progress);
     }
 
     fn check<T>(&mut self, action: &str, result: Result<T>) -> Result<T, Failed> {
@@ -160,21 +169,21 @@ impl Resources {
         })
     }
 
-    fn adopt(&mut self, binding: Binding) -> Result {
+    fn adopt(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
         let group = self
             .broadcast
             .as_ref()
             .and_then(BroadcastJoin::group)
             .ok_or(EAGAIN)?;
         let max_datagram = group.mtu().ok_or(EPROTO)?.min(self.max_datagram);
-        let attacher = self.queues.accept(group.qkey())?;
+        let attacher = self.queues.accept(group.qkey(), max_datagram)?;
         self.session.take_if(|session| !session.suits(&group));
         let session = match &mut self.session {
             Some(session) => session,
             none => {
                 let terms = Terms {
                     own: LinkAddress {
-                        qpn: self.queues.qpn(),
+                        qpn: self.queues.qpn(rtnl),
                         gid: binding.gid,
                     },
                     pkey_index: binding.partition.index,
@@ -183,12 +192,10 @@ impl Resources {
                     max_datagram,
                     domain: self.family.hca.domain.handle(),
                 };
+                let pollers = self.queues.basic().ok().map(|it| it.schedulers());
+                let (family, pollers) = (&self.family, pollers.transpose()?);
                 none.insert(Session::start(
-                    &self.family,
-                    &self.wire,
-                    terms,
-                    attacher,
-                    self.queues.schedulers()?,
+                    family, &self.wire, terms, attacher, pollers,
                 )?)
             }
         };
@@ -209,6 +216,7 @@ impl Resources {
 pub(crate) struct Commands<'a> {
     owned: &'a mut Resources,
     rtnl: &'a Rtnl,
+    cause: Counter,
 }
 
 impl Adapter for Commands<'_> {
@@ -236,7 +244,7 @@ impl Adapter for Commands<'_> {
     }
 
     fn stop_queues(&mut self) -> Result<(), Failed> {
-        let stopped = self.owned.queues.stop(self.rtnl);
+        let stopped = self.owned.queues.stop(self.rtnl, self.cause);
         self.owned.check("reset the queue pair", stopped)
     }
 
@@ -248,14 +256,16 @@ impl Adapter for Commands<'_> {
             .or(owned.addresses.map(|(_, pkey)| pkey)))
         .map_or(Pkey::DEFAULT, Pkey::full_member);
         let address = LinkAddress {
-            qpn: owned.queues.qpn(),
+            qpn: owned.queues.qpn(self.rtnl),
             gid,
         };
         let before = owned.addresses.replace((address, pkey));
         if before.is_none_or(|(before, _)| before != address) {
             owned.wire.set_gid(gid);
             let mut bytes = address.to_bytes();
-            bytes[0] = ACCEPTS_CONNECTIONS;
+            if owned.wire.enhanced.is_none() {
+                bytes[0] = ACCEPTS_CONNECTIONS;
+            }
             let set = owned.wire.device.set_address(self.rtnl, &bytes);
             let _logged = owned.check("set the link address", set);
         }
@@ -265,10 +275,10 @@ impl Adapter for Commands<'_> {
         let owned = &mut *self.owned;
         owned.broadcast = None;
         owned.wire.is_member.store(false, Relaxed);
-        owned.wire.counters.count(Counter::Joins);
+        owned.record(Progress::Asked);
         owned.broadcast = Some(
             BroadcastJoin::new(&owned.family, &owned.wire, binding).map_err(|_| {
-                owned.wire.counters.count(Counter::JoinFailures);
+                owned.record(Progress::Failed(Failure::Local));
                 Failure::Local
             })?,
         );
@@ -278,20 +288,23 @@ impl Adapter for Commands<'_> {
     fn join_status(&mut self) -> JoinStatus {
         let join = self.owned.broadcast.as_mut();
         let status = join.map_or(JoinStatus::Lost, BroadcastJoin::status);
-        if matches!(status, JoinStatus::Failed(_)) {
-            self.owned.wire.counters.count(Counter::JoinFailures);
+        if let JoinStatus::Failed(failure) = status {
+            self.owned.record(Progress::Failed(failure));
         }
         status
     }
 
     fn adopt_broadcast(&mut self, binding: Binding) -> Result<(), Failed> {
-        let adopted = self.owned.adopt(binding);
+        self.owned.record(Progress::Granted);
+        let adopted = self.owned.adopt(self.rtnl, binding);
         self.owned.check("use the broadcast group", adopted)
     }
 
     fn leave_subnet(&mut self) {
         self.owned.session = None;
-        self.owned.broadcast = None;
+        if self.owned.broadcast.take().is_some() {
+            self.owned.record(Progress::Ended);
+        }
     }
 
     fn doubt_paths(&mut self) {

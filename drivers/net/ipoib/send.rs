@@ -12,7 +12,6 @@ use crate::{
         Verdict, //
     },
     counters::Counter,
-    directory::Directory,
     offload,
     poller::{
         Chores,
@@ -80,6 +79,16 @@ pub(crate) fn message_len(skb: &SkBuff) -> u32 {
     skb.size().saturating_sub(LinkAddress::LEN as u32)
 }
 
+/// Where a packet from the stack is to go, or why it cannot.
+#[inline]
+pub(crate) fn destination(skb: &mut SkBuff, pkey: Pkey) -> Result<LinkAddress, Counter> {
+    let header = skb.first_bytes().ok_or(Counter::TxDropShort)?;
+    frame::destination(header, pkey).map_err(|why| match why {
+        Unsendable::Protocol => Counter::TxDropProtocol,
+        Unsendable::Destination => Counter::TxDropDestination,
+    })
+}
+
 /// Posts what is staged. What the adapter refuses is freed, and its bytes returned
 /// with the error.
 #[inline]
@@ -139,8 +148,12 @@ impl Transmitter {
     }
 
     #[inline]
-    fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         self.sender().map_or(0, Sender::room)
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.backlog.len()
     }
 
     /// Whether the adapter has kept a send for too long.
@@ -160,39 +173,29 @@ impl Transmitter {
     #[cold]
     fn bounce(&mut self, wire: &Wire, skb: SkBuff, max_message: u32) {
         wire.counters.count(Counter::TxDropOversize);
-        let chores = self.call_poller(wire);
-        if let Some(place) = chores.and_then(|it| it.oversize.iter_mut().find(|it| it.is_none())) {
-            *place = Some((skb, mtu::for_datagram(max_message)));
+        if let Some(chores) = self.call_poller(wire) {
+            chores.oversize.add(skb, mtu::for_datagram(max_message));
         }
     }
 
     /// Stages `skb`, holds it for its route or for room, or drops it.
     #[inline]
     fn submit(&mut self, wire: &Wire, mut skb: SkBuff) {
-        let dropped = |cause| wire.counters.count(cause);
         let (Some((sender, _)), Some(keys)) = (&mut self.outlet, self.keys) else {
-            return dropped(Counter::TxDropDown);
+            return wire.discard(skb, Counter::TxDropDown);
         };
-        let to = match skb
-            .first_bytes()
-            .map(|it| frame::destination(it, keys.pkey))
-        {
-            Some(Ok(to)) => to,
-            Some(Err(Unsendable::Protocol)) => return dropped(Counter::TxDropProtocol),
-            Some(Err(Unsendable::Destination)) => return dropped(Counter::TxDropDestination),
-            None => return dropped(Counter::TxDropShort),
+        let to = match destination(&mut skb, keys.pkey) {
+            Ok(to) => to,
+            Err(cause) => return wire.discard(skb, cause),
         };
-        let directory: &Directory = match to.gid.is_multicast() {
-            true => &wire.groups,
-            false => &wire.paths,
-        };
-        let readers = rcu::read_lock();
+        let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
         let Some(route) = directory.route(&to.gid, self.channel, &readers) else {
-            return directory.hold(to.gid, skb).unwrap_or_else(dropped);
+            let held = directory.hold(to.gid, skb);
+            return held.unwrap_or_else(|(skb, cause)| wire.discard(skb, cause));
         };
         let read = |how| offload::burst(&how, skb.linear(), skb.size() as usize);
         let burst = match skb.segmentation().map(read) {
-            Some(None) => return dropped(Counter::TxDropOffload),
+            Some(None) => return wire.discard(skb, Counter::TxDropOffload),
             burst => burst.flatten(),
         };
 
@@ -228,7 +231,7 @@ impl Transmitter {
                 Ok(())
             }
         };
-        staged.unwrap_or_else(dropped)
+        staged.unwrap_or_else(|cause| wire.counters.count(cause))
     }
 
     /// Posts what is staged, or frees it.
@@ -324,8 +327,7 @@ impl Transmitter {
     }
 
     fn drop_backlog(&mut self, wire: &Wire) {
-        let packets = core::mem::take(&mut self.backlog);
-        wire.counters.add(Counter::TxDropDown, packets.len() as u64);
+        wire.discard_all(core::mem::take(&mut self.backlog), Counter::TxDropDown);
         self.needed = 1;
     }
 }
@@ -335,7 +337,7 @@ impl Transmitter {
 pub(crate) fn transmit(wire: &Wire, skb: SkBuff, context: &mut Transmitting) {
     let more_to_come = context.more_to_come();
     let Some(transmitter) = wire.channel(context.queue()).queue.state(context) else {
-        return wire.counters.count(Counter::TxDropDown);
+        return wire.discard(skb, Counter::TxDropDown);
     };
     transmitter.submit(wire, skb);
     match transmitter.sender() {

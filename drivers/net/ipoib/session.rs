@@ -94,7 +94,8 @@ impl Notify for Wake {
 
 /// Dropping it sleeps, and leaves every group but the broadcast group.
 pub(crate) struct Session {
-    connections: Connections,
+    /// There are none in enhanced mode.
+    connections: Option<Connections>,
     _paths: Resolver,
     _groups: Resolver,
     news: Arc<News>,
@@ -112,7 +113,7 @@ impl Session {
         wire: &Loan<Wire>,
         terms: Terms,
         attacher: Attacher,
-        pollers: KVec<Scheduler<Poller>>,
+        pollers: Option<KVec<Scheduler<Poller>>>,
     ) -> Result<Self> {
         let (globals, port) = (&family.hca.globals, &family.port);
 
@@ -136,8 +137,9 @@ impl Session {
         let groups = Resolver::start(wire, &news.waker, groups)?;
         news.report_list_change();
 
+        let connect = |pollers| Connections::start(family, wire, &terms, pollers);
         Ok(Self {
-            connections: Connections::start(family, wire, &terms, pollers)?,
+            connections: pollers.map(connect).transpose()?,
             _paths: paths,
             _groups: groups,
             news,
@@ -155,11 +157,15 @@ impl Session {
 
     /// Starts, or goes on, sending to and receiving from the broadcast group.
     pub(crate) fn adopt(&mut self, broadcast: &Group) -> Result {
-        self.attacher.attach(&mut self.attachment, broadcast)?;
+        self.attacher
+            .attach_broadcast(&mut self.attachment, broadcast)?;
         let route = self.terms.route_to_group(broadcast).map_err(|_| ENOMEM)?;
         self.wire
             .groups
             .pin(Gid::broadcast(self.terms.pkey), route)?;
+        if let Some(provider) = self.wire.provider() {
+            provider.lower().allow_batches();
+        }
         let keys = Keys {
             pkey: self.terms.pkey,
             qkey: broadcast.qkey(),
@@ -171,7 +177,7 @@ impl Session {
     }
 
     pub(crate) fn review_connections(&self) {
-        self.connections.review();
+        self.connections.iter().for_each(Connections::review);
     }
 
     pub(crate) fn multicast_changed(&self) {
@@ -182,6 +188,9 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let wire = &*self.wire;
+        if let Some(provider) = wire.provider() {
+            provider.lower().end_batches();
+        }
         for channel in wire.channels() {
             channel.queue.with_state(|it| it.leave(wire));
         }

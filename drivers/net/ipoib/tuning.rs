@@ -21,8 +21,8 @@ use proto::limits;
 
 impl Interface {
     fn resize(&self, rtnl: &Rtnl, change: impl FnOnce(&mut Sizes)) -> Result {
-        let resized = self.with_control(rtnl, |control| {
-            let mut sizes = control.resources.queues.sizes();
+        let resized = self.with_control(rtnl, |control, rtnl| {
+            let mut sizes = control.resources.queues.basic()?.sizes();
             change(&mut sizes);
             control.resize(rtnl, sizes)
         });
@@ -32,9 +32,9 @@ impl Interface {
     fn set_pacing(&self, rtnl: &Rtnl, coalescing: Coalescing) -> Result {
         self.wire.pacing.set(Direction::Receive, coalescing.receive);
         self.wire.pacing.set(Direction::Transmit, coalescing.send);
-        let applied = self.with_control(rtnl, |control| {
+        let applied = self.with_control(rtnl, |control, _| {
             control.resources.review_connections();
-            control.resources.queues.follow_pacing()
+            control.resources.queues.basic()?.follow_pacing()
         });
         applied.ok_or(ENODEV)?
     }
@@ -43,8 +43,10 @@ impl Interface {
 impl Tuning for Interface {
     fn rings(&self, rtnl: &Rtnl) -> (Rings, Rings) {
         let most = Sizes::room(self.family.port.device());
-        let used = self.with_control(rtnl, |control| control.resources.queues.sizes().rings);
-        (used.unwrap_or(most), most)
+        let used = self.with_control(rtnl, |control, _| {
+            Some(control.resources.queues.basic().ok()?.sizes().rings)
+        });
+        (used.flatten().unwrap_or(most), most)
     }
 
     fn set_rings(&self, rtnl: &Rtnl, asked: Rings) -> Result<(), Refusal> {

@@ -6,6 +6,7 @@ use crate::{
     channel::Channel,
     counters::Counters,
     directory::Directory,
+    enhanced::Enhanced,
     moderation::Choices, //
 };
 use core::fmt;
@@ -28,6 +29,7 @@ use proto::{
     limits,
     port::Facts, //
 };
+use rdma::netdev::Provider;
 use support::{
     loan::Lender,
     log::RateLimit,
@@ -76,6 +78,9 @@ impl PendingFacts {
 #[pin_data]
 pub(crate) struct Wire {
     pub(crate) counters: Counters,
+    /// There if the adapter's driver owns the queues. There is then one channel, which
+    /// never sends.
+    pub(crate) enhanced: Option<Pin<KBox<Enhanced>>>,
     pub(crate) first: Pin<KBox<Channel>>,
     others: KVec<Pin<KBox<Channel>>>,
     in_use: Atomic<usize>,
@@ -102,14 +107,20 @@ pub(crate) struct Wire {
 impl Wire {
     // Inlined, its frame would stay on the stack while the adapter is called.
     #[inline(never)]
-    pub(crate) fn new(device: &net::Device, control: Waker) -> Result<Lender<Self>> {
+    pub(crate) fn new(
+        device: &net::Device,
+        control: Waker,
+        enhanced: Option<Pin<KBox<Enhanced>>>,
+    ) -> Result<Lender<Self>> {
         static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
-        let mut others = KVec::with_capacity(device.max_queues() - 1, GFP_KERNEL)?;
-        for index in 1..device.max_queues() {
+        let channels = enhanced.as_ref().map_or(device.max_queues(), |_| 1);
+        let mut others = KVec::with_capacity(channels - 1, GFP_KERNEL)?;
+        for index in 1..channels {
             others.push(Channel::new(device, index)?, GFP_KERNEL)?;
         }
         Lender::pin_init(try_pin_init!(Self {
             counters: Counters::new(),
+            enhanced,
             first: Channel::new(device, 0)?,
             others,
             in_use: Atomic::new(1),
@@ -126,6 +137,19 @@ impl Wire {
             control,
             warnings: RateLimit::new(),
         }))
+    }
+
+    pub(crate) fn provider(&self) -> Option<&Provider> {
+        self.enhanced.as_ref().map(|enhanced| &enhanced.provider)
+    }
+
+    /// Where the route to `gid` is.
+    #[inline]
+    pub(crate) fn directory(&self, gid: &Gid) -> &Directory {
+        match gid.is_multicast() {
+            true => &self.groups,
+            false => &self.paths,
+        }
     }
 
     /// The channel of one of the stack's queues.

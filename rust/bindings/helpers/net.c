@@ -11,6 +11,7 @@
 #include <net/addrconf.h>
 #include <net/dst_metadata.h>
 #include <net/icmp.h>
+#include <net/netdev_lock.h>
 #include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
 #include <net/rtnetlink.h>
@@ -24,6 +25,7 @@ const netdev_features_t SHIM_NETIF_F_PLAIN_TSO = NETIF_F_TSO | NETIF_F_TSO6;
 const netdev_features_t SHIM_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
 const u32 SHIM_ETHTOOL_COALESCE_PACING = ETHTOOL_COALESCE_USECS | ETHTOOL_COALESCE_MAX_FRAMES |
 					 ETHTOOL_COALESCE_USE_ADAPTIVE;
+const u32 SHIM_ETHTOOL_OP_NEEDS_RTNL_FOR_LINK = ETHTOOL_OP_NEEDS_RTNL_GLINK;
 const unsigned int SHIM_SKB_ALIGNMENT = SMP_CACHE_BYTES;
 const unsigned int SHIM_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 const unsigned int SHIM_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
@@ -56,6 +58,27 @@ void shim_netdev_lock(struct net_device *dev)
 void shim_netdev_unlock(struct net_device *dev)
 {
 	netdev_unlock(dev);
+}
+
+bool shim_netdev_need_ops_lock(const struct net_device *dev)
+{
+	return netdev_need_ops_lock(dev);
+}
+
+void shim_netif_tx_wake_all_queues(struct net_device *dev)
+{
+	netif_tx_wake_all_queues(dev);
+}
+
+void shim_netdev_xmit_set_more(bool more)
+{
+	netdev_xmit_set_more(more);
+}
+
+int shim_dev_queue_xmit_on(struct sk_buff *skb, struct net_device *dev)
+{
+	skb->dev = dev;
+	return dev_queue_xmit(skb);
 }
 
 bool shim_netif_is_l3_master(const struct net_device *dev)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/debugfs.h>
 #include <linux/irqflags.h>
 #include <linux/rhashtable.h>
 #include <linux/sched/mm.h>
@@ -16,6 +17,28 @@ unsigned int shim_memalloc_noio_save(void)
 void shim_memalloc_noio_restore(unsigned int flags)
 {
 	memalloc_noio_restore(flags);
+}
+
+struct dentry *shim_debugfs_create_top_dir(const char *name)
+{
+	return debugfs_create_dir(name, NULL);
+}
+
+/* debugfs would log an error about a name that is taken. */
+struct dentry *shim_debugfs_create_new_file(const char *name, struct dentry *parent, void *data,
+					    const struct file_operations *fops)
+{
+	struct dentry *taken = debugfs_lookup(name, parent);
+
+	if (IS_ERR_OR_NULL(taken))
+		return debugfs_create_file(name, 0400, parent, data, fops);
+	dput(taken);
+	return ERR_PTR(-EEXIST);
+}
+
+void shim_debugfs_remove_entry(struct dentry *dentry)
+{
+	debugfs_remove(dentry);
 }
 
 bool shim_hard_irqs_disabled(void)

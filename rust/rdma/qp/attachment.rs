@@ -6,7 +6,10 @@ use super::{
     hardware::RELEASE_ATTEMPTS,
     shared::Shared, //
 };
-use crate::sa::Group;
+use crate::{
+    netdev::Provider,
+    sa::Group, //
+};
 use ffi_bindings as bindings;
 use kernel::{
     error::to_result,
@@ -16,19 +19,51 @@ use kernel::{
 
 /// Attaches a queue pair to groups, in any state. It counts as a part of it.
 #[derive(Clone)]
-pub struct Attacher(pub(super) Arc<Shared>);
+pub struct Attacher {
+    queue_pair: Option<Arc<Shared>>,
+    /// Does the attaching, to `queue_pair` or to one of its own.
+    provider: Option<Provider>,
+}
 
 /// A queue pair's attachment to a group, which outlasts a reset. It counts as a
 /// part of the queue pair, and dropping it sleeps.
 pub struct Attachment {
-    shared: Arc<Shared>,
+    attacher: Attacher,
     gid: bindings::ib_gid,
     lid: u16,
 }
 
 impl Attacher {
+    pub(super) fn new(queue_pair: Arc<Shared>) -> Self {
+        Self {
+            queue_pair: Some(queue_pair),
+            provider: None,
+        }
+    }
+
+    pub(crate) fn through(provider: Provider, basis: Option<Self>) -> Self {
+        Self {
+            queue_pair: basis.and_then(|basis| basis.queue_pair),
+            provider: Some(provider),
+        }
+    }
+
     /// Makes `attachment` one to `group`, unless it is that already. Sleeps.
     pub fn attach(&self, attachment: &mut Option<Attachment>, group: &Group) -> Result {
+        self.attach_with(attachment, group, None)
+    }
+
+    /// The same for the broadcast group, whose Q_Key a provider then sends with.
+    pub fn attach_broadcast(&self, attachment: &mut Option<Attachment>, group: &Group) -> Result {
+        self.attach_with(attachment, group, Some(group.qkey()))
+    }
+
+    fn attach_with(
+        &self,
+        attachment: &mut Option<Attachment>,
+        group: &Group,
+        qkey: Option<u32>,
+    ) -> Result {
         let (mut gid, lid) = (bindings::ib_gid { raw: group.gid() }, group.lid());
         // SAFETY: Every member of the union covers all its bytes.
         let fits = |old: &Attachment| unsafe { old.gid.raw == gid.raw } && old.lid == lid;
@@ -37,23 +72,39 @@ impl Attacher {
         }
         // Adapters know an attachment by its GID alone, so the old one goes first.
         *attachment = None;
-        // SAFETY: The queue pair is valid, and the core checks the GID and LID.
-        to_result(unsafe { bindings::ib_attach_mcast(self.0.hardware.qp(), &mut gid, lid) })?;
+        match &self.provider {
+            Some(provider) => provider.attach(&mut gid, lid, qkey)?,
+            // SAFETY: The queue pair is valid, and the core checks the GID and LID.
+            None => to_result(unsafe { bindings::ib_attach_mcast(self.qp()?, &mut gid, lid) })?,
+        }
         *attachment = Some(Attachment {
-            shared: self.0.clone(),
+            attacher: self.clone(),
             gid,
             lid,
         });
         Ok(())
     }
+
+    fn qp(&self) -> Result<*mut bindings::ib_qp> {
+        Ok(self.queue_pair.as_ref().ok_or(EINVAL)?.hardware.qp())
+    }
+}
+
+impl Attachment {
+    fn detach(&mut self) -> Result {
+        let (gid, lid) = (&mut self.gid, self.lid);
+        // hfi1 would do just this to our queue pair, but cannot find one that is in RESET.
+        match (&self.attacher.provider, &self.attacher.queue_pair) {
+            (Some(provider), None) => provider.detach(gid, lid),
+            // SAFETY: The queue pair is valid, and attached to this group.
+            _ => to_result(unsafe { bindings::ib_detach_mcast(self.attacher.qp()?, gid, lid) }),
+        }
+    }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let qp = self.shared.hardware.qp();
         // If this fails the core refuses to destroy the queue pair, which is leaked.
-        let _ = (0..RELEASE_ATTEMPTS)
-            // SAFETY: The queue pair is valid, and attached to this group.
-            .any(|_| unsafe { bindings::ib_detach_mcast(qp, &mut self.gid, self.lid) } == 0);
+        let _ = (0..RELEASE_ATTEMPTS).any(|_| self.detach().is_ok());
     }
 }

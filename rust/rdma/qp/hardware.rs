@@ -5,7 +5,7 @@
 use super::receive::Supply;
 use crate::{
     pd::Domain,
-    Device, //
+    trace, //
 };
 use core::{
     mem::{
@@ -166,24 +166,12 @@ fn release<T>(object: &mut *mut T, destroy: impl Fn(*mut T) -> c_int) -> bool {
     object.is_null()
 }
 
-/// Adapters refuse a flag whose capability they lack.
-fn datagram_flags(device: &Device) -> u32 {
-    let mut flags = 0;
-    if device.has(bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK) {
-        flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK;
-    }
-    if device.offloads_sends() {
-        flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO;
-    }
-    flags as u32
-}
-
 impl Hardware {
     /// Makes a queue pair in RESET. `sends` are the depth of its send queue, and
     /// the most gather entries in a request.
     pub(super) fn new(
         domain: &Domain,
-        is_datagram: bool,
+        datagram_flags: Option<u32>,
         sends: (u32, u32),
         supply: &Supply,
         vector: u32,
@@ -226,14 +214,11 @@ impl Hardware {
                 ..Default::default()
             },
             sq_sig_type: bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
-            qp_type: match is_datagram {
-                true => bindings::ib_qp_type_IB_QPT_UD,
-                false => bindings::ib_qp_type_IB_QPT_RC,
+            qp_type: match datagram_flags {
+                Some(_) => bindings::ib_qp_type_IB_QPT_UD,
+                None => bindings::ib_qp_type_IB_QPT_RC,
             },
-            create_flags: match is_datagram {
-                true => datagram_flags(domain.device()),
-                false => 0,
-            },
+            create_flags: datagram_flags.unwrap_or(0),
             ..Default::default()
         };
         // SAFETY: The domain and all queues are valid, and outlive the queue pair.
@@ -304,6 +289,8 @@ impl Hardware {
         let mask = mask | bindings::ib_qp_attr_mask_IB_QP_STATE;
         // SAFETY: The queue pair is valid, and the provider checks the transition.
         let status = unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) };
+        // SAFETY: The queue pair is valid, and its number fixed.
+        trace::qp_state(unsafe { (*self.qp).qp_num }, state, status);
         // In INIT, where a refused move to RTR leaves it, it has taken nothing.
         if (state, status) == (bindings::ib_qp_state_IB_QPS_RESET, 0)
             || (state == bindings::ib_qp_state_IB_QPS_RTR && status != 0)

@@ -24,6 +24,7 @@ use super::{
 use crate::{
     cm,
     pd::Domain,
+    trace,
     Device,
     Port, //
 };
@@ -89,6 +90,8 @@ pub struct Config<'a> {
 pub enum Transport<'a> {
     /// Unreliable datagrams.
     Datagram(Shape),
+    /// The same, for a [provider](crate::netdev::Provider::needs_queue_pair) to build on.
+    BesideProvider(Shape),
     /// A reliable connection, with buffers of its own.
     Connected(Shape),
     /// A reliable connection that takes its buffers from a shared queue.
@@ -106,9 +109,28 @@ impl Transport<'_> {
         Shape::largest_message(header_len, entries as usize)
     }
 
+    /// What a datagram queue pair is made with. Adapters refuse a flag whose capability
+    /// they lack.
+    fn datagram_flags(&self, device: &Device) -> Option<u32> {
+        let mut flags = match self {
+            Self::Datagram(_) => 0,
+            Self::BesideProvider(_) => bindings::ib_qp_create_flags_IB_QP_CREATE_NETDEV_USE,
+            Self::Connected(_) | Self::Sharing(_) => return None,
+        };
+        if device.has(bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK) {
+            flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK;
+        }
+        if device.offloads_sends() {
+            flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO;
+        }
+        Some(flags as u32)
+    }
+
     fn supply(&self, domain: &Domain) -> Result<Supply> {
         Ok(match *self {
-            Self::Datagram(shape) => Supply::Own(Layout::new(&shape, ROUTE_HEADER_LEN)?, None),
+            Self::Datagram(shape) | Self::BesideProvider(shape) => {
+                Supply::Own(Layout::new(&shape, ROUTE_HEADER_LEN)?, None)
+            }
             Self::Connected(shape) => Supply::Own(Layout::new(&shape, 0)?, None),
             Self::Sharing(queue) if queue.is_in(domain) => Supply::Shared(queue.clone()),
             Self::Sharing(_) => return Err(EINVAL),
@@ -173,7 +195,7 @@ impl<S> QueuePair<S> {
 
     /// The means to receive a multicast group's datagrams.
     pub fn attacher(&self) -> Attacher {
-        Attacher(self.shared.clone())
+        Attacher::new(self.shared.clone())
     }
 
     fn into_state<T>(self) -> QueuePair<T> {
@@ -198,6 +220,7 @@ impl<S> QueuePair<S> {
     /// For a queue pair that has just reached RTS.
     fn open_sends(self) -> Result<QueuePair<state::ReadyToSend>> {
         self.shared.send_shutter.shut().open().map_err(|_| EBUSY)?;
+        trace::shutter(self.number(), c"send", true);
         Ok(self.into_state())
     }
 
@@ -232,8 +255,8 @@ impl QueuePair<state::Reset> {
         if config.port.device().as_raw() != domain.device().as_raw() {
             return Err(EINVAL);
         }
-        let is_datagram = matches!(config.transport, Transport::Datagram(_));
-        let send_ring = SendRing::new(domain, config.send_depth, is_datagram)?;
+        let datagram_flags = config.transport.datagram_flags(domain.device());
+        let send_ring = SendRing::new(domain, config.send_depth, datagram_flags.is_some())?;
         let receive_ring = ReceiveRing::new(config.transport.supply(domain)?)?;
         let sends = (config.send_depth, send_ring.max_entries());
         let events = KBox::new(events, GFP_KERNEL)?;
@@ -242,7 +265,7 @@ impl QueuePair<state::Reset> {
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
         let hardware = Hardware::new(
             domain,
-            is_datagram,
+            datagram_flags,
             sends,
             &receive_ring.supply,
             config.vector,
@@ -299,6 +322,7 @@ impl QueuePair<state::Reset> {
         };
         self.advance(bindings::ib_qp_state_IB_QPS_INIT, mask, attributes)?;
         self.shared.shut().receive.open().map_err(|_| EBUSY)?;
+        trace::shutter(self.number(), c"receive", true);
         Ok(self.into_state())
     }
 }
@@ -354,6 +378,8 @@ impl QueuePair<state::ReadyToSend> {
     /// Shuts both shutters, and waits for posts that are under way.
     pub fn shut(self) -> QueuePair<state::Shut> {
         self.shared.shut();
+        trace::shutter(self.number(), c"send", false);
+        trace::shutter(self.number(), c"receive", false);
         self.into_state()
     }
 }

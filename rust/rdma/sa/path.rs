@@ -145,6 +145,21 @@ pub struct Path<'a> {
 #[derive(Clone, Copy)]
 pub struct PathRecord(pub(crate) bindings::sa_path_rec);
 
+impl PathRecord {
+    /// The service level.
+    pub fn service_level(&self) -> u8 {
+        self.0.sl
+    }
+
+    /// The rate in Mb/s, or zero for a code that the core does not know.
+    pub fn speed(&self) -> u32 {
+        // SAFETY: It takes any code.
+        unsafe { bindings::ib_rate_to_mbps(self.0.rate.into()) }
+            .try_into()
+            .unwrap_or(0)
+    }
+}
+
 impl Path<'_> {
     /// A copy that outlives the query.
     pub fn record(&self) -> PathRecord {

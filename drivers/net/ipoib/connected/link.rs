@@ -60,6 +60,7 @@ use rdma::{
         Sender,
         SharedQueue, //
     },
+    trace::Subject,
 };
 
 #[derive(Default)]
@@ -138,6 +139,10 @@ impl Commands<'_> {
             .map(|share| f(&mut share.receivers))
     }
 
+    fn trace(&self, event: &CStr) {
+        Subject::Connection.trace(&self.shop.wire.device, &self.link.peer.gid.0, event);
+    }
+
     fn watch(&mut self, id: cm::Id) -> Result {
         let (board, slot) = (self.shop.board.clone(), self.link.slot);
         self.link.id.insert(id).watch(move || board.call(slot))
@@ -185,6 +190,7 @@ impl Commands<'_> {
         let inbound = Inbound {
             manager: ReceiveManager::new(ends.receiver, shop.wire.clone(), channel, own),
             used: false,
+            sender: (!self.link.is_outgoing()).then_some(self.link.peer),
         };
         let inserted = self.with_receivers(|receivers| {
             receivers.insert(node.into_node(slot, inbound));
@@ -196,6 +202,7 @@ impl Commands<'_> {
 
     /// Accepts a peer's request. After a failure the link is to be closed.
     pub(super) fn accept(&mut self, id: cm::Id) -> Result {
+        self.trace(c"accepting");
         self.watch(id)?;
         let (queue_pair, ends) = self.queue_pair()?;
         self.open(queue_pair, ends)?;
@@ -319,6 +326,7 @@ impl connection::Link for Commands<'_> {
 
     fn request(&mut self, service: Service) -> Result<(), Failed> {
         self.shop.wire.counters.count(Counter::Connects);
+        self.trace(c"asking");
         let asked = self.ask(service);
         self.check("ask for", asked)
     }
@@ -345,9 +353,15 @@ impl connection::Link for Commands<'_> {
             Ok(())
         };
         self.check("establish", confirmed)
+            .inspect(|()| self.trace(c"established"))
     }
 
     fn close(&mut self, ending: Ending) {
+        self.trace(match ending {
+            Ending::Unneeded => c"closed",
+            Ending::Lost => c"lost",
+            Ending::Failed => c"failed",
+        });
         // This tells the peer, and ends the ID's calls.
         self.link.id = None;
         self.link.interrupts = None;

@@ -126,7 +126,7 @@ impl Outbox {
                 break;
             };
             if send::message_len(&skb) > line.max_message {
-                wire.counters.count(Counter::TxDropOversize);
+                wire.discard(skb, Counter::TxDropOversize);
             } else {
                 line.stage(wire, skb);
             }
@@ -288,7 +288,7 @@ impl Outboxes {
             self.waiting_bytes += skb.true_size();
             outbox.waiting.push(skb);
         } else {
-            wire.counters.count(Counter::TxDropConnectionLimit);
+            wire.discard(skb, Counter::TxDropConnectionLimit);
         }
         Verdict::Taken
     }
@@ -356,10 +356,29 @@ impl Outboxes {
         waiting
     }
 
-    pub(super) fn packets(&self) -> usize {
-        self.by_peer
-            .values()
-            .map(|outbox| outbox.waiting.len())
-            .sum()
+    pub(super) fn into_packets(mut self) -> Fifo {
+        let mut packets = Fifo::default();
+        for outbox in self.by_peer.values_mut() {
+            packets.append(mem::take(&mut outbox.waiting));
+        }
+        packets
+    }
+
+    /// The first outbox from `slot` on: its slot, peer, state and waiting packets.
+    pub(super) fn first_from(
+        &self,
+        slot: Slot,
+    ) -> Option<(Slot, LinkAddress, &'static str, usize)> {
+        let cursor = self.peers.cursor_lower_bound(&slot)?;
+        let (&slot, &peer) = cursor.current();
+        let outbox = self.by_peer.get(&peer)?;
+        let state = match (&outbox.line, outbox.steering, outbox.health) {
+            (None, Steering::Datagram, _) => "datagrams",
+            (None, Steering::Hold, _) => "connecting",
+            (Some(_), _, Health::Moving) => "established",
+            (Some(_), _, Health::Stalled) => "stalled",
+            (Some(_), _, Health::Failed) => "failed",
+        };
+        Some((slot, peer, state, outbox.waiting.len()))
     }
 }

@@ -9,6 +9,7 @@ use super::{
 use crate::recv::ReceiveManager;
 use kernel::rbtree::RBTree;
 use net::napi;
+use proto::address::LinkAddress;
 use support::loan::Loan;
 
 /// Completion queues of each direction that one poll visits.
@@ -19,6 +20,8 @@ pub(super) struct Inbound {
     pub(super) manager: ReceiveManager,
     /// Something has arrived since the connector last looked.
     pub(super) used: bool,
+    /// The peer, if that asked for the connection.
+    pub(super) sender: Option<LinkAddress>,
 }
 
 /// Each completion queue is armed when it has been emptied, not when the poll ends.
@@ -39,6 +42,13 @@ impl Share {
             channel,
             board,
         }
+    }
+
+    /// The first receiver from `slot` on: its slot and its sender.
+    pub(super) fn first_from(&self, slot: Slot) -> Option<(Slot, Option<LinkAddress>)> {
+        let cursor = self.receivers.cursor_lower_bound(&slot)?;
+        let (&slot, inbound) = cursor.current();
+        Some((slot, inbound.sender))
     }
 
     /// Returns whether there may be more.

@@ -2,6 +2,7 @@
 
 //! The entries of a directory, in order of when they need attention, and their limits.
 
+use super::Refused;
 use crate::{
     clock,
     counters::Counter, //
@@ -38,6 +39,7 @@ enum Appointment {
 pub(super) struct Entry {
     pub(super) resolution: Resolution,
     pub(super) held: Fifo,
+    pub(super) created: Time,
     /// Nothing only while it is being changed.
     appointment: Option<Appointment>,
 }
@@ -131,6 +133,7 @@ impl Table {
         let entry = Entry {
             resolution: Resolution::default(),
             held: Fifo::default(),
+            created: clock::time(),
             appointment: Some(Appointment::Spare(RBTreeNodeReservation::new(flags)?)),
         };
         self.entries.insert(RBTreeNode::new(gid, entry, flags)?);
@@ -139,11 +142,12 @@ impl Table {
         Ok(())
     }
 
-    pub(super) fn hold(&mut self, gid: Gid, skb: SkBuff) -> Result<(), Counter> {
+    pub(super) fn hold(&mut self, gid: Gid, skb: SkBuff) -> Result<(), Refused> {
         let room = self.usage.entries < self.limits.entries
             && self.usage.unresolved < limits::UNRESOLVED_ENTRIES;
-        self.ensure(gid, room)
-            .map_err(|_| Counter::TxDropHeldLimit)?;
+        if self.ensure(gid, room).is_err() {
+            return Err((skb, Counter::TxDropHeldLimit));
+        }
         let fits = self.usage.held_bytes + skb.true_size() <= limits::HELD_BYTES;
         let held = self.update(&gid, |entry| {
             // With an answer, the packet only waits for its channel's turn.
@@ -151,15 +155,16 @@ impl Table {
                 entry.resolution.demand();
             }
             if !entry.resolution.may_hold(clock::time()) {
-                return Err(Counter::TxDropUnresolved);
+                return Err((skb, Counter::TxDropUnresolved));
             }
             if !fits || entry.held.len() >= limits::HELD_PACKETS {
-                return Err(Counter::TxDropHeldLimit);
+                return Err((skb, Counter::TxDropHeldLimit));
             }
             entry.held.push(skb);
             Ok(())
         });
-        held.unwrap_or(Err(Counter::TxDropUnresolved))
+        // The entry has just been made sure of.
+        held.unwrap_or(Ok(()))
     }
 
     pub(super) fn subscribe(&mut self, gid: Gid) -> Result {
@@ -182,8 +187,9 @@ impl Table {
     }
 
     /// The first destination that is not below `gid`.
-    pub(super) fn first_from(&self, gid: &Gid) -> Option<Gid> {
-        Some(*self.entries.cursor_lower_bound(gid)?.current().0)
+    pub(super) fn first_from(&self, gid: &Gid) -> Option<(Gid, &Entry)> {
+        let gid = *self.entries.cursor_lower_bound(gid)?.current().0;
+        Some((gid, self.entries.get(&gid)?))
     }
 
     /// The entry that has been due longest. If none is, sets the resolver's timer.
@@ -196,9 +202,13 @@ impl Table {
         Some(gid)
     }
 
-    /// Shows `visit` each destination, and returns how many packets were held.
-    pub(super) fn dissolve(self, mut visit: impl FnMut(&Gid)) -> usize {
-        self.entries.keys().for_each(&mut visit);
-        self.entries.values().map(|entry| entry.held.len()).sum()
+    /// Shows `visit` each destination, and returns the packets that were held.
+    pub(super) fn dissolve(mut self, mut visit: impl FnMut(&Gid)) -> Fifo {
+        let mut packets = Fifo::default();
+        for (gid, entry) in &mut self.entries {
+            visit(gid);
+            packets.append(core::mem::take(&mut entry.held));
+        }
+        packets
     }
 }

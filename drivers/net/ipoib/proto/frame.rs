@@ -99,21 +99,26 @@ pub fn destination(header: &[u8; STACK_HEADER_LEN], pkey: Pkey) -> Result<LinkAd
     }
 }
 
+/// Whether a frame from the stack is ARP or neighbour discovery.
+#[inline]
+pub fn resolves_address(frame: &[u8]) -> bool {
+    let Some(([.., high, low, _, _], packet)) = frame.split_first_chunk::<STACK_HEADER_LEN>()
+    else {
+        return false;
+    };
+    match EtherType(u16::from_be_bytes([*high, *low])) {
+        EtherType::ARP | EtherType::RARP => true,
+        EtherType::IPV6 => discovery_message(packet).is_some(),
+        _ => false,
+    }
+}
+
 /// Whether a unicast frame from the stack may go over a connection. Address
 /// resolution always goes as datagrams (RFC 4755, section 7).
 #[inline]
 pub fn suits_connection(frame: &[u8]) -> bool {
-    let Some(([flags, .., high, low, _, _], packet)) =
-        frame.split_first_chunk::<STACK_HEADER_LEN>()
-    else {
-        return false;
-    };
-    flags & ACCEPTS_CONNECTIONS != 0
-        && match EtherType(u16::from_be_bytes([*high, *low])) {
-            EtherType::ARP | EtherType::RARP => false,
-            EtherType::IPV6 => discovery_message(packet).is_none(),
-            _ => true,
-        }
+    let header = frame.first_chunk::<STACK_HEADER_LEN>();
+    header.is_some_and(|[flags, ..]| flags & ACCEPTS_CONNECTIONS != 0) && !resolves_address(frame)
 }
 
 /// Whom a received datagram was for.

@@ -8,6 +8,7 @@
 //! up. The order and number of events therefore do not matter.
 
 mod adapter;
+mod display;
 
 pub use adapter::{
     Adapter,
@@ -109,6 +110,11 @@ impl Machine {
     /// Whether there is carrier, and if not, why.
     pub fn link(&self) -> LinkState {
         self.link
+    }
+
+    /// What the admin wants.
+    pub fn is_up(&self) -> bool {
+        self.up
     }
 
     /// Records what the admin wants, for the next step to carry out.

@@ -37,6 +37,12 @@ const LINGER: Millis = 4_000;
 /// The least time from one answer to the next request that a peer can cause.
 const LEAST_SPACING: Millis = 250;
 
+/// Whether ARP or neighbour discovery is repeating what it sent `before`, which it does
+/// after a second without an answer.
+pub fn is_repetition(before: Time, now: Time) -> bool {
+    (500..=2_500).contains(&before.until(now))
+}
+
 /// What is to be done about a destination that has come due.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Task {

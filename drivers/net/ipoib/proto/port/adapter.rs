@@ -33,6 +33,8 @@ impl Facts {
 
     /// The queues are to start again, with other sizes or another number.
     pub const RESIZED: Self = Self(1 << 5);
+    /// The [fault](Self::QUEUE_FAULT) is a stall. This only names the cause.
+    pub const STALLED: Self = Self(1 << 6);
 
     /// Both sets.
     pub const fn and(self, other: Self) -> Self {

@@ -114,6 +114,7 @@ fn address_resolution_never_goes_over_a_connection() {
     let reverse = (EtherType::RARP, arp_request());
     for (protocol, packet) in announcements().into_iter().chain([reverse]) {
         assert!(!suits_connection(&from_stack(0x80, protocol, &packet)));
+        assert!(frame::resolves_address(&from_stack(0, protocol, &packet)));
     }
 }
 

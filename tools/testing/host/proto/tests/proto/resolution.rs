@@ -286,3 +286,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn only_a_solicitation_about_a_second_later_is_a_repetition() {
+    let after = |wait| proto::resolution::is_repetition(Time(60_000), Time(60_000).after(wait));
+    // IPv4 and IPv6 probe together, and again when the neighbour has gone stale.
+    assert_eq!(
+        [0, 10, 1_000, 2_000, 15_000].map(after),
+        [false, false, true, true, false]
+    );
+}

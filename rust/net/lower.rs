@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A second driver beneath the device's own, which owns its queues.
+//!
+//! The lower driver sets the device up as if it were alone. Its tables and its
+//! destructor are then saved, and those of the upper driver take their place.
+
+mod ethtool;
+mod gate;
+mod room;
+mod tables;
+
+pub(crate) use ethtool::wrap as wrap_ethtool;
+pub use room::Room;
+pub(crate) use tables::{
+    Tables,
+    BENEATH, //
+};
+
+use crate::{
+    device::Address,
+    Device,
+    Rtnl, //
+};
+use core::{
+    cell::UnsafeCell,
+    mem, //
+};
+use ffi_bindings as bindings;
+use gate::Gates;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{
+        atomic_store,
+        Atomic,
+        Relaxed, //
+    },
+};
+
+type DevicePointer = *mut bindings::net_device;
+
+/// What there is to know of a lower driver, beyond its tables.
+pub struct Terms {
+    /// What it needs of a device.
+    pub room: Room,
+    /// The same for all devices of one adapter, and different for any other.
+    pub adapter: usize,
+    /// It looks a stacked device's link up in the device's own namespace.
+    pub needs_link_nearby: bool,
+    /// It takes software transmit time stamps by itself.
+    pub stamps: bool,
+    /// Keeps the lower driver's code and adapter, until its destructor has run.
+    pub keeper: KBox<dyn Send + Sync>,
+}
+
+/// What a lower driver does about a queue that has timed out.
+pub type TimeoutHandler = Option<unsafe extern "C" fn(DevicePointer, c_uint)>;
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Idle,
+    /// Its `ndo_init` has run, and left the device with this address.
+    Ready(Address),
+    /// So has its `ndo_open`.
+    Open(Address),
+}
+
+/// What was saved. Dropping it runs the lower driver's destructor.
+///
+/// # Invariants
+///
+/// `dev` outlives this. `ops` and `destructor` are what the lower driver left in
+/// it. `stage` is used only under RTNL, and the gates are open only in
+/// [`Stage::Open`].
+pub(crate) struct Saved {
+    dev: DevicePointer,
+    ops: *const bindings::net_device_ops,
+    destructor: Option<unsafe extern "C" fn(DevicePointer)>,
+    timed_out: TimeoutHandler,
+    stage: UnsafeCell<Stage>,
+    mtu: Atomic<u32>,
+    gates: Gates,
+    ethtool: KBox<ethtool::Wrapped>,
+    pub(crate) terms: Terms,
+}
+
+// SAFETY: The tables never change, RTNL protects the stage, and the core may run
+// a destructor on any thread.
+unsafe impl Send for Saved {}
+// SAFETY: As above.
+unsafe impl Sync for Saved {}
+
+impl Saved {
+    /// Has `set_up` install a lower driver, and takes out again what that put in place.
+    ///
+    /// # Safety
+    ///
+    /// `dev` must be unregistered, for this thread alone, have the room that `terms`
+    /// name, and outlive the result. If `set_up` succeeds, it must have left a
+    /// complete driver in the device that has no use for the first private word.
+    pub(crate) unsafe fn new(
+        dev: DevicePointer,
+        terms: Terms,
+        set_up: impl FnOnce(DevicePointer) -> Result<TimeoutHandler>,
+    ) -> Result<Self> {
+        let gates = Gates::new(terms.room.tx_queues)?;
+        let ethtool = KBox::new(ethtool::Wrapped::default(), GFP_KERNEL)?;
+        let timed_out = set_up(dev)?;
+        // SAFETY: The caller vouches for the device.
+        unsafe {
+            (*dev).needs_free_netdev = false;
+            Ok(Self {
+                dev,
+                ops: (*dev).netdev_ops,
+                destructor: (*dev).priv_destructor.take(),
+                timed_out,
+                stage: UnsafeCell::new(Stage::Idle),
+                mtu: Atomic::new((*dev).mtu),
+                gates,
+                ethtool,
+                terms,
+            })
+        }
+    }
+
+    #[inline]
+    fn ops(&self) -> &bindings::net_device_ops {
+        // SAFETY: The table is static in the code that the keeper keeps.
+        unsafe { &*self.ops }
+    }
+
+    fn stage(&self, _rtnl: &Rtnl) -> Stage {
+        // SAFETY: RTNL is held, and no reference to the stage is ever made.
+        unsafe { *self.stage.get() }
+    }
+
+    fn set_stage(&self, _rtnl: &Rtnl, stage: Stage) {
+        // SAFETY: As in `stage`.
+        unsafe { *self.stage.get() = stage };
+    }
+
+    /// # Safety
+    ///
+    /// The stage must be idle, and the device be registered or in its `ndo_init`.
+    unsafe fn init(&self, device: &Device, rtnl: &Rtnl) -> Result {
+        if let Some(init) = self.ops().ndo_init {
+            // SAFETY: The caller vouches for the stage, and RTNL is held.
+            to_result(unsafe { init(self.dev) })?;
+        }
+        self.set_stage(rtnl, Stage::Ready(device.address(rtnl)));
+        Ok(())
+    }
+
+    fn close(&self, device: &Device, rtnl: &Rtnl) {
+        let Stage::Open(address) = self.stage(rtnl) else {
+            return;
+        };
+        self.gates.end_batches();
+        // SAFETY: The device is valid, and its queues' states change atomically.
+        unsafe { bindings::netif_tx_stop_all_queues(self.dev) };
+        self.gates.shut();
+        // Sends get the time to leave that they have before the core's `ndo_stop`.
+        // SAFETY: No preconditions.
+        unsafe { bindings::synchronize_net() };
+        if let Some(stop) = self.ops().ndo_stop {
+            // SAFETY: It is open, nothing is sending, and both locks are held.
+            device.with_ops_lock(rtnl, |_| unsafe { stop(self.dev) });
+        }
+        self.set_stage(rtnl, Stage::Ready(address));
+    }
+
+    fn uninit(&self, device: &Device, rtnl: &Rtnl) {
+        self.close(device, rtnl);
+        let (Stage::Ready(known_as), present) = (self.stage(rtnl), device.address(rtnl)) else {
+            return;
+        };
+        if let Some(uninit) = self.ops().ndo_uninit {
+            // It may have filed the device under the address that that had then.
+            device.overwrite_address(rtnl, &known_as);
+            // SAFETY: Its `ndo_init` has run, it is closed, and RTNL is held.
+            unsafe { uninit(self.dev) };
+            device.overwrite_address(rtnl, &present);
+        }
+        self.set_stage(rtnl, Stage::Idle);
+    }
+}
+
+impl Drop for Saved {
+    fn drop(&mut self) {
+        if let Some(destructor) = mem::take(&mut self.destructor) {
+            // SAFETY: The device is still there, and its handles are gone. It was
+            // never registered, or has been through `ndo_uninit`.
+            unsafe { destructor(self.dev) };
+        }
+    }
+}
+
+/// A handle to a device that has a lower driver.
+///
+/// # Invariants
+///
+/// The device's `lower` is filled, and is at `saved`.
+#[derive(Clone)]
+pub struct Lower {
+    device: Device,
+    saved: *const Saved,
+}
+
+// SAFETY: It is a handle and a reference to what that keeps, which is `Sync`.
+unsafe impl Send for Lower {}
+// SAFETY: As above.
+unsafe impl Sync for Lower {}
+
+impl Lower {
+    pub(crate) fn of(device: Device) -> Option<Self> {
+        let saved = core::ptr::from_ref(device.0.lower.as_ref()?);
+        Some(Self { device, saved })
+    }
+
+    #[inline]
+    fn saved(&self) -> &Saved {
+        // SAFETY: By the invariant the handle keeps it.
+        unsafe { &*self.saved }
+    }
+
+    /// The device.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// What the lower driver needs of a device.
+    pub fn room(&self) -> Room {
+        self.saved().terms.room
+    }
+
+    /// The link address that the lower driver saw when it was initialized, if it is.
+    pub fn known_address(&self, rtnl: &Rtnl) -> Option<Address> {
+        match self.saved().stage(rtnl) {
+            Stage::Idle => None,
+            Stage::Ready(address) | Stage::Open(address) => Some(address),
+        }
+    }
+
+    /// Closes the lower driver, and initializes it again with the present address.
+    ///
+    /// # Safety
+    ///
+    /// The lower driver must allow that while the device is registered.
+    pub unsafe fn reinitialize(&self, rtnl: &Rtnl) -> Result {
+        self.device.check_registered(rtnl)?;
+        self.saved().uninit(&self.device, rtnl);
+        // SAFETY: It is idle now, and the device is registered.
+        unsafe { self.saved().init(&self.device, rtnl) }
+    }
+
+    /// Opens the lower driver, which must be closed, and lets the stack send.
+    pub fn open(&self, rtnl: &Rtnl) -> Result {
+        let saved = self.saved();
+        self.device.check_registered(rtnl)?;
+        let Stage::Ready(address) = saved.stage(rtnl) else {
+            return Err(EINVAL);
+        };
+        if let Some(open) = saved.ops().ndo_open {
+            // SAFETY: It is initialized and closed, and both locks are held.
+            to_result((self.device).with_ops_lock(rtnl, |_| unsafe { open(saved.dev) }))?;
+        }
+        saved.set_stage(rtnl, Stage::Open(address));
+        saved.gates.open();
+        // SAFETY: The device is registered, so each queue has a qdisc to schedule.
+        unsafe {
+            bindings::local_bh_disable();
+            bindings::netif_tx_wake_all_queues(saved.dev);
+            bindings::local_bh_enable();
+        }
+        Ok(())
+    }
+
+    /// Stops the stack's queues, waits for sends that are under way, and closes the
+    /// lower driver. That may take the carrier away.
+    pub fn close(&self, rtnl: &Rtnl) {
+        self.saved().close(&self.device, rtnl);
+    }
+
+    /// The MTU that the lower driver has sized its buffers for.
+    pub fn mtu(&self) -> u32 {
+        self.saved().mtu.load(Relaxed)
+    }
+
+    /// Changes that. The MTU that the stack sees stays as it is.
+    pub fn set_mtu(&self, rtnl: &Rtnl, mtu: u32) -> Result {
+        self.device.check_registered(rtnl)?;
+        let (saved, shown) = (self.saved(), self.device.mtu());
+        if let Some(change) = saved.ops().ndo_change_mtu.filter(|_| mtu != self.mtu()) {
+            let mtu = mtu.try_into()?;
+            // SAFETY: The device is registered, and both locks are held. They protect
+            // the field, whose readers use `READ_ONCE`.
+            to_result(self.device.with_ops_lock(rtnl, |_| unsafe {
+                let status = change(saved.dev, mtu);
+                atomic_store(&raw mut (*saved.dev).mtu, shown, Relaxed);
+                status
+            }))?;
+        }
+        saved.mtu.store(mtu, Relaxed);
+        Ok(())
+    }
+}

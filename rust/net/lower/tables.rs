@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `net_device_ops` of a device with a lower driver.
+
+use super::{
+    DevicePointer,
+    Saved, //
+};
+use crate::{
+    operations::{
+        self,
+        Statistics, //
+    },
+    registration::Private,
+    skb::offload,
+    sriov,
+    Operations,
+    Rtnl, //
+};
+use core::{
+    marker::PhantomData,
+    mem,
+    slice, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+/// What the lower driver finds in the device. One that wraps these calls them from
+/// its own, but the upper driver does that work before or after.
+pub(crate) const BENEATH: &bindings::net_device_ops = {
+    extern "C" fn succeed(_dev: DevicePointer) -> c_int {
+        0
+    }
+    extern "C" fn ignore(_dev: DevicePointer) {}
+
+    &bindings::net_device_ops {
+        ndo_init: Some(succeed),
+        ndo_uninit: Some(ignore),
+        ndo_open: Some(succeed),
+        ndo_stop: Some(succeed),
+        // SAFETY: The other fields are optional function pointers.
+        ..unsafe { mem::zeroed() }
+    }
+};
+
+/// The core calls each entry with a device of `T`'s that has a lower driver, and only
+/// until it runs that device's `priv_destructor`.
+pub(crate) struct Tables<T>(PhantomData<T>);
+
+impl<T: Operations> Tables<T> {
+    pub(crate) const DEVICE: &'static bindings::net_device_ops = &Self::ENTRIES;
+    pub(crate) const DEVICE_WITH_FUNCTIONS: &'static bindings::net_device_ops =
+        &sriov::Entries::<T>::added_to(Self::ENTRIES);
+
+    const ENTRIES: bindings::net_device_ops = bindings::net_device_ops {
+        ndo_init: Some(Self::init),
+        ndo_uninit: Some(Self::uninit),
+        ndo_start_xmit: Some(Self::start_xmit),
+        ndo_select_queue: None,
+        ndo_features_check: Some(Self::features_check),
+        ndo_fix_features: None,
+        ndo_tx_timeout: Some(Self::tx_timeout),
+        ndo_get_stats64: Some(Self::get_stats64),
+        ndo_hwtstamp_get: Some(Self::hwtstamp_get),
+        ndo_hwtstamp_set: Some(Self::hwtstamp_set),
+        ..operations::Tables::<T>::ENTRIES
+    };
+
+    /// # Safety
+    ///
+    /// `dev` must be as the type's documentation says, throughout `'a`.
+    #[inline]
+    pub(super) unsafe fn parts<'a>(dev: DevicePointer) -> (&'a Private<T>, &'a Saved) {
+        // SAFETY: The caller vouches for the device.
+        unsafe {
+            let private = Private::<T>::of(dev);
+            (private, private.lower().unwrap_unchecked())
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_init` of these tables.
+    unsafe extern "C" fn init(dev: DevicePointer) -> c_int {
+        // SAFETY: The core calls this once, under RTNL. Nothing has left the idle stage.
+        from_result(|| unsafe {
+            let (private, saved) = Self::parts(dev);
+            saved.init(&private.device(), &Rtnl::assume_held())?;
+            Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_uninit` of these tables.
+    unsafe extern "C" fn uninit(dev: DevicePointer) {
+        // SAFETY: See the type's documentation. The core holds RTNL alone.
+        let ((private, saved), rtnl) = unsafe { (Self::parts(dev), Rtnl::assume_held()) };
+        saved.uninit(&private.device(), &rtnl);
+        private.driver.uninit(&rtnl);
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_start_xmit` of these tables.
+    unsafe extern "C" fn start_xmit(
+        skb: *mut bindings::sk_buff,
+        dev: DevicePointer,
+    ) -> bindings::netdev_tx_t {
+        // SAFETY: The core is calling `ndo_start_xmit`, with a device as documented.
+        unsafe {
+            let gates = &Self::parts(dev).1.gates;
+            operations::Tables::<T>::transmit(skb, dev, |context| gates.mind_gap(context))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_features_check` of these tables.
+    unsafe extern "C" fn features_check(
+        skb: *mut bindings::sk_buff,
+        dev: DevicePointer,
+        features: bindings::netdev_features_t,
+    ) -> bindings::netdev_features_t {
+        // SAFETY: See the type's documentation. The core lends the packet.
+        unsafe {
+            let (private, saved) = Self::parts(dev);
+            let (len, paged) = ((*skb).len as usize, (*skb).data_len as usize);
+            let linear = slice::from_raw_parts((*skb).data, len - paged);
+            let single_len = offload::segmentation(skb).is_none().then_some(len);
+            if !private.driver.will_pass(linear, single_len) {
+                saved.gates.expect_gap((*skb).queue_mapping.into());
+            }
+            operations::Tables::<T>::features_check(skb, dev, features)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_tx_timeout` of these tables.
+    unsafe extern "C" fn tx_timeout(dev: DevicePointer, queue: c_uint) {
+        // SAFETY: See the type's documentation. The lower driver gets the core's call.
+        unsafe {
+            let (private, saved) = Self::parts(dev);
+            match saved.timed_out {
+                Some(timed_out) => timed_out(dev, queue),
+                None => private.driver.transmit_timed_out(),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_get_stats64` of these tables.
+    pub(super) unsafe extern "C" fn get_stats64(dev: DevicePointer, stats: *mut Statistics) {
+        const TSTATS: u32 = bindings::netdev_stat_type_NETDEV_PCPU_STAT_TSTATS;
+
+        // SAFETY: See the type's documentation. The core has zeroed `stats` for us. The
+        // counters of each CPU are there for as long as the device can be found.
+        unsafe {
+            let (private, saved) = Self::parts(dev);
+            match saved.ops().ndo_get_stats64 {
+                Some(get) => get(dev, stats),
+                None if (*dev).pcpu_stat_type() == TSTATS => bindings::dev_get_tstats64(dev, stats),
+                None => bindings::netdev_stats_to_stats64(stats, &raw const (*dev).stats),
+            }
+            private.driver.statistics(&mut *stats);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_hwtstamp_get` of these tables.
+    unsafe extern "C" fn hwtstamp_get(
+        dev: DevicePointer,
+        config: *mut bindings::kernel_hwtstamp_config,
+    ) -> c_int {
+        // SAFETY: See the type's documentation. The lower driver gets the core's call.
+        unsafe {
+            let get = Self::parts(dev).1.ops().ndo_hwtstamp_get;
+            get.map_or(EOPNOTSUPP.to_errno(), |get| get(dev, config))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_hwtstamp_set` of these tables.
+    unsafe extern "C" fn hwtstamp_set(
+        dev: DevicePointer,
+        config: *mut bindings::kernel_hwtstamp_config,
+        extack: *mut bindings::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: As in `hwtstamp_get`.
+        unsafe {
+            let set = Self::parts(dev).1.ops().ndo_hwtstamp_set;
+            set.map_or(EOPNOTSUPP.to_errno(), |set| set(dev, config, extack))
+        }
+    }
+}

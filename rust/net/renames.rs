@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Telling a driver what its devices are called.
+
+use crate::{
+    operations::Tables,
+    registration::Private,
+    Operations, //
+};
+use core::{
+    marker::PhantomData,
+    ptr, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
+
+/// Has [`Operations::named`] called for the devices of `T`. Making and dropping it wait
+/// for namespaces that are being dismantled, so they are for a module's start and end.
+///
+/// # Invariants
+///
+/// The block is registered.
+pub struct RenameWatch<T>(
+    KBox<Opaque<bindings::notifier_block>>,
+    PhantomData<fn() -> T>,
+);
+
+// SAFETY: Only the core touches the block, under its own locks.
+unsafe impl<T> Send for RenameWatch<T> {}
+// SAFETY: As above.
+unsafe impl<T> Sync for RenameWatch<T> {}
+
+impl<T: Operations> RenameWatch<T> {
+    /// Starts to listen, in all namespaces.
+    pub fn new() -> Result<Self> {
+        let block = bindings::notifier_block {
+            notifier_call: Some(Self::notify),
+            ..Default::default()
+        };
+        let block = KBox::new(Opaque::new(block), GFP_KERNEL)?;
+        // SAFETY: The block stays in place until it is unregistered.
+        to_result(unsafe { bindings::register_netdevice_notifier(block.get()) })?;
+        Ok(Self(block, PhantomData))
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as a notifier of net devices.
+    unsafe extern "C" fn notify(
+        _block: *mut bindings::notifier_block,
+        event: c_ulong,
+        info: *mut c_void,
+    ) -> c_int {
+        // A move to another namespace registers the device anew.
+        if let bindings::netdev_cmd_NETDEV_CHANGENAME | bindings::netdev_cmd_NETDEV_REGISTER =
+            event as bindings::netdev_cmd
+        {
+            // SAFETY: These events come with a registered device, and RTNL keeps it so.
+            // Only the tables of `T` have that entry.
+            unsafe {
+                let dev = (*info.cast::<bindings::netdev_notifier_info>()).dev;
+                let entries = ((*(*dev).netdev_ops).ndo_open).zip(Tables::<T>::DEVICE.ndo_open);
+                if entries.is_some_and(|(theirs, ours)| ptr::fn_addr_eq(theirs, ours)) {
+                    Private::<T>::driver(dev).named();
+                }
+            }
+        }
+        bindings::NOTIFY_DONE as c_int
+    }
+}
+
+impl<T> Drop for RenameWatch<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant it is registered. This waits for calls under way.
+        unsafe { bindings::unregister_netdevice_notifier(self.0.get()) };
+    }
+}

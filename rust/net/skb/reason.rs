@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Telling `dropwatch` and the `skb:kfree_skb` tracepoint why a packet is dropped.
+
+use super::SkBuff;
+use ffi_bindings as bindings;
+
+/// The kernel's reasons that fit a driver.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum DropReason {
+    /// `HDR_TRUNC`: it is shorter than its headers.
+    Truncated = bindings::skb_drop_reason_SKB_DROP_REASON_HDR_TRUNC,
+    /// `UNHANDLED_PROTO`: the link does not carry its protocol.
+    Protocol = bindings::skb_drop_reason_SKB_DROP_REASON_UNHANDLED_PROTO,
+    /// `DEV_HDR`: its link header makes no sense.
+    Header = bindings::skb_drop_reason_SKB_DROP_REASON_DEV_HDR,
+    /// `PKT_TOO_BIG`: its route does not carry that much.
+    TooBig = bindings::skb_drop_reason_SKB_DROP_REASON_PKT_TOO_BIG,
+    /// `NEIGH_FAILED`: no route to its destination was found.
+    Unresolved = bindings::skb_drop_reason_SKB_DROP_REASON_NEIGH_FAILED,
+    /// `NEIGH_QUEUEFULL`: too much is waiting for routes.
+    TooManyWaiting = bindings::skb_drop_reason_SKB_DROP_REASON_NEIGH_QUEUEFULL,
+    /// `FULL_RING`: its queue is full.
+    QueueFull = bindings::skb_drop_reason_SKB_DROP_REASON_FULL_RING,
+    /// `DEV_READY`: the device cannot send at present.
+    NotReady = bindings::skb_drop_reason_SKB_DROP_REASON_DEV_READY,
+    /// `SKB_GSO_SEG`: it cannot be cut or summed as it asks.
+    Offload = bindings::skb_drop_reason_SKB_DROP_REASON_SKB_GSO_SEG,
+    /// `NOMEM`: memory is short.
+    NoMemory = bindings::skb_drop_reason_SKB_DROP_REASON_NOMEM,
+}
+
+impl SkBuff {
+    /// Drops the packet. Works in any context.
+    pub fn discard(self, reason: DropReason) {
+        // SAFETY: We own the packet, and each value is one of the kernel's reasons.
+        unsafe { bindings::dev_kfree_skb_any_reason(self.into_raw(), reason as u32) };
+    }
+}

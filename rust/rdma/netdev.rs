@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An adapter's own data path for IP over InfiniBand: `struct rdma_netdev`.
+//!
+//! The adapter's driver, the provider, owns the device's queues, and hands what it
+//! receives to the stack. Its client finds the paths and joins the groups.
+
+use crate::{
+    qp::Attacher,
+    trace,
+    AddressHandle,
+    Port, //
+};
+use ffi_bindings as bindings;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{
+        atomic_store,
+        Relaxed, //
+    },
+};
+use net::{
+    ethtool::Ethtool,
+    lower::{
+        Lower,
+        Room,
+        Terms, //
+    },
+    queue::Transmitting,
+    Operations,
+    Rtnl,
+    SkBuff,
+    Unregistered, //
+};
+
+const IPOIB: bindings::rdma_netdev_t = bindings::rdma_netdev_t_RDMA_NETDEV_IPOIB;
+
+/// Where a link address has the number of the queue pair.
+const QPN: core::ops::Range<usize> = 1..4;
+
+impl Port {
+    /// What a device needs for the provider's data path, if the port has one.
+    pub fn provider_room(&self) -> Result<Option<Room>> {
+        let device = self.device().as_raw();
+        // SAFETY: The device is valid, and its operations are fixed at registration.
+        let Some(ask) = (unsafe { (*device).ops.rdma_netdev_get_params }) else {
+            return Ok(None);
+        };
+        let mut params = bindings::rdma_netdev_alloc_params::default();
+        // SAFETY: The device and port are valid.
+        match to_result(unsafe { ask(device, self.number(), IPOIB, &mut params) }) {
+            Err(EOPNOTSUPP) => return Ok(None),
+            answer => answer?,
+        }
+        Ok(Some(Room {
+            private: (params.sizeof_priv.max(size_of::<bindings::rdma_netdev>())).try_into()?,
+            tx_queues: params.txqs,
+            rx_queues: params.rxqs,
+        }))
+    }
+}
+
+/// # Safety
+///
+/// `dev` must be valid, and have a provider's room.
+#[inline]
+unsafe fn shared_part(dev: *mut bindings::net_device) -> *mut bindings::rdma_netdev {
+    // SAFETY: The caller vouches for the device.
+    unsafe { &raw mut (*dev).priv_ }.cast()
+}
+
+/// A handle to a device whose queues the provider owns.
+///
+/// # Invariants
+///
+/// The provider of `port` is the lower driver. The private area starts with its
+/// `rdma_netdev`, whose functions do not change.
+#[derive(Clone)]
+pub struct Provider {
+    lower: Lower,
+    port: Port,
+}
+
+impl Provider {
+    /// Has the provider of `port` set `device` up, which must have its
+    /// [room](Port::provider_room). Sleeps.
+    ///
+    /// The first device of a port is its parent. Any other must be stacked on that.
+    pub fn new<T: Operations + Ethtool>(
+        device: &mut Unregistered<'_, T>,
+        port: &Port,
+    ) -> Result<Self> {
+        let adapter = port.device().as_raw();
+        let is_omni_path = Self::leans_on_client(port);
+        let terms = Terms {
+            room: port.provider_room()?.ok_or(EOPNOTSUPP)?,
+            adapter: adapter.addr(),
+            needs_link_nearby: !is_omni_path,
+            stamps: !is_omni_path,
+            keeper: KBox::new(port.clone(), GFP_KERNEL)?,
+        };
+        let set_up = |dev: *mut bindings::net_device| {
+            // SAFETY: The adapter and port are valid, and the device is new and has the
+            // provider's room. The core makes no use of the name or of `setup`.
+            unsafe {
+                let (name, origin) = ((&raw const (*dev).name).cast(), (*dev).name_assign_type);
+                let port = port.number();
+                to_result(bindings::rdma_init_netdev(
+                    adapter, port, IPOIB, name, origin, None, dev,
+                ))?;
+                Ok((*shared_part(dev)).tx_timeout)
+            }
+        };
+        Ok(Self {
+            // SAFETY: The first word is `clnt_priv`, and the port keeps the provider.
+            lower: unsafe { device.hand_over(terms, set_up) }?,
+            port: port.clone(),
+        })
+    }
+
+    fn leans_on_client(port: &Port) -> bool {
+        (port.device()).has(bindings::ib_kernel_cap_flags_IBK_RDMA_NETDEV_OPA)
+    }
+
+    /// Whether the client has to run a queue pair of
+    /// [this kind](crate::qp::Transport::BesideProvider) while the provider is open, and
+    /// have its number in the link address. Datagrams with a route header arrive there.
+    pub fn needs_queue_pair(&self) -> bool {
+        Self::leans_on_client(&self.port)
+    }
+
+    /// The provider as the device's lower driver.
+    pub fn lower(&self) -> &Lower {
+        &self.lower
+    }
+
+    #[inline]
+    fn shared(&self) -> *mut bindings::rdma_netdev {
+        // SAFETY: By the invariant the device has the provider's room.
+        unsafe { shared_part(self.lower.device().as_raw()) }
+    }
+
+    /// Starts the provider's queues, in the partition at `pkey_index`. Sleeps.
+    pub fn open(&self, rtnl: &Rtnl, pkey_index: u16) -> Result {
+        let (known, present) = (
+            self.lower.known_address(rtnl),
+            self.lower.device().address(rtnl),
+        );
+        if self.needs_queue_pair() && known.is_none_or(|known| known[QPN] != present[QPN]) {
+            // SAFETY: All that such a provider does there is to file the device under
+            // the number in its address.
+            unsafe { self.lower.reinitialize(rtnl) }?;
+        }
+        // SAFETY: By the invariant the function is the provider's. It checks the index.
+        unsafe {
+            if let Some(set_id) = (*self.shared()).set_id {
+                set_id(self.lower.device().as_raw(), pkey_index.into());
+            }
+        }
+        self.lower.open(rtnl)?;
+        self.trace_shutter(rtnl, true);
+        Ok(())
+    }
+
+    /// Stops the provider's queues, once no send is under way. Sleeps.
+    pub fn close(&self, rtnl: &Rtnl) {
+        self.trace_shutter(rtnl, false);
+        self.lower.close(rtnl);
+    }
+
+    fn trace_shutter(&self, rtnl: &Rtnl, open: bool) {
+        let [_, high, middle, low, ..] = self.lower.device().address(rtnl);
+        trace::shutter(
+            u32::from_be_bytes([0, high, middle, low]),
+            c"provider",
+            open,
+        );
+    }
+
+    /// Tells the provider the MTU of the broadcast group.
+    pub fn set_group_mtu(&self, mtu: u32) {
+        let mtu = mtu.min(u16::MAX.into()) as c_int;
+        // SAFETY: The field is the client's to write, and the provider only compares it.
+        unsafe { atomic_store(&raw mut (*self.shared()).mtu, mtu, Relaxed) };
+    }
+
+    /// Sends what follows the first `skip` bytes of `skb`. Gives it back if the provider
+    /// is closed or has no room, or if `handle` is of another adapter.
+    #[inline]
+    pub fn send(
+        &self,
+        context: &mut Transmitting,
+        skb: SkBuff,
+        skip: usize,
+        (handle, qpn): (&AddressHandle, u32),
+    ) -> Result<(), SkBuff> {
+        // SAFETY: By the invariant this can be read.
+        let send = unsafe { (*self.shared()).send };
+        let Some(send) = send.filter(|_| handle.is_of(self.port.device())) else {
+            return Err(skb);
+        };
+        self.lower.pass(context, skb, skip, |skb| {
+            // SAFETY: This is within `ndo_start_xmit`, and the provider is open and has
+            // room. It takes the packet, and reads the handle only during the call.
+            unsafe { send(self.lower.device().as_raw(), skb, handle.as_raw(), qpn) };
+        })
+    }
+
+    /// The means to receive a multicast group's datagrams. `basis` is that of the queue
+    /// pair that the provider [needs](Self::needs_queue_pair), if it does.
+    pub fn attacher(&self, basis: Option<Attacher>) -> Attacher {
+        Attacher::through(self.clone(), basis)
+    }
+
+    /// With `qkey`, sends carry that key from now on. Sleeps.
+    pub(crate) fn attach(&self, gid: &mut bindings::ib_gid, lid: u16, qkey: Option<u32>) -> Result {
+        let (dev, adapter) = (self.lower.device().as_raw(), self.port.device().as_raw());
+        let (has_qkey, qkey) = (qkey.is_some().into(), qkey.unwrap_or(0));
+        // SAFETY: By the invariant the function is the provider's. It works from the
+        // set-up to the destructor, which the handle holds off.
+        to_result(unsafe {
+            (*self.shared()).attach_mcast.ok_or(EOPNOTSUPP)?(dev, adapter, gid, lid, has_qkey, qkey)
+        })
+    }
+
+    /// Sleeps.
+    pub(crate) fn detach(&self, gid: &mut bindings::ib_gid, lid: u16) -> Result {
+        let (dev, adapter) = (self.lower.device().as_raw(), self.port.device().as_raw());
+        // SAFETY: As in `attach`.
+        to_result(unsafe {
+            (*self.shared()).detach_mcast.ok_or(EOPNOTSUPP)?(dev, adapter, gid, lid)
+        })
+    }
+}
