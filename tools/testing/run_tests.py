@@ -19,6 +19,8 @@ BUILD = TESTING.parents[1] / "build"
 COLLECTION = "drivers/net/ipoib"
 SELFTESTS = TESTING / "selftests" / COLLECTION
 DMA_MODES = ["real", "virtual"]
+BASIC = "basic"
+ADAPTERS = [BASIC, "mlx5", "hfi1"]
 HOST = "host"
 FABRIC_PREFIX = "hwsim_"
 DEBUG_PREFIX = "debug_"
@@ -87,6 +89,7 @@ def run_guest(
     print(f"==> Selftests: {label}", flush=True)
     with tempfile.TemporaryDirectory(dir=BUILD, prefix="kselftest.") as directory:
         install_selftests(Path(directory), scripts)
+        settings = {"ADAPTER": BASIC} | settings
         command = ["env", *(f"{name}={value}" for name, value in settings.items())]
         command += [f"{directory}/run_kselftest.sh", "--override-timeout", str(limit)]
         log = BUILD / f"kernel-{label}.log"
@@ -103,6 +106,19 @@ def dma_arguments(dma: str) -> str:
     return BOUNCE_BUFFERS if DEBUG and dma == "real" else ""
 
 
+def for_adapter(adapter: str, scripts: list[str]) -> list[str]:
+    """Leaves out the scripts of which no case applies. The others know their own."""
+    rows = map(str.split, (SELFTESTS / "lib/inapplicable").read_text().splitlines())
+    whole = {row[1] for row in rows if row[2:3] == ["*"] and adapter in row[0].split(",")}
+    return [name for name in scripts if name not in whole]
+
+
+def run_enhanced(tally: Tally, adapter: str, scripts: list[str], limit: int) -> None:
+    dma = "virtual" if adapter == "hfi1" else choose("DMA", DMA_MODES)[0]
+    scripts = for_adapter(adapter, scripts)
+    run_guest(tally, adapter, scripts, limit, dma_arguments(dma), DMA=dma, ADAPTER=adapter)
+
+
 def run_suite(tally: Tally, full: bool) -> None:
     offered = sorted(path.name for path in SELFTESTS.glob("*.sh"))
     if DEBUG:
@@ -116,6 +132,12 @@ def run_suite(tally: Tally, full: bool) -> None:
     first, *others = choose("DMA", DMA_MODES)
     limit = 7200 if full or DEBUG else 3600
 
+    adapters = choose("ADAPTER", ADAPTERS) if full or os.environ.get("ADAPTER") else [BASIC]
+
+    for adapter in (name for name in adapters if name != BASIC):
+        run_enhanced(tally, adapter, driver, limit)
+    if BASIC not in adapters:
+        return
     if HOST in chosen:
         run_host_tests(tally)
     boot = dma_arguments(first)
@@ -139,8 +161,9 @@ def run_torture(tally: Tally) -> None:
     seed = number("SEED", "SEED", random.randrange(1, 10**6))
     seconds = number("DURATION", "SECONDS", 300)
     dma = choose("DMA", DMA_MODES)[0]
-    print(f"==> make torture SEED={seed} SECONDS={seconds} DMA={dma}", flush=True)
-    settings = {"DMA": dma, "SEED": str(seed), "DURATION": str(seconds)}
+    adapter = choose("ADAPTER", ADAPTERS)[0]
+    settings = {"DMA": dma, "ADAPTER": adapter, "SEED": str(seed), "DURATION": str(seconds)}
+    print(f"==> make torture SEED={seed} SECONDS={seconds} DMA={dma} ADAPTER={adapter}", flush=True)
     run_guest(tally, "torture", ["torture.sh"], 2 * seconds + 600, dma_arguments(dma), **settings)
 
 

@@ -88,7 +88,7 @@ log_stays_short_under_repeated_faults()
 	for ((round = 0; round < 40; round++)); do
 		counter_rises a qp_resets 1 fabric_qp a 1 err
 		fabric_inject a 1 08
-		wait_for grep -q 'state RTS sends [0-9]* recvs [1-9]' "$FABRIC_DIR/a/qps"
+		wait_for qp_is_running a
 	done
 	expect_match "$(case_log)" 'iba: .*(QP|queue)'
 	expect_le "$(case_log | grep -c 'iba: ')" $((3 * LOG_LINES)) "the number of log lines"
@@ -116,6 +116,8 @@ scan_keeps_peers_and_memory()
 	# Nor does the scan keep a new peer out for long.
 	fabric_lose_sa a none
 	adapter_add third
+	# OpenSM may still be working through the scan's requests.
+	fabric_until $((60 * SLACK)) fabric_port_active third
 	host_attach c third
 	wait_between a c
 }

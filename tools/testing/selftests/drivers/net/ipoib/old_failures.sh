@@ -115,15 +115,17 @@ no_completion_outlives_its_qp()
 # Each verb of a child's creation fails in turn.
 failed_setup_unwinds()
 {
-	local nth objects
+	local nth objects steps=("create_cq 1" "create_cq 2" "create_qp 1")
 
+	[[ $ADAPTER != mlx5 ]] || steps=()
+	[[ $ADAPTER == basic ]] || steps+=("netdev_setup 1" "netdev_init 1")
 	connected
-	objects=$(grep -E 'live_(pd|cq|qp)' "$FABRIC_DIR/a/counters")
-	for nth in "create_cq 1" "create_cq 2" "create_qp 1"; do
+	objects=$(grep -E 'live_(pd|cq|qp|netdev)' "$FABRIC_DIR/a/counters")
+	for nth in "${steps[@]}"; do
 		# shellcheck disable=SC2086 # two words
 		fabric_fail a $nth
 		expect_failure host_ip a "link add link iba name blue type ipoib pkey 0x8001"
-		expect_eq "$(grep -E 'live_(pd|cq|qp)' "$FABRIC_DIR/a/counters")" "$objects" objects
+		expect_eq "$(grep -E 'live_(pd|cq|qp|netdev)' "$FABRIC_DIR/a/counters")" "$objects" objects
 	done
 	fabric_fail a none
 	wait_connected

@@ -230,7 +230,7 @@ lid_change_without_an_event()
 pkey_moves_to_another_index()
 {
 	start
-	counter_rises a qp_resets 1 fabric_pkey a 1 0=0xffff 1=0 2=0 3=0 9=0x8001
+	counter_rises a "$RESTARTS" 1 fabric_pkey a 1 0=0xffff 1=0 2=0 3=0 9=0x8001
 	expect_back $ANNOUNCED
 	fabric_pkey a 1 sm
 	everything_flows
@@ -372,7 +372,7 @@ c_peer_follows_a_cq_error()
 
 watchdog_has_fired()
 {
-	link_read a queues/tx-0/tx_timeout && ((REPLY > 0))
+	grep -qvx 0 "$HOSTS_RUN"/a/class/net/iba/queues/tx-*/tx_timeout
 }
 
 # stall sends|completions
@@ -382,7 +382,11 @@ stall()
 	allow_kernel_message 'NETDEV WATCHDOG'
 	echo used >"$STATE"
 	fabric_hold a "$1"
-	background traffic flood from=a to=b "address=${IPV4[b]}" size=64 gap=50
+	case $ADAPTER in
+	# Without byte queue limits, it takes more than one socket's worth to fill a queue.
+	hfi1) background_on a ping -q -l2000 -S 100000000 "${IPV4[b]}" ;;
+	*) background traffic flood from=a to=b "address=${IPV4[b]}" size=64 gap=50 ;;
+	esac
 	fabric_until 60 watchdog_has_fired
 	end_process $!
 }
@@ -392,7 +396,8 @@ transmit_timeout()
 	stall sends
 	fabric_hold a none
 	expect_back $ANNOUNCED
-	[[ $DRIVER != ib_ipoib_rs ]] || wait_for statistic_reaches a qp_resets 1
+	# hfi1 has a handler of its own.
+	[[ $DRIVER != ib_ipoib_rs || $ADAPTER == hfi1 ]] || wait_for statistic_reaches a reset_tx_timeout 1
 }
 
 # For longer than the watchdog and the drain together.

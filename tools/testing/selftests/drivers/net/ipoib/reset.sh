@@ -27,10 +27,10 @@ resets_under_flood()
 	flood_start
 	for ((round = 0; round < $2; round++)); do
 		host=${hosts[round % 2]}
-		counter_read "$host" qp_resets
+		counter_read "$host" "$RESTARTS"
 		before=$REPLY
 		"$1" "$host"
-		soon counter_is "$host" qp_resets -gt "$before"
+		soon counter_is "$host" "$RESTARTS" -gt "$before"
 		total=$((total + REPLY - before))
 		for name in tx_packets rx_packets; do
 			counter_read "$host" "$name"

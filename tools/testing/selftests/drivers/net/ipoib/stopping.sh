@@ -64,7 +64,8 @@ ends()
 		stopped=$((CHILDREN + 1))
 		;;
 	esac
-	[[ $2 != dead_sm ]] || stopped=0
+	# A provider's queues are not the driver's to drain. On hfi1 it has one of its own.
+	[[ $2 != dead_sm && $ADAPTER != mlx5 ]] || stopped=0
 	[[ $DRIVER != ib_ipoib_rs ]] || before=$(statistic a qp_forced_resets)
 
 	"$2"

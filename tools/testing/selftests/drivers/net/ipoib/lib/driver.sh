@@ -200,13 +200,27 @@ unload_leaves_nothing()
 	fabric_unload
 }
 
+# applies CASE: to this kind of adapter.
+applies()
+{
+	local adapters script cases
+
+	while read -r adapters script cases _; do
+		if [[ ,$adapters, == *,$ADAPTER,* && $script == "${0##*/}" ]]; then
+			[[ $cases != '*' && ! $1 =~ $cases ]] || return 1
+		fi
+	done <"${BASH_SOURCE[0]%/*}/inapplicable"
+}
+
 # run_driver_cases CASE...
 run_driver_cases()
 {
 	local name names=()
 
 	for name; do
-		[[ -z $name ]] || names+=("$name")
+		if [[ -n $name ]] && applies "$name"; then
+			names+=("$name")
+		fi
 	done
 	CASES=${CASES:+$CASES|^unload_leaves_nothing$}
 	run_cases "${names[@]}" unload_leaves_nothing
@@ -243,6 +257,12 @@ expect_between()
 expect_traffic()
 {
 	expect_between a b
+}
+
+# qp_is_running HCA: one other than the two for management.
+qp_is_running()
+{
+	[[ $(<"$FABRIC_DIR/$1/qps") =~ qpn\ 0x0*([2-9a-f]|[1-9a-f][0-9a-f]+)\ port\ .\ state\ RTS ]]
 }
 
 # counter_rises HCA NAME AMOUNT COMMAND...: runs it, and waits for the counter.

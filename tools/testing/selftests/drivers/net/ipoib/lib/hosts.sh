@@ -13,11 +13,26 @@
 
 DRIVER=${DRIVER:-ib_ipoib_rs}
 DMA=${DMA:-real}
+ADAPTER=${ADAPTER:-basic}
 HOSTS_RUN=/tmp/hosts
 
 # Hosts c and d are for children, and for a third adapter.
 declare -A IPV4=([a]=192.0.2.1 [b]=192.0.2.2 [c]=192.0.2.3 [d]=192.0.2.4)
 declare -A IPV6=([a]=2001:db8::1 [b]=2001:db8::2 [c]=2001:db8::3 [d]=2001:db8::4)
+
+# The mode with the largest MTU, and that MTU in a usual partition.
+# shellcheck disable=SC2034 # for the tests
+case $ADAPTER in
+basic) BEST_MODE=connected BEST_MTU=65520 ;;
+*) BEST_MODE=datagram BEST_MTU=2044 ;;
+esac
+
+# The fabric's counter that rises when an interface's queues are restarted.
+# shellcheck disable=SC2034 # for the tests
+case $ADAPTER in
+mlx5) RESTARTS=netdev_opens ;;
+*) RESTARTS=qp_resets ;;
+esac
 
 # What a time limit is multiplied by, for an emulated machine that may be busy.
 SLACK=2
@@ -58,13 +73,18 @@ subnet_start()
 	fabric_wait_active b
 }
 
-# adapter_add HCA [OPTION...]: like mlx4 with real DMA, and like hfi1 with virtual.
+# adapter_add HCA [OPTION...]: a basic one is like mlx4 with real DMA, and like qib
+# with virtual. The others have the offloads of their kind, whatever is asked for.
 adapter_add()
 {
-	local offloads=
+	local options=("$@" "dma=$DMA")
 
-	[[ $DMA != real || $* == *offloads=* ]] || offloads=offloads=lso
-	fabric_add "$@" "dma=$DMA" $offloads
+	case $ADAPTER in
+	basic) [[ $DMA != real || $* == *offloads=* ]] || options+=(offloads=lso) ;;
+	mlx5) options+=(personality=mlx5 offloads=lso) ;;
+	hfi1) options+=(personality=hfi1 offloads=none dma=virtual) ;;
+	esac
+	fabric_add "${options[@]}"
 	fabric_irq "$1" "${IRQ_DELAY:-0}"
 }
 

@@ -86,16 +86,11 @@ phase_up()
 	expect_recovery
 }
 
-is_running()
-{
-	[[ $(<"$FABRIC_DIR/a/qps") =~ state\ RTS\ sends\ [0-9]+\ recvs\ [1-9] ]]
-}
-
 phase_reset()
 {
 	arm "$1"
 	fabric_qp a 1 err
-	wait_for is_running
+	wait_for qp_is_running a
 	disarm
 	expect_recovery
 }

@@ -15,6 +15,7 @@ import subprocess
 import rtnetlink
 from rtnetlink import add, change, delete
 from transcript import (
+    ENHANCED,
     NET,
     Transcript,
     address_of,
@@ -47,7 +48,9 @@ def fabric_sh(line: str) -> None:
 
 
 def set_mode(link: str, mode: str) -> None:
-    store(link, "mode", f"{mode}\n")
+    """In enhanced mode, only the sections netlink and sysfs ask for connected mode."""
+    if not ENHANCED:
+        store(link, "mode", f"{mode}\n")
 
 
 def identity(log: Transcript) -> None:
@@ -113,7 +116,7 @@ def sysfs(log: Transcript) -> None:
     for text in ("connected\n", "datagram\n", "connected", "CONNECTED\n", " connected \n", "rc\n"):
         log.attempt(f"mode {text!r}", store, PLAIN, "mode", text)
         log.note(f"mode {text!r}, then", show(PLAIN, "mode"))
-        set_mode(PLAIN, "datagram")
+        store(PLAIN, "mode", "datagram\n")
     for text in ("1\n", "1", "0\n", "2\n", "0x10\n", "010\n", "-1\n", "on\n", " 1\n", "1st\n"):
         store(PLAIN, "umcast", "0\n")
         log.attempt(f"umcast {text!r}", store, PLAIN, "umcast", text)

@@ -39,9 +39,8 @@ INTENDED = {
     ],
     "Debugging aids": [
         Rule("parameters: (mcast_)?debug_level", "0644", "absent"),
-        Rule("removal: debugfs", "True", "False"),
     ],
-    "The coexist parameter": [Rule("parameters: coexist", "absent", "0444")],
+    "New parameters": [Rule("parameters: (coexist|ipoib_enhanced)", "absent", "0444")],
     "Text written to sysfs": [
         Rule("sysfs: mode '(?i: ?connected.*)'", "EINVAL", "ok"),
         Rule("sysfs: mode '(?i: ?connected.*)', then", "datagram", "connected"),
@@ -69,6 +68,9 @@ INTENDED = {
     "Reasons for refusals": [
         # The core refuses the other two before the driver is asked.
         Rule("netlink: (?!.*(short address|sibling's name)).+, message", "none", SENTENCE),
+    ],
+    "Reasons for no carrier": [
+        Rule("up_and_down: without a cable, .*Link detected", "no", r"no \(No cable\)"),
     ],
     "Commands that crash C": [
         Rule("stacking: add on a bond", "oops", "ENODEV"),
@@ -105,4 +107,34 @@ INTENDED = {
         Rule(".+: ip link .+, [gt]so_max_segs", "65535", r"\d+"),
     ],
     "Time stamps": [Rule(r"ethtool: ethtool -T \w+, software-transmit", "absent", "")],
+}
+
+# These come first on such adapters. A term that starts with "On" is for the one that it names.
+IN_ENHANCED_MODE = {
+    "A child's queues": [
+        Rule("netlink: ip link kid1, num_tx_queues", r"\d+", r"\d+"),
+    ],
+    "On mlx5, the driver's name": [
+        Rule(r"ethtool: ethtool -i \w+, driver", r".+\[ib_ipoib]", r".+\[ib_ipoib_rs]"),
+    ],
+    "On mlx5, a child with too few queues": [
+        Rule("netlink: add with one queue", "EINVAL", "ok"),
+        Rule("netlink: add with one queue, message", "none", "absent"),
+        Rule("netlink: add with one queue, .+", "absent", ANY),
+    ],
+    "On mlx5, a child's speed": [Rule("up_and_down: kid1?/(speed|duplex)", "EINVAL", ANY)],
+    "On hfi1, connected mode": [
+        Rule(r"netlink: (change \{'mode': 1.*|add connected), message", "absent", SENTENCE),
+        Rule(r"netlink: change .+, then", ".* mode 0x1 .*", ".* mode 0x0 .*"),
+        Rule(r"netlink: (change \{'mode': 1.*}|add connected)", "ok", "EINVAL"),
+        Rule("netlink: add connected, .+", ANY, "absent"),
+        Rule("sysfs: mode .+", "ok|connected", "EINVAL|datagram"),
+        Rule(".+", ".*80:QPN.*", ".*00:QPN.*"),
+        Rule("address: other flags", "EINVAL", "ok"),
+        Rule("address: other flags, message", "none", "absent"),
+    ],
+    "On hfi1, queues and moderation": [
+        Rule("netlink: kid1/queues", ANY, ANY),
+        Rule("ethtool: .*ethtool -[cC] .+", ANY, "absent|exit 1 Operation not supported"),
+    ],
 }

@@ -10,11 +10,13 @@ import os
 import re
 import sys
 
-from intended import INTENDED, NEED_DEBUG_BUILD, Rule
+from intended import IN_ENHANCED_MODE, INTENDED, NEED_DEBUG_BUILD, Rule
 
 ABSENT = "absent"
 BROKE_OFF = "broke off"
 PAGE_SECTION = "Differences that commands show"
+ENHANCED_SECTION = "Further differences in enhanced mode"
+ADAPTER = os.environ.get("ADAPTER", "basic")
 
 type Values = dict[str, str]
 
@@ -53,25 +55,36 @@ def record(driver: str, file: str) -> None:
         json.dump(log.values, output, indent=0)
 
 
-def listed_on(page: str) -> list[str]:
+def listed_on(page: str, section: str) -> list[str]:
     """Returns the terms of the definition list in the page's section."""
     with open(page) as file:
         sections = re.split(r"^(.+)\n=+\n", file.read(), flags=re.MULTILINE)
-    text = sections[sections.index(PAGE_SECTION) + 1]
+    text = sections[sections.index(section) + 1]
     return re.findall(r"^(\S.*)\n {4}\S", text, flags=re.MULTILINE)
 
 
-def compare(theirs: Values, ours: Values, listed: list[str]) -> dict[str, list[str]]:
-    """Returns the complaints about each section, and about the page."""
+def applies(term: str) -> bool:
+    return not term.startswith("On ") or term.startswith(f"On {ADAPTER},")
+
+
+def compare(theirs: Values, ours: Values, page: str) -> dict[str, list[str]]:
+    """Returns the complaints about each section, and about the page.
+
+    In enhanced mode, the differences of basic mode may occur, but need not.
+    """
+    is_basic = ADAPTER == "basic"
+    intended = INTENDED if is_basic else IN_ENHANCED_MODE
+    listed = listed_on(page, PAGE_SECTION if is_basic else ENHANCED_SECTION)
+    rules = [(term, rule) for term in filter(applies, listed) for rule in intended.get(term, ())]
+    optional = [] if is_basic else [(term, rule) for term in INTENDED for rule in INTENDED[term]]
     complaints: dict[str, list[str]] = {"page": []}
-    rules = [(term, rule) for term in listed for rule in INTENDED.get(term, ())]
     seen: set[Rule] = set()
 
     for key in theirs | ours:
         of_c, of_ours = theirs.get(key, ABSENT), ours.get(key, ABSENT)
         section = complaints.setdefault(key.partition(":")[0], [])
         both = f"{key}: C has '{of_c}', and ours '{of_ours}'"
-        for term, rule in rules:
+        for term, rule in rules + optional if is_basic or of_c != of_ours else ():
             if rule.covers(key, of_c):
                 if of_c != of_ours and rule.allows(of_ours):
                     seen.add(rule)
@@ -84,8 +97,8 @@ def compare(theirs: Values, ours: Values, listed: list[str]) -> dict[str, list[s
 
     excused = () if "parameters: debug_level" in theirs else NEED_DEBUG_BUILD
     complaints["page"] += [
-        *(f"'{term}' is not listed exactly once" for term in INTENDED if listed.count(term) != 1),
-        *(f"'{term}' is listed, but has no rule" for term in listed if not INTENDED.get(term)),
+        *(f"'{term}' is not listed exactly once" for term in intended if listed.count(term) != 1),
+        *(f"'{term}' is listed, but has no rule" for term in listed if not intended.get(term)),
         *(
             f"'{term}' is listed, but this does not occur: {rule.key}"
             for term, rule in rules
@@ -104,7 +117,7 @@ match sys.argv[1:]:
     case ["record", driver, file]:
         record(driver, file)
     case ["compare", c_file, our_file, page, directory]:
-        for name, lines in compare(load(c_file), load(our_file), listed_on(page)).items():
+        for name, lines in compare(load(c_file), load(our_file), page).items():
             with open(os.path.join(directory, name), "w") as output:
                 output.writelines(f"{line}\n" for line in lines)
     case _:

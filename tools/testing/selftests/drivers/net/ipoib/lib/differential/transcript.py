@@ -15,8 +15,9 @@ import rtnetlink
 NET = "/sys/class/net"
 FABRIC = "/sys/kernel/debug/ib_hwsim"
 PATIENCE = 15 * int(os.environ.get("SLACK", "1"))
+ENHANCED = os.environ.get("ADAPTER", "basic") != "basic"
 # The flags and the prefix of a link address are the driver's; its QPN is the adapter's.
-QPN = re.compile(r"\b(80)(?::[0-9a-f]{2}){3}(?=:fe:[8c]0:)")
+QPN = re.compile(r"\b([08]0)(?::[0-9a-f]{2}){3}(?=:fe:[8c]0:)")
 
 
 def read(path: str) -> str:

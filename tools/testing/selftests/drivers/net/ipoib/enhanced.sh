@@ -1,0 +1,245 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What is particular to enhanced mode, on adapters like mlx5 and like hfi1. The other
+# scripts run on those with ADAPTER=mlx5 or ADAPTER=hfi1.
+
+# shellcheck source=lib/driver.sh
+. "$(dirname "$0")/lib/driver.sh"
+
+# shellcheck source=lib/netlink.sh
+. "$(dirname "$0")/lib/netlink.sh"
+
+KIND=$HOSTS_RUN/kind
+
+# use_adapters KIND-OF-A KIND-OF-B
+use_adapters()
+{
+	rust_only "is proved by hwsim_enhanced.sh"
+	from_scratch
+	spoils_subnet
+	fabric_remove a
+	fabric_remove b
+	ADAPTER=$1 adapter_add a
+	ADAPTER=$2 adapter_add b
+	fabric_wait_active a
+	fabric_wait_active b
+}
+
+# start KIND: host a has such an adapter, and b a basic one. Cases leave them connected.
+start()
+{
+	[[ $(<"$STATE") != spoilt || $(<"$KIND") != "$1" ]] || return 0
+	use_adapters "$1" basic
+	hosts_start
+	wait_connected
+	echo "$1" >"$KIND"
+}
+
+leaves_hosts_changed()
+{
+	echo none >"$KIND"
+}
+
+provider_carries_the_traffic()
+{
+	start "$1"
+	counter_rises a netdev_sends 10 counter_rises a netdev_receives 10 expect_traffic
+	counter_is a netdev_qkey_excused -eq 0
+	expect_link a address "00:$(cut -c4- "$HOSTS_RUN/a/class/net/iba/address")"
+	expect_match "$(case_log)" 'ib[0-9]+: enhanced mode' "the log"
+	expect_match "$(case_log)" 'ib[0-9]+: basic mode' "the log"
+}
+
+connected_mode_is_refused()
+{
+	local why='ipoib_enhanced=0'
+
+	start "$1"
+	expect_match "$(on a ip link set iba type ipoib mode connected 2>&1 || true)" "$why"
+	expect_match "$(on a ip link add link iba name blue type ipoib mode connected 2>&1 || true)" "$why"
+	expect_failure tee "$HOSTS_RUN/a/class/net/iba/mode" <<<connected
+	expect_match "$(case_log)" "iba: .*$why" "the log"
+	echo datagram >"$HOSTS_RUN/a/class/net/iba/mode"
+	expect_settings a iba 0xffff datagram 0 2044
+}
+
+# The flag in our address tells it not to connect.
+connected_peer_sends_datagrams()
+{
+	start "$1"
+	host_ip b "link set ibb type ipoib mode connected" "link set ibb mtu 2044"
+	expect_traffic
+	expect_eq "$(statistic b connects)" 0 "the number of connections asked for"
+	host_ip b "link set ibb type ipoib mode datagram"
+}
+
+ethtool_shows_both_drivers()
+{
+	local names
+
+	start "$1"
+	expect_match "$(on a ethtool -i iba)" $'^driver: (ib_hwsim.)?ib_ipoib_rs]?\n'
+	expect_ge "$(statistic a path_queries)" 1 path_queries
+	expect_ge "$(statistic a rx_packets)" 1 rx_packets
+	names=$(on a ethtool -S iba | cut -d: -f1 | sort)
+	expect_eq "$(uniq -d <<<"$names")" "" "the list of repeated names"
+	if [[ $1 == mlx5 ]]; then
+		expect_match "$names" 'rx0_packets'
+		on a ethtool -G iba rx 256
+		expect_match "$(on a ethtool -g iba)" $'Current.*RX:\t+256\n'
+	else
+		expect_failure on a ethtool -g iba
+	fi
+	fabric_cable a 1 out
+	wait_for has_no_carrier a
+	expect_match "$(on a ethtool iba)" 'Link detected: no \(No cable\)'
+	fabric_cable a 1 in
+	wait_connected
+}
+
+queue_is_stopped()
+{
+	[[ $(on a tc -s qdisc show dev iba root) =~ backlog\ [0-9A-Za-z]+\ [1-9] ]]
+}
+
+send_frames()
+{
+	taskset 1 traffic frame from=a device=iba protocol=0x0800 payload=45000014 "$@"
+}
+
+# The packets ahead of it were given to the provider with a promise of more.
+batch_that_ends_in_a_drop_is_sent()
+{
+	local peer sent=0 received queue
+
+	start mlx5
+	leaves_hosts_changed
+	on a ethtool -L iba combined 1
+	wait_connected
+	on a sysctl -qw net.ipv6.conf.iba.disable_ipv6=1
+	link_read b address
+	peer=$REPLY
+	host_ip a "neigh replace ${IPV4[b]} lladdr $peer dev iba nud permanent"
+	queue=$HOSTS_RUN/a/class/net/iba/queues/tx-0/byte_queue_limits
+	received=$(statistic b rx_packets)
+	echo 0 >"$queue/limit_max"
+	wait_for answers a "${IPV4[b]}"
+	fabric_hold a sends
+	until queue_is_stopped; do
+		send_frames "destination=$peer" count=8
+		sent=$((sent + 8))
+	done
+	send_frames "destination=${peer//[1-9a-f]/0}"
+	echo max | tee "$queue/limit_max" >"$queue/limit_min"
+	fabric_hold a none
+	wait_for statistic_reaches a tx_drop_destination 1
+	counter_is a live_unrung -eq 0
+	wait_for statistic_reaches b rx_packets $((received + sent))
+}
+
+# Bulk TCP reaches hfi1 in batches. The checker counts a close in the middle of one.
+restarts_cut_no_batch()
+{
+	local round
+
+	start hfi1
+	background traffic stream from=a to=b "address=${IPV4[b]}"
+	for ((round = 0; round < $(scaled 40 200); round++)); do
+		counter_rises a netdev_sends 20 true
+		counter_rises a netdev_opens 1 fabric_qp a 1 err
+	done
+	end_process $!
+	wait_connected
+}
+
+# The groups are left while the queue pair is in RESET, where hfi1 cannot find it.
+failed_restart_leaks_no_queue_pair()
+{
+	start hfi1
+	link_read a address
+	fabric_fail a netdev_open 1
+	fabric_qp a 1 err
+	wait_for address_is_not a "$REPLY"
+	wait_connected
+	counter_is a live_qp -eq 1
+}
+
+# mlx5 would take whatever has the parent's index there for the parent.
+child_stays_near_its_parent()
+{
+	start mlx5
+	namespace_add c
+	expect_match "$(on a ip link add link iba name blue netns c type ipoib 2>&1 || true)" \
+		"in its parent's namespace"
+	echo 0x8001 >"$HOSTS_RUN/a/class/net/iba/create_child"
+	[[ -e $HOSTS_RUN/a/class/net/iba.8001 ]] || fail "the child is not beside its parent"
+	echo 0x8001 >"$HOSTS_RUN/a/class/net/iba/delete_child"
+	wait_for counter_is a live_netdev -eq 1
+}
+
+# Netlink allocates a child before it knows the parent. On mlx5, a child with a larger
+# MTU than its parent's has to fit the parent's buffers.
+children_of_each_kind()
+{
+	use_adapters mlx5 hfi1
+	leaves_hosts_changed
+	hosts_start
+	child_attach c a pkey 0x8002
+	child_attach d b pkey 0x8002
+	expect_between c d
+	expect_link c mtu 4092
+	netdev_of sm 1
+	ip link add link "$NETDEV" name blue type ipoib
+	expect_match "$(ethtool -l blue)" $'maximums:.*Combined:\t'"$(nproc)"$'\n.*Current'
+}
+
+parameter_selects_the_basic_path()
+{
+	use_adapters mlx5 hfi1
+	leaves_hosts_changed
+	modprobe ib_ipoib_rs ipoib_enhanced=0
+	hosts_start
+	host_ip a "link set iba type ipoib mode connected"
+	host_ip b "link set ibb type ipoib mode connected"
+	expect_traffic
+	expect_ge "$(statistic a connects)" 1 connects
+	counter_is a live_netdev -eq 0
+	counter_is b live_netdev -eq 0
+	expect_eq "$(case_log | grep -c ': basic mode')" 3 "the number of lines that name the path"
+}
+
+# Beside C, which has the provider, ours takes the basic path.
+talks_to_c()
+{
+	use_adapters mlx5 mlx5
+	leaves_hosts_changed
+	echo a b >"$HOSTS_RUN/exempt"
+	modprobe ib_ipoib
+	modprobe ib_ipoib_rs coexist=1
+	host_attach a a 1 ib_ipoib_rs
+	ip link set "$(interface_of_c b)" netns b name ibb
+	host_configure b
+	expect_traffic
+	counter_is a live_netdev -eq 1
+}
+
+interface_of_c()
+{
+	local name
+
+	for name in /sys/class/infiniband/"$1"/device/net/*; do
+		[[ $(ethtool -i "${name##*/}") == "driver: ib_ipoib_rs"* ]] || echo "${name##*/}"
+	done
+}
+
+mkdir -p "$HOSTS_RUN"
+echo none >"$KIND"
+cases=()
+for kind in mlx5 hfi1; do
+	cases+=({provider_carries_the_traffic,connected_mode_is_refused}" $kind")
+	cases+=({connected_peer_sends_datagrams,ethtool_shows_both_drivers}" $kind")
+	[[ $kind != mlx5 ]] || cases+=(child_stays_near_its_parent batch_that_ends_in_a_drop_is_sent)
+done
+run_driver_cases "${cases[@]}" restarts_cut_no_batch failed_restart_leaks_no_queue_pair \
+	children_of_each_kind parameter_selects_the_basic_path talks_to_c
