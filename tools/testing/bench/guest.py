@@ -45,6 +45,7 @@ class Case:
     # The least and the hoped-for value of C's cost / ours, with delayed interrupts.
     aims: tuple[float, float] | None
     mtu: int = 2044
+    # Of a basic adapter, or the kind of one with its own data path.
     offloads: str = "none"
     # With `ethtool -K tso off tx off`.
     plain: bool = False
@@ -67,6 +68,10 @@ CASES = {
     "connected": Case("TCP 65520, connected", stream(32), (1.2, 1.5), mtu=65520),
     "udp": Case("UDP, 64 bytes", DATAGRAMS, (1.15, 1.3)),
     "ping": Case("One ping at a time", ECHOES, (1, 1.1)),
+    "mlx5_tcp": Case("Enhanced mlx5, TCP 2044", stream(16), None, offloads="mlx5"),
+    "mlx5_udp": Case("Enhanced mlx5, UDP", DATAGRAMS, None, offloads="mlx5"),
+    "hfi1_tcp": Case("Enhanced hfi1, TCP 2044", stream(16), None, offloads="hfi1"),
+    "hfi1_udp": Case("Enhanced hfi1, UDP", DATAGRAMS, None, offloads="hfi1"),
 }
 
 

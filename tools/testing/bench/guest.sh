@@ -23,7 +23,8 @@ bench_start()
 	subnet_start
 }
 
-# use_adapters none|csum|lso: hosts a and b get new interfaces, with these offloads.
+# use_adapters none|csum|lso|mlx5|hfi1: hosts a and b get new interfaces, on adapters
+# with these offloads or of that kind.
 use_adapters()
 {
 	local host
@@ -35,7 +36,10 @@ use_adapters()
 	if [[ $1 != "$OFFLOADS" ]]; then
 		for host in a b; do
 			fabric_remove $host
-			adapter_add $host "offloads=$1"
+			case $1 in
+			mlx5 | hfi1) ADAPTER=$1 adapter_add $host ;;
+			*) adapter_add $host "offloads=$1" ;;
+			esac
 		done
 		fabric_wait_active a
 		fabric_wait_active b
@@ -79,7 +83,7 @@ use_veth()
 	ip link add ibe netns e mtu "$2" type veth peer ibf netns f mtu "$2"
 	for host in e f; do
 		host_configure $host
-		[[ $1 != none ]] || on $host ethtool -K ib$host tso off tx off rx off gro on >/dev/null
+		[[ $1 != @(none|hfi1) ]] || on $host ethtool -K ib$host tso off tx off rx off gro on >/dev/null
 	done
 	link_ready
 }
