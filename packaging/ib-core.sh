@@ -20,6 +20,7 @@ check_ib_core() {
 		'(builtin)') continue ;;
 		*/"$1"/kernel/*) [ "$(modinfo -F intree "$file")" != Y ] || continue ;;
 		esac
+		file=$(realpath -ms "$file")
 		echo "ib_ipoib_rs cannot work with kernel $1: its $module is not the kernel's own, but $file."
 		echo "That one, as from MLNX_OFED or DOCA, has other structures. Remove it, or keep its ib_ipoib."
 		return 1

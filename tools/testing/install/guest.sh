@@ -98,13 +98,6 @@ falls_back_over_a_foreign_core()
 	rmmod ib_cm ib_core
 }
 
-secure_boot_is_on()
-{
-	mount -t securityfs securityfs /sys/kernel/security || true
-	expect_match "$(</sys/kernel/security/lockdown)" '\[integrity\]' lockdown
-	expect_match "$(dmesg)" 'Secure boot enabled'
-}
-
 steps()
 {
 	local step

@@ -76,7 +76,7 @@ node_create()
 
 # boot STEP...: boots the node's own kernel and initramfs, and runs those lines in guest.sh.
 #
-# BOOT_RELEASE, BOOT_ARGS and the array BOOT_QEMU change how.
+# BOOT_RELEASE names another kernel, and BOOT_ARGS adds to its command line.
 boot()
 {
 	local release=${BOOT_RELEASE:-$KERNEL_RELEASE} log=$NODE/opt/test/kernel.log root=node
@@ -86,7 +86,7 @@ boot()
 	put /opt/test/steps "$@"
 	timeout --foreground -k 5 "${TIMEOUT:-900}" qemu-system-x86_64 -M q35,sata=off -m 1024 \
 		-accel tcg,thread=multi -cpu Nehalem -smp "${CPUS:-2}" -nodefaults -nic none -display none \
-		-no-reboot -serial "file:$log" "${BOOT_QEMU[@]}" \
+		-no-reboot -serial "file:$log" \
 		-virtfs "local,mount_tag=node,path=$NODE,security_model=passthrough" \
 		-kernel "$NODE/boot/vmlinuz-$release" -initrd "$NODE/boot/initrd.img-$release" \
 		-append "root=$root rootfstype=9p rootflags=trans=virtio,cache=loose,msize=512000 rw
@@ -107,5 +107,5 @@ boot_briefly()
 		'ln -s /proc/self/fd /dev/fd' '/opt/test/guest.sh >/opt/test/output 2>&1' \
 		'echo o >/proc/sysrq-trigger' 'while :; do :; done'
 	chmod +x "$NODE/opt/test/init"
-	BOOT_ARGS=init=/opt/test/init boot "$@"
+	BOOT_ARGS="init=/opt/test/init ${BOOT_ARGS:-}" boot "$@"
 }
