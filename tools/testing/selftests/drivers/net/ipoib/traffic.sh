@@ -126,7 +126,8 @@ join_send_leave()
 	counter_is a sa_joins -gt "$joins"
 	counter_is a live_mcast -eq "$sender" || fail "the sender attached to the group"
 	link_read b statistics/multicast
-	expect_ge "$REPLY" 100 "multicast of ibb"
+	# mlx5 keeps no such count.
+	[[ $ADAPTER == mlx5 ]] || expect_ge "$REPLY" 100 "multicast of ibb"
 
 	counter_read b sa_leaves
 	leaves=$REPLY
