@@ -2,6 +2,13 @@
 
 //! Making a device, and giving it and its driver's state to the core.
 
+mod hand_over;
+mod private;
+mod settings;
+
+pub(crate) use private::Private;
+pub use settings::Settings;
+
 use crate::{
     device::{
         Namespace,
@@ -16,14 +23,7 @@ use crate::{
         KindRegistration,
         Table, //
     },
-    lower::{
-        self,
-        Lower,
-        Room,
-        Saved,
-        Terms,
-        TimeoutHandler, //
-    },
+    lower::Room,
     operations::Tables,
     queue_stats,
     sysfs::{
@@ -48,104 +48,13 @@ use kernel::{
     device::Device as BusDevice,
     error::to_result,
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{
-            atomic_store,
-            Relaxed, //
-        },
-        SetOnce,
-    },
-    time::{
-        msecs_to_jiffies,
-        Msecs, //
-    },
+    sync::SetOnce, //
 };
+use private::Holdings;
 use support::loan::{
     Lender,
     Loan, //
 };
-
-/// What a device refers to, apart from its driver's state.
-struct Holdings {
-    /// Dropping this waits for all handles, and then runs a lower driver's destructor.
-    handles: Lender<RawDevice>,
-    link: Option<Held>,
-    kind: Option<Loan<Table>>,
-    parent: Option<ARef<BusDevice>>,
-    attributes: Option<KBox<Group>>,
-}
-
-/// What `netdev_priv` points to, from registration until `priv_destructor`.
-pub(crate) struct Private<T> {
-    /// Dropped first, as it holds handles.
-    pub(crate) driver: Lender<T>,
-    holdings: Holdings,
-}
-
-impl<T> Private<T> {
-    pub(crate) const SLOT_SIZE: usize = size_of::<*mut Self>();
-
-    /// # Safety
-    ///
-    /// `dev` must have been allocated with a private area of `SLOT_SIZE` bytes.
-    #[inline]
-    unsafe fn slot(dev: *const bindings::net_device) -> *mut *mut Self {
-        // SAFETY: The caller vouches for the device.
-        unsafe { (&raw const (*dev).priv_) }.cast_mut().cast()
-    }
-
-    /// # Safety
-    ///
-    /// `dev` must have been registered with a `T`, and its `priv_destructor`
-    /// must not run during `'a`.
-    #[inline]
-    pub(crate) unsafe fn of<'a>(dev: *const bindings::net_device) -> &'a Self {
-        // SAFETY: `register` filled the slot, and only `destroy` empties it.
-        unsafe { &**Self::slot(dev) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`of`](Self::of).
-    #[inline]
-    pub(crate) unsafe fn driver<'a>(dev: *const bindings::net_device) -> &'a Lender<T> {
-        // SAFETY: The caller vouches for the device.
-        &unsafe { Self::of(dev) }.driver
-    }
-
-    pub(crate) fn device(&self) -> Device {
-        Device(Lender::lend(&self.holdings.handles))
-    }
-
-    #[inline]
-    pub(crate) fn lower(&self) -> Option<&Saved> {
-        self.holdings.handles.lower.as_ref()
-    }
-
-    pub(crate) fn kind(&self) -> Option<Loan<Table>> {
-        self.holdings.kind.clone()
-    }
-
-    /// The device that `dev` is stacked on, or else `dev`.
-    ///
-    /// # Safety
-    ///
-    /// As for [`of`](Self::of).
-    pub(crate) unsafe fn link(dev: *const bindings::net_device) -> *const bindings::net_device {
-        // SAFETY: The caller vouches for the device.
-        let link = &unsafe { Self::of(dev) }.holdings.link;
-        link.as_ref().map_or(dev, |link| link.as_raw())
-    }
-
-    /// # Safety
-    ///
-    /// `register` must have filled the slot, and no callback may run any more.
-    unsafe extern "C" fn destroy(dev: *mut bindings::net_device) {
-        // SAFETY: The slot holds the result of `into_raw`, which nothing else uses now.
-        drop(unsafe { KBox::from_raw(*Self::slot(dev)) });
-    }
-}
 
 /// Frees a device that was allocated here and never came to be registered.
 struct Allocation(NonNull<bindings::net_device>);
@@ -154,35 +63,6 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: The device is ours, and its handles are gone: see `Unregistered`.
         unsafe { bindings::free_netdev(self.0.as_ptr()) };
-    }
-}
-
-/// What a driver says of a device before registering it.
-pub struct Settings {
-    /// The MTU to begin with.
-    pub mtu: u32,
-    /// The highest MTU that the core lets through to the driver.
-    pub max_mtu: u32,
-    /// How long a queue may stay stopped.
-    pub watchdog: Msecs,
-    /// Which port of the adapter this is, counted from zero.
-    pub port: u16,
-    /// Whether packets may come in fragments.
-    pub scatter_gather: bool,
-    /// The most TCP segments that a packet may stand for. It needs fragments too.
-    pub max_segments: u16,
-    /// Whether the adapter verifies the checksums of what it receives.
-    pub receive_checksums: bool,
-    /// Whether the port can have virtual functions.
-    pub has_functions: bool,
-}
-
-impl Settings {
-    fn offloads(&self) -> bindings::netdev_features_t {
-        let only_if = |wanted, features| if wanted { features } else { 0 };
-        bindings::NETIF_F_TCP_UDP_CSUM
-            | only_if(self.scatter_gather, bindings::NETIF_F_PLAIN_TSO)
-            | only_if(self.receive_checksums, bindings::NETIF_F_RXCSUM)
     }
 }
 
@@ -303,79 +183,6 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         Device(Lender::lend(&self.holdings.handles))
     }
 
-    /// Has `set_up` install a lower driver. The device must have been allocated with
-    /// the room for that, and have its link if it is to have one.
-    ///
-    /// # Safety
-    ///
-    /// `terms` must be true. If `set_up` succeeds, it must have left a complete driver in
-    /// the device that has no use for the first word of the private area.
-    pub unsafe fn hand_over(
-        &mut self,
-        terms: Terms,
-        set_up: impl FnOnce(*mut bindings::net_device) -> Result<TimeoutHandler>,
-    ) -> Result<Lower> {
-        let (dev, room) = (self.as_raw(), terms.room);
-        let link_fits = self.holdings.link.is_none() || self.link_adapter == Some(terms.adapter);
-        // SAFETY: By the invariant only handles can get at the device, and they leave
-        // these fields alone, but for reading the MTU. The holdings go before the device.
-        unsafe {
-            let queues = ((*dev).num_tx_queues, (*dev).num_rx_queues);
-            let has_room =
-                (*dev).priv_len >= room.private && queues == (room.tx_queues, room.rx_queues);
-            if !has_room || !link_fits || self.is_spoilt || self.lower().is_some() {
-                return Err(EINVAL);
-            }
-            let (mtu, ours) = ((*dev).mtu, ((*dev).netdev_ops, (*dev).ethtool_ops));
-            ((*dev).real_num_tx_queues, (*dev).real_num_rx_queues) = queues;
-            ((*dev).netdev_ops, (*dev).ethtool_ops) = (lower::BENEATH, ptr::null());
-            let saved = Saved::new(dev, terms, set_up);
-            let theirs = (*dev).ethtool_ops.as_ref();
-            ((*dev).netdev_ops, (*dev).ethtool_ops) = ours;
-            atomic_store(&raw mut (*dev).mtu, mtu, Relaxed);
-
-            let mut saved = saved.inspect_err(|_| self.is_spoilt = true)?;
-            (*dev).ethtool_ops = lower::wrap_ethtool::<T>(&mut saved, theirs);
-            (*dev).netdev_ops = lower::Tables::<T>::DEVICE;
-            (*dev).stat_ops = ptr::null();
-            self.holdings.handles.lower.populate(saved);
-        }
-        room.remember();
-        Lower::of(self.device()).ok_or(EINVAL)
-    }
-
-    fn lower(&self) -> Option<&Saved> {
-        self.holdings.handles.lower.as_ref()
-    }
-
-    /// Applies `settings`. A lower driver chooses the offloads by itself.
-    pub fn configure(&mut self, settings: &Settings) {
-        let (dev, has_lower) = (self.as_raw(), self.lower().is_some());
-        // SAFETY: By the invariant only handles can get at the device. They read
-        // none of these fields but the MTU, which is written atomically.
-        unsafe {
-            atomic_store(&raw mut (*dev).mtu, settings.mtu, Relaxed);
-            (*dev).max_mtu = settings.max_mtu;
-            (*dev).watchdog_timeo = msecs_to_jiffies(settings.watchdog) as c_int;
-            (*dev).dev_port = settings.port;
-            (*dev).dev_id = settings.port;
-            if settings.scatter_gather {
-                (*dev).features |= bindings::NETIF_F_SG;
-                bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
-            }
-            if !has_lower {
-                (*dev).hw_features = settings.offloads();
-            }
-            (*dev).features |= (*dev).hw_features;
-            if settings.has_functions {
-                (*dev).netdev_ops = match has_lower {
-                    true => lower::Tables::<T>::DEVICE_WITH_FUNCTIONS,
-                    false => Tables::<T>::DEVICE_WITH_FUNCTIONS,
-                };
-            }
-        }
-    }
-
     /// Places the device under `parent` in sysfs.
     pub fn set_parent(&mut self, parent: &BusDevice) {
         // SAFETY: The device is ours, `BusDevice` is a transparent `struct
@@ -400,29 +207,6 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         self.holdings.link = Some(unsafe { Held::new(link.0.raw) });
         self.link_adapter = link.0.lower.as_ref().map(|saved| saved.terms.adapter);
         Ok(())
-    }
-
-    /// Some lower drivers take whatever has the link's index in the device's namespace
-    /// for that link. Netlink's choice of namespace stands, or is refused with `EXDEV`.
-    fn keep_link_nearby(&self, rtnl: &Rtnl) -> Result {
-        let is_needed = self.lower().is_some_and(|it| it.terms.needs_link_nearby);
-        let Some(link) = self.holdings.link.as_ref().filter(|_| is_needed) else {
-            return Ok(());
-        };
-        // SAFETY: The device is ours. The link is held, and while it is registered and
-        // RTNL is held, its namespace lives.
-        unsafe {
-            if !crate::device::is_registered(link.as_raw(), rtnl) {
-                return Err(ENODEV);
-            }
-            let wanted = bindings::dev_net(link.as_raw());
-            if self.allocation.is_some() {
-                bindings::dev_net_set(self.as_raw(), wanted);
-            }
-            (bindings::dev_net(self.as_raw()) == wanted)
-                .then_some(())
-                .ok_or(EXDEV)
-        }
     }
 
     /// Gives the device a link kind. Unregistering the kind deletes the device.
