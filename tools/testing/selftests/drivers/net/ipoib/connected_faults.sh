@@ -98,6 +98,8 @@ failed_attempt_is_torn_down()
 	for verb in create_cq:2 create_qp:1 modify_qp:3; do
 		for ((step = 1; step <= ${verb#*:}; step++)); do
 			unconnected
+			# Or an ICMP error for a late probe would make a second connection.
+			set_mode b datagram
 			fabric_fail "$1" "${verb%:*}" "$step"
 			counter_rises "$1" verbs_failed 1 wait_for uses_a_connection
 			wait_for counter_is "$1" live_rc -eq 1
