@@ -5,6 +5,7 @@
 //! The lower driver sets the device up as if it were alone. Its tables and its
 //! destructor are then saved, and those of the upper driver take their place.
 
+mod batch;
 mod ethtool;
 mod gate;
 mod room;

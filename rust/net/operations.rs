@@ -80,7 +80,8 @@ pub trait Operations: Send + Sync + Sized + 'static {
 
     /// Whether a packet that starts with `linear` is all but sure to be
     /// [passed](crate::lower::Lower::pass) to the lower driver. `len` is its length,
-    /// unless it stands for several.
+    /// unless it stands for several. The answer has to go for any packet that starts with
+    /// the same 24 bytes and is no longer.
     fn will_pass(&self, _linear: &[u8], _len: Option<usize>) -> bool {
         false
     }
@@ -235,7 +236,7 @@ impl<T: Operations> Tables<T> {
     /// # Safety
     ///
     /// Only the core may call this, as `ndo_features_check` of these tables.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe extern "C" fn features_check(
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,

@@ -107,6 +107,16 @@ impl<S> TxQueue<S> {
         (context.0 == self.raw.as_ptr()).then(|| unsafe { &mut *self.state.get() })
     }
 
+    /// The same, with a proof that can do all but reach the state again.
+    #[inline]
+    pub fn state_and_context<'a>(
+        &'a self,
+        context: &'a mut Transmitting,
+    ) -> Option<(&'a mut S, &'a Transmitting)> {
+        // SAFETY: As in `state`, which needs the proof to itself.
+        (context.0 == self.raw.as_ptr()).then(|| (unsafe { &mut *self.state.get() }, &*context))
+    }
+
     /// Runs `f`, which must not sleep, under the lock. For process context.
     pub fn with_state<R>(&self, f: impl FnOnce(&mut S) -> R) -> R {
         // SAFETY: The calls are paired, and bottom halves are off in between.

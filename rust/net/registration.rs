@@ -256,12 +256,20 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
                 return Err(error);
             }
         };
+        let lower = self.lower().map_or(ptr::null(), ptr::from_ref);
         let Self {
             holdings,
             allocation,
             ..
         } = self;
-        let private = KBox::into_raw(KBox::write(memory, Private { driver, holdings }));
+        let private = KBox::into_raw(KBox::write(
+            memory,
+            Private {
+                driver,
+                holdings,
+                lower,
+            },
+        ));
         // SAFETY: By the invariant the slot exists. With it filled, the tables
         // that `setup` installed can be called. RTNL is held.
         let result = to_result(unsafe {

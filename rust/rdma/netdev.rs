@@ -190,7 +190,7 @@ impl Provider {
     #[inline]
     pub fn send(
         &self,
-        context: &mut Transmitting,
+        context: &Transmitting,
         skb: SkBuff,
         skip: usize,
         (handle, qpn): (&AddressHandle, u32),

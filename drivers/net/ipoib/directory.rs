@@ -18,8 +18,10 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
+            Acquire,
             Atomic,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
         rcu,
     },
@@ -114,6 +116,7 @@ pub(crate) struct Directory {
     #[pin]
     routes: RcuMap<[u8; Gid::LEN], Stamped>,
     epoch: Atomic<u32>,
+    version: Atomic<u32>,
     /// There during a session.
     #[pin]
     table: BhLock<Option<Table>>,
@@ -125,13 +128,29 @@ impl Directory {
         try_pin_init!(Self {
             routes <- RcuMap::new(),
             epoch: Atomic::new(2),
+            version: Atomic::new(0),
             table <- new_bh_lock!(None, "Directory::table"),
             limits,
         })
     }
 
     fn with_table<R>(&self, f: impl FnOnce(&mut Table) -> Option<R>) -> Option<R> {
-        (*self.table.lock()).as_mut().and_then(f)
+        let result = (*self.table.lock()).as_mut().and_then(f);
+        self.note_change();
+        result
+    }
+
+    /// A route that was found after this was read can be kept, and used without another
+    /// look, for as long as this stays the same.
+    #[inline]
+    pub(crate) fn version(&self) -> u32 {
+        // Pairs with the addition in `note_change`.
+        self.version.load(Acquire)
+    }
+
+    /// Follows anything that may have changed a route or its stamp.
+    fn note_change(&self) {
+        self.version.fetch_add(1, Release);
     }
 
     /// Finds the route to send with. One in doubt is used while it is checked.
@@ -243,6 +262,7 @@ impl Directory {
     pub(crate) fn doubt_all(&self) {
         self.epoch
             .store(self.epoch().0.wrapping_add(2).max(2), Relaxed);
+        self.note_change();
     }
 
     /// Cuts short the wait of each entry whose latest request failed.
@@ -275,17 +295,22 @@ impl Directory {
         let Some(table) = self.table.lock().take() else {
             return Fifo::default();
         };
-        table.dissolve(|gid| self.routes.remove(&gid.0))
+        let held = table.dissolve(|gid| self.routes.remove(&gid.0));
+        self.note_change();
+        held
     }
 
     /// Adds or replaces a route that has no entry, and stays until [`unpin`](Self::unpin).
     pub(crate) fn pin(&self, gid: Gid, route: Route) -> Result {
         let stamped = Stamped::new(route, self.epoch(), usize::MAX);
-        self.routes.insert(gid.0, stamped, GFP_KERNEL)
+        self.routes.insert(gid.0, stamped, GFP_KERNEL)?;
+        self.note_change();
+        Ok(())
     }
 
     pub(crate) fn unpin(&self, gid: &Gid) {
         self.routes.remove(&gid.0);
+        self.note_change();
     }
 
     /// Keeps asking for `gid` until it is granted.

@@ -7,7 +7,7 @@
 
 use crate::{
     counters::Counter,
-    directory::Route,
+    directory::Refused,
     offload,
     wire::Wire, //
 };
@@ -16,8 +16,14 @@ use kernel::{
     sync::rcu, //
 };
 use net::{
-    queue::Transmitting,
-    skb::Fifo,
+    queue::{
+        Transmitting,
+        TxQueue, //
+    },
+    skb::{
+        Fifo,
+        Segmentation, //
+    },
     SkBuff, //
 };
 use proto::{
@@ -27,26 +33,100 @@ use proto::{
     },
     frame, mtu,
 };
-use rdma::netdev::Provider;
+use rdma::{
+    netdev::Provider,
+    AddressHandle, //
+};
 use support::{
     lock::BhLock,
     new_bh_lock,
-    work::Waker, //
+    work::Waker,
+    Padded, //
 };
+
+/// Where a queue's latest packet went. Most follow one with the same link header.
+struct Way {
+    header: [u64; 3],
+    /// That of the directory.
+    version: u32,
+    to: LinkAddress,
+    handle: AddressHandle,
+    max_datagram: u32,
+}
 
 #[pin_data]
 pub(crate) struct Enhanced {
     pub(crate) provider: Provider,
+    queues: KVVec<Padded<TxQueue<Option<Way>>>>,
     #[pin]
     oversize: BhLock<offload::Oversize>,
     /// Brings [`bounce_all`](Self::bounce_all).
     pub(crate) bouncer: Waker,
 }
 
+/// In words, which are compared without a call.
+#[inline]
+fn link_header(skb: &SkBuff) -> Option<[u64; 3]> {
+    let bytes: &[u8; frame::STACK_HEADER_LEN] = skb.linear().first_chunk()?;
+    Some(zerocopy::transmute!(*bytes))
+}
+
+impl Way {
+    #[inline]
+    fn suits(&self, wire: &Wire, skb: &SkBuff) -> bool {
+        let differs = |[a, b, c]: [u64; 3]| {
+            (a ^ self.header[0]) | (b ^ self.header[1]) | (c ^ self.header[2])
+        };
+        link_header(skb).map(differs) == Some(0)
+            && self.version == wire.directory(&self.to.gid).version()
+    }
+}
+
+/// The bytes in the longest segment of `skb`, if the provider can cut it.
+#[inline(never)]
+fn longest_segment(skb: &SkBuff, how: &Segmentation) -> Option<u32> {
+    let burst = offload::burst(how, skb.linear(), skb.size() as usize)?;
+    Some(offload::longest_datagram(skb, Some(&burst)))
+}
+
+/// Finds the way of `skb`, or holds or drops that.
+#[inline(never)]
+fn find_way(wire: &Wire, pkey: Pkey, mut skb: SkBuff, way: &mut Option<Way>) -> Option<SkBuff> {
+    let to = match crate::send::destination(&mut skb, pkey) {
+        Ok(to) => to,
+        Err(cause) => {
+            wire.discard(skb, cause);
+            return None;
+        }
+    };
+    let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
+    let version = directory.version();
+    let found = match directory.route(&to.gid, 0, &readers) {
+        Some(route) => Ok((skb, route)),
+        None => directory.hold_unless_routed(to.gid, skb, &readers),
+    };
+    let discard = |refused: Option<Refused>| refused.map(|(skb, cause)| wire.discard(skb, cause));
+    let (skb, route) = found.map_err(discard).ok()?;
+    *way = Some(Way {
+        header: link_header(&skb)?,
+        version,
+        to,
+        handle: route.handle.clone(),
+        max_datagram: route.max_datagram,
+    });
+    Some(skb)
+}
+
 impl Enhanced {
     pub(crate) fn new(provider: Provider, bouncer: Waker) -> Result<Pin<KBox<Self>>> {
+        let device = provider.lower().device();
+        let mut queues = KVVec::with_capacity(device.max_queues(), GFP_KERNEL)?;
+        for index in 0..device.max_queues() as u32 {
+            queues.push_within_capacity(Padded(TxQueue::new(device, index, None)?))?;
+        }
         let this = pin_init!(Self {
             provider,
+            queues,
             oversize <- new_bh_lock!(offload::Oversize::default(), "Enhanced::oversize"),
             bouncer,
         });
@@ -58,45 +138,55 @@ impl Enhanced {
     pub(crate) fn transmit(
         &self,
         wire: &Wire,
-        pkey: Pkey,
+        pkey: impl FnOnce() -> Pkey,
         mut skb: SkBuff,
         context: &mut Transmitting,
     ) {
-        let to = match crate::send::destination(&mut skb, pkey) {
-            Ok(to) => to,
-            Err(cause) => return wire.discard(skb, cause),
+        let queue = self.queues.get(context.queue());
+        let Some((latest, context)) = queue.and_then(|it| it.state_and_context(context)) else {
+            return wire.discard(skb, Counter::TxDropDown);
         };
-        let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
-        let found = match directory.route(&to.gid, 0, &readers) {
-            Some(route) => Ok((skb, route)),
-            None => directory.hold_unless_routed(to.gid, skb, &readers),
+        let way = match latest {
+            Some(way) if way.suits(wire, &skb) => way,
+            _ => {
+                let (Some(routed), Some(way)) = (find_way(wire, pkey(), skb, latest), latest)
+                else {
+                    return;
+                };
+                skb = routed;
+                way
+            }
         };
-        let (skb, route) = match found {
-            Ok(found) => found,
-            Err(None) => return,
-            Err(Some((skb, cause))) => return wire.discard(skb, cause),
+        let longest = match skb.segmentation() {
+            None => crate::send::message_len(&skb),
+            Some(how) => match longest_segment(&skb, &how) {
+                Some(longest) => longest,
+                None => return wire.discard(skb, Counter::TxDropOffload),
+            },
         };
-        let read = |how| offload::burst(&how, skb.linear(), skb.size() as usize);
-        let burst = match skb.segmentation().map(read) {
-            Some(None) => return wire.discard(skb, Counter::TxDropOffload),
-            burst => burst.flatten(),
-        };
-        if offload::longest_datagram(&skb, burst.as_ref()) > route.max_datagram {
-            return self.bounce(wire, skb, route);
+        if longest > way.max_datagram {
+            return self.bounce(wire, skb, way.max_datagram);
         }
-        if frame::resolves_address(skb.linear()) && !to.gid.is_multicast() {
-            directory.note_address_resolution(&to.gid);
+        if frame::resolves_address(skb.linear()) && !way.to.gid.is_multicast() {
+            wire.paths.note_address_resolution(&way.to.gid);
         }
-        let destination = (&route.handle, to.qpn.get());
+        let destination = (&way.handle, way.to.qpn.get());
         if let Err(skb) = (self.provider).send(context, skb, LinkAddress::LEN, destination) {
             wire.discard(skb, Counter::TxDropDown);
         }
     }
 
+    /// Lets go of the address handles, once the routes are gone.
+    pub(crate) fn forget_ways(&self) {
+        for queue in self.queues.iter() {
+            queue.with_state(Option::take);
+        }
+    }
+
     #[cold]
-    fn bounce(&self, wire: &Wire, skb: SkBuff, route: &Route) {
+    fn bounce(&self, wire: &Wire, skb: SkBuff, max_datagram: u32) {
         wire.counters.count(Counter::TxDropOversize);
-        (self.oversize.lock()).add(skb, mtu::for_datagram(route.max_datagram));
+        (self.oversize.lock()).add(skb, mtu::for_datagram(max_datagram));
         self.bouncer.wake();
     }
 
@@ -111,7 +201,7 @@ impl Enhanced {
 
 /// Whether [`Enhanced::transmit`] will find a route that takes the packet. `len` is its
 /// length, unless it stands for several.
-#[inline]
+#[inline(never)]
 pub(crate) fn will_pass(wire: &Wire, pkey: Pkey, linear: &[u8], len: Option<usize>) -> bool {
     let Some(Ok(to)) = linear.first_chunk().map(|it| frame::destination(it, pkey)) else {
         return false;

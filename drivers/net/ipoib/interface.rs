@@ -317,7 +317,7 @@ impl Operations for Interface {
     #[inline]
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting) {
         match &self.wire.enhanced {
-            Some(enhanced) => enhanced.transmit(&self.wire, self.partition(), skb, context),
+            Some(enhanced) => enhanced.transmit(&self.wire, || self.partition(), skb, context),
             None => send::transmit(&self.wire, skb, context),
         }
     }

@@ -302,6 +302,9 @@ impl Adapter for Commands<'_> {
 
     fn leave_subnet(&mut self) {
         self.owned.session = None;
+        if let Some(enhanced) = &self.owned.wire.enhanced {
+            enhanced.forget_ways();
+        }
         if self.owned.broadcast.take().is_some() {
             self.owned.record(Progress::Ended);
         }

@@ -2,19 +2,16 @@
 
 //! The way of a packet to the lower driver.
 
-use super::Lower;
+use super::{
+    batch::BatchWatch,
+    Lower, //
+};
 use crate::{
     queue::Transmitting,
     SkBuff, //
 };
 use ffi_bindings as bindings;
-use kernel::{
-    prelude::*,
-    sync::atomic::{
-        AtomicFlag,
-        Relaxed, //
-    },
-};
+use kernel::prelude::*;
 use support::{
     shutter::Shutter,
     Padded, //
@@ -22,17 +19,11 @@ use support::{
 
 struct Gate {
     shutter: Shutter,
-    /// A packet of the batch under way may not reach the lower driver. If that were
-    /// the last, a driver that had been promised more would never start the others.
-    has_gap: AtomicFlag,
+    batch: BatchWatch,
 }
 
 /// One for each transmit queue, so that no two write the same cache line.
-pub(super) struct Gates {
-    queues: KVVec<Padded<Gate>>,
-    /// Any batch may be about to be cut short.
-    expect_gaps: AtomicFlag,
-}
+pub(super) struct Gates(KVVec<Padded<Gate>>);
 
 impl Gates {
     pub(super) fn new(queues: u32) -> Result<Self> {
@@ -40,59 +31,40 @@ impl Gates {
         for _ in 0..queues {
             gates.push_within_capacity(Padded(Gate {
                 shutter: Shutter::new(),
-                has_gap: AtomicFlag::new(false),
+                batch: BatchWatch::default(),
             }))?;
         }
-        Ok(Self {
-            queues: gates,
-            expect_gaps: AtomicFlag::new(false),
-        })
+        Ok(Self(gates))
     }
 
     /// Once this returns, no packet waits for a doorbell, and none will. Sleeps.
     pub(super) fn end_batches(&self) {
-        self.expect_gaps.store(true, Relaxed);
+        self.0.iter().for_each(|gate| gate.batch.forbid(true));
         // SAFETY: No preconditions. The stack sends a batch with bottom halves off.
         unsafe { bindings::synchronize_net() };
     }
 
     pub(super) fn allow_batches(&self) {
-        self.expect_gaps.store(false, Relaxed);
+        self.0.iter().for_each(|gate| gate.batch.forbid(false));
     }
 
     pub(super) fn open(&self) {
         self.allow_batches();
-        for gate in self.queues.iter() {
+        for gate in self.0.iter() {
             // RTNL keeps any other proof from being alive.
             let _never_held = gate.shutter.shut().open();
         }
     }
 
     pub(super) fn shut(&self) {
-        for gate in self.queues.iter() {
+        for gate in self.0.iter() {
             gate.shutter.shut();
         }
     }
 
-    /// The stack checks all packets of a batch before it sends the first, and
-    /// works on one batch of a queue at a time.
     #[inline]
-    pub(super) fn expect_gap(&self, queue: usize) {
-        if let Some(gate) = self.queues.get(queue) {
-            gate.has_gap.store(true, Relaxed);
-        }
-    }
-
-    /// Has the lower driver start each packet of a batch with a gap at once.
-    #[inline]
-    pub(super) fn mind_gap(&self, context: &Transmitting) {
-        let has_gap =
-            |gate: &&Padded<Gate>| gate.has_gap.load(Relaxed) || self.expect_gaps.load(Relaxed);
-        if let Some(gate) = self.queues.get(context.queue()).filter(has_gap) {
-            gate.has_gap.store(context.more_to_come(), Relaxed);
-            // SAFETY: Bottom halves are off, and the core sets this for each packet.
-            unsafe { bindings::netdev_xmit_set_more(false) };
-        }
+    pub(super) fn batch(&self, queue: usize) -> Option<&BatchWatch> {
+        self.0.get(queue).map(|gate| &gate.batch)
     }
 }
 
@@ -115,13 +87,13 @@ impl Lower {
     #[inline]
     pub fn pass(
         &self,
-        context: &mut Transmitting,
+        context: &Transmitting,
         skb: SkBuff,
         skip: usize,
         send: impl FnOnce(*mut bindings::sk_buff),
     ) -> Result<(), SkBuff> {
         let (saved, queue) = (self.saved(), context.queue());
-        let gate = saved.gates.queues.get(queue);
+        let gate = saved.gates.0.get(queue);
         let Some(Ok(_permit)) = gate.map(|gate| gate.shutter.enter()) else {
             return Err(skb);
         };

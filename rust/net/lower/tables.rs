@@ -77,7 +77,7 @@ impl<T: Operations> Tables<T> {
         // SAFETY: The caller vouches for the device.
         unsafe {
             let private = Private::<T>::of(dev);
-            (private, private.lower().unwrap_unchecked())
+            (private, &*private.lower)
         }
     }
 
@@ -113,7 +113,11 @@ impl<T: Operations> Tables<T> {
         // SAFETY: The core is calling `ndo_start_xmit`, with a device as documented.
         unsafe {
             let gates = &Self::parts(dev).1.gates;
-            operations::Tables::<T>::transmit(skb, dev, |context| gates.mind_gap(context))
+            operations::Tables::<T>::transmit(skb, dev, |context| {
+                if let Some(batch) = gates.batch(context.queue()) {
+                    batch.mind_gap(context);
+                }
+            })
         }
     }
 
@@ -128,11 +132,11 @@ impl<T: Operations> Tables<T> {
         // SAFETY: See the type's documentation. The core lends the packet.
         unsafe {
             let (private, saved) = Self::parts(dev);
-            let (len, paged) = ((*skb).len as usize, (*skb).data_len as usize);
-            let linear = slice::from_raw_parts((*skb).data, len - paged);
-            let single_len = offload::segmentation(skb).is_none().then_some(len);
-            if !private.driver.will_pass(linear, single_len) {
-                saved.gates.expect_gap((*skb).queue_mapping.into());
+            if let Some(batch) = saved.gates.batch((*skb).queue_mapping.into()) {
+                let (len, paged) = ((*skb).len as usize, (*skb).data_len as usize);
+                let linear = slice::from_raw_parts((*skb).data, len - paged);
+                let len = offload::segmentation(skb).is_none().then_some(len);
+                batch.check(linear, len, || private.driver.will_pass(linear, len));
             }
             operations::Tables::<T>::features_check(skb, dev, features)
         }

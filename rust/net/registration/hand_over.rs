@@ -12,8 +12,7 @@ use crate::{
         Terms,
         TimeoutHandler, //
     },
-    Operations,
-    Rtnl,
+    Operations, Rtnl,
 };
 use core::ptr;
 use ffi_bindings as bindings;

@@ -36,6 +36,8 @@ pub(crate) struct Private<T> {
     /// Dropped first, as it holds handles.
     pub(crate) driver: Lender<T>,
     pub(super) holdings: Holdings,
+    /// What [`lower`](Self::lower) gives, or null.
+    pub(crate) lower: *const Saved,
 }
 
 impl<T> Private<T> {
@@ -73,7 +75,6 @@ impl<T> Private<T> {
         Device(Lender::lend(&self.holdings.handles))
     }
 
-    #[inline]
     pub(crate) fn lower(&self) -> Option<&Saved> {
         self.holdings.handles.lower.as_ref()
     }

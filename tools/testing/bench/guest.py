@@ -68,10 +68,10 @@ CASES = {
     "connected": Case("TCP 65520, connected", stream(32), (1.2, 1.5), mtu=65520),
     "udp": Case("UDP, 64 bytes", DATAGRAMS, (1.15, 1.3)),
     "ping": Case("One ping at a time", ECHOES, (1, 1.1)),
-    "mlx5_tcp": Case("Enhanced mlx5, TCP 2044", stream(16), None, offloads="mlx5"),
-    "mlx5_udp": Case("Enhanced mlx5, UDP", DATAGRAMS, None, offloads="mlx5"),
-    "hfi1_tcp": Case("Enhanced hfi1, TCP 2044", stream(16), None, offloads="hfi1"),
-    "hfi1_udp": Case("Enhanced hfi1, UDP", DATAGRAMS, None, offloads="hfi1"),
+    "mlx5_tcp": Case("Enhanced mlx5, TCP 2044", stream(16), (1, 1), offloads="mlx5"),
+    "mlx5_udp": Case("Enhanced mlx5, UDP", DATAGRAMS, (1, 1), offloads="mlx5"),
+    "hfi1_tcp": Case("Enhanced hfi1, TCP 2044", stream(16), (1, 1), offloads="hfi1"),
+    "hfi1_udp": Case("Enhanced hfi1, UDP", DATAGRAMS, (1, 1), offloads="hfi1"),
 }
 
 
