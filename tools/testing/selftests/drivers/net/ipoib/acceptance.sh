@@ -80,7 +80,7 @@ node_state()
 	ip -brief address show dev fabric0 scope global | cut -c30-
 	ip route show table all | grep -v 'proto kernel' | sed 's/linkdown //'
 	ethtool -k fabric0
-	ethtool -c fabric0
+	ethtool -c fabric0 2>&1 || true
 	ethtool -g fabric0 2>&1 || true
 	ethtool -l fabric0 2>&1 || true
 }

@@ -35,6 +35,7 @@ from transcript import (
 # In the order in which differential.sh adds the adapters; ib0 is OpenSM's.
 A, B, PLAIN, CSUM, LSO, SECOND_PORT = (f"ib{number}" for number in range(1, 7))
 DATAGRAM, CONNECTED = 0, 1
+C_DEBUG_LEVEL = "/sys/module/ib_ipoib/parameters/debug_level"
 SIOCGMIIPHY, SIOCSHWTSTAMP, SIOCGHWTSTAMP = 0x8947, 0x89B0, 0x89B1
 
 
@@ -379,8 +380,9 @@ def subnet_prefix(log: Transcript) -> None:
 
 def removal(log: Transcript) -> None:
     """Leaves no adapter."""
-    directory = "/sys/kernel/debug/ipoib"
-    log.note("debugfs", os.path.exists(f"{directory}/{A}_path"))
+    # The C driver has the files only in a build that has this parameter.
+    is_plain = log.driver == "ib_ipoib" and not os.path.exists(C_DEBUG_LEVEL)
+    log.note("debugfs", is_plain or os.path.exists(f"/sys/kernel/debug/ipoib/{A}_path"))
     store(A, "create_child", "0x8001\n")
     add("kid", link=A)
     for adapter in ("a", "b", "plain", "csum", "lso"):
