@@ -25,6 +25,8 @@ sshd_start()
 		echo "198.51.100.2 $(<"$SSH_RUN/key.pub")" >~/.ssh/known_hosts
 	fi
 	ip link add admin up type veth peer name admin netns b
+	# Also after a failure: it would take the multicast of later scripts.
+	trap 'ip link del admin' EXIT
 	ip address add 198.51.100.1/24 dev admin
 	host_ip b "link set admin up" "address add 198.51.100.2/24 dev admin"
 	background_on b /usr/sbin/sshd -De -f /dev/null -h "$SSH_RUN/key" -o StrictModes=no \
@@ -65,11 +67,6 @@ node_start()
 	sshd_start
 	background keep_peer_attached
 	REPORT=$CASE_DIR/report
-}
-
-node_stop()
-{
-	ip link del admin
 }
 
 # Written apart from the tool's own idea of what there is to restore.
@@ -116,7 +113,6 @@ refuses_and_changes_nothing()
 	expect_refusal 'WARNING: this takes fabric0 down.*nothing was changed' <<<n
 	expect_failure test -e "$CASE_DIR/ran" -o -e "$REPORT"
 	expect_eq "$(</sys/class/net/fabric0/carrier_changes)" "$changes" "the changes of carrier"
-	node_stop
 }
 
 # passes_and_restores DRIVER [SETTING...]: the node is found with that driver.
@@ -135,7 +131,6 @@ passes_and_restores()
 	expect_reported "^[0-9]+ passed, 0 failed"
 	(($# == 1)) || expect_reported "^passed +the kernel's stats.py"
 	wait_for ping -nq -c1 -W1 "${IPV4[b]}"
-	node_stop
 }
 
 has_mtu()
@@ -157,7 +152,6 @@ restores_when_hung_up()
 	expect_failure wait "$tool"
 	expect_reported '^Interrupted'
 	diff <(echo "$before") <(node_state)
-	node_stop
 }
 
 spares_a_child()
@@ -165,7 +159,6 @@ spares_a_child()
 	node_start ib_ipoib
 	ip link add link fabric0 name blue type ipoib pkey 0x8001
 	expect_refusal 'the child blue would be lost' YES=1
-	node_stop
 }
 
 run_driver_cases refuses_and_changes_nothing "passes_and_restores ib_ipoib_rs" \

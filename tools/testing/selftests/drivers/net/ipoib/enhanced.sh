@@ -113,6 +113,7 @@ batch_that_ends_in_a_drop_is_sent()
 {
 	local peer sent=0 received queue
 
+	[[ -n $(tc qdisc show 2>/dev/null) ]] || skip "the kernel does not show its qdiscs"
 	start mlx5
 	leaves_hosts_changed
 	on a ethtool -L iba combined 1

@@ -62,17 +62,17 @@ network_manager()
 	configure node /run/NetworkManager.conf '[main]' plugins=keyfile dns=none hostname-mode=none \
 		auth-polkit=false 'no-auto-default=*' \
 		'[keyfile]' path=/run/profiles unmanaged-devices=interface-name:lo
-	profile ibnode transport-mode="$BEST_MODE" mtu="$BEST_MTU" '[ipv4]' method=manual "address1=$OWN/24"
-	profile ibnode.8001 transport-mode="$BEST_MODE" mtu="$BEST_MTU" parent=ibnode p-key=32769 \
+	profile ibnode transport-mode=connected mtu=65520 '[ipv4]' method=manual "address1=$OWN/24"
+	profile ibnode.8001 transport-mode=connected mtu=65520 parent=ibnode p-key=32769 \
 		'[ipv4]' method=auto dhcp-timeout=600
 	bus_start node
 	daemon_on node env -u DBUS_SYSTEM_BUS_ADDRESS NetworkManager --debug \
 		--config=/run/NetworkManager.conf
 	wait_for_daemon test -e /sys/class/net/ibnode.8001
 	expect_leased ibnode.8001
-	expect_settings node ibnode.8001 0x8001 "$BEST_MODE" 0 "$BEST_MTU"
+	expect_settings node ibnode.8001 0x8001 connected 0 65520
 	reaches b node $OWN
-	expect_settings node ibnode 0xffff "$BEST_MODE" 0 "$BEST_MTU"
+	expect_settings node ibnode 0xffff connected 0 65520
 
 	# Each activation sets the link down and writes its mode.
 	on node nmcli connection modify --temporary ibnode.8001 infiniband.transport-mode datagram \
@@ -97,14 +97,14 @@ networkd()
 	start
 	unit ibnode.network '[Match]' Name=ibnode '[Network]' IPoIB=blue IPoIB=red "Address=$OWN/24"
 	unit blue.netdev '[NetDev]' Name=blue Kind=ipoib MACAddress=none \
-		'[IPoIB]' PartitionKey=0x8001 Mode="$BEST_MODE" IgnoreUserspaceMulticastGroups=yes
-	unit blue.network '[Match]' Name=blue '[Link]' MTUBytes="$BEST_MTU" '[Network]' DHCP=ipv4
+		'[IPoIB]' PartitionKey=0x8001 Mode=connected IgnoreUserspaceMulticastGroups=yes
+	unit blue.network '[Match]' Name=blue '[Link]' MTUBytes=65520 '[Network]' DHCP=ipv4
 	unit red.netdev '[NetDev]' Name=red Kind=ipoib '[IPoIB]' PartitionKey=0x8002
 	unit red.network '[Match]' Name=red
 	daemon_on node env SYSTEMD_LOG_TARGET=console /usr/lib/systemd/systemd-networkd
 	wait_for_daemon test -e /sys/class/net/blue
 	expect_leased blue
-	expect_settings node blue 0x8001 "$BEST_MODE" 1 "$BEST_MTU"
+	expect_settings node blue 0x8001 connected 1 65520
 	reaches b node $OWN
 	[[ $DRIVER != ib_ipoib_rs ]] || wait_for is_logged 'red: no carrier.*lacks the GUID'
 }

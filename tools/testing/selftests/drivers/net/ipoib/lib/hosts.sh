@@ -20,11 +20,11 @@ HOSTS_RUN=/tmp/hosts
 declare -A IPV4=([a]=192.0.2.1 [b]=192.0.2.2 [c]=192.0.2.3 [d]=192.0.2.4)
 declare -A IPV6=([a]=2001:db8::1 [b]=2001:db8::2 [c]=2001:db8::3 [d]=2001:db8::4)
 
-# The mode with the largest MTU, and that MTU in a usual partition.
+# The mode with the largest MTU.
 # shellcheck disable=SC2034 # for the tests
 case $ADAPTER in
-basic) BEST_MODE=connected BEST_MTU=65520 ;;
-*) BEST_MODE=datagram BEST_MTU=2044 ;;
+basic) BEST_MODE=connected ;;
+*) BEST_MODE=datagram ;;
 esac
 
 # The fabric's counter that rises when an interface's queues are restarted.
