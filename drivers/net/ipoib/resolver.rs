@@ -6,6 +6,7 @@
 //! under both, and makes progress while memory is reclaimed.
 
 use crate::{
+    clock,
     counters::Counter,
     directory::{
         Directory,
@@ -126,8 +127,9 @@ impl<S: Service> Requests<S> {
 
     fn fail(wire: &Wire, gid: &Gid, failure: Failure) {
         // While the broadcast group is refused too, there may be no SA behind this.
+        let is_settled = clock::time().0 >= wire.learning_until.load(Relaxed);
         let failure = match failure {
-            Failure::Refused if !wire.is_member.load(Relaxed) => Failure::Unanswered,
+            Failure::Refused if !wire.is_member.load(Relaxed) || !is_settled => Failure::Unanswered,
             _ => failure,
         };
         wire.record(gid, Progress::Failed(failure));

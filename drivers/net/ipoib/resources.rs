@@ -4,6 +4,7 @@
 
 use crate::{
     broadcast::BroadcastJoin,
+    clock,
     connected,
     counters::Counter,
     data_path::DataPath,
@@ -29,6 +30,7 @@ use proto::{
         ACCEPTS_CONNECTIONS, //
     },
     mtu::Mtu,
+    patience,
     port::{
         Adapter,
         Binding,
@@ -179,7 +181,11 @@ impl Resources {
         let attacher = self.queues.accept(group.qkey(), max_datagram)?;
         self.session.take_if(|session| !session.suits(&group));
         let session = match &mut self.session {
-            Some(session) => session,
+            Some(session) => {
+                let settled = clock::time().after(patience::LEARNING_TIME);
+                self.wire.learning_until.store(settled.0, Relaxed);
+                session
+            }
             none => {
                 let terms = Terms {
                     own: LinkAddress {

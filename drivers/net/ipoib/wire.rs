@@ -97,6 +97,8 @@ pub(crate) struct Wire {
     pub(crate) connected_mode: AtomicFlag,
     /// The SA has granted our latest join of the broadcast group.
     pub(crate) is_member: AtomicFlag,
+    /// Until this time, an SA that has just taken over may not know every port.
+    pub(crate) learning_until: Atomic<u64>,
     /// The two halves of the GID in the link address.
     gid: [Atomic<u64>; 2],
     pub(crate) device: net::Device,
@@ -132,6 +134,7 @@ impl Wire {
             user_multicast: AtomicFlag::new(false),
             connected_mode: AtomicFlag::new(false),
             is_member: AtomicFlag::new(false),
+            learning_until: Atomic::new(0),
             gid: [Atomic::new(0), Atomic::new(0)],
             device: device.clone(),
             control,

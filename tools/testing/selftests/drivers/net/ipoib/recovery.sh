@@ -210,6 +210,29 @@ sm_failover()
 	expect_eq "$(replies)" "$last" "the number of replies"
 }
 
+path_fails_after_reregistering()
+{
+	counter_rises a sa_joins 1 fabric_event a 1 client_reregister
+	fabric_until "$SLACK" statistic_reaches a path_failures 1 2>/dev/null
+}
+
+# An SA that has just taken over refuses the paths to ports that it has yet to find.
+new_managers_refusals_are_doubted()
+{
+	rust_only "drops its paths"
+	from_scratch
+	hosts_start
+	wait_connected
+	link_read b address
+	host_ip a "neigh replace ${IPV4[b]} lladdr $REPLY dev iba nud permanent"
+	background_on a ping -nq -i 0.05 "${IPV4[b]}"
+	fabric_cable b 1 out
+	wait_for path_fails_after_reregistering
+	wait_for statistic_reaches a path_failures 4
+	expect_eq "$(statistic a tx_drop_unresolved)" 0 "the number of packets without a path"
+	fabric_until $((40 * SLACK)) statistic_reaches a tx_drop_unresolved 1
+}
+
 # For b, which gets no event, this is a peer's silent change.
 lid_change()
 {
@@ -330,6 +353,7 @@ cq_error_takes_carrier_at_once()
 
 	rust_only "does not notice a CQ error"
 	start
+	echo used >"$STATE"
 	link_read a carrier_down_count
 	drops=$REPLY
 	fabric_hold b flushes
@@ -462,4 +486,5 @@ run_driver_cases cable_flap port_held_in_init client_reregister sm_restart \
 	pkey_moves_to_another_index pkeys_removed_and_restored sa_replies_lost send_queue_error \
 	qp_error cq_error cq_error_takes_carrier_at_once allocations_fail hot_removal \
 	fatal_device_error transmit_timeout "$(only_full completions_withheld)" \
-	pkey_at_index_0_changes c_peer_follows_a_cq_error sm_failover subnet_prefix_changes
+	pkey_at_index_0_changes c_peer_follows_a_cq_error new_managers_refusals_are_doubted \
+	sm_failover subnet_prefix_changes
