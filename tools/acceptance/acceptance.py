@@ -132,6 +132,10 @@ def exercise(
             if obstacle:
                 raise Skip(obstacle)
             node.load(driver)
+            checks.reach(request.netif, peer)
+            # If ssh goes over this link, or the peer is a container here, it is cut off.
+            peer.close()
+            peer.start_agent()
         checks.reach(request.netif, peer)
 
     def measure(driver: str) -> None:

@@ -47,9 +47,15 @@ class Peer:
 
         source = (Path(__file__).parent / "agent.py").read_text()
         own_ipv6 = [f"{near[0]}%{link['ifname']}"] if has_ipv6 else []
-        command = shlex.join(["python3", "-c", source, self.ipv4, GROUP, *own_ipv6])
+        self.command = shlex.join(["python3", "-c", source, self.ipv4, GROUP, *own_ipv6])
+        self.start_agent()
+
+    def start_agent(self) -> None:
         self.agent = subprocess.Popen(
-            [*SSH, host, command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+            [*SSH, self.host, self.command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
         )
         while not (line := self.answer()).startswith('{"tcp"'):
             pass

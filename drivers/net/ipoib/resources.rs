@@ -4,8 +4,7 @@
 
 use crate::{
     broadcast::BroadcastJoin,
-    clock,
-    connected,
+    clock, connected,
     counters::Counter,
     data_path::DataPath,
     family::Family,
