@@ -48,6 +48,8 @@ made_inside_its_namespace()
 	# The C driver forgets this MTU when it joins the broadcast group.
 	[[ $DRIVER != ib_ipoib_rs ]] || expect_settings c ibc 0xffff datagram 0 1400
 	host_ip c "link del ibc"
+	# The next child gets the same IPv6 address, and does not announce it.
+	host_ip b "neigh flush dev ibb"
 }
 
 # have_carrier COUNT: of the interfaces of host a.
