@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m += ib_ipoib_rs.o
-obj-$(CONFIG_IB_HWSIM) += tools/testing/ib_hwsim/
+subdirectories := tools/testing/ib_hwsim
+obj-$(CONFIG_IB_HWSIM) += $(subdirectories)/
 
 ib_ipoib_rs-y := rust/bindings/helpers.o
 # For the tracepoints, whose header the kernel includes again.

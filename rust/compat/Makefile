@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Included by Kbuild, after its crates. On 7.2, they and the simulator get
+# Included by Kbuild, after its crates. On 7.2, they and its subdirectories get
 # lib.rs in place of the `kernel` crate.
 
 ifeq ($(VERSION).$(PATCHLEVEL),7.2)
 compat_flag := --extern=kernel=$(abspath $(obj))/libcompat.rmeta
 
-$(addprefix $(obj)/,$(ib_ipoib_rs-y) tools/testing/ib_hwsim): $(obj)/rust/compat/lib.o
+$(addprefix $(obj)/,$(ib_ipoib_rs-y) $(subdirectories)): $(obj)/rust/compat/lib.o
 $(eval $(call crate,compat,rust/compat/lib))
 subdir-rustflags-y += $(compat_flag)
 RUSTFLAGS_REMOVE_rust/compat/lib.o += $(compat_flag)

@@ -379,7 +379,8 @@ pub(crate) struct SrqId(pub(crate) u16);
 
 /// An adapter's behaviour.
 ///
-/// Only the methods that create or destroy a CQ, QP, SRQ or net device, and `attach_mcast`, may sleep.
+/// Only the methods that create or destroy a CQ, QP, SRQ or net device, and `attach_mcast`, may
+/// sleep.
 pub(crate) trait Verbs: Send + Sync + 'static {
     type Pd: Send + Sync;
     type Ah: Send + Sync + AsRef<AhAttr>;
