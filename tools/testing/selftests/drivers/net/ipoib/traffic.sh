@@ -95,6 +95,8 @@ packets_wait_for_the_path_in_order()
 	from_scratch
 	hosts_start
 	link_read b address
+	# Another prefix, as in `scan`: an old socket may have fetched b's own path already.
+	[[ $DRIVER != ib_ipoib_rs ]] || REPLY=${REPLY:0:30}00:07${REPLY:35}
 	host_ip a "neigh replace ${IPV4[b]} lladdr $REPLY dev iba"
 	counter_read a sa_path_requests
 	queries=$REPLY
