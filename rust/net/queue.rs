@@ -102,9 +102,7 @@ impl<S> TxQueue<S> {
     /// The state, if this is the queue that the core is transmitting on.
     #[inline]
     pub fn state<'a>(&'a self, context: &'a mut Transmitting) -> Option<&'a mut S> {
-        // SAFETY: The core holds our lock, and the only proof of that is
-        // borrowed for as long as the result.
-        (context.0 == self.raw.as_ptr()).then(|| unsafe { &mut *self.state.get() })
+        self.state_and_context(context).map(|(state, _)| state)
     }
 
     /// The same, with a proof that can do all but reach the state again.
@@ -113,7 +111,8 @@ impl<S> TxQueue<S> {
         &'a self,
         context: &'a mut Transmitting,
     ) -> Option<(&'a mut S, &'a Transmitting)> {
-        // SAFETY: As in `state`, which needs the proof to itself.
+        // SAFETY: The core holds our lock, and the only proof of that is borrowed for as
+        // long as the result. A shared one does not reach the state.
         (context.0 == self.raw.as_ptr()).then(|| (unsafe { &mut *self.state.get() }, &*context))
     }
 

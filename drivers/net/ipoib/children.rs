@@ -82,10 +82,10 @@ impl Interface {
     }
 
     pub(crate) fn largest_child_mtu(&self, rtnl: &Rtnl) -> u32 {
-        let members = self
-            .family
-            .members(rtnl)
-            .filter(|_| matches!(self.role, Role::Parent));
+        if !matches!(self.role, Role::Parent) {
+            return 0;
+        }
+        let members = self.family.members(rtnl);
         let children = members.filter(|member| !matches!(member.role, Role::Parent));
         children
             .map(|child| child.wire.device.mtu())
