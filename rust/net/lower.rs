@@ -12,6 +12,10 @@ mod room;
 mod tables;
 
 pub(crate) use ethtool::wrap as wrap_ethtool;
+pub use gate::{
+    Passage,
+    Queue, //
+};
 pub use room::Room;
 pub(crate) use tables::{
     Tables,

@@ -8,6 +8,7 @@ use crate::{
     queue_stats::Traffic,
     registration::Private,
     skb::{
+        linear,
         offload,
         Segmentation, //
     },
@@ -68,6 +69,11 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Sends or drops a packet, which starts with its link header.
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
+    /// The same on a device with a lower driver.
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) {
+        self.transmit(skb, context);
+    }
+
     /// Whether all packets are to take the first queue.
     fn wants_first_queue(&self) -> bool;
 
@@ -75,14 +81,14 @@ pub trait Operations: Send + Sync + Sized + 'static {
     fn offloads(&self) -> bool;
 
     /// Whether it will cut this packet, of `len` bytes that start with `linear`. If
-    /// not, the stack does.
+    /// not, the stack does. A lower driver's features alone decide that.
     fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool;
 
     /// Whether a packet that starts with `linear` is all but sure to be
-    /// [passed](crate::lower::Lower::pass) to the lower driver. `len` is its length,
-    /// unless it stands for several. The answer has to go for any packet that starts with
-    /// the same 24 bytes and is no longer.
-    fn will_pass(&self, _linear: &[u8], _len: Option<usize>) -> bool {
+    /// [passed](crate::lower::Passage::pass) to the lower driver. It makes no frame
+    /// longer than `len`. If one passes, so must any with the same first 24 bytes whose
+    /// frames are no longer.
+    fn will_pass(&self, _linear: &[u8], _len: usize) -> bool {
         false
     }
 
@@ -191,7 +197,7 @@ impl<T: Operations> Tables<T> {
         dev: *mut bindings::net_device,
     ) -> bindings::netdev_tx_t {
         // SAFETY: The core is calling `ndo_start_xmit`.
-        unsafe { Self::transmit(skb, dev, |_| {}) }
+        unsafe { Self::transmit(skb, dev, T::transmit) }
     }
 
     /// # Safety
@@ -201,7 +207,7 @@ impl<T: Operations> Tables<T> {
     pub(crate) unsafe fn transmit(
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
-        first: impl FnOnce(&Transmitting),
+        send: impl FnOnce(&T, SkBuff, &mut Transmitting),
     ) -> bindings::netdev_tx_t {
         // SAFETY: See the type's documentation. The core hands over a packet that is
         // not shared. As the device does not set `lltx`, it holds a queue's lock.
@@ -210,8 +216,7 @@ impl<T: Operations> Tables<T> {
             (Private::<T>::driver(dev), context, SkBuff::from_raw(skb))
         };
         if let Some(mut context) = context {
-            first(&context);
-            driver.transmit(skb, &mut context);
+            send(driver, skb, &mut context);
         }
         bindings::netdev_tx_NETDEV_TX_OK
     }
@@ -236,8 +241,7 @@ impl<T: Operations> Tables<T> {
     /// # Safety
     ///
     /// Only the core may call this, as `ndo_features_check` of these tables.
-    #[inline(always)]
-    pub(crate) unsafe extern "C" fn features_check(
+    unsafe extern "C" fn features_check(
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
         features: bindings::netdev_features_t,
@@ -245,9 +249,7 @@ impl<T: Operations> Tables<T> {
         // SAFETY: See the type's documentation. The core lends the packet.
         let is_refused = unsafe {
             offload::segmentation(skb).is_some_and(|how| {
-                let (len, paged) = ((*skb).len as usize, (*skb).data_len as usize);
-                let linear = slice::from_raw_parts((*skb).data, len - paged);
-                !Private::<T>::driver(dev).can_segment(&how, linear, len)
+                !Private::<T>::driver(dev).can_segment(&how, linear(skb), (*skb).len as usize)
             })
         };
         match is_refused {
@@ -355,21 +357,29 @@ impl<T: Operations> Tables<T> {
         _source: *const c_void,
         _len: c_uint,
     ) -> c_int {
-        let destination = (!destination.is_null())
-            // SAFETY: The core passes an address of the device's length.
-            .then(|| unsafe { slice::from_raw_parts(destination.cast(), T::ADDRESS_LEN.into()) });
-        let header = T::header(protocol, destination);
-        let header = header.as_ref();
+        let len = usize::from(T::HEADER_LEN);
         // SAFETY: The caller owns the packet, and has made its headroom writable.
-        let headroom = unsafe { (*skb).data.addr() - (*skb).head.addr() };
-        if header.len() != T::HEADER_LEN.into() || header.len() > headroom {
-            return ENOBUFS.to_errno();
-        }
-        // SAFETY: As above, and the headroom has space for the header.
-        unsafe {
-            (*skb).data = (*skb).data.sub(header.len());
-            (*skb).len += u32::from(T::HEADER_LEN);
-            ptr::copy_nonoverlapping(header.as_ptr(), (*skb).data, header.len());
+        let start = unsafe {
+            if (*skb).data.addr().wrapping_sub((*skb).head.addr()) < len {
+                return ENOBUFS.to_errno();
+            }
+            (*skb).data = (*skb).data.sub(len);
+            (*skb).len = (*skb).len.wrapping_add(len as u32);
+            (*skb).data
+        };
+        let write = |destination| {
+            let header = T::header(protocol, destination);
+            let header = header.as_ref();
+            // SAFETY: The packet has just grown by `len` writable bytes at `start`.
+            unsafe { ptr::copy_nonoverlapping(header.as_ptr(), start, header.len().min(len)) };
+        };
+        // Two calls, so that the usual one copies straight into the packet.
+        match destination.is_null() {
+            true => write(None),
+            // SAFETY: The core passes an address of the device's length.
+            false => write(Some(unsafe {
+                slice::from_raw_parts(destination.cast(), T::ADDRESS_LEN.into())
+            })),
         }
         T::HEADER_LEN.into()
     }

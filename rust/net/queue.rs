@@ -16,6 +16,12 @@ use kernel::prelude::*;
 /// Proof that the core is calling `ndo_start_xmit`, with a queue's lock held.
 pub struct Transmitting(*mut bindings::netdev_queue, usize);
 
+#[cold]
+#[inline(never)]
+fn search(count: usize, is_locked: impl Fn(&usize) -> bool) -> Option<usize> {
+    (0..count).find(is_locked)
+}
+
 impl Transmitting {
     /// Finds the queue that the core has locked. That is the one that the packet names,
     /// unless a qdisc's filter has changed the name of one that leaves in a batch.
@@ -28,13 +34,15 @@ impl Transmitting {
     pub(crate) unsafe fn new(dev: *mut bindings::net_device, named: usize) -> Option<Self> {
         // SAFETY: The caller vouches for the device, whose queues are made with it.
         let (queues, count) = unsafe { ((*dev)._tx, (*dev).num_tx_queues as usize) };
-        let if_locked = |index: usize| {
-            let queue = queues.wrapping_add(index);
+        let is_locked = move |&index: &usize| {
             // SAFETY: The queue exists, and bottom halves are off.
-            (index < count && unsafe { bindings::netif_tx_owned_here(queue) })
-                .then_some(Self(queue, index))
+            index < count && unsafe { bindings::netif_tx_owned_here(queues.add(index)) }
         };
-        if_locked(named).or_else(|| (0..count).find_map(if_locked))
+        let at = |index| Self(queues.wrapping_add(index), index);
+        match is_locked(&named) {
+            true => Some(at(named)),
+            false => search(count, is_locked).map(at),
+        }
     }
 
     /// The number of the queue.
@@ -43,14 +51,20 @@ impl Transmitting {
         self.1
     }
 
-    /// Whether the queue is one that `dev` has in use, and that its driver has not stopped.
     #[inline]
-    pub(crate) fn may_send_on(&self, dev: *mut bindings::net_device) -> bool {
+    pub(crate) fn device(&self) -> *mut bindings::net_device {
+        // SAFETY: The queue is valid, and its device fixed.
+        unsafe { (*self.0).dev }
+    }
+
+    /// Whether the queue is in use, and its driver has not stopped it.
+    #[inline]
+    pub(crate) fn may_send(&self) -> bool {
         const STOPPED: c_ulong = 1 << bindings::netdev_queue_state_t___QUEUE_STATE_DRV_XOFF;
         // SAFETY: The queue and its device are valid. The core reads both without a lock too.
         unsafe {
-            (*self.0).dev == dev
-                && self.1 < core::ptr::read_volatile(&raw const (*dev).real_num_tx_queues) as usize
+            let in_use = core::ptr::read_volatile(&raw const (*self.device()).real_num_tx_queues);
+            self.1 < in_use as usize
                 && core::ptr::read_volatile(&raw const (*self.0).state) & STOPPED == 0
         }
     }
@@ -107,7 +121,7 @@ impl<S> TxQueue<S> {
 
     /// The same, with a proof that can do all but reach the state again.
     #[inline]
-    pub fn state_and_context<'a>(
+    pub(crate) fn state_and_context<'a>(
         &'a self,
         context: &'a mut Transmitting,
     ) -> Option<(&'a mut S, &'a Transmitting)> {

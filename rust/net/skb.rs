@@ -31,8 +31,8 @@ use kernel::{
 };
 
 /// A packet that the stack gave a driver to send. Its bytes may be shared with
-/// clones, so they are never written. Dropping it counts as a drop, and works in
-/// any context.
+/// clones, so they are never written. Dropping it [discards](Self::discard) it as
+/// [`DropReason::NotReady`].
 ///
 /// # Invariants
 ///
@@ -65,6 +65,18 @@ unsafe fn shared_info(skb: *const bindings::sk_buff) -> *mut bindings::skb_share
     const_assert!(size_of::<usize>() == 8);
     // SAFETY: The shared part follows the linear buffer, whose size is `end`.
     unsafe { (*skb).head.add((*skb).end as usize) }.cast()
+}
+
+/// # Safety
+///
+/// `skb` must be valid, and its linear part stay as it is, throughout `'a`.
+#[inline]
+pub(crate) unsafe fn linear<'a>(skb: *const bindings::sk_buff) -> &'a [u8] {
+    // SAFETY: The caller vouches for the packet, whose length includes its fragments'.
+    unsafe {
+        let len = (*skb).len.wrapping_sub((*skb).data_len);
+        slice::from_raw_parts((*skb).data, len as usize)
+    }
 }
 
 impl SkBuff {
@@ -109,10 +121,9 @@ impl SkBuff {
     /// The bytes ahead of the fragments.
     #[inline]
     pub fn linear(&self) -> &[u8] {
-        let skb = self.as_raw();
         // SAFETY: We own the packet, so its linear part stays while it is
         // borrowed. Clones copy it before they write.
-        unsafe { slice::from_raw_parts((*skb).data, ((*skb).len - (*skb).data_len) as usize) }
+        unsafe { linear(self.as_raw()) }
     }
 
     /// The parts after [`linear`](Self::linear).
@@ -227,7 +238,6 @@ impl SkBuff {
 
 impl Drop for SkBuff {
     fn drop(&mut self) {
-        // SAFETY: We own the packet.
-        unsafe { bindings::dev_kfree_skb_any(self.as_raw()) };
+        Self(self.0).discard(DropReason::NotReady);
     }
 }

@@ -4,7 +4,6 @@
 
 use crate::{
     pd::Domain,
-    Device,
     Port, //
 };
 use core::ptr;
@@ -85,9 +84,9 @@ impl AddressHandle {
     }
 
     #[inline]
-    pub(crate) fn is_of(&self, device: &Device) -> bool {
+    pub(crate) fn adapter(&self) -> *mut bindings::ib_device {
         // SAFETY: The handle is valid, and its adapter fixed.
-        unsafe { (*self.0.raw).device == device.as_raw() }
+        unsafe { (*self.0.raw).device }
     }
 
     pub(crate) fn is_in(&self, domain: *mut bindings::ib_pd) -> bool {

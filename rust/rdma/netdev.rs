@@ -5,10 +5,16 @@
 //! The adapter's driver, the provider, owns the device's queues, and hands what it
 //! receives to the stack. Its client finds the paths and joins the groups.
 
+mod send;
+
+pub use send::{
+    Passage,
+    Queue, //
+};
+
 use crate::{
     qp::Attacher,
     trace,
-    AddressHandle,
     Port, //
 };
 use ffi_bindings as bindings;
@@ -27,12 +33,11 @@ use net::{
         Room,
         Terms, //
     },
-    queue::Transmitting,
     Operations,
     Rtnl,
-    SkBuff,
     Unregistered, //
 };
+use send::Outlet;
 
 const IPOIB: bindings::rdma_netdev_t = bindings::rdma_netdev_t_RDMA_NETDEV_IPOIB;
 
@@ -185,25 +190,15 @@ impl Provider {
         unsafe { atomic_store(&raw mut (*self.shared()).mtu, mtu, Relaxed) };
     }
 
-    /// Sends what follows the first `skip` bytes of `skb`. Gives it back if the provider
-    /// is closed or has no room, or if `handle` is of another adapter.
-    #[inline]
-    pub fn send(
-        &self,
-        context: &Transmitting,
-        skb: SkBuff,
-        skip: usize,
-        (handle, qpn): (&AddressHandle, u32),
-    ) -> Result<(), SkBuff> {
-        // SAFETY: By the invariant this can be read.
-        let send = unsafe { (*self.shared()).send };
-        let Some(send) = send.filter(|_| handle.is_of(self.port.device())) else {
-            return Err(skb);
-        };
-        self.lower.pass(context, skb, skip, |skb| {
-            // SAFETY: This is within `ndo_start_xmit`, and the provider is open and has
-            // room. It takes the packet, and reads the handle only during the call.
-            unsafe { send(self.lower.device().as_raw(), skb, handle.as_raw(), qpn) };
+    /// Pairs `state` with the provider's transmit queue `index`.
+    pub fn queue<S>(&self, index: u32, state: S) -> Result<Queue<S>> {
+        Ok(Queue {
+            queue: self.lower.queue(index, state)?,
+            outlet: Outlet {
+                // SAFETY: By the invariant this can be read.
+                send: unsafe { (*self.shared()).send }.ok_or(EOPNOTSUPP)?,
+                adapter: self.port.device().as_raw().addr(),
+            },
         })
     }
 

@@ -90,18 +90,25 @@ impl<W: Word> Shutter<W> {
     pub fn enter(&self) -> Result<Permit<'_, W>, Refused> {
         // Guessing the usual value saves a load. The acquire pairs with the release in
         // `Shut::open`: an operation sees all that was done while the shutter was shut.
-        let mut seen = OPEN_AND_IDLE;
-        while let Err(found) = self.word.compare_exchange(seen, seen + ONE_PERMIT) {
-            // Proofs exist only while `SHUT` is set, so this tests for both shut and full.
-            if found >= PERMITS {
-                return Err(Refused);
-            }
-            seen = found;
+        if let Err(found) = self.word.compare_exchange(OPEN_AND_IDLE, ONE_PERMIT) {
+            self.enter_beside_others(found)?;
         }
         Ok(Permit {
             shutter: self,
             _not_send: PhantomData,
         })
+    }
+
+    #[cold]
+    fn enter_beside_others(&self, mut seen: u32) -> Result<(), Refused> {
+        // Proofs exist only while `SHUT` is set, so this tests for both shut and full.
+        while seen < PERMITS {
+            match self.word.compare_exchange(seen, seen + ONE_PERMIT) {
+                Ok(()) => return Ok(()),
+                Err(found) => seen = found,
+            }
+        }
+        Err(Refused)
     }
 
     /// Refuses new permits, and sleeps until those that were given out are gone.
@@ -154,11 +161,15 @@ impl<W: Word> Permit<'_, W> {
     pub fn is_of(&self, shutter: &Shutter<W>) -> bool {
         ptr::eq(self.shutter, shutter)
     }
-}
 
-impl<W: Word> Drop for Permit<'_, W> {
-    #[inline]
-    fn drop(&mut self) {
+    /// Drops the permit, without the call that shared drop code can cost.
+    #[inline(always)]
+    pub fn leave(self) {
+        ManuallyDrop::new(self).give_back();
+    }
+
+    #[inline(always)]
+    fn give_back(&self) {
         // The subtraction lets `shut` return, and its caller may then free the shutter. So the
         // waker is fetched first, and nothing touches the shutter afterwards.
         let waker = self.shutter.word.waker();
@@ -166,6 +177,13 @@ impl<W: Word> Drop for Permit<'_, W> {
         if before & (SHUT | PERMITS) == SHUT | ONE_PERMIT {
             W::wake_all(waker);
         }
+    }
+}
+
+impl<W: Word> Drop for Permit<'_, W> {
+    #[inline]
+    fn drop(&mut self) {
+        self.give_back();
     }
 }
 

@@ -6,6 +6,7 @@ pub mod debugfs;
 pub mod loan;
 pub mod lock;
 pub mod log;
+pub mod once;
 pub mod parameter;
 pub mod rcu_map;
 pub mod shutter;

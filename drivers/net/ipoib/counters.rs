@@ -172,6 +172,7 @@ pub(crate) fn standard_fields(statistics: &mut Statistics) -> [&mut u64; 8] {
 impl Wire {
     /// Drops a packet that cannot be sent, and counts it.
     #[cold]
+    #[inline(never)]
     pub(crate) fn discard(&self, skb: SkBuff, cause: Counter) {
         self.counters.count(cause);
         skb.discard(cause.reason());

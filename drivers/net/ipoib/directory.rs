@@ -47,6 +47,7 @@ use rdma::{
 use support::{
     lock::BhLock,
     new_bh_lock,
+    once::Once,
     rcu_map::RcuMap,
     work::Waker, //
 };
@@ -141,11 +142,15 @@ impl Directory {
     }
 
     /// A route that was found after this was read can be kept, and used without another
-    /// look, for as long as this stays the same.
-    #[inline]
+    /// look, for as long as the directory [has it](Self::has_version).
     pub(crate) fn version(&self) -> u32 {
         // Pairs with the addition in `note_change`.
         self.version.load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn has_version(&self, version: u32) -> bool {
+        self.version.read_once() == version
     }
 
     /// Follows anything that may have changed a route or its stamp.

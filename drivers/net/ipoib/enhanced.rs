@@ -16,14 +16,8 @@ use kernel::{
     sync::rcu, //
 };
 use net::{
-    queue::{
-        Transmitting,
-        TxQueue, //
-    },
-    skb::{
-        Fifo,
-        Segmentation, //
-    },
+    queue::Transmitting,
+    skb::Fifo,
     SkBuff, //
 };
 use proto::{
@@ -31,10 +25,18 @@ use proto::{
         LinkAddress,
         Pkey, //
     },
-    frame, mtu,
+    frame::{
+        self,
+        EtherType, //
+    },
+    mtu,
 };
 use rdma::{
-    netdev::Provider,
+    netdev::{
+        Passage,
+        Provider,
+        Queue, //
+    },
     AddressHandle, //
 };
 use support::{
@@ -50,14 +52,16 @@ struct Way {
     /// That of the directory.
     version: u32,
     to: LinkAddress,
+    is_ipv4: bool,
     handle: AddressHandle,
-    max_datagram: u32,
+    /// With the stack's header.
+    max_frame: u32,
 }
 
 #[pin_data]
 pub(crate) struct Enhanced {
     pub(crate) provider: Provider,
-    queues: KVVec<Padded<TxQueue<Option<Way>>>>,
+    queues: KVVec<Padded<Queue<Option<Way>>>>,
     #[pin]
     oversize: BhLock<offload::Oversize>,
     /// Brings [`bounce_all`](Self::bounce_all).
@@ -78,19 +82,25 @@ impl Way {
             (a ^ self.header[0]) | (b ^ self.header[1]) | (c ^ self.header[2])
         };
         link_header(skb).map(differs) == Some(0)
-            && self.version == wire.directory(&self.to.gid).version()
+            && wire.directory(&self.to.gid).has_version(self.version)
+    }
+
+    #[inline]
+    fn is_all_it_needs(&self, wire: &Wire, skb: &SkBuff) -> bool {
+        self.suits(wire, skb)
+            && (self.is_ipv4 || !frame::resolves_address(skb.linear()))
+            && skb.fits(self.max_frame)
+    }
+
+    #[inline(always)]
+    fn send(&self, wire: &Wire, passage: Passage<'_>, skb: SkBuff) {
+        if let Err(skb) = passage.send(skb, LinkAddress::LEN, &self.handle, self.to.qpn.get()) {
+            wire.discard(skb, Counter::TxDropDown);
+        }
     }
 }
 
-/// The bytes in the longest segment of `skb`, if the provider can cut it.
-#[inline(never)]
-fn longest_segment(skb: &SkBuff, how: &Segmentation) -> Option<u32> {
-    let burst = offload::burst(how, skb.linear(), skb.size() as usize)?;
-    Some(offload::longest_datagram(skb, Some(&burst)))
-}
-
 /// Finds the way of `skb`, or holds or drops that.
-#[inline(never)]
 fn find_way(wire: &Wire, pkey: Pkey, mut skb: SkBuff, way: &mut Option<Way>) -> Option<SkBuff> {
     let to = match crate::send::destination(&mut skb, pkey) {
         Ok(to) => to,
@@ -111,8 +121,9 @@ fn find_way(wire: &Wire, pkey: Pkey, mut skb: SkBuff, way: &mut Option<Way>) -> 
         header: link_header(&skb)?,
         version,
         to,
+        is_ipv4: frame::protocol(skb.linear().first_chunk()?) == EtherType::IPV4,
         handle: route.handle.clone(),
-        max_datagram: route.max_datagram,
+        max_frame: route.max_datagram + LinkAddress::LEN as u32,
     });
     Some(skb)
 }
@@ -122,7 +133,7 @@ impl Enhanced {
         let device = provider.lower().device();
         let mut queues = KVVec::with_capacity(device.max_queues(), GFP_KERNEL)?;
         for index in 0..device.max_queues() as u32 {
-            queues.push_within_capacity(Padded(TxQueue::new(device, index, None)?))?;
+            queues.push_within_capacity(Padded(provider.queue(index, None)?))?;
         }
         let this = pin_init!(Self {
             provider,
@@ -139,41 +150,45 @@ impl Enhanced {
         &self,
         wire: &Wire,
         pkey: impl FnOnce() -> Pkey,
-        mut skb: SkBuff,
+        skb: SkBuff,
         context: &mut Transmitting,
     ) {
         let queue = self.queues.get(context.queue());
-        let Some((latest, context)) = queue.and_then(|it| it.state_and_context(context)) else {
+        let Some((latest, passage)) = queue.and_then(|it| it.passage(context)) else {
             return wire.discard(skb, Counter::TxDropDown);
         };
-        let way = match latest {
-            Some(way) if way.suits(wire, &skb) => way,
+        match latest {
+            Some(way) if way.is_all_it_needs(wire, &skb) => way.send(wire, passage, skb),
             _ => {
-                let (Some(routed), Some(way)) = (find_way(wire, pkey(), skb, latest), latest)
-                else {
-                    return;
-                };
-                skb = routed;
-                way
+                if let (Some(skb), Some(way)) = (self.prepare(wire, pkey(), skb, latest), latest) {
+                    way.send(wire, passage, skb);
+                }
             }
-        };
-        let longest = match skb.segmentation() {
-            None => crate::send::message_len(&skb),
-            Some(how) => match longest_segment(&skb, &how) {
-                Some(longest) => longest,
-                None => return wire.discard(skb, Counter::TxDropOffload),
-            },
-        };
-        if longest > way.max_datagram {
-            return self.bounce(wire, skb, way.max_datagram);
+        }
+    }
+
+    /// Makes `latest` the way of `skb`, or holds or drops that.
+    #[cold]
+    #[inline(never)]
+    fn prepare(
+        &self,
+        wire: &Wire,
+        pkey: Pkey,
+        mut skb: SkBuff,
+        latest: &mut Option<Way>,
+    ) -> Option<SkBuff> {
+        if !latest.as_ref().is_some_and(|way| way.suits(wire, &skb)) {
+            skb = find_way(wire, pkey, skb, latest)?;
+        }
+        let way = latest.as_ref()?;
+        if !skb.fits(way.max_frame) {
+            self.bounce(wire, skb, way.max_frame);
+            return None;
         }
         if frame::resolves_address(skb.linear()) && !way.to.gid.is_multicast() {
             wire.paths.note_address_resolution(&way.to.gid);
         }
-        let destination = (&way.handle, way.to.qpn.get());
-        if let Err(skb) = (self.provider).send(context, skb, LinkAddress::LEN, destination) {
-            wire.discard(skb, Counter::TxDropDown);
-        }
+        Some(skb)
     }
 
     /// Lets go of the address handles, once the routes are gone.
@@ -184,7 +199,8 @@ impl Enhanced {
     }
 
     #[cold]
-    fn bounce(&self, wire: &Wire, skb: SkBuff, max_datagram: u32) {
+    fn bounce(&self, wire: &Wire, skb: SkBuff, max_frame: u32) {
+        let max_datagram = max_frame - LinkAddress::LEN as u32;
         wire.counters.count(Counter::TxDropOversize);
         (self.oversize.lock()).add(skb, mtu::for_datagram(max_datagram));
         self.bouncer.wake();
@@ -199,14 +215,12 @@ impl Enhanced {
     }
 }
 
-/// Whether [`Enhanced::transmit`] will find a route that takes the packet. `len` is its
-/// length, unless it stands for several.
-#[inline(never)]
-pub(crate) fn will_pass(wire: &Wire, pkey: Pkey, linear: &[u8], len: Option<usize>) -> bool {
+/// Whether [`Enhanced::transmit`] will find a route that takes the packet, whose
+/// frames are at most `len` long.
+pub(crate) fn will_pass(wire: &Wire, pkey: Pkey, linear: &[u8], len: usize) -> bool {
     let Some(Ok(to)) = linear.first_chunk().map(|it| frame::destination(it, pkey)) else {
         return false;
     };
-    let len = len.unwrap_or_else(|| wire.device.mtu() as usize + frame::STACK_HEADER_LEN);
     (wire.directory(&to.gid).route(&to.gid, 0, &rcu::read_lock()))
         .is_some_and(|route| len <= route.max_datagram as usize + LinkAddress::LEN)
 }

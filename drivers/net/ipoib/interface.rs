@@ -316,14 +316,18 @@ impl Operations for Interface {
 
     #[inline]
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting) {
-        match &self.wire.enhanced {
-            Some(enhanced) => enhanced.transmit(&self.wire, || self.partition(), skb, context),
-            None => send::transmit(&self.wire, skb, context),
+        send::transmit(&self.wire, skb, context);
+    }
+
+    #[inline]
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) {
+        if let Some(enhanced) = &self.wire.enhanced {
+            enhanced.transmit(&self.wire, || self.partition(), skb, context);
         }
     }
 
     #[inline]
-    fn will_pass(&self, linear: &[u8], len: Option<usize>) -> bool {
+    fn will_pass(&self, linear: &[u8], len: usize) -> bool {
         enhanced::will_pass(&self.wire, self.partition(), linear, len)
     }
 
@@ -341,7 +345,6 @@ impl Operations for Interface {
         // A sum of our own holds only if the bytes stay as they are.
         offload::burst(how, linear, len).is_some_and(|burst| {
             !how.is_volatile
-                || self.wire.enhanced.is_some()
                 || offload::is_for_adapter(&burst, self.family.port.device().offloads_sends())
         })
     }

@@ -83,7 +83,7 @@ pub(crate) fn stage(
     };
     let offload = sender.offloads().then(|| suits_adapter(&skb)).flatten();
     if offload.is_none() {
-        skb.finish_checksum().map_err(cause)?;
+        (skb, ()) = skb.prepare(SkBuff::finish_checksum).map_err(cause)?;
     }
     skb.stamp();
     (sender.stage(skb, SKIP, to, offload.unwrap_or(Offload::None))).map_err(cause)

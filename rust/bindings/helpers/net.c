@@ -10,6 +10,7 @@
 #include <linux/skbuff.h>
 #include <net/addrconf.h>
 #include <net/dst_metadata.h>
+#include <net/gso.h>
 #include <net/icmp.h>
 #include <net/netdev_lock.h>
 #include <net/netdev_queues.h>

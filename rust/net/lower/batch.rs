@@ -6,105 +6,104 @@
 //! of a batch were then held or dropped, the others would stay in the ring. The stack
 //! checks all packets of a batch before it sends the first, and works on one batch of a
 //! queue at a time. So such a gap can be seen coming.
+//!
+//! The first packet needs no check: if it does not pass, nothing has been promised, and
+//! nothing will be. If it does, so do those with its link header that are no longer.
 
 use crate::queue::Transmitting;
-use core::cell::UnsafeCell;
 use ffi_bindings as bindings;
+use kernel::sync::atomic::Atomic;
+use support::once::Once;
 
-/// How many packets without a successor it takes for a queue to count as unbatched.
-const WATCH: u64 = 64;
+/// The link header of a packet, in words, which are compared without a call.
+type Header = [usize; 3];
 
-/// The link header of a packet, as far as it is compared.
-type Header = [u64; 3];
-
-/// A word that is read and written once, as by `READ_ONCE`. The `kernel` crate's atomics
-/// cost a call each, and these are all hints.
-#[derive(Default)]
-struct Word(UnsafeCell<u64>);
-
-// SAFETY: In the kernel's memory model, volatile accesses of an aligned word are atomic.
-unsafe impl Sync for Word {}
-
-impl Word {
-    #[inline]
-    fn get(&self) -> u64 {
-        // SAFETY: The word is valid, and only ever accessed like this.
-        unsafe { self.0.get().read_volatile() }
-    }
-
-    #[inline]
-    fn set(&self, value: u64) {
-        // SAFETY: As in `get`.
-        unsafe { self.0.get().write_volatile(value) };
-    }
+#[inline]
+fn header(linear: &[u8]) -> Option<Header> {
+    let bytes: &[u8; size_of::<Header>()] = linear.first_chunk()?;
+    Some(zerocopy::transmute!(*bytes))
 }
 
-/// What is known of one queue's batch.
-#[derive(Default)]
+/// What is known of one queue's batch. These are hints, and need no ordering.
 pub(super) struct BatchWatch {
-    /// What is left of [`WATCH`]. Packets are checked only while some is.
-    watch: Word,
     /// The batch may have a gap.
-    has_gap: Word,
+    has_gap: Atomic<usize>,
     /// Any batch may be cut short.
-    is_forbidden: Word,
-    /// In this batch, a packet with `header` and of this length will pass.
-    passing_len: Word,
-    header: [Word; 3],
+    is_forbidden: Atomic<usize>,
+    /// A packet with `header` and up to this length makes no gap. Zero between batches.
+    known_len: Atomic<usize>,
+    header: [Atomic<usize>; 3],
 }
 
 impl BatchWatch {
+    pub(super) const fn new() -> Self {
+        Self {
+            has_gap: Atomic::new(0),
+            is_forbidden: Atomic::new(0),
+            known_len: Atomic::new(0),
+            header: [const { Atomic::new(0) }; 3],
+        }
+    }
+
     pub(super) fn forbid(&self, is_forbidden: bool) {
-        self.is_forbidden.set(is_forbidden.into());
+        self.is_forbidden.write_once(is_forbidden.into());
     }
 
-    /// Looks at a packet of the next batch, whose link header is in `linear`. `len` is its
-    /// length, unless it stands for several.
     #[inline]
-    pub(super) fn check(
-        &self,
-        linear: &[u8],
-        len: Option<usize>,
-        will_pass: impl FnOnce() -> bool,
-    ) {
-        if self.watch.get() == 0 {
-            return;
-        }
-        let Some(header) = linear.first_chunk::<{ size_of::<Header>() }>() else {
-            return self.has_gap.set(1);
+    fn remember(&self, header: Header, len: usize) {
+        (self.header.iter().zip(header)).for_each(|(known, word)| known.write_once(word));
+        self.known_len.write_once(len);
+    }
+
+    /// Notes a packet of the next batch, which starts with `linear` and makes no frame
+    /// longer than `len`. Returns whether it can do without a [check](Self::check).
+    #[inline]
+    pub(super) fn admits(&self, linear: &[u8], len: usize) -> bool {
+        let (Some(header), known_len) = (header(linear), self.known_len.read_once()) else {
+            return false;
         };
-        let (header, len): (Header, _) = (
-            zerocopy::transmute!(*header),
-            len.unwrap_or(usize::MAX) as u64,
-        );
-        let pairs = || self.header.iter().zip(header);
-        if len <= self.passing_len.get() && pairs().all(|(known, word)| known.get() == word) {
-            return;
+        if known_len == 0 {
+            self.remember(header, len);
+            return true;
         }
-        if will_pass() {
-            pairs().for_each(|(known, word)| known.set(word));
-            self.passing_len.set(len);
-        } else {
-            self.has_gap.set(1);
+        let mut pairs = self.header.iter().zip(header);
+        len <= known_len && pairs.all(|(known, word)| known.read_once() == word)
+    }
+
+    /// Notes a packet that was not [admitted](Self::admits).
+    pub(super) fn check(&self, linear: &[u8], len: usize, will_pass: bool) {
+        match header(linear).filter(|_| will_pass) {
+            Some(header) => self.remember(header, len),
+            None => self.has_gap.write_once(1),
         }
     }
 
-    /// Takes back the stack's promise of another packet, unless that is sure to pass.
     #[inline]
+    fn end(&self) {
+        self.has_gap.write_once(0);
+        self.known_len.write_once(0);
+    }
+
+    /// For a packet that passes. Takes back the stack's promise of another, unless that
+    /// is sure to pass too.
+    #[inline(always)]
     pub(super) fn mind_gap(&self, context: &Transmitting) {
-        let watch = self.watch.get();
         if !context.more_to_come() {
-            self.watch.set(watch.saturating_sub(1));
-            self.has_gap.set(0);
-            return self.passing_len.set(0);
-        }
-        self.watch.set(WATCH);
-        if watch == 0 {
-            self.has_gap.set(1);
-        }
-        if self.has_gap.get() | self.is_forbidden.get() != 0 {
+            self.end();
+        } else if self.has_gap.read_once() | self.is_forbidden.read_once() != 0
+            || self.known_len.read_once() == 0
+        {
             // SAFETY: Bottom halves are off, and the core sets this for each packet.
             unsafe { bindings::netdev_xmit_set_more(false) };
+        }
+    }
+
+    /// For a packet that does not pass.
+    #[inline]
+    pub(super) fn note_gap(&self, context: &Transmitting) {
+        match context.more_to_come() {
+            true => self.has_gap.write_once(1),
+            false => self.end(),
         }
     }
 }

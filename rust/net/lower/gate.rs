@@ -7,7 +7,10 @@ use super::{
     Lower, //
 };
 use crate::{
-    queue::Transmitting,
+    queue::{
+        Transmitting,
+        TxQueue, //
+    },
     SkBuff, //
 };
 use ffi_bindings as bindings;
@@ -31,7 +34,7 @@ impl Gates {
         for _ in 0..queues {
             gates.push_within_capacity(Padded(Gate {
                 shutter: Shutter::new(),
-                batch: BatchWatch::default(),
+                batch: BatchWatch::new(),
             }))?;
         }
         Ok(Self(gates))
@@ -80,37 +83,108 @@ impl Lower {
         self.saved().gates.allow_batches();
     }
 
-    /// Gives `send` the packet without its first `skip` bytes, to keep, unless the
-    /// lower driver is closed or the queue is stopped.
+    /// Pairs `state` with transmit queue `index`.
+    pub fn queue<S>(&self, index: u32, state: S) -> Result<Queue<S>> {
+        let saved = self.saved();
+        let gate: &Gate = saved.gates.0.get(index as usize).ok_or(EINVAL)?;
+        Ok(Queue {
+            queue: TxQueue::new(self.device(), index, state)?,
+            gate,
+            stamps: saved.terms.stamps,
+        })
+    }
+}
+
+/// A transmit queue of a lower driver, with state `S` that the queue's lock protects.
+///
+/// # Invariants
+///
+/// `gate` is that of `queue`, whose handle to the device keeps it.
+pub struct Queue<S> {
+    queue: TxQueue<S>,
+    gate: *const Gate,
+    stamps: bool,
+}
+
+// SAFETY: A gate is `Sync`, and the rest is `Send` if `S` is.
+unsafe impl<S: Send> Send for Queue<S> {}
+// SAFETY: A gate is `Sync`, and so is the rest if `S` is `Send`.
+unsafe impl<S: Send> Sync for Queue<S> {}
+
+impl<S> Queue<S> {
+    /// The state and the way down, if the core is transmitting on this queue.
+    #[inline(always)]
+    pub fn passage<'a>(
+        &'a self,
+        context: &'a mut Transmitting,
+    ) -> Option<(&'a mut S, Passage<'a>)> {
+        let (state, context) = self.queue.state_and_context(context)?;
+        let passage = Passage {
+            // SAFETY: By the invariant it lives as long as `self`.
+            gate: unsafe { &*self.gate },
+            stamps: &self.stamps,
+            context,
+        };
+        Some((state, passage))
+    }
+
+    /// As [`TxQueue::with_state`].
+    pub fn with_state<R>(&self, f: impl FnOnce(&mut S) -> R) -> R {
+        self.queue.with_state(f)
+    }
+}
+
+/// One packet's chance to reach the lower driver. If it is dropped unused, no further
+/// packet of the batch is promised.
+pub struct Passage<'a> {
+    gate: &'a Gate,
+    stamps: &'a bool,
+    context: &'a Transmitting,
+}
+
+impl Passage<'_> {
+    /// Gives `send` the device, and the packet without its first `skip` bytes, to keep,
+    /// unless the lower driver is closed or the queue is stopped.
     ///
     /// Meanwhile it stays open, and the packet names the queue whose lock is held.
-    #[inline]
+    #[inline(always)]
     pub fn pass(
-        &self,
-        context: &Transmitting,
+        self,
         skb: SkBuff,
         skip: usize,
-        send: impl FnOnce(*mut bindings::sk_buff),
+        send: impl FnOnce(*mut bindings::net_device, *mut bindings::sk_buff),
     ) -> Result<(), SkBuff> {
-        let (saved, queue) = (self.saved(), context.queue());
-        let gate = saved.gates.0.get(queue);
-        let Some(Ok(_permit)) = gate.map(|gate| gate.shutter.enter()) else {
+        let (gate, context) = (self.gate, self.context);
+        if skb.linear().len() < skip {
+            return Err(skb);
+        }
+        let Ok(permit) = gate.shutter.enter() else {
             return Err(skb);
         };
-        if !context.may_send_on(saved.dev) || skb.linear().len() < skip {
+        if !context.may_send() {
             return Err(skb);
         }
-        if !saved.terms.stamps {
+        if !*self.stamps {
             skb.stamp();
         }
+        core::mem::forget(self);
         let skb = skb.into_raw();
         // SAFETY: We own the packet, and its linear part has that many bytes.
         unsafe {
             (*skb).data = (*skb).data.add(skip);
-            (*skb).len -= skip as u32;
-            (*skb).queue_mapping = queue as u16;
+            (*skb).len = (*skb).len.wrapping_sub(skip as u32);
+            (*skb).queue_mapping = context.queue() as u16;
         }
-        send(skb);
+        gate.batch.mind_gap(context);
+        send(context.device(), skb);
+        permit.leave();
         Ok(())
+    }
+}
+
+impl Drop for Passage<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.gate.batch.note_gap(self.context);
     }
 }

@@ -3,6 +3,7 @@
 //! The `net_device_ops` of a device with a lower driver.
 
 use super::{
+    batch::BatchWatch,
     DevicePointer,
     Saved, //
 };
@@ -12,15 +13,17 @@ use crate::{
         Statistics, //
     },
     registration::Private,
-    skb::offload,
+    skb::{
+        linear,
+        offload, //
+    },
     sriov,
     Operations,
     Rtnl, //
 };
 use core::{
     marker::PhantomData,
-    mem,
-    slice, //
+    mem, //
 };
 use ffi_bindings as bindings;
 use kernel::{
@@ -110,15 +113,8 @@ impl<T: Operations> Tables<T> {
         skb: *mut bindings::sk_buff,
         dev: DevicePointer,
     ) -> bindings::netdev_tx_t {
-        // SAFETY: The core is calling `ndo_start_xmit`, with a device as documented.
-        unsafe {
-            let gates = &Self::parts(dev).1.gates;
-            operations::Tables::<T>::transmit(skb, dev, |context| {
-                if let Some(batch) = gates.batch(context.queue()) {
-                    batch.mind_gap(context);
-                }
-            })
-        }
+        // SAFETY: The core is calling `ndo_start_xmit`.
+        unsafe { operations::Tables::<T>::transmit(skb, dev, T::transmit_to_lower) }
     }
 
     /// # Safety
@@ -131,15 +127,36 @@ impl<T: Operations> Tables<T> {
     ) -> bindings::netdev_features_t {
         // SAFETY: See the type's documentation. The core lends the packet.
         unsafe {
-            let (private, saved) = Self::parts(dev);
-            if let Some(batch) = saved.gates.batch((*skb).queue_mapping.into()) {
-                let (len, paged) = ((*skb).len as usize, (*skb).data_len as usize);
-                let linear = slice::from_raw_parts((*skb).data, len - paged);
-                let len = offload::segmentation(skb).is_none().then_some(len);
-                batch.check(linear, len, || private.driver.will_pass(linear, len));
+            let batch = Self::parts(dev).1.gates.batch((*skb).queue_mapping.into());
+            match batch.filter(|it| !it.admits(linear(skb), offload::frame_bound(skb))) {
+                None => features,
+                Some(batch) => Self::check_closely(skb, dev, features, batch),
             }
-            operations::Tables::<T>::features_check(skb, dev, features)
         }
+    }
+
+    /// Apart, so that the usual packet does not pay for its registers.
+    ///
+    /// # Safety
+    ///
+    /// As for [`features_check`](Self::features_check).
+    #[inline(never)]
+    unsafe fn check_closely(
+        skb: *mut bindings::sk_buff,
+        dev: DevicePointer,
+        features: bindings::netdev_features_t,
+        batch: &BatchWatch,
+    ) -> bindings::netdev_features_t {
+        // SAFETY: The caller vouches for the device and the packet.
+        let (driver, linear, len) = unsafe {
+            (
+                Private::<T>::driver(dev),
+                linear(skb),
+                offload::frame_bound(skb),
+            )
+        };
+        batch.check(linear, len, driver.will_pass(linear, len));
+        features
     }
 
     /// # Safety

@@ -3,6 +3,7 @@
 //! What the stack leaves to the driver: checksums, segmentation and time stamps.
 
 use super::{
+    linear,
     shared_info,
     SkBuff, //
 };
@@ -51,7 +52,29 @@ pub(crate) unsafe fn segmentation(skb: *const bindings::sk_buff) -> Option<Segme
     }
 }
 
+/// At least the length of the longest frame that `skb` makes. It is exact, unless the
+/// linear part of a packet that stands for several has more than their headers.
+///
+/// # Safety
+///
+/// As for [`segmentation`].
+#[inline]
+pub(crate) unsafe fn frame_bound(skb: *const bindings::sk_buff) -> usize {
+    // SAFETY: The caller vouches for the packet.
+    unsafe { segmentation(skb).map_or((*skb).len as usize, |how| linear(skb).len() + how.size) }
+}
+
 impl SkBuff {
+    /// Whether no frame that the packet makes is longer than `len`.
+    #[inline]
+    pub fn fits(&self, len: u32) -> bool {
+        self.size() <= len
+            || self.segmentation().is_some()
+                // SAFETY: We own the packet. The stack has found the headers of one that it
+                // leaves to a driver to cut, and the function only reads.
+                && unsafe { bindings::skb_gso_validate_mac_len(self.as_raw(), len) }
+    }
+
     /// How the packet is to be cut, if it stands for several.
     #[inline]
     pub fn segmentation(&self) -> Option<Segmentation> {

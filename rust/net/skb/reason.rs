@@ -4,6 +4,7 @@
 
 use super::SkBuff;
 use ffi_bindings as bindings;
+use kernel::prelude::*;
 
 /// The kernel's reasons that fit a driver.
 #[derive(Clone, Copy)]
@@ -32,6 +33,27 @@ pub enum DropReason {
 }
 
 impl SkBuff {
+    /// Has `work` get the packet ready for an adapter. If that fails, the packet is
+    /// dropped: as `NoMemory` for `ENOMEM`, and else as `Offload`.
+    #[inline(always)]
+    pub fn prepare<R>(mut self, work: impl FnOnce(&mut Self) -> Result<R>) -> Result<(Self, R)> {
+        match work(&mut self) {
+            Ok(result) => Ok((self, result)),
+            Err(error) => {
+                self.discard_for(error);
+                Err(error)
+            }
+        }
+    }
+
+    #[cold]
+    fn discard_for(self, error: Error) {
+        self.discard(match error {
+            ENOMEM => DropReason::NoMemory,
+            _ => DropReason::Offload,
+        });
+    }
+
     /// Drops the packet. Works in any context.
     pub fn discard(self, reason: DropReason) {
         // SAFETY: We own the packet, and each value is one of the kernel's reasons.

@@ -70,6 +70,13 @@ pub fn stack_header(
     header
 }
 
+/// The protocol that the stack's header names.
+#[inline]
+pub fn protocol(header: &[u8; STACK_HEADER_LEN]) -> EtherType {
+    let [.., high, low, _, _] = *header;
+    EtherType(u16::from_be_bytes([high, low]))
+}
+
 /// Why a frame from the stack cannot be sent.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Unsendable {
@@ -82,8 +89,8 @@ pub enum Unsendable {
 /// Finds where a frame from the stack goes, on an interface with key `pkey`.
 #[inline]
 pub fn destination(header: &[u8; STACK_HEADER_LEN], pkey: Pkey) -> Result<LinkAddress, Unsendable> {
-    let [address @ .., high, low, _, _] = header;
-    if !EtherType(u16::from_be_bytes([*high, *low])).is_carried() {
+    let [address @ .., _, _, _, _] = header;
+    if !protocol(header).is_carried() {
         return Err(Unsendable::Protocol);
     }
     let address = LinkAddress::from_bytes(address);
@@ -102,11 +109,10 @@ pub fn destination(header: &[u8; STACK_HEADER_LEN], pkey: Pkey) -> Result<LinkAd
 /// Whether a frame from the stack is ARP or neighbour discovery.
 #[inline]
 pub fn resolves_address(frame: &[u8]) -> bool {
-    let Some(([.., high, low, _, _], packet)) = frame.split_first_chunk::<STACK_HEADER_LEN>()
-    else {
+    let Some((header, packet)) = frame.split_first_chunk::<STACK_HEADER_LEN>() else {
         return false;
     };
-    match EtherType(u16::from_be_bytes([*high, *low])) {
+    match protocol(header) {
         EtherType::ARP | EtherType::RARP => true,
         EtherType::IPV6 => discovery_message(packet).is_some(),
         _ => false,

@@ -65,6 +65,99 @@ pub enum Offload {
 }
 
 impl SendRing {
+    /// Maps `skb`, and describes it in the slot's request.
+    ///
+    /// # Safety
+    ///
+    /// The slot must be free. On success it must keep the packet until `unload`.
+    #[inline]
+    unsafe fn load(
+        &self,
+        slot: &mut Slot,
+        skb: &mut SkBuff,
+        mut skip: usize,
+        offload: Offload,
+    ) -> Result {
+        if skb.fragments().len() >= self.max_entries {
+            skb.linearize()?;
+        }
+        let request = &mut slot.request;
+        (slot.packets, slot.bytes) = (1, skb.size().wrapping_sub(skip as u32));
+        request.wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
+        request.wr.send_flags = match offload {
+            Offload::None => 0,
+            _ => bindings::ib_send_flags_IB_SEND_IP_CSUM as c_int,
+        };
+        if let Offload::Segments(cut) = offload {
+            let (payload, segments) = cut.apply(skb, skip)?;
+            // The provider copies the header during the post.
+            request.header = skb.linear().as_ptr().wrapping_add(skip).cast_mut().cast();
+            request.hlen = cut.header_len as c_int;
+            request.mss = cut.size as c_int;
+            request.wr.opcode = bindings::ib_wr_opcode_IB_WR_LSO;
+            slot.packets = segments as u32;
+            slot.bytes = (payload.len() + segments * cut.header_len) as u32;
+            skip = payload.start;
+        }
+        // SAFETY: The caller vouches for it.
+        unsafe { slot.mappings.map(&self.mapper, skb, skip) }?;
+        request.wr.sg_list = slot.mappings.mapped().as_ptr().cast_mut();
+        request.wr.num_sge = slot.mappings.mapped().len() as c_int;
+        Ok(())
+    }
+
+    /// Maps the `payload` that `cut` has found in `skb`, and a header for each segment.
+    ///
+    /// # Safety
+    ///
+    /// On success a slot must keep the packet and the result until `unload`.
+    #[inline]
+    unsafe fn make_train(
+        &self,
+        skb: &mut SkBuff,
+        payload: Range<usize>,
+        cut: Cut,
+        mut finish: impl FnMut(&mut [u8], &SkBuff, Range<usize>) -> Option<()>,
+    ) -> Result<KBox<Train>> {
+        // The header takes an entry too.
+        let fits = |skb: &SkBuff| most_pieces(skb, payload.start, cut.size) < self.max_entries;
+        if !fits(skb) {
+            skb.linearize()?;
+            fits(skb).then_some(()).ok_or(EINVAL)?;
+        }
+
+        let flags = GFP_ATOMIC | __GFP_NOWARN;
+        let model = skb
+            .linear()
+            .get(payload.start - cut.header_len..payload.start)
+            .ok_or(EINVAL)?;
+        let segments = payload.len().div_ceil(cut.size);
+        let mut headers = KVec::with_capacity(segments * cut.header_len, flags)?;
+        for start in payload.clone().step_by(cut.size) {
+            let written = headers.len();
+            headers.extend_from_slice(model, flags)?;
+            let header = headers.get_mut(written..).ok_or(EINVAL)?;
+            finish(header, skb, start..payload.end.min(start + cut.size)).ok_or(EINVAL)?;
+        }
+        let memory = KBox::new_uninit(flags)?;
+        let mut mappings = Mappings::default();
+        // SAFETY: The caller vouches for the packet, and the train has the headers.
+        let header_entry = unsafe {
+            mappings.map(&self.mapper, skb, payload.start)?;
+            let Some(entry) = self.mapper.map_bytes(&headers) else {
+                mappings.unmap(&self.mapper);
+                return Err(ENOMEM);
+            };
+            entry
+        };
+        let train = Train {
+            payload: mappings,
+            header_entry,
+            _headers: headers,
+        };
+        Ok(KBox::write(memory, train))
+    }
+
     /// Fills in what every send has, and stages it.
     #[inline]
     fn link(&self, producer: &mut Producer, slot: &mut Slot, to: Option<&Destination<'_>>) {
@@ -106,40 +199,20 @@ impl Sender {
     #[inline]
     pub fn stage(
         &mut self,
-        mut skb: SkBuff,
-        mut skip: usize,
+        skb: SkBuff,
+        skip: usize,
         to: Option<&Destination<'_>>,
         offload: Offload,
     ) -> Result {
-        self.check(1, to, !matches!(offload, Offload::None))?;
         let ring = &self.0.send_ring;
-        if skb.fragments().len() >= ring.max_entries {
-            skb.linearize()?;
-        }
-        // SAFETY: We are the producer, and as there is room, the next slot is free.
-        let (producer, slot) = unsafe { ring.next_slot() };
-        let request = &mut slot.request;
-        (slot.packets, slot.bytes) = (1, skb.size().wrapping_sub(skip as u32));
-        request.wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
-        request.wr.send_flags = match offload {
-            Offload::None => 0,
-            _ => bindings::ib_send_flags_IB_SEND_IP_CSUM as c_int,
-        };
-        if let Offload::Segments(cut) = offload {
-            let (payload, segments) = cut.apply(&skb, skip)?;
-            // The provider copies the header during the post.
-            request.header = skb.linear().as_ptr().wrapping_add(skip).cast_mut().cast();
-            request.hlen = cut.header_len as c_int;
-            request.mss = cut.size as c_int;
-            request.wr.opcode = bindings::ib_wr_opcode_IB_WR_LSO;
-            slot.packets = segments as u32;
-            slot.bytes = (payload.len() + segments * cut.header_len) as u32;
-            skip = payload.start;
-        }
-        // SAFETY: The slot is free, and keeps the packet until `unload`.
-        unsafe { slot.mappings.map(&ring.mapper, &skb, skip) }?;
-        request.wr.sg_list = slot.mappings.mapped().as_ptr().cast_mut();
-        request.wr.num_sge = slot.mappings.mapped().len() as c_int;
+        let (skb, (producer, slot)) = skb.prepare(|skb| {
+            self.check(1, to, !matches!(offload, Offload::None))?;
+            // SAFETY: We are the producer, and as there is room, the next slot is free.
+            let (producer, slot) = unsafe { ring.next_slot() };
+            // SAFETY: The slot is free, and gets the packet below.
+            unsafe { ring.load(slot, skb, skip, offload) }?;
+            Ok((producer, slot))
+        })?;
         slot.skb = Some(skb);
         slot.continues = false;
         ring.link(producer, slot, to);
@@ -153,53 +226,27 @@ impl Sender {
     /// in the packet that segment's payload is.
     pub fn stage_segments(
         &mut self,
-        mut skb: SkBuff,
+        skb: SkBuff,
         skip: usize,
         to: &Destination<'_>,
         cut: Cut,
-        mut finish: impl FnMut(&mut [u8], &SkBuff, Range<usize>) -> Option<()>,
+        finish: impl FnMut(&mut [u8], &SkBuff, Range<usize>) -> Option<()>,
     ) -> Result {
-        let (payload, segments) = cut.apply(&skb, skip)?;
-        self.check(segments, Some(to), false)?;
         let ring = &self.0.send_ring;
-        // The header takes an entry too.
-        let fits = |skb: &SkBuff| most_pieces(skb, payload.start, cut.size) < ring.max_entries;
-        if !fits(&skb) {
-            skb.linearize()?;
-            fits(&skb).then_some(()).ok_or(EINVAL)?;
-        }
-
-        let flags = GFP_ATOMIC | __GFP_NOWARN;
-        let model = skb.linear().get(skip..payload.start).ok_or(EINVAL)?;
-        let mut headers = KVec::with_capacity(segments * cut.header_len, flags)?;
-        for start in payload.clone().step_by(cut.size) {
-            let written = headers.len();
-            headers.extend_from_slice(model, flags)?;
-            let header = headers.get_mut(written..).ok_or(EINVAL)?;
-            finish(header, &skb, start..payload.end.min(start + cut.size)).ok_or(EINVAL)?;
-        }
-        let memory = KBox::new_uninit(flags)?;
-        let mut mappings = Mappings::default();
-        // SAFETY: The last slot keeps the packet and the headers until `unload`.
-        let header_entry = unsafe {
-            mappings.map(&ring.mapper, &skb, payload.start)?;
-            let Some(entry) = ring.mapper.map_bytes(&headers) else {
-                mappings.unmap(&ring.mapper);
-                return Err(ENOMEM);
-            };
-            entry
-        };
-        let train = Train {
-            payload: mappings,
-            header_entry,
-            _headers: headers,
-        };
-        let train = KBox::write(memory, train);
+        let (skb, (train, segments)) = skb.prepare(|skb| {
+            let (payload, segments) = cut.apply(skb, skip)?;
+            self.check(segments, Some(to), false)?;
+            // SAFETY: The last slot gets the packet and the train below.
+            let train = unsafe { ring.make_train(skb, payload, cut, finish) }?;
+            Ok((train, segments))
+        })?;
 
         // Nothing fails from here on.
         let mut pieces = train.payload.mapped().iter().copied();
         let mut piece = bindings::ib_sge::default();
-        let mut header = ring.mapper.entry(header_entry.addr, cut.header_len as u32);
+        let mut header = ring
+            .mapper
+            .entry(train.header_entry.addr, cut.header_len as u32);
         for index in 0..segments {
             // SAFETY: We are the producer, and there is room for all segments.
             let (producer, slot) = unsafe { ring.next_slot() };
@@ -232,7 +279,7 @@ fn most_pieces(skb: &SkBuff, start: usize, size: usize) -> usize {
         most = most.max(pieces);
         filled += len;
         if filled >= size {
-            filled %= size;
+            filled = filled.checked_rem(size).unwrap_or(0);
             pieces = usize::from(filled != 0);
         }
     }

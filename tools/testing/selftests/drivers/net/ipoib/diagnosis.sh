@@ -156,6 +156,19 @@ drops_have_reasons()
 	trace_start
 }
 
+flushed_sends_have_a_reason()
+{
+	start
+	lift_byte_limit a "${IPV4[b]}"
+	fabric_hold a sends
+	on a ping -q -c20 -l20 -S 1000000 -W0.1 "${IPV4[b]}" || true
+	trace_start skb:kfree_skb
+	link_flap a
+	fabric_hold a none
+	expect_ge "$(grep -c 'reason: DEV_READY' $TRACING/trace)" 20 "the number of such drops"
+	trace_start
+}
+
 tracepoints_follow_a_restart()
 {
 	local steps='send shut.*receive shut.*state=ERR err=0.*state=RESET.*state=INIT'
@@ -238,6 +251,7 @@ open_file_keeps_the_module()
 }
 
 run_driver_cases no_cable_and_no_manager no_pkey no_such_guid each_reset_has_its_counter \
-	each_failed_query_has_its_counter drops_have_reasons tracepoints_follow_a_restart \
+	each_failed_query_has_its_counter drops_have_reasons flushed_sends_have_a_reason \
+	tracepoints_follow_a_restart \
 	debugfs_shows_paths_and_groups debugfs_follows_the_name connections_can_be_seen \
 	open_file_keeps_the_module no_broadcast_group
