@@ -7,7 +7,7 @@ ENTER := $(VM)/enter
 
 # The scripts read these from the environment, exactly as they were typed.
 SETTINGS := ADAPTER CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER INTERRUPTS \
-	KDIR KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES KERNEL_SOURCE MEMORY NETIF PEER \
+	JOBS KDIR KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES KERNEL_SOURCE MEMORY NETIF PEER \
 	REMOTE_ARGS REMOTE_TYPE REMOTE_V4 REPEATS REPORT SEED SIGN_CERT SIGN_KEY TESTS TIMEOUT YES
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
@@ -56,7 +56,13 @@ test: modules
 	@$(ENTER) tools/testing/run_tests.py
 
 test-full: modules
+ifeq ($(value KERNEL),)
+	@KERNEL=debug $(VM)/setup
+	@KERNEL=debug $(ENTER) $(VM)/build
+	@$(ENTER) tools/testing/run_tests.py --full --debug-too
+else
 	@$(ENTER) tools/testing/run_tests.py --full
+endif
 
 test-debug: override KERNEL := debug
 test-debug: test
@@ -98,7 +104,7 @@ For a real machine:
 In a QEMU guest; each does its own set-up, outside the checkout:
   make demo         Ping and iperf3 over a software subnet run by OpenSM
   make test         Host tests and selftests    [TESTS=... CASES=... DMA=real|virtual]
-  make test-full    The same, longer and with more settings
+  make test-full    The same, longer, on all adapters and the debug kernel too    [JOBS=n]
   make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
   make test-install Install, opt in, reboot and purge, on a node with systemd    [TESTS=...]
   make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]

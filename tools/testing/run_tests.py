@@ -10,38 +10,32 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from guests import (
+    ADAPTERS,
+    BASIC,
+    COLLECTION,
+    DMA_MODES,
+    SELFTESTS,
+    Guest,
+    choose,
+    plan,
+    scripts_of,
+)
 from tally import Tally
 
 TESTING = Path(__file__).resolve().parent
 BUILD = TESTING.parents[1] / "build"
-COLLECTION = "drivers/net/ipoib"
-SELFTESTS = TESTING / "selftests" / COLLECTION
-DMA_MODES = ["real", "virtual"]
-BASIC = "basic"
-ADAPTERS = [BASIC, "mlx5", "hfi1"]
 HOST = "host"
-FABRIC_PREFIX = "hwsim_"
-DEBUG_PREFIX = "debug_"
 DEBUG = os.environ.get("KERNEL") == "debug"
 
-# The scripts that map and unmap buffers in the most ways. They run in every DMA mode.
-DATA_PATH = ["drops.sh", "hotplug.sh", "interop.sh", "offloads.sh", "traffic.sh"]
-# With these, a missed sync corrupts the data.
-BOUNCE_BUFFERS = "swiotlb=131072,force"
+# The lines of a command's output, and its exit status.
+Outcome = tuple[list[str], int]
 
 
-def choose(variable: str, offered: list[str]) -> list[str]:
-    """Returns the names that begin with a word of the variable, or all if it is empty."""
-    words = os.environ.get(variable, "").lower().replace(",", " ").split()
-    for word in words:
-        if not any(name.startswith(word) for name in offered):
-            sys.exit(f"error: {variable} has '{word}'; choose from: {' '.join(offered)}")
-    return [name for name in offered if not words or name.startswith(tuple(words))]
-
-
-def run(command: list[str], directory: Path, **environment: str) -> tuple[list[str], int]:
+def run(command: list[str], directory: Path, prefix: str = "", **environment: str) -> Outcome:
     """Shows the command's output as it comes, and returns it with the exit status."""
     lines = []
     with subprocess.Popen(
@@ -55,7 +49,7 @@ def run(command: list[str], directory: Path, **environment: str) -> tuple[list[s
     ) as process:
         for line in process.stdout or ():
             lines.append(line.rstrip())
-            print(lines[-1], flush=True)
+            print(f"{prefix}{lines[-1]}\n", end="", flush=True)
     return lines, process.returncode
 
 
@@ -70,9 +64,9 @@ def run_host_tests(tally: Tally) -> None:
     tally.add_cargo(HOST, *run(cargo, TESTING / "host"))
 
 
-def install_selftests(directory: Path, scripts: list[str]) -> None:
+def install_selftests(directory: Path, scripts: list[str], kernel_directory: str) -> None:
     """Lays them out as the kernel's `make install` does, around its runner."""
-    kernel = Path(os.environ["KERNEL_DIR"]) / "source/tools/testing/selftests"
+    kernel = Path(kernel_directory) / "source/tools/testing/selftests"
     shutil.copytree(kernel / "kselftest", directory / "kselftest")
     shutil.copy(kernel / "run_kselftest.sh", directory)
     shutil.copytree(SELFTESTS, directory / COLLECTION)
@@ -80,74 +74,51 @@ def install_selftests(directory: Path, scripts: list[str]) -> None:
     (directory / "kselftest-list.txt").write_text(listing)
 
 
-def run_guest(
-    tally: Tally, label: str, scripts: list[str], limit: int, boot: str = "", **settings: str
-) -> None:
-    """Runs the scripts in one guest, which counts as hung after `limit` seconds."""
-    if not scripts:
-        return
-    print(f"==> Selftests: {label}", flush=True)
+def kernel_of(guest: Guest) -> dict[str, str]:
+    release, directory = os.environ["KERNEL_RELEASE"], os.environ["KERNEL_DIR"]
+    if guest.debug and not DEBUG:
+        release, directory = f"{release}-debug", f"/cache/debug/{release}"
+    kind = "debug" if guest.debug else "stock"
+    return {"KERNEL": kind, "KERNEL_RELEASE": release, "KERNEL_DIR": directory}
+
+
+def run_guest(guest: Guest, is_alone: bool) -> Outcome:
+    print(f"==> Selftests: {guest.label}", flush=True)
+    kernel = kernel_of(guest)
     with tempfile.TemporaryDirectory(dir=BUILD, prefix="kselftest.") as directory:
-        install_selftests(Path(directory), scripts)
-        settings = {"ADAPTER": BASIC} | settings
+        install_selftests(Path(directory), guest.scripts, kernel["KERNEL_DIR"])
+        settings = {"ADAPTER": guest.adapter, "DMA": guest.dma} | guest.settings
         command = ["env", *(f"{name}={value}" for name, value in settings.items())]
-        command += [f"{directory}/run_kselftest.sh", "--override-timeout", str(limit)]
-        log = BUILD / f"kernel-{label}.log"
-        lines, status = run(
+        command += [f"{directory}/run_kselftest.sh", "--override-timeout", str(guest.limit)]
+        log = BUILD / f"kernel-{guest.label}.log"
+        return run(
             [str(TESTING / "vm/boot"), "--log", str(log), shlex.join(command)],
             TESTING,
-            TIMEOUT=os.environ.get("TIMEOUT", str(limit)),
-            KERNEL_ARGS=f"{boot} {os.environ.get('KERNEL_ARGS', '')}",
+            "" if is_alone else f"[{guest.label}] ",
+            TIMEOUT=os.environ.get("TIMEOUT", str(guest.limit)),
+            KERNEL_ARGS=f"{guest.kernel_arguments} {os.environ.get('KERNEL_ARGS', '')}",
+            **kernel,
         )
-    tally.add_guest(label, scripts, lines, status)
 
 
-def dma_arguments(dma: str) -> str:
-    return BOUNCE_BUFFERS if DEBUG and dma == "real" else ""
+def run_guests(tally: Tally, guests: list[Guest], jobs: int) -> None:
+    guests = [guest for guest in guests if guest.scripts]
+    is_alone = min(jobs, len(guests)) == 1
+    with ThreadPoolExecutor(jobs) as pool:
+        outcomes = pool.map(lambda guest: run_guest(guest, is_alone), guests)
+        for guest, outcome in zip(guests, outcomes, strict=True):
+            tally.add_guest(guest.label, guest.scripts, *outcome)
 
 
-def for_adapter(adapter: str, scripts: list[str]) -> list[str]:
-    """Leaves out the scripts of which no case applies. The others know their own."""
-    rows = map(str.split, (SELFTESTS / "lib/inapplicable").read_text().splitlines())
-    whole = {row[1] for row in rows if row[2:3] == ["*"] and adapter in row[0].split(",")}
-    return [name for name in scripts if name not in whole]
-
-
-def run_enhanced(tally: Tally, adapter: str, scripts: list[str], limit: int) -> None:
-    dma = "virtual" if adapter == "hfi1" else choose("DMA", DMA_MODES)[0]
-    scripts = for_adapter(adapter, scripts)
-    run_guest(tally, adapter, scripts, limit, dma_arguments(dma), DMA=dma, ADAPTER=adapter)
-
-
-def run_suite(tally: Tally, full: bool) -> None:
-    offered = sorted(path.name for path in SELFTESTS.glob("*.sh"))
-    if DEBUG:
-        chosen = choose("TESTS", offered)
-    else:
-        chosen = choose("TESTS", [HOST, *(n for n in offered if not n.startswith(DEBUG_PREFIX))])
-    # The fabric's tests run the C driver and break rules on purpose: keep them apart.
-    fabric = [name for name in chosen if name.startswith(FABRIC_PREFIX)]
-    driver = [name for name in chosen if name != HOST and name not in fabric]
-    data_path = [name for name in driver if name in DATA_PATH]
-    first, *others = choose("DMA", DMA_MODES)
-    limit = 7200 if full or DEBUG else 3600
-
+def run_suite(tally: Tally, full: bool, debug_too: bool) -> None:
+    jobs = number("JOBS", "JOBS", 1)
+    chosen = choose("TESTS", [HOST] * (not DEBUG) + scripts_of(DEBUG or debug_too))
     adapters = choose("ADAPTER", ADAPTERS) if full or os.environ.get("ADAPTER") else [BASIC]
-
-    for adapter in (name for name in adapters if name != BASIC):
-        run_enhanced(tally, adapter, driver, limit)
-    if BASIC not in adapters:
-        return
-    if HOST in chosen:
+    guests = list(plan(chosen, adapters, debug=True, full=False)) if debug_too else []
+    guests += plan(chosen, adapters, DEBUG, full)
+    if HOST in chosen and BASIC in adapters:
         run_host_tests(tally)
-    boot = dma_arguments(first)
-    run_guest(tally, f"fabric-{first}", fabric, limit, boot, DMA=first)
-    run_guest(tally, first, driver, limit, boot, DMA=first, FULL="1" if full else "")
-    for dma in others:
-        run_guest(tally, dma, data_path, limit, dma_arguments(dma), DMA=dma)
-    if full and not DEBUG:
-        boot = f"slub_debug=FZP page_poison=1 {BOUNCE_BUFFERS}"
-        run_guest(tally, f"{first}-harsh", data_path, limit, boot, DMA=first, IRQ_DELAY="200")
+    run_guests(tally, guests, jobs)
 
 
 def number(variable: str, name: str, default: int) -> int:
@@ -162,9 +133,11 @@ def run_torture(tally: Tally) -> None:
     seconds = number("DURATION", "SECONDS", 300)
     dma = choose("DMA", DMA_MODES)[0]
     adapter = choose("ADAPTER", ADAPTERS)[0]
-    settings = {"DMA": dma, "ADAPTER": adapter, "SEED": str(seed), "DURATION": str(seconds)}
+    settings = {"SEED": str(seed), "DURATION": str(seconds)}
     print(f"==> make torture SEED={seed} SECONDS={seconds} DMA={dma} ADAPTER={adapter}", flush=True)
-    run_guest(tally, "torture", ["torture.sh"], 2 * seconds + 600, dma_arguments(dma), **settings)
+    limit = 2 * seconds + 600
+    guest = Guest("torture", ["torture.sh"], limit, DEBUG, dma, adapter, settings=settings)
+    run_guests(tally, [guest], 1)
 
 
 def main() -> int:
@@ -174,7 +147,7 @@ def main() -> int:
     if sys.argv[1:] == ["--torture"]:
         run_torture(tally)
     else:
-        run_suite(tally, full=sys.argv[1:] == ["--full"])
+        run_suite(tally, "--full" in sys.argv, "--debug-too" in sys.argv)
 
     if not tally.passed and not tally.failed and not tally.skipped:
         tally.failed.append("no test was selected")
