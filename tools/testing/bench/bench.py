@@ -115,7 +115,7 @@ def main() -> int:
     if tables := [name for name in names if name in GROWTH]:
         print_growth(tables, theirs, ours)
     save(rows, theirs, ours)
-    if worse := [row.key for row in rows if row.ratio < 1]:
+    if worse := [row.key for row in rows if row.is_worse]:
         print(f"\n{OURS} costs more than {THEIRS} in: {', '.join(worse)}")
     return 1 if worse else 0
 

@@ -10,6 +10,13 @@ INSTRUCTIONS = "Guest instructions of sender, receiver and adapters"
 POSTS = "Calls to post send and post receive"
 MEMORY = "Bytes for each interface, with the adapter's queues"
 
+# The state of the kernel's allocators moves all runs of one boot by up to this much.
+BOOT_NOISE = 0.005
+
+
+def spread(runs: list[float]) -> float:
+    return (max(runs) - min(runs)) / statistics.median(runs)
+
 
 @dataclass(frozen=True)
 class Row:
@@ -29,6 +36,11 @@ class Row:
     def ratio(self) -> float:
         return statistics.median(self.theirs) / statistics.median(self.ours)
 
+    @property
+    def is_worse(self) -> bool:
+        """By more than the runs differ among themselves."""
+        return self.ratio < 1 - max(spread(self.theirs), spread(self.ours), BOOT_NOISE)
+
     def meets(self, aim: float | None) -> bool | None:
         return None if aim is None else self.ratio >= aim
 
@@ -38,7 +50,7 @@ def summary(runs: list[float]) -> str:
         return ""
     median = statistics.median(runs)
     figure = f"{median:,.0f}" if median >= 100 else f"{median:.3f}"
-    return f"{figure} ({(max(runs) - min(runs)) / median:.1%})" if len(runs) > 1 else figure
+    return f"{figure} ({spread(runs):.1%})" if len(runs) > 1 else figure
 
 
 def verdict(row: Row, aim: float | None) -> str:
