@@ -504,7 +504,7 @@ fn accepted<T>(start: usize, bad: usize, count: usize) -> usize {
 impl Drop for Client {
     fn drop(&mut self) {
         // SAFETY: Each object is live, and goes before those that it uses. Our adapter never
-        // refuses, as the QP is attached to no group.
+        // refuses, and the core counts no attachment of the QP.
         unsafe {
             if !self.qp.is_null() {
                 c::ib_destroy_qp_user(self.qp, ptr::null_mut());

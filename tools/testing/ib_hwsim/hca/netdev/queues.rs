@@ -53,6 +53,8 @@ pub(super) struct Channel {
     pub(super) queue: Option<TxQueue>,
     /// The ring has filled, and so stopped the queue.
     pub(super) filled: bool,
+    /// The latest send did that, and so kept the rest of its batch from coming.
+    pub(super) cut_short: bool,
     pub(super) received: Fifo<Incoming>,
     armed: bool,
 }
@@ -96,6 +98,7 @@ impl Queues {
                 rung: 0,
                 queue: link.device.tx_queue(index).filter(|_| index < senders),
                 filled: false,
+                cut_short: false,
                 received: Fifo::new(depth(receivers, settings.rx_ring))?,
                 armed: true,
             };
@@ -155,8 +158,9 @@ impl Hca {
         for channel in &queues.channels {
             let unrung = (channel.sends.len() - channel.rung) as u64;
             self.stats.add(Counter::LiveUnrung, unrung.wrapping_neg());
-            // hfi1 frees them, but leaves them on the list that its next send submits.
-            if unrung != 0 && state.role == Role::Hfi1 {
+            // hfi1 frees them, but leaves them on the list that its next send submits. No
+            // client can help that if hfi1 itself has stopped the batch.
+            if unrung != 0 && state.role == Role::Hfi1 && !channel.cut_short {
                 state.violation(&self.stats, Violation::NetdevUnrung, "closed in a batch");
             }
         }

@@ -163,8 +163,9 @@ impl Hca {
             queue.stop();
         }
         let more = queue.more_follows();
+        channel.cut_short = is_full && more;
         let is_due = if is_hfi1 {
-            !more || is_full
+            !more
         } else {
             queue.sent(bytes as u32, more)
         };

@@ -131,6 +131,18 @@ hfi1_fills_its_queue()
 	expect_eq "$(</sys/class/net/hwsim0/statistics/tx_packets)" 16 "tx_packets"
 }
 
+full_hfi1_queue_rings_no_doorbell()
+{
+	local sends
+
+	netdev hfi1 "${OPENED[@]}" net_attach
+	read -ra sends < <(printf 'net_more net_send %.0s' {1..16} && echo)
+	client "${sends[@]}"
+	expect_counter a live_unrung 16
+	client net_detach net_stop
+	expect_violations a
+}
+
 # faults_reach_the_netdev PERSONALITY
 faults_reach_the_netdev()
 {
@@ -389,6 +401,6 @@ run_fabric_cases options_are_checked \
 	{batch_waits_for_its_last_packet,order_is_checked,sends_are_checked}" "{mlx5,hfi1} \
 	{pkey_index_goes_stale,faults_reach_the_netdev}" "{mlx5,hfi1} \
 	mlx5_parent_comes_first_and_goes_last hfi1_needs_its_clients_qp hfi1_fills_its_queue \
-	"carries_traffic "{"a c","b c","a b"} mlx5_has_offloads mlx5_spreads_flows \
-	mlx5_stamps_packets mlx5_takes_settings hfi1_leaves_multicast_to_the_qp \
+	full_hfi1_queue_rings_no_doorbell "carries_traffic "{"a c","b c","a b"} mlx5_has_offloads \
+	mlx5_spreads_flows mlx5_stamps_packets mlx5_takes_settings hfi1_leaves_multicast_to_the_qp \
 	"children_work "{a,b} "survives_faults "{a,b} everything_is_given_back
