@@ -4,13 +4,17 @@
 //!
 //! A driver that has been promised more does not ring its doorbell. If the last packet
 //! of a batch were then held or dropped, the others would stay in the ring. The stack
-//! checks all packets of a batch before it sends the first, and works on one batch of a
-//! queue at a time. So such a gap can be seen coming.
+//! checks all packets of a batch before it sends the first, so such a gap can be seen
+//! coming. Only a race hides it: a route that goes meanwhile, or a sender that passes the
+//! qdisc by. The packets in the ring then leave with the queue's next one.
 //!
 //! The first packet needs no check: if it does not pass, nothing has been promised, and
 //! nothing will be. If it does, so do those with its link header that are no longer.
 
-use crate::queue::Transmitting;
+use crate::{
+    queue::Transmitting,
+    skb::offload::Bounds, //
+};
 use ffi_bindings as bindings;
 use kernel::sync::atomic::Atomic;
 use support::once::Once;
@@ -55,19 +59,19 @@ impl BatchWatch {
         self.known_len.write_once(len);
     }
 
-    /// Notes a packet of the next batch, which starts with `linear` and makes no frame
-    /// longer than `len`. Returns whether it can do without a [check](Self::check).
+    /// Notes a packet of the next batch, which starts with `linear` and whose longest frame
+    /// is within `len`. Returns whether it can do without a [check](Self::check).
     #[inline]
-    pub(super) fn admits(&self, linear: &[u8], len: usize) -> bool {
+    pub(super) fn admits(&self, linear: &[u8], len: Bounds) -> bool {
         let (Some(header), known_len) = (header(linear), self.known_len.read_once()) else {
             return false;
         };
         if known_len == 0 {
-            self.remember(header, len);
+            self.remember(header, len.least);
             return true;
         }
         let mut pairs = self.header.iter().zip(header);
-        len <= known_len && pairs.all(|(known, word)| known.read_once() == word)
+        len.most <= known_len && pairs.all(|(known, word)| known.read_once() == word)
     }
 
     /// Notes a packet that was not [admitted](Self::admits).

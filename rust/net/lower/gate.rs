@@ -40,7 +40,7 @@ impl Gates {
         Ok(Self(gates))
     }
 
-    /// Once this returns, no packet waits for a doorbell, and none will. Sleeps.
+    /// Once this returns, no batch is under way, and none will begin. Sleeps.
     pub(super) fn end_batches(&self) {
         self.0.iter().for_each(|gate| gate.batch.forbid(true));
         // SAFETY: No preconditions. The stack sends a batch with bottom halves off.

@@ -128,7 +128,7 @@ impl<T: Operations> Tables<T> {
         // SAFETY: See the type's documentation. The core lends the packet.
         unsafe {
             let batch = Self::parts(dev).1.gates.batch((*skb).queue_mapping.into());
-            match batch.filter(|it| !it.admits(linear(skb), offload::frame_bound(skb))) {
+            match batch.filter(|it| !it.admits(linear(skb), offload::frame_bounds(skb))) {
                 None => features,
                 Some(batch) => Self::check_closely(skb, dev, features, batch),
             }
@@ -152,7 +152,7 @@ impl<T: Operations> Tables<T> {
             (
                 Private::<T>::driver(dev),
                 linear(skb),
-                offload::frame_bound(skb),
+                offload::frame_bounds(skb).most,
             )
         };
         batch.check(linear, len, driver.will_pass(linear, len));

@@ -52,16 +52,27 @@ pub(crate) unsafe fn segmentation(skb: *const bindings::sk_buff) -> Option<Segme
     }
 }
 
-/// At least the length of the longest frame that `skb` makes. It is exact, unless the
-/// linear part of a packet that stands for several has more than their headers.
-///
+/// Between which the length of a packet's longest frame lies.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub(crate) least: usize,
+    pub(crate) most: usize,
+}
+
 /// # Safety
 ///
 /// As for [`segmentation`].
 #[inline]
-pub(crate) unsafe fn frame_bound(skb: *const bindings::sk_buff) -> usize {
+pub(crate) unsafe fn frame_bounds(skb: *const bindings::sk_buff) -> Bounds {
     // SAFETY: The caller vouches for the packet.
-    unsafe { segmentation(skb).map_or((*skb).len as usize, |how| linear(skb).len() + how.size) }
+    let (least, most) = unsafe {
+        match segmentation(skb) {
+            None => ((*skb).len as usize, (*skb).len as usize),
+            // The linear part has the headers, and most often nothing else.
+            Some(how) => (1, linear(skb).len() + how.size),
+        }
+    };
+    Bounds { least, most }
 }
 
 impl SkBuff {

@@ -105,10 +105,11 @@ queue_is_stopped()
 
 send_frames()
 {
-	taskset 1 traffic frame from=a device=iba protocol=0x0800 payload=45000014 "$@"
+	taskset 1 traffic frame from=a device=iba protocol=0x0800 "payload=${PAYLOAD:-45000014}" "$@"
 }
 
-# The packets ahead of it were given to the provider with a promise of more.
+# batch_that_ends_in_a_drop_is_sent destination|oversize: the packets ahead of it were
+# given to the provider with a promise of more.
 batch_that_ends_in_a_drop_is_sent()
 {
 	local peer sent=0 received queue
@@ -117,6 +118,8 @@ batch_that_ends_in_a_drop_is_sent()
 	start mlx5
 	leaves_hosts_changed
 	on a ethtool -L iba combined 1
+	fabric_path_mtu b 1 1024
+	link_flap a
 	wait_connected
 	on a sysctl -qw net.ipv6.conf.iba.disable_ipv6=1
 	link_read b address
@@ -131,10 +134,13 @@ batch_that_ends_in_a_drop_is_sent()
 		send_frames "destination=$peer" count=8
 		sent=$((sent + 8))
 	done
-	send_frames "destination=${peer//[1-9a-f]/0}"
+	case $1 in
+	destination) send_frames "destination=${peer//[1-9a-f]/0}" ;;
+	oversize) PAYLOAD=45$(printf %03000d 0) send_frames "destination=$peer" ;;
+	esac
 	echo max | tee "$queue/limit_max" >"$queue/limit_min"
 	fabric_hold a none
-	wait_for statistic_reaches a tx_drop_destination 1
+	wait_for statistic_reaches a "tx_drop_$1" 1
 	counter_is a live_unrung -eq 0
 	wait_for statistic_reaches b rx_packets $((received + sent))
 }
@@ -240,7 +246,8 @@ cases=()
 for kind in mlx5 hfi1; do
 	cases+=({provider_carries_the_traffic,connected_mode_is_refused}" $kind")
 	cases+=({connected_peer_sends_datagrams,ethtool_shows_both_drivers}" $kind")
-	[[ $kind != mlx5 ]] || cases+=(child_stays_near_its_parent batch_that_ends_in_a_drop_is_sent)
+	[[ $kind != mlx5 ]] ||
+		cases+=(child_stays_near_its_parent "batch_that_ends_in_a_drop_is_sent "{destination,oversize})
 done
 run_driver_cases "${cases[@]}" restarts_cut_no_batch failed_restart_leaks_no_queue_pair \
 	children_of_each_kind parameter_selects_the_basic_path talks_to_c
