@@ -100,11 +100,6 @@ impl Device {
         self.0.raw.as_ptr()
     }
 
-    /// Whether both are handles to one device.
-    pub fn is(&self, other: &Self) -> bool {
-        self.as_raw() == other.as_raw()
-    }
-
     /// Whether the device has been registered, and not yet unregistered.
     pub fn is_registered(&self, rtnl: &Rtnl) -> bool {
         // SAFETY: The handle keeps the device.

@@ -133,7 +133,7 @@ pub trait Ethtool: Tuning {
 
     /// How many of those, from the first, a [lower](crate::lower) driver that has any
     /// counters has too.
-    const TOTALS: usize = 0;
+    const TOTALS: usize;
 
     /// Answers `ethtool -i`.
     fn driver_info(&self, info: &mut DriverInfo<'_>);
@@ -146,14 +146,10 @@ pub trait Ethtool: Tuning {
 
     /// The same without the first `skipped`, for a device with a lower driver. `totals`
     /// are those of both drivers.
-    fn counters_after(&self, _skipped: usize, _totals: &Statistics, values: &mut [u64]) {
-        self.counters(values);
-    }
+    fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]);
 
     /// Why there is no carrier, if that is known.
-    fn link_fault(&self) -> Option<LinkFault> {
-        None
-    }
+    fn link_fault(&self) -> Option<LinkFault>;
 }
 
 /// The C table of `T`. The core calls it only with registered devices of `T`'s.

@@ -116,9 +116,9 @@ impl<P: Poller> Instance<P> {
 
 /// The NAPI instance of one pair of queues, which owns its poller while it runs.
 ///
-/// What the admin sets for it outlasts [`stop`](Self::stop). All methods sleep and take the device's instance
-/// lock. So does dropping it, which waits for its [`Scheduler`]s, and takes RTNL
-/// if it is still running.
+/// What the admin sets for it outlasts [`stop`](Self::stop). Starting and stopping sleep,
+/// and take the device's instance lock. So does dropping it, which waits for its
+/// [`Scheduler`]s, and takes RTNL if it is still running.
 ///
 /// # Invariants
 ///

@@ -70,9 +70,7 @@ pub trait Operations: Send + Sync + Sized + 'static {
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
     /// The same on a device with a lower driver.
-    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) {
-        self.transmit(skb, context);
-    }
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting);
 
     /// Whether all packets are to take the first queue.
     fn wants_first_queue(&self) -> bool;
@@ -88,9 +86,7 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// [passed](crate::lower::Passage::pass) to the lower driver. It makes no frame
     /// longer than `len`. If one passes, so must any with the same first 24 bytes whose
     /// frames are no longer.
-    fn will_pass(&self, _linear: &[u8], _len: usize) -> bool {
-        false
-    }
+    fn will_pass(&self, linear: &[u8], len: usize) -> bool;
 
     /// A queue has been stopped for too long while there was carrier, and no lower
     /// driver sees to that.
@@ -104,7 +100,7 @@ pub trait Operations: Send + Sync + Sized + 'static {
 
     /// The device has its first name, or a new one. Needs a
     /// [`RenameWatch`](crate::renames::RenameWatch).
-    fn named(&self) {}
+    fn named(&self);
 
     /// The multicast list may have changed.
     fn multicast_changed(&self, rtnl: &Rtnl);
@@ -371,7 +367,12 @@ impl<T: Operations> Tables<T> {
             let header = T::header(protocol, destination);
             let header = header.as_ref();
             // SAFETY: The packet has just grown by `len` writable bytes at `start`.
-            unsafe { ptr::copy_nonoverlapping(header.as_ptr(), start, header.len().min(len)) };
+            unsafe {
+                match header.len() == len {
+                    true => ptr::copy_nonoverlapping(header.as_ptr(), start, len),
+                    false => start.write_bytes(0, len),
+                }
+            }
         };
         // Two calls, so that the usual one copies straight into the packet.
         match destination.is_null() {

@@ -88,11 +88,8 @@ pub struct Unregistered<'a, T> {
 
 impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     /// Allocates a device. A `%d` in `name` becomes the first free number.
-    pub fn new(name: &CStr) -> Result<Self> {
-        Self::with_room(name, None)
-    }
-
-    /// The same, with the room that a lower driver needs, if there is to be one.
+    ///
+    /// It gets the `room` that a lower driver needs, if there is to be one.
     pub fn with_room(name: &CStr, room: Option<Room>) -> Result<Self> {
         let room = room.unwrap_or(Room::plain(T::max_queues()));
         if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize || !room.is_valid() {

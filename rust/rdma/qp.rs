@@ -56,9 +56,6 @@ pub use send::{
     SendPermit,
     Sender, //
 };
-pub use shared::{
-    Interrupt,
-    DRAIN_TIME, //
-};
+pub use shared::Interrupt;
 pub use srq::SharedQueue;
 pub use stock::Shape;

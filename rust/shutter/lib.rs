@@ -24,8 +24,7 @@
 
 use core::{
     marker::PhantomData,
-    mem::ManuallyDrop,
-    ptr, //
+    mem::ManuallyDrop, //
 };
 
 const OPEN_AND_IDLE: u32 = 0;
@@ -156,12 +155,6 @@ pub struct Permit<'a, W: Word> {
 }
 
 impl<W: Word> Permit<'_, W> {
-    /// Returns whether `shutter` gave out this permit.
-    #[inline]
-    pub fn is_of(&self, shutter: &Shutter<W>) -> bool {
-        ptr::eq(self.shutter, shutter)
-    }
-
     /// Drops the permit, without the call that shared drop code can cost.
     #[inline(always)]
     pub fn leave(self) {
@@ -195,12 +188,6 @@ pub struct Shut<'a, W: Word> {
 }
 
 impl<W: Word> Shut<'_, W> {
-    /// Returns whether this is a proof about `shutter`.
-    #[inline]
-    pub fn is_of(&self, shutter: &Shutter<W>) -> bool {
-        ptr::eq(self.shutter, shutter)
-    }
-
     /// Gives up the proof, and opens the shutter if it was the only one.
     pub fn open(self) -> Result<(), StillHeld> {
         let this = ManuallyDrop::new(self);

@@ -93,12 +93,6 @@ impl<T> Lender<T> {
         }
     }
 
-    /// Returns the address of the value, which is valid until the lender's drop has its loans back.
-    #[inline]
-    pub fn as_ptr(this: &Self) -> *const T {
-        &raw const this.shared().value
-    }
-
     #[inline]
     fn shared(&self) -> &Shared<T> {
         // SAFETY: By the type invariants, the lender owns the allocation.
@@ -160,12 +154,6 @@ unsafe impl<T: Sync> Send for Loan<T> {}
 unsafe impl<T: Sync> Sync for Loan<T> {}
 
 impl<T> Loan<T> {
-    /// Returns whether both loans are of the same value.
-    #[inline]
-    pub fn ptr_eq(this: &Self, other: &Self) -> bool {
-        this.shared == other.shared
-    }
-
     #[inline]
     fn shared(&self) -> &Shared<T> {
         // SAFETY: By the type invariants, the allocation is live.

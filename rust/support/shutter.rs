@@ -12,10 +12,7 @@ use kernel::{
     }, //
 };
 
-pub use shutter::{
-    Refused,
-    StillHeld, //
-};
+pub use shutter::Refused;
 
 /// A gate that counts the operations in progress. See [`shutter::Shutter`].
 ///

@@ -195,11 +195,6 @@ pub use new_waker;
 pub struct Waker(Arc<Item>);
 
 impl Waker {
-    /// Creates a waker in a lock class shared by all callers. Prefer [`new_waker!`]. May sleep.
-    pub fn new(queue: &Queue) -> Result<Self> {
-        new_waker!(queue)
-    }
-
     /// Creates a waker in the given lock class. May sleep.
     pub fn with_class(
         queue: &Queue,

@@ -87,9 +87,7 @@ impl Control {
 
     /// The P_Key in the broadcast address.
     pub(crate) fn pkey(&self) -> Pkey {
-        self.resources
-            .addresses
-            .map_or(Pkey::DEFAULT, |(_, pkey)| pkey)
+        self.resources.pkey()
     }
 
     pub(crate) fn link(&self) -> LinkState {

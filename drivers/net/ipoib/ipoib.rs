@@ -11,6 +11,8 @@
 //! Lock order: RTNL, the instance lock of an mlx5 device, an interface's `control`, a
 //! transmit lock, a `directory`'s table. Nothing waits for a family's worker under RTNL,
 //! and the `resolver`s, which are waited for there, take none of the first three.
+//! Any other device's instance lock is taken inside `control`, so such a device must not
+//! ask the stack to hold it.
 
 #![forbid(unsafe_code)]
 

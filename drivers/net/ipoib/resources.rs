@@ -129,10 +129,13 @@ impl Resources {
         Ok(())
     }
 
+    pub(crate) fn pkey(&self) -> Pkey {
+        self.addresses.map_or(Pkey::DEFAULT, |(_, pkey)| pkey)
+    }
+
     /// Of the join of the broadcast group.
     fn record(&self, progress: Progress) {
-        let pkey = self.addresses.map_or(Pkey::DEFAULT, |(_, pkey)| pkey);
-        self.wire.record(&Gid::broadcast(pkey), progress);
+        self.wire.record(&Gid::broadcast(self.pkey()), progress);
     }
 
     fn check<T>(&mut self, action: &str, result: Result<T>) -> Result<T, Failed> {

@@ -46,7 +46,7 @@ pub trait Events: Send + Sync + 'static {
     /// A receive has completed since the receive interrupt was enabled.
     fn received(&self);
 
-    /// The queue pair has gone into an error state by itself.
+    /// The queue pair is in an error state: by itself or, with a shared queue, after a flush.
     fn queue_pair_failed(&self);
 
     /// A completion queue has failed, and stays failed.

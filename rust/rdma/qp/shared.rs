@@ -39,8 +39,8 @@ use support::{
     Padded,
 };
 
-/// How long an adapter gets to flush its queues. A sound one takes milliseconds.
-pub const DRAIN_TIME: Delta = Delta::from_secs(3);
+/// How long dropping a queue pair that is still running waits for its flush.
+const DRAIN_TIME: Delta = Delta::from_secs(3);
 
 /// How long to take what is there, when no more flushes can be expected.
 const BROKEN_DRAIN_TIME: Delta = Delta::from_millis(20);

@@ -27,7 +27,7 @@ const STOP: &str = "
         let permit = ends.sender.enter().map_err(|_| EBUSY)?;
         permit.post()?;
         let flushing = qp.shut().flush()?;
-        match flushing.drain(&mut ends, Instant::now() + DRAIN_TIME, &mut reaped)? {
+        match flushing.drain(&mut ends, Instant::now() + Delta::from_secs(3), &mut reaped)? {
             Drain::Done(drained) => drained.reset(&mut ends),
             Drain::Overdue(overdue) => overdue.force_reset(&mut ends, &mut reaped),
         }

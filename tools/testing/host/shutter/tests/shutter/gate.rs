@@ -39,17 +39,6 @@ fn does_not_open_under_another_proof() {
 }
 
 #[test]
-fn permits_and_proofs_know_their_shutter() {
-    model(|| {
-        let (ours, other) = (open_shutter(), open_shutter());
-        assert!(ours.enter().unwrap().is_of(&ours));
-        assert!(!ours.enter().unwrap().is_of(&other));
-        assert!(ours.shut().is_of(&ours));
-        assert!(!ours.shut().is_of(&other));
-    });
-}
-
-#[test]
 fn a_refused_entry_writes_nothing() {
     model(|| {
         let shutter = Shutter::new();

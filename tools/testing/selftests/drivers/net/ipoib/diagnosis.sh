@@ -22,11 +22,6 @@ ethtool_says()
 	[[ $(on "$1" ethtool "ib$1") == *"Link detected: $2"* ]]
 }
 
-log_has()
-{
-	[[ $(case_log) =~ $1 ]]
-}
-
 # expect_reason HOST ETHTOOLS-WORDS LOGGED-WORDS
 expect_reason()
 {

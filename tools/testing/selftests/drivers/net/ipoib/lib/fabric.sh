@@ -143,8 +143,6 @@ fabric_field()
 	return 1
 }
 
-# fabric_counter HCA NAME: prints an activity counter.
-fabric_counter() { fabric_field "$FABRIC_DIR/$1/counters" "$2"; }
 # fabric_violations HCA NAME: prints one count of the checker.
 fabric_violations() { fabric_field "$FABRIC_DIR/$1/checker" "$2"; }
 
@@ -183,23 +181,6 @@ fabric_port_guid()
 	fabric_read "/sys/class/infiniband/$1/ports/${2:-1}/gids/0" || return
 	gid=${REPLY//:/}
 	echo "0x${gid:16}"
-}
-
-# fabric_netdev HCA [PORT]: the port's interface, while it is in this namespace.
-fabric_netdev()
-{
-	local guid dir address index link
-
-	guid=$(fabric_port_guid "$@") || return
-	for dir in /sys/class/net/*; do
-		address=$(<"$dir/address")
-		index=$(<"$dir/ifindex") link=$(<"$dir/iflink")
-		if [[ ${address//:/} == *"${guid#0x}" && $index == "$link" ]]; then
-			echo "${dir##*/}"
-			return
-		fi
-	done
-	return 1
 }
 
 # fabric_partitions [LINE...]: rewrites the partition file, by default to one

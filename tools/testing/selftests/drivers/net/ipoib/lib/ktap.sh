@@ -74,6 +74,12 @@ case_log()
 	dmesg -t | tac | sed '/^selftest: begin /Q' | tac || true
 }
 
+# log_has REGEX
+log_has()
+{
+	[[ $(case_log) =~ $1 ]]
+}
+
 # Runs a command under `set -e`, naming the line that stops it. Never call this
 # under `if`, `&&` or `||`, which turn `set -e` off.
 strictly()
