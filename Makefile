@@ -121,7 +121,7 @@ For developers:
   make setup        Only fill the cache    [CACHE_DIR=... DEBIAN_MIRROR=...]
   make clean        Delete build/; the cache stays
 
-Documentation/testing.rst describes every variable.
+Documentation/testing.rst describes the variables of the tests.
 endef
 
 help:

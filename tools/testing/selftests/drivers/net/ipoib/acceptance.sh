@@ -96,10 +96,7 @@ expect_reported()
 # expect_refusal REGEX SETTING...
 expect_refusal()
 {
-	local said
-
-	! said=$(acceptance "${@:2}" 2>&1) || fail "it ran with ${*:2}"
-	expect_match "$said" "$1" "the reason"
+	refused "$1" acceptance "${@:2}"
 }
 
 refuses_and_changes_nothing()

@@ -21,17 +21,6 @@ store()
 	printf %s "$2" >"$1"
 }
 
-# refused ERROR-REGEX COMMAND...
-refused()
-{
-	local message
-
-	if message=$("${@:2}" 2>&1); then
-		fail "this should have failed: ${*:2}"
-	fi
-	expect_match "$message" "$1" "the error of '${*:2}'"
-}
-
 # delete_child PKEY NAME
 delete_child()
 {

@@ -147,7 +147,7 @@ send_to_b_then_c()
 
 deaf_peer_delays_no_other()
 {
-	local received held
+	local received held unanswered
 
 	unconnected
 	third_host
@@ -155,12 +155,14 @@ deaf_peer_delays_no_other()
 	reaches a c "${IPV4[c]}"
 	counter_read c rc_received
 	received=$REPLY
+	counter_read a rc_unanswered
+	unanswered=$REPLY
 	fabric_deaf b on
 	held=$(send_to_b_then_c)
 	note "the socket was held for $held ms"
 	expect_le "$held" $((SLACK * 1000)) "that time"
 	ends_within 1 wait_for counter_is c rc_received -gt "$received"
-	counter_is a rc_unanswered -ge 1
+	counter_is a rc_unanswered -gt "$unanswered"
 	fabric_deaf b off
 	wait_for uses_a_connection
 }

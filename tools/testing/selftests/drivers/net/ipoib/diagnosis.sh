@@ -219,7 +219,6 @@ debugfs_shows_paths_and_groups()
 debugfs_follows_the_name()
 {
 	start
-	namespace_add c
 	host_ip a "link add link iba name blue type ipoib"
 	wait_for test -e $DEBUGFS/blue_state
 	host_ip a "link set blue name green"

@@ -156,7 +156,8 @@ restarts_cut_no_batch()
 		counter_rises a netdev_sends 20 true
 		counter_rises a netdev_opens 1 fabric_qp a 1 err
 	done
-	end_process $!
+	kill $!
+	wait $!
 	wait_connected
 }
 
@@ -240,7 +241,6 @@ interface_of_c()
 	done
 }
 
-mkdir -p "$HOSTS_RUN"
 echo none >"$KIND"
 cases=()
 for kind in mlx5 hfi1; do

@@ -64,7 +64,7 @@ pkey_becomes_valid_at_any_moment()
 
 software_segmentation()
 {
-	connected
+	connected_once
 	on a ethtool -K iba tso off gso on
 	link_read a statistics/tx_dropped
 	local dropped=$REPLY

@@ -411,7 +411,7 @@ stall()
 	hfi1) background_on a ping -q -l2000 -S 100000000 "${IPV4[b]}" ;;
 	*) background traffic flood from=a to=b "address=${IPV4[b]}" size=64 gap=50 ;;
 	esac
-	fabric_until 60 watchdog_has_fired
+	fabric_until $((30 * SLACK)) watchdog_has_fired
 	end_process $!
 }
 

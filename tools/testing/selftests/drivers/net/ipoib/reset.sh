@@ -9,7 +9,7 @@
 # soon COMMAND...: wait_for, with less delay.
 soon()
 {
-	local deadline=$((SECONDS + 30))
+	local deadline=$((SECONDS + 15 * SLACK))
 
 	until "$@"; do
 		((SECONDS <= deadline)) || fail "timed out waiting for: $*"
@@ -86,14 +86,17 @@ send_error()
 
 down_with_sends_outstanding()
 {
+	local before
+
 	rust_only "waits out its deadline"
 	connected
+	before=$(statistic a tx_flushed)
 	lift_byte_limit a "${IPV4[b]}"
 	fabric_hold a sends
 	on a ping -q -c50 -l50 -S 1000000 -W0.1 "${IPV4[b]}" || true
 	link_flap a
 	fabric_hold a none
-	statistic_reaches a tx_flushed 50
+	statistic_reaches a tx_flushed $((before + 50))
 	expect_traffic
 }
 

@@ -12,7 +12,7 @@ resolves()
 	connected
 	host_ip a "neigh flush dev iba"
 	host_ip b "neigh flush dev ibb"
-	on a ping -c1 -W5 "$2"
+	on a ping -c1 "-W$((5 * SLACK))" "$2"
 	link_read b address
 	expect_match "$(on a ip "-$1" neigh show "$2")" "lladdr $REPLY"
 }
@@ -27,7 +27,7 @@ link_local_address_comes_from_the_guid()
 	connected
 	guid=$(</sys/class/infiniband/b/ports/1/gids/0)
 	printf -v address 'fe80::%x%s' $((0x${guid:20:4} | 0x200)) "${guid:24}"
-	on a ping -c1 -W5 "$address%iba"
+	on a ping -c1 "-W$((5 * SLACK))" "$address%iba"
 }
 
 # tcp ADDRESS
@@ -109,7 +109,7 @@ packets_wait_for_the_path_in_order()
 # join_send_leave GROUP/LENGTH
 join_send_leave()
 {
-	local group=${1%/*} sender receiver joins leaves
+	local group=${1%/*} sender receiver joins leaves seen
 
 	connected
 	host_ip a "route replace 224.0.0.0/4 dev iba"
@@ -124,12 +124,14 @@ join_send_leave()
 	wait_for counter_is b live_mcast -gt "$receiver"
 	# OpenSM programs the switch only after it has answered a join.
 	wait_for delivered "$group"
+	link_read b statistics/multicast
+	seen=$REPLY
 	traffic udp from=a to=b "address=$group" count=100 size=1500
 	counter_is a sa_joins -gt "$joins"
 	counter_is a live_mcast -eq "$sender" || fail "the sender attached to the group"
 	link_read b statistics/multicast
 	# mlx5 keeps no such count.
-	[[ $ADAPTER == mlx5 ]] || expect_ge "$REPLY" 100 "multicast of ibb"
+	[[ $ADAPTER == mlx5 ]] || expect_ge "$REPLY" $((seen + 100)) "multicast of ibb"
 
 	counter_read b sa_leaves
 	leaves=$REPLY

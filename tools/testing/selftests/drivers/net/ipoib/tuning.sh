@@ -18,17 +18,6 @@ tune()
 	on a ethtool "$1" iba "${@:2}"
 }
 
-# refused REGEX OPTION SETTING...
-refused()
-{
-	local said
-
-	if said=$(tune "${@:2}" 2>&1); then
-		fail "ethtool ${*:2} was not refused"
-	fi
-	expect_match "$said" "$1"
-}
-
 # shows OPTION REGEX: of what ethtool prints, in one line.
 shows()
 {
@@ -81,9 +70,9 @@ rings_change_under_traffic()
 	tune -G rx 33 tx 65
 	shows -g 'settings: RX: 64 .* TX: 128'
 	wait_for lists qps 'recvs (5[6-9]|6[0-4])([^0-9]|$)'
-	refused 'at least 32' -G rx 31
-	refused 'at least 32' -G tx 0
-	refused 'exceeds maximum' -G tx 1025
+	refused 'at least 32' tune -G rx 31
+	refused 'at least 32' tune -G tx 0
+	refused 'exceeds maximum' tune -G tx 1025
 	expect_eq "$(standing)" "$before" "the address and the number of carrier changes"
 
 	host_ip a "link set iba down"
@@ -103,6 +92,7 @@ channels_change_under_traffic()
 	two_channels
 	flood_start
 	background traffic stream from=a to=b "address=${IPV6[b]}" gap=10
+	echo $! >>"$FLOODS"
 	for count in 1 2 1 2; do
 		tune -L combined $count
 		counter_is a live_qp -eq $count
@@ -126,7 +116,7 @@ failed_channel_changes_nothing()
 	tune -L combined 1
 	before=$(standing; statistic a qp_resets)
 	fabric_fail a create_qp 1
-	refused 'Cannot allocate memory' -L combined 2
+	refused 'Cannot allocate memory' tune -L combined 2
 	shows -l 'settings: .*Combined: 1'
 	expect_eq "$(standing; statistic a qp_resets)" "$before" "the address and the resets"
 	counter_is a live_cq -eq 2
@@ -238,7 +228,7 @@ coalescing_reaches_the_adapter()
 	shows -c 'rx-usecs: 50 rx-frames: 16 .*tx-usecs: 70 tx-frames: 8 '
 	lists cqs 'recv count 16 period 50'
 	lists cqs 'send count 8 period 70'
-	refused 65535 -C rx-usecs 65536
+	refused 65535 tune -C rx-usecs 65536
 	expect_traffic
 
 	link_read a address
@@ -278,7 +268,7 @@ adapters_limit_moderation()
 	replug b moderation=off
 	hosts_start
 	tune -C rx-usecs 10
-	refused 'adapter refuses' -C rx-usecs 20 tx-usecs 4096
+	refused 'adapter refuses' tune -C rx-usecs 20 tx-usecs 4096
 	shows -c 'rx-usecs: 10 .*tx-usecs: 0 '
 	lists cqs 'recv count 0 period 10'
 	on b ethtool -C ibb rx-usecs 5000 adaptive-tx on

@@ -31,6 +31,7 @@ each_query_of()
 	for VERB in query_port query_pkey; do
 		"before_$1"
 		"phase_$1" 1
+		[[ -n $HIT ]] || fail "$VERB was not called"
 	done
 }
 

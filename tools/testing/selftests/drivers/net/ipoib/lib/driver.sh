@@ -222,8 +222,7 @@ run_driver_cases()
 			names+=("$name")
 		fi
 	done
-	CASES=${CASES:+$CASES|^unload_leaves_nothing$}
-	run_cases "${names[@]}" unload_leaves_nothing
+	LAST_CASE=unload_leaves_nothing run_cases "${names[@]}"
 }
 
 # expect_link HOST FILE VALUE

@@ -33,16 +33,6 @@ ready()
 	client open init rtr rts "$@"
 }
 
-# refused ERROR COMMAND...: the command fails, and the shell reports that error.
-refused()
-{
-	if "${@:2}" 2>"$CASE_DIR/error"; then
-		fail "this should have been refused: ${*:2}"
-	fi
-	fabric_read "$CASE_DIR/error"
-	expect_match "$REPLY" "$1" "the error of '${*:2}'"
-}
-
 # expect_transcript LINE...: what the last `client` command saw.
 expect_transcript()
 {
@@ -108,6 +98,5 @@ fabric_unloads()
 # run_fabric_cases CASE...
 run_fabric_cases()
 {
-	CASES=${CASES:+$CASES|^fabric_unloads$}
-	run_cases "$@" fabric_unloads
+	LAST_CASE=fabric_unloads run_cases "$@"
 }

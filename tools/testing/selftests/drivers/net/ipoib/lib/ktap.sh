@@ -74,6 +74,17 @@ case_log()
 	dmesg -t | tac | sed '/^selftest: begin /Q' | tac || true
 }
 
+# refused ERROR-REGEX COMMAND...
+refused()
+{
+	local message
+
+	if message=$("${@:2}" 2>&1); then
+		fail "this should have failed: ${*:2}"
+	fi
+	expect_match "$message" "$1" "the error of '${*:2}'"
+}
+
 # log_has REGEX
 log_has()
 {
@@ -137,7 +148,7 @@ note()
 }
 
 # run_cases CASE...: runs them, or those that match the regular expression in
-# $CASES, and exits.
+# $CASES, and exits. If there are any, $LAST_CASE follows them.
 run_cases()
 {
 	local name selected=()
@@ -145,6 +156,9 @@ run_cases()
 	for name; do
 		[[ -n ${CASES:-} && ! $name =~ $CASES ]] || selected+=("$name")
 	done
+	if [[ -n ${LAST_CASE:-} ]] && { ((${#selected[@]})) || [[ $LAST_CASE =~ ${CASES:-} ]]; }; then
+		selected+=("$LAST_CASE")
+	fi
 	ktap_print_header
 	ktap_set_plan ${#selected[@]}
 	for name in "${selected[@]}"; do
