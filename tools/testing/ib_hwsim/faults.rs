@@ -91,8 +91,6 @@ pub(crate) struct Failure {
 pub(crate) struct Events(u32);
 
 impl Events {
-    pub(crate) const ALL: Self = Self(u32::MAX);
-
     pub(crate) fn insert(&mut self, event: Event) {
         self.0 |= 1 << event as u32;
     }

@@ -200,7 +200,8 @@ impl Hca {
         let result = change(self.ports.get_mut(..count).unwrap_or_default(), &self.stats);
         for (number, (port, old)) in (1..).zip(self.ports.iter().zip(&before)) {
             port.events_since(old)
-                .filter(|event| !self.faults.muted.contains(*event))
+                // As on mlx4 and mlx5, `DEVICE_FATAL` is the last that is heard of an adapter.
+                .filter(|event| !self.faults.fatal && !self.faults.muted.contains(*event))
                 .for_each(|event| self.raise(number, event));
         }
         result
@@ -281,6 +282,6 @@ impl Hca {
 }
 
 /// Out of range for port 0.
-fn port_index(number: u8) -> usize {
+pub(crate) fn port_index(number: u8) -> usize {
     usize::from(number).wrapping_sub(1)
 }

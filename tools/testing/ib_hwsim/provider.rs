@@ -2,7 +2,7 @@
 
 //! The provider's side of `ib_core`, and the only place with `unsafe` code.
 //!
-//! It knows how C calls an adapter and nothing of how one behaves: that is the [`Verbs`] trait.
+//! It knows how C calls an adapter. How one behaves is left to the [`Verbs`] trait.
 
 mod alias;
 mod bindings;

@@ -6,6 +6,7 @@ use crate::{
     collections::filled,
     connection::Connection,
     faults::Hold,
+    hca::port_index,
     hca::NetdevId,
     named::Named,
     offload::{
@@ -217,7 +218,7 @@ impl Qp {
             (true, true) if !request.wants_checksum => return Err(misuse("LSO without IP_CSUM")),
             (true, true) => (),
         }
-        let port = ports.get(usize::from(self.attr.port).wrapping_sub(1));
+        let port = ports.get(port_index(self.attr.port));
         let large = LargeSend::new(&request.lso(), port.ok_or(EINVAL)?.max_payload());
         let large = large.map_err(misuse)?;
         let full = || self.refusal(stats, PostError::Full, Violation::SendQueueOverrun);

@@ -9,7 +9,6 @@ mod reliable;
 use crate::{
     cm::is_cm_message,
     collections::Table,
-    faults::Events,
     hca::{
         Departure,
         Hca,
@@ -156,8 +155,6 @@ impl Subnet {
         hca.faults.fatal = true;
         hca.raise(1, Event::DeviceFatal);
         hca.break_qps(Qps::All);
-        // As on mlx4 and mlx5, `DEVICE_FATAL` is the last that is heard of it.
-        hca.faults.muted = Events::ALL;
         self.set_cables(index, false);
         Ok(())
     }

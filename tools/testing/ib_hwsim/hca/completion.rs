@@ -216,7 +216,9 @@ impl Hca {
             return;
         };
         cq.broken = true;
-        self.signal(Signal::CqError(id));
+        if !self.faults.fatal {
+            self.signal(Signal::CqError(id));
+        }
         self.for_client_qps(Qps::All, |hca, qp| {
             let config = hca.qps.get(qp.0).map(|qp| qp.config);
             if config.is_some_and(|config| config.send_cq == id || config.recv_cq == id) {

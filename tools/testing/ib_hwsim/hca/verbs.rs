@@ -18,7 +18,6 @@ use crate::{
     provider::{
         CqId,
         Gid,
-        LinkLayer,
         QpAttr,
         QpChange,
         QpConfig,
@@ -87,7 +86,7 @@ impl Hca {
     }
 
     pub(crate) fn is_infiniband(&self, port: u8) -> bool {
-        self.identity.link(port) == Some(LinkLayer::InfiniBand)
+        self.identity.is_infiniband(port.into())
     }
 
     /// Takes the CQ out of `cq`, unless it fails.

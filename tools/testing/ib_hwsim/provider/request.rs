@@ -139,7 +139,7 @@ impl<A> SendChain<'_, A> {
         }
     }
 
-    /// Offers each request, or `None` for one that is no send or LSO, until `post` refuses one.
+    /// Offers each request, or `None` for a bad opcode, flag or handle, until `post` refuses one.
     pub(crate) fn try_for_each(
         &mut self,
         mut post: impl FnMut(Option<SendRequest<'_, A>>) -> Result,

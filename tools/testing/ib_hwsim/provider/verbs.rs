@@ -219,7 +219,7 @@ impl Identity {
         *self.model.links.get(usize::from(port).checked_sub(1)?)?
     }
 
-    pub(super) fn is_infiniband(&self, port: u32) -> bool {
+    pub(crate) fn is_infiniband(&self, port: u32) -> bool {
         u8::try_from(port).is_ok_and(|port| self.link(port) == Some(LinkLayer::InfiniBand))
     }
 

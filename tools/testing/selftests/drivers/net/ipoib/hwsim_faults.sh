@@ -53,6 +53,11 @@ fatal_error()
 	fabric_fatal a
 	expect_counter a events 1
 	wait_for events_are 1 0 0
+	fabric_mute a none
+	fabric_lid a 1 0x2000
+	fabric_cq a
+	expect_counter a events 1
+	events_are 1 0 0
 	for step in send recv err init query; do
 		refused Input/output client "$step"
 	done
