@@ -100,7 +100,9 @@ scan_keeps_peers_and_memory()
 	local before
 
 	rust_only "keeps an entry for every address"
-	connected_once
+	connected
+	# The next case must not find OpenSM busy with what is left of the scan.
+	spoils_subnet
 	fabric_lose_sa a all
 	memory_read
 	before=$REPLY
