@@ -104,7 +104,7 @@ For a real machine:
 In a QEMU guest; each does its own set-up, outside the checkout:
   make demo         Ping and iperf3 over a software subnet run by OpenSM
   make test         Host tests and selftests    [TESTS=... CASES=... DMA=real|virtual]
-  make test-full    The same, longer, on all adapters and the debug kernel too    [JOBS=n]
+  make test-full    The same, longer, and on mlx5 and hfi1 with both kernels    [JOBS=n]
   make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
   make test-install Install, opt in, reboot and purge, on a node with systemd    [TESTS=...]
   make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]

@@ -114,7 +114,8 @@ def run_suite(tally: Tally, full: bool, debug_too: bool) -> None:
     jobs = number("JOBS", "JOBS", 1)
     chosen = choose("TESTS", [HOST] * (not DEBUG) + scripts_of(DEBUG or debug_too))
     adapters = choose("ADAPTER", ADAPTERS) if full or os.environ.get("ADAPTER") else [BASIC]
-    guests = list(plan(chosen, adapters, debug=True, full=False)) if debug_too else []
+    enhanced = [name for name in adapters if name != BASIC]
+    guests = list(plan(chosen, enhanced, debug=True, full=False)) if debug_too else []
     guests += plan(chosen, adapters, DEBUG, full)
     if HOST in chosen and BASIC in adapters:
         run_host_tests(tally)

@@ -43,7 +43,8 @@ largest_queues_need_no_contiguous_pages()
 	host_attach a
 	host_attach b
 	aim_at_driver "$PAGES" 32
-	injector "$PAGES" min-order=1 interval=1 times=-1 probability=100
+	# On this kernel a new slab of 4 KiB objects takes four pages.
+	injector "$PAGES" min-order=3 interval=1 times=-1 probability=100
 	child_attach c a
 	expect_between c b
 	allocations_succeed
