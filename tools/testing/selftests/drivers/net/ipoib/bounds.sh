@@ -154,15 +154,19 @@ pages_of_a_burst_are_freed()
 
 many_destinations()
 {
-	local before
+	local before peer count step=300
 
 	connected_once
 	link_read b address
-	counter_rises b rx_packets 300 scan 300 "$REPLY"
+	peer=$REPLY
+	# The RDMA core repeats each open query every 100 ms. Under KASAN, OpenSM cannot keep up.
+	[[ ${KERNEL:-} != debug ]] || step=20
+	for ((count = step; count <= 300; count += step)); do
+		counter_rises b rx_packets $count scan $count "$peer"
+	done
 	counter_read a sa_path_requests
 	before=$REPLY
-	link_read b address
-	counter_rises b rx_packets 300 scan 300 "$REPLY"
+	counter_rises b rx_packets 300 scan 300 "$peer"
 	counter_read a sa_path_requests
 	expect_le $((REPLY - before)) 10 "the number of further path queries"
 }
