@@ -9,6 +9,7 @@
 
 use crate::{
     family::Family,
+    path,
     resolver,
     wire::Wire, //
 };
@@ -32,8 +33,7 @@ use rdma::sa::{
     JoinState,
     Membership,
     Notify,
-    PathQuery,
-    PathRequest, //
+    PathQuery, //
 };
 use support::loan::Loan;
 
@@ -89,18 +89,12 @@ impl BroadcastJoin {
             return JoinStatus::Failed(failure);
         }
         if self.probe.is_none() {
-            let request = PathRequest {
-                source: self.port.0,
-                destination: self.port.0,
-                like: None,
-            };
-            self.probe = self.administrator.query_path(&request).ok();
+            self.probe = path::probe(&self.administrator, self.port).ok();
         }
-        match self.probe.as_ref().map(PathQuery::answer) {
-            None => JoinStatus::Failed(Failure::Local),
-            Some(None) => JoinStatus::Pending,
-            Some(Some(Ok(_))) => JoinStatus::Failed(Failure::Refused),
-            Some(Some(Err(_))) => JoinStatus::Failed(Failure::Unanswered),
-        }
+        let verdict = self
+            .probe
+            .as_ref()
+            .map_or(Some(Failure::Local), path::verdict);
+        verdict.map_or(JoinStatus::Pending, JoinStatus::Failed)
     }
 }

@@ -247,6 +247,10 @@ impl Directory {
         }
     }
 
+    pub(crate) fn has_route(&self, gid: &Gid) -> bool {
+        self.routes.get(&gid.0, &rcu::read_lock()).is_some()
+    }
+
     /// The path to the port `gid`, and its LID.
     pub(crate) fn path_to(&self, gid: &Gid) -> Option<(PathRecord, u32)> {
         let readers = rcu::read_lock();

@@ -122,6 +122,7 @@ impl Session {
         let paths = Paths {
             administrator: globals.administrators.administrator(port, answered),
             terms: terms.clone(),
+            wire: wire.clone(),
         };
         let paths = Resolver::start(wire, &waker, paths)?;
 

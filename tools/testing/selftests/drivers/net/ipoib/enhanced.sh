@@ -173,6 +173,24 @@ failed_restart_leaks_no_queue_pair()
 	counter_is a live_qp -eq 1
 }
 
+# ARP that repeats itself has the path checked, and the dead manager's host refuses it.
+route_outlasts_the_manager()
+{
+	local failures
+
+	start mlx5
+	leaves_hosts_changed
+	link_read b address
+	on a sysctl -qw net.ipv4.neigh.iba.ucast_solicit=1000
+	host_ip a "neigh replace ${IPV4[b]} lladdr $REPLY dev iba nud permanent"
+	failures=$(statistic a path_failures)
+	fabric_sm_stop sm
+	link_read b address
+	host_ip a "neigh replace 192.0.2.99 lladdr $REPLY dev iba nud probe"
+	wait_for statistic_reaches a path_failures $((failures + 4))
+	traffic udp from=a to=b "address=${IPV4[b]}" count=10
+}
+
 # mlx5 would take whatever has the parent's index there for the parent.
 child_stays_near_its_parent()
 {
@@ -250,4 +268,4 @@ for kind in mlx5 hfi1; do
 		cases+=(child_stays_near_its_parent "batch_that_ends_in_a_drop_is_sent "{destination,oversize})
 done
 run_driver_cases "${cases[@]}" restarts_cut_no_batch failed_restart_leaks_no_queue_pair \
-	children_of_each_kind parameter_selects_the_basic_path talks_to_c
+	route_outlasts_the_manager children_of_each_kind parameter_selects_the_basic_path talks_to_c
