@@ -54,8 +54,9 @@ node_start()
 	modprobe "$1" send_queue_size=256
 	host_attach b
 	wait_for netdev_of a 1
+	# Any less, and the peer's largest packets would not fit mlx5's buffers.
 	ip -batch - <<-END
-		link set $NETDEV name fabric0 mtu 2000 txqueuelen 300 up
+		link set $NETDEV name fabric0 mtu 2030 txqueuelen 300 up
 		address add ${IPV4[a]}/24 dev fabric0
 		address add ${IPV6[a]}/64 dev fabric0 nodad
 		route add 203.0.113.0/24 via ${IPV4[b]} metric 7
