@@ -248,6 +248,20 @@ c_hosts()
 	done
 }
 
+# Without an SRQ, it can destroy its CQ while a worker still ends a connection.
+unload_c_driver()
+{
+	local host
+
+	for host in a b; do
+		host_ip "$host" "link set ib$host down"
+	done
+	for host in a b; do
+		wait_for counter_is "$host" live_qp -eq 1
+	done
+	rmmod "$DRIVER"
+}
+
 # c_driver_connects on|off
 c_driver_connects()
 {
@@ -261,7 +275,7 @@ c_driver_connects()
 	expect_counter a live_rc 2
 	expect_counter a live_srq "$([[ $1 == on ]] && echo 1 || echo 0)"
 	expect_violations a
-	rmmod "$DRIVER"
+	unload_c_driver
 	expect_counter a live_qp 0
 	expect_counter a live_srq 0
 }
@@ -292,6 +306,7 @@ connection_requests_are_altered()
 	link_flap a
 	# Last, as the C driver never gets over a REP that it has rejected.
 	rejects a cm_private b 0000004800000004
+	unload_c_driver
 }
 
 run_fabric_cases "delivers "{rc,srq} too_long_fails_both_ends waits_for_a_buffer \
