@@ -28,7 +28,7 @@ address_is_qpn_and_gid()
 	address=${REPLY//:/}
 	gid=$(</sys/class/infiniband/a/ports/1/gids/0)
 	expect_eq "${address:8}" "${gid//:/}" "the GID"
-	expect_match "$(<"$FABRIC_DIR/a/qps")" "qpn 0x${address:2:6} port 1 state RTS"
+	expect_match "$(fabric_show a qps)" "qpn 0x${address:2:6} port 1 state RTS"
 	expect_link a broadcast 00:ff:ff:ff:ff:12:40:1b:ff:ff:00:00:00:00:00:00:ff:ff:ff:ff
 }
 
@@ -79,7 +79,7 @@ down_and_up_keeps_the_address()
 	address=$REPLY
 	host_ip a "link set iba down"
 	wait_for counter_is a live_mcast -eq 0
-	expect_match "$(<"$FABRIC_DIR/a/qps")" "state RESET sends 0 recvs 0"
+	expect_match "$(fabric_show a qps)" "state RESET sends 0 recvs 0"
 	expect_failure answers b "${IPV4[a]}"
 	host_ip a "link set iba up"
 	wait_for has_carrier a

@@ -17,7 +17,7 @@ no_receive_is_posted_in_reset()
 	flood_start
 	for ((round = 0; round < rounds; round++)); do
 		counter_rises a qp_resets 1 host_ip a "link set iba down"
-		expect_match "$(<"$FABRIC_DIR/a/qps")" "state RESET sends 0 recvs 0"
+		expect_match "$(fabric_show a qps)" "state RESET sends 0 recvs 0"
 		counter_rises a rx_packets 32 host_ip a "link set iba up"
 	done
 	flood_stop
@@ -120,12 +120,12 @@ failed_setup_unwinds()
 	[[ $ADAPTER != mlx5 ]] || steps=()
 	[[ $ADAPTER == basic ]] || steps+=("netdev_setup 1" "netdev_init 1")
 	connected
-	objects=$(grep -E 'live_(pd|cq|qp|netdev)' "$FABRIC_DIR/a/counters")
+	objects=$(fabric_show a counters | grep -E 'live_(pd|cq|qp|netdev)')
 	for nth in "${steps[@]}"; do
 		# shellcheck disable=SC2086 # two words
 		fabric_fail a $nth
 		expect_failure host_ip a "link add link iba name blue type ipoib pkey 0x8001"
-		expect_eq "$(grep -E 'live_(pd|cq|qp|netdev)' "$FABRIC_DIR/a/counters")" "$objects" objects
+		expect_eq "$(fabric_show a counters | grep -E 'live_(pd|cq|qp|netdev)')" "$objects" objects
 	done
 	fabric_fail a none
 	wait_connected

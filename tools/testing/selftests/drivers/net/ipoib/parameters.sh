@@ -16,7 +16,7 @@ expect_sizes()
 # queue_holds sends|recvs COUNT
 queue_holds()
 {
-	[[ $(<"$FABRIC_DIR/a/qps")$'\n' == *"$1 $2"[$' \n']* ]]
+	[[ $(fabric_show a qps)$'\n' == *"$1 $2"[$' \n']* ]]
 }
 
 defaults()
@@ -48,7 +48,7 @@ not_a_number_is_refused()
 # sends_reach COUNT
 sends_reach()
 {
-	[[ $(<"$FABRIC_DIR/a/qps") =~ .*sends\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= $1))
+	[[ $(fabric_show a qps) =~ .*sends\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= $1))
 }
 
 full_send_queue_stops_and_wakes()

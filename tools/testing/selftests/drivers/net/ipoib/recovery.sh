@@ -343,7 +343,7 @@ carrier_has_dropped()
 
 has_a_qp_in_error()
 {
-	grep -q 'state ERR' "$FABRIC_DIR/$1/qps"
+	fabric_report "$1" qps && [[ $REPLY == *'state ERR'* ]]
 }
 
 # The drain of b holds RTNL, so the worker cannot come.

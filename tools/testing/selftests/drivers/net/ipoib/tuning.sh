@@ -27,7 +27,7 @@ shows()
 # lists cqs|qps REGEX
 lists()
 {
-	[[ $(<"$FABRIC_DIR/a/$1") =~ $2 ]]
+	[[ $(fabric_show a "$1") =~ $2 ]]
 }
 
 # Prints what no tuning may disturb.
@@ -100,7 +100,7 @@ channels_change_under_traffic()
 		wait_flowing a
 	done
 	flood_stop
-	expect_eq "$(grep 'serves send' "$FABRIC_DIR/a/cqs" | grep -o 'vector [0-9]*' | sort -u | wc -l)" 2 \
+	expect_eq "$(fabric_show a cqs | grep 'serves send' | grep -o 'vector [0-9]*' | sort -u | wc -l)" 2 \
 		"the number of interrupt vectors"
 	expect_eq "$(standing)" "$before" "the address and the number of carrier changes"
 	statistic_rises a qp_resets fabric_qp a 1 err

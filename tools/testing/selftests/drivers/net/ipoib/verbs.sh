@@ -38,7 +38,7 @@ each_query_of()
 # No send is left, and no more receive buffers are missing than wait for a batch.
 queues_are_at_rest()
 {
-	[[ $(<"$FABRIC_DIR/a/qps") =~ .*sends\ ([0-9]+)\ recvs\ ([0-9]+) ]] &&
+	[[ $(fabric_show a qps) =~ .*sends\ ([0-9]+)\ recvs\ ([0-9]+) ]] &&
 		((BASH_REMATCH[1] == 0 && BASH_REMATCH[2] > 256 - 32))
 }
 

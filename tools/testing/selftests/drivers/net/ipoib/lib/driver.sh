@@ -47,25 +47,15 @@ rust_only()
 	[[ $DRIVER == ib_ipoib_rs ]] || skip "the C driver $*"
 }
 
-# Prints the adapters that exist or existed.
-adapters()
-{
-	local file
-
-	for file in "$FABRIC_DIR"/*/checker; do
-		file=${file%/checker}
-		[[ ! -d $file ]] || echo "${file##*/}"
-	done
-}
-
 # Only our driver answers to the checker. A case that runs the C driver on an
 # adapter names it in $HOSTS_RUN/exempt.
 expect_no_violations()
 {
-	local hca
+	local hca REPLY
 
 	[[ $DRIVER == ib_ipoib_rs ]] || return 0
-	for hca in $(adapters); do
+	fabric_adapters
+	for hca in $REPLY; do
 		[[ " $(<"$HOSTS_RUN/exempt") " == *" $hca "* ]] || fabric_verdict "$hca" ||
 			fail "the checker counted violations on $hca"
 	done
@@ -113,7 +103,8 @@ from_scratch()
 		fabric_unload
 		subnet_start
 	else
-		for hca in $(adapters); do
+		fabric_adapters
+		for hca in $REPLY; do
 			if [[ $hca == @(a|b|sm) ]]; then
 				fabric_clear "$hca"
 			else
@@ -154,11 +145,15 @@ spoils_subnet()
 
 case_failed()
 {
-	local hca host
+	local adapters hca host report
 
 	echo broken >"$STATE"
-	for hca in $(adapters); do
-		echo "adapter $hca: $(grep -hvx '[a-z_]* 0' "$FABRIC_DIR/$hca"/{checker,counters,qps} | xargs)"
+	fabric_adapters
+	adapters=$REPLY
+	for hca in $adapters; do
+		echo "adapter $hca: $(for report in checker counters qps; do
+			fabric_show "$hca" $report
+		done | grep -vx '[a-z_]* 0' | xargs)"
 	done
 	for host in a b c d; do
 		[[ -e $HOSTS_RUN/$host/class/net/ib$host ]] || continue
@@ -169,7 +164,7 @@ case_failed()
 	fabric_describe_multicast 2>&1
 	# Or the next case could not unload the driver.
 	[[ ! -d $SLAB ]] || allocations_succeed
-	for hca in $(adapters); do
+	for hca in $adapters; do
 		lift_faults "$hca" 2>/dev/null
 	done
 }
@@ -261,7 +256,9 @@ expect_traffic()
 # qp_is_running HCA: one other than the two for management.
 qp_is_running()
 {
-	[[ $(<"$FABRIC_DIR/$1/qps") =~ qpn\ 0x0*([2-9a-f]|[1-9a-f][0-9a-f]+)\ port\ .\ state\ RTS ]]
+	local REPLY
+
+	fabric_report "$1" qps && [[ $REPLY =~ qpn\ 0x0*([2-9a-f]|[1-9a-f][0-9a-f]+)\ port\ .\ state\ RTS ]]
 }
 
 # counter_rises HCA NAME AMOUNT COMMAND...: runs it, and waits for the counter.
@@ -296,13 +293,14 @@ forced_stops()
 {
 	local name value total=0
 
+	fabric_report "$1" checker
 	while read -r name value; do
 		if [[ $name == @(reset|destroy)_with_work ]]; then
 			total=$((total + value))
 		elif [[ $value != 0 && $DRIVER == ib_ipoib_rs ]]; then
 			fail "the checker counted $name=$value on $1"
 		fi
-	done <<<"$(<"$FABRIC_DIR/$1/checker")"
+	done <<<"$REPLY"
 	fabric_clear "$1"
 	REPLY=$total
 }

@@ -1,11 +1,30 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Drives ib_hwsim and OpenSM; Documentation/hwsim.rst describes the commands.
+# Drives OpenSM and a simulated fabric: the ConnectX model if ADAPTER is mlx5 or
+# mlx5-basic, and otherwise ib_hwsim. Both take the same commands, which
+# Documentation/hwsim.rst and connectx.rst describe.
+#
 # Every function returns non-zero on failure. PORT defaults to 1 where it is
 # optional. Call them from the initial network namespace.
 
-FABRIC_DIR=/sys/kernel/debug/ib_hwsim
+# Each of these defines:
+#
+#   fabric_load_drivers, fabric_remove_all
+#   fabric_add HCA [OPTION...]     returns once /sys/class/infiniband/HCA exists
+#   fabric_remove HCA
+#   fabric_ctl WORD...             any command
+#   fabric_report HCA NAME         sets REPLY to its checker, counters, qps, ...
+#   fabric_counter HCA NAME        sets REPLY to one of its counters
+#   fabric_adapters                sets REPLY to the adapters that exist or existed
+if [[ ${ADAPTER:-} == mlx5* ]]; then
+	# shellcheck source=fabric/connectx.sh
+	. "${BASH_SOURCE[0]%/*}/fabric/connectx.sh"
+else
+	# shellcheck source=fabric/hwsim.sh
+	. "${BASH_SOURCE[0]%/*}/fabric/hwsim.sh"
+fi
+
 FABRIC_RUN=${FABRIC_RUN:-/tmp/fabric}
 FABRIC_DEFAULT_PARTITIONS='Default=0x7fff, ipoib : ALL=full;'
 
@@ -36,7 +55,7 @@ fabric_read()
 fabric_load()
 {
 	mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug || return
-	mkdir -p "$FABRIC_RUN" && modprobe -a ib_umad ib_hwsim
+	mkdir -p "$FABRIC_RUN" && fabric_load_drivers
 }
 
 # Stops every OpenSM and removes every adapter. The syslog daemon stays.
@@ -48,26 +67,9 @@ fabric_unload()
 		fabric_stop_daemon "$pidfile" KILL || return
 	done
 	rm -f "$FABRIC_RUN/partitions.conf"
-	[[ ! -d $FABRIC_DIR ]] || rmmod ib_hwsim
+	fabric_remove_all
 }
 
-# fabric_ctl WORD...: any command of the control file.
-fabric_ctl()
-{
-	local command=$*
-
-	# A command is one write, and the shell writes a long line in pieces.
-	if ((${#command} > 900)); then
-		dd of="$FABRIC_DIR/control" bs=16k iflag=fullblock status=none <<<"$command"
-	else
-		echo "$command" >"$FABRIC_DIR/control"
-	fi
-}
-
-# fabric_add HCA [OPTION...]
-fabric_add() { fabric_ctl add "$@"; }
-# fabric_remove HCA
-fabric_remove() { fabric_ctl remove "$1"; }
 # fabric_cable HCA PORT in|out
 fabric_cable() { fabric_ctl cable "$@"; }
 # fabric_pkey HCA PORT INDEX=VALUE...|sm
@@ -126,36 +128,33 @@ fabric_lift()
 	done
 }
 
-# fabric_field FILE NAME
-fabric_field()
+# fabric_show HCA NAME: prints a report.
+fabric_show()
 {
-	local name value REPLY
+	local REPLY
 
-	# One read, so that the values belong together.
-	fabric_read "$1" || return
-	while read -r name value; do
-		if [[ $name == "$2" ]]; then
-			echo "$value"
-			return
-		fi
-	done <<<"$REPLY"
-	echo "fabric: $1 has no $2" >&2
-	return 1
+	fabric_report "$@" && echo "$REPLY"
 }
 
 # fabric_violations HCA NAME: prints one count of the checker.
-fabric_violations() { fabric_field "$FABRIC_DIR/$1/checker" "$2"; }
+fabric_violations()
+{
+	local REPLY
+
+	fabric_report "$1" checker && [[ $'\n'$REPLY =~ $'\n'$2\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"
+}
 
 # fabric_verdict HCA...: prints a line for each; fails if any count is not zero.
 fabric_verdict()
 {
-	local hca name value found status=0
+	local hca name value found status=0 REPLY
 
 	for hca; do
 		found=
+		fabric_report "$hca" checker || return
 		while read -r name value; do
 			((value == 0)) || found+=" $name=$value"
-		done <"$FABRIC_DIR/$hca/checker" || return
+		done <<<"$REPLY"
 		echo "$hca:${found:- no violations}"
 		[[ -z $found ]] || status=1
 	done

@@ -20,11 +20,11 @@ HOSTS_RUN=/tmp/hosts
 declare -A IPV4=([a]=192.0.2.1 [b]=192.0.2.2 [c]=192.0.2.3 [d]=192.0.2.4)
 declare -A IPV6=([a]=2001:db8::1 [b]=2001:db8::2 [c]=2001:db8::3 [d]=2001:db8::4)
 
-# The mode with the largest MTU.
+# Whether the driver has its own queues or the provider's, and the mode with the largest MTU.
 # shellcheck disable=SC2034 # for the tests
 case $ADAPTER in
-basic) BEST_MODE=connected ;;
-*) BEST_MODE=datagram ;;
+*basic) DATA_PATH=basic BEST_MODE=connected ;;
+*) DATA_PATH=enhanced BEST_MODE=datagram ;;
 esac
 
 # The fabric's counter that rises when an interface's queues are restarted.
@@ -52,13 +52,17 @@ wait_for()
 }
 
 # subnet_partitions [LINE...]: adds these to the usual ones. Partition 0x8001 is
-# like the default one; 0x8002 differs in MTU and Q_Key.
+# like the default one; 0x8002 differs in MTU, and in Q_Key except on mlx5's own queues,
+# which receive with no other key than 0xb1b.
 # shellcheck disable=SC2120 # tests pass some
 subnet_partitions()
 {
+	local qkey=0x4d2
+
+	[[ $ADAPTER != mlx5 ]] || qkey=0xb1b
 	fabric_partitions "$FABRIC_DEFAULT_PARTITIONS" \
 		'Second=0x0001, ipoib : ALL=full;' \
-		'Wide=0x0002, ipoib, mtu=5, Q_Key=0x4d2 : ALL=full;' "$@"
+		"Wide=0x0002, ipoib, mtu=5, Q_Key=$qkey : ALL=full;" "$@"
 }
 
 subnet_start()
@@ -74,15 +78,19 @@ subnet_start()
 }
 
 # adapter_add HCA [OPTION...]: a basic one is like mlx4 with real DMA, and like qib
-# with virtual. The others have the offloads of their kind, whatever is asked for.
+# with virtual. An hfi1 has no offloads, whatever is asked for.
 adapter_add()
 {
-	local options=("$@" "dma=$DMA")
+	local options=("$@")
 
 	case $ADAPTER in
-	basic) [[ $DMA != real || $* == *offloads=* ]] || options+=(offloads=lso) ;;
-	mlx5) options+=(personality=mlx5 offloads=lso) ;;
+	basic)
+		options+=("dma=$DMA")
+		[[ $DMA != real || $* == *offloads=* ]] || options+=(offloads=lso)
+		;;
 	hfi1) options+=(personality=hfi1 offloads=none dma=virtual) ;;
+	# The C driver has no parameter for basic mode, so its adapter must offer no other.
+	mlx5-basic) [[ $DRIVER == ib_ipoib_rs ]] || options+=(enhanced=off) ;;
 	esac
 	fabric_add "${options[@]}"
 	fabric_irq "$1" "${IRQ_DELAY:-0}"
@@ -209,7 +217,7 @@ in_partition()
 # counter_read HCA NAME: sets REPLY to one of the fabric's counters.
 counter_read()
 {
-	[[ $'\n'$(<"$FABRIC_DIR/$1/counters") =~ $'\n'$2\ ([0-9]+) ]] && REPLY=${BASH_REMATCH[1]}
+	fabric_counter "$@"
 }
 
 # counter_is HCA NAME OPERATOR NUMBER, as in `counter_is a live_qp -eq 1`

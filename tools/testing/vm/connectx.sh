@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Runs the ConnectX model for the guests of one switch. Sourced in the sysroot.
+
+# As many as the selftests use: `sm`, `a`, `b` and one more.
+CONNECTX_SLOTS=(0 1 2 3)
+
+# connectx_start DIRECTORY: sets CONNECTX_PID. The model's sockets and log are in DIRECTORY.
+connectx_start() {
+	"/src/build/connectx/${KERNEL_RELEASE%-debug}/release/connectx" "$1" \
+		"hcas=${#CONNECTX_SLOTS[@]}" </dev/null &>"$1/log" &
+	CONNECTX_PID=$!
+	# The control socket is the last that the model makes.
+	until [[ -S $1/control ]]; do
+		if ! kill -0 "$CONNECTX_PID" 2>/dev/null; then
+			cat "$1/log" >&2
+			echo "error: the ConnectX model did not start" >&2
+			return 1
+		fi
+		sleep 0.02
+	done
+}
+
+# connectx_arguments DIRECTORY POSTED-WRITES SLOT...: adds the adapters to the array `qemu`.
+# The guest finds the adapter in slot N behind the root port 00:1N.0.
+connectx_arguments() {
+	local slot device synchronous=true
+	[[ $2 != yes ]] || synchronous=false
+	# The model reads and writes the guest's memory itself.
+	qemu+=(-machine memory-backend=ram -object "memory-backend-memfd,id=ram,size=${MEMORY}M,share=on")
+	for slot in "${@:3}"; do
+		printf -v device '"%s":%s,' driver '"vfio-user-pci"' bus "\"slot$slot\"" \
+			x-msg-timeout 60000 x-no-posted-writes "$synchronous"
+		qemu+=(
+			-device "pcie-root-port,id=slot$slot,chassis=$((slot + 1)),addr=0x1$slot,hotplug=off"
+			-device "{$device\"socket\":{\"type\":\"unix\",\"path\":\"$1/hca$slot\"}}"
+		)
+	done
+	qemu+=(-chardev "socket,id=control,path=$1/control" -device "virtserialport,chardev=control,nr=1")
+}
