@@ -8,7 +8,8 @@ ENTER := $(VM)/enter
 # The scripts read these from the environment, exactly as they were typed.
 SETTINGS := ADAPTER CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER INTERRUPTS \
 	JOBS KDIR KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES KERNEL_SOURCE MEMORY NETIF PEER \
-	REMOTE_ARGS REMOTE_TYPE REMOTE_V4 REPEATS REPORT SEED SIGN_CERT SIGN_KEY TESTS TIMEOUT YES
+	PEER_SERIES REMOTE_ARGS REMOTE_TYPE REMOTE_V4 REPEATS REPORT SEED SIGN_CERT SIGN_KEY TESTS \
+	TIMEOUT YES
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
 # To bash, SECONDS is its own clock.
@@ -39,10 +40,14 @@ acceptance:
 
 setup:
 	@$(VM)/setup
+ifneq ($(value PEER_SERIES),)
+	@KERNEL=stock KERNEL_RELEASE= KERNEL_SERIES="$$PEER_SERIES" $(VM)/setup
+endif
 
 modules: setup
 	@$(ENTER) $(VM)/build
 
+demo: override ADAPTER := mlx5
 demo: modules
 	@$(ENTER) $(VM)/boot tools/testing/demo
 
@@ -53,15 +58,15 @@ sysroot: setup
 	@$(ENTER) bash -c "$${CMD:-bash}"
 
 test: modules
-	@$(ENTER) tools/testing/run_tests.py
+	@$(ENTER) tools/testing/runner/run_tests.py
 
 test-full: modules
 ifeq ($(value KERNEL),)
 	@KERNEL=debug $(VM)/setup
 	@KERNEL=debug $(ENTER) $(VM)/build
-	@$(ENTER) tools/testing/run_tests.py --full --debug-too
+	@$(ENTER) tools/testing/runner/run_tests.py --full --debug-too
 else
-	@$(ENTER) tools/testing/run_tests.py --full
+	@$(ENTER) tools/testing/runner/run_tests.py --full
 endif
 
 test-debug: override KERNEL := debug
@@ -73,7 +78,7 @@ test-install: modules deb
 	@$(ENTER) --root tools/testing/install/run
 
 torture: modules
-	@$(ENTER) tools/testing/run_tests.py --torture
+	@$(ENTER) tools/testing/runner/run_tests.py --torture
 
 bench: modules
 	@$(ENTER) tools/testing/bench/bench.py

@@ -62,7 +62,7 @@ node_create()
 	put /etc/modprobe.d/site.conf 'options ib_ipoib send_queue_size=512 debug_level=0'
 
 	mkdir "$NODE/opt/test"
-	cp "$HERE/guest.sh" "$SELFTESTS"/lib/{ktap,fabric,hosts}.sh "$NODE/opt/test"
+	cp -r "$HERE/guest.sh" "$SELFTESTS"/lib/{{ktap,fabric,hosts}.sh,fabric} "$NODE/opt/test"
 	install -D -t "$NODE/opt/test/source/tools/testing/selftests/kselftest" \
 		"$KERNEL_DIR/source/tools/testing/selftests/kselftest/ktap_helpers.sh"
 	put /etc/systemd/system/test.service '[Unit]' After=multi-user.target Requires=multi-user.target \

@@ -6,11 +6,12 @@
 # As many as the selftests use: `sm`, `a`, `b` and one more.
 CONNECTX_SLOTS=(0 1 2 3)
 
-# connectx_start DIRECTORY: sets CONNECTX_PID. The model's sockets and log are in DIRECTORY.
+# connectx_start DIRECTORY: the model's sockets, process ID and log are in DIRECTORY.
 connectx_start() {
 	"/src/build/connectx/${KERNEL_RELEASE%-debug}/release/connectx" "$1" \
 		"hcas=${#CONNECTX_SLOTS[@]}" </dev/null &>"$1/log" &
 	CONNECTX_PID=$!
+	echo "$CONNECTX_PID" >"$1/pid"
 	# The control socket is the last that the model makes.
 	until [[ -S $1/control ]]; do
 		if ! kill -0 "$CONNECTX_PID" 2>/dev/null; then
@@ -20,6 +21,25 @@ connectx_start() {
 		fi
 		sleep 0.02
 	done
+}
+
+# connectx_wait DIRECTORY: once its guests have ended. Fails if the model has died. It ends
+# by itself, with status 0, when the last QEMU that has reached it has gone.
+connectx_wait() {
+	local pid=$CONNECTX_PID
+	timeout 10 tail --pid="$pid" --sleep-interval=0.02 -f /dev/null || kill "$pid"
+	CONNECTX_PID=
+	if ! wait "$pid"; then
+		tail -n 20 "$1/log" >&2
+		echo "error: the ConnectX model died" >&2
+		return 1
+	fi
+}
+
+# connectx_clean_up DIRECTORY KERNEL-LOG: keeps the model's log beside the kernel's.
+connectx_clean_up() {
+	[[ -z ${CONNECTX_PID:-} ]] || kill "$CONNECTX_PID" 2>/dev/null || true
+	[[ ! -e $1/log ]] || mv "$1/log" "${2%.log}.connectx.log"
 }
 
 # connectx_arguments DIRECTORY POSTED-WRITES SLOT...: adds the adapters to the array `qemu`.

@@ -21,9 +21,18 @@ class Tally:
     skipped: list[str] = field(default_factory=list)
     # What failed cases gave as their reasons.
     reasons: list[str] = field(default_factory=list)
+    # The seconds that each script took.
+    times: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.passed} passed, {len(self.failed)} failed, {len(self.skipped)} skipped"
+
+    def add(self, other: "Tally") -> None:
+        self.passed += other.passed
+        self.failed += other.failed
+        self.skipped += other.skipped
+        self.reasons += other.reasons
+        self.times |= other.times
 
     def add_cargo(self, label: str, lines: Iterable[str], status: int) -> None:
         passed, failed = self.passed, len(self.failed)

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Which selftests run, and on which kind of guest."""
+
+import os
+import sys
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+TESTING = Path(__file__).resolve().parents[1]
+COLLECTION = "drivers/net/ipoib"
+SELFTESTS = TESTING / "selftests" / COLLECTION
+DMA_MODES = ["real", "virtual"]
+BASIC, MLX5, MLX5_BASIC, HFI1 = ADAPTERS = ["basic", "mlx5", "mlx5-basic", "hfi1"]
+
+# The tests of each simulator run the C driver and break rules on purpose, so they get
+# guests of their own.
+SIMULATOR_PREFIXES = {BASIC: "hwsim_", MLX5: "connectx_"}
+DEBUG_PREFIX = "debug_"
+TWO_GUESTS = "two_guests.sh"
+
+# With these, a missed sync corrupts the data.
+BOUNCE_BUFFERS = "swiotlb=131072,force"
+
+
+def named(words: str) -> list[str]:
+    return [f"{word}.sh" for word in words.split()]
+
+
+# The scripts that map and unmap buffers in the most ways. They run in every DMA mode.
+DATA_PATH = named("drops hotplug interop offloads traffic")
+
+# The slowest scripts start first, so that no guest is left with one at the end.
+SLOWEST = named("recovery upstream acceptance field verbs bounds differential torture stopping")
+
+# What a plain `make test` runs, by the name of the batch.
+QUICK = {
+    "real": named("children connected link old_failures recovery reset traffic"),
+    MLX5: named("children link mlx5 recovery traffic"),
+    MLX5_BASIC: named("connected reset traffic"),
+    HFI1: named("traffic"),
+    "virtual": named("traffic"),
+}
+
+# What `make test-full` runs on the debug kernel; `make test-debug` can run the rest.
+UNDER_SANITIZERS = {
+    MLX5: named("children enhanced events hotplug mlx5 reset traffic"),
+    MLX5_BASIC: named("connected old_failures traffic"),
+    HFI1: named("children events traffic"),
+}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Scripts that need one kind of guest. Any number of such guests can share them out."""
+
+    name: str
+    scripts: list[str]
+    debug: bool = False
+    adapter: str = BASIC
+    dma: str = "real"
+    # Seconds until a guest counts as hung.
+    limit: int = 3600
+    boot: tuple[str, ...] = ("boot",)
+    kernel_arguments: str = ""
+    # For the scripts' environment.
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"debug-{self.name}" if self.debug else self.name
+
+    @property
+    def command_line(self) -> str:
+        return BOUNCE_BUFFERS if self.debug and self.dma == "real" else self.kernel_arguments
+
+    def only(self, wanted: Collection[str]) -> "Batch":
+        return replace(self, scripts=[name for name in self.scripts if name in wanted])
+
+
+def choose(variable: str, offered: list[str], exact: bool = False) -> list[str]:
+    """Returns the names that begin with a word of the variable, or all if it is empty.
+
+    With `exact`, a word that is a whole name picks that one alone.
+    """
+    picked = set()
+    for word in os.environ.get(variable, "").lower().replace(",", " ").split():
+        names = [word] if exact and word in offered else [n for n in offered if n.startswith(word)]
+        if not names:
+            sys.exit(f"error: {variable} has '{word}'; choose from: {' '.join(offered)}")
+        picked.update(names)
+    return [name for name in offered if not picked or name in picked]
+
+
+def scripts_of(debug: bool) -> list[str]:
+    names = SLOWEST + sorted({path.name for path in SELFTESTS.glob("*.sh")} - set(SLOWEST))
+    return [name for name in names if debug or not name.startswith(DEBUG_PREFIX)]
+
+
+def for_adapter(adapter: str, debug: bool) -> list[str]:
+    """The driver's scripts, less those of which no case applies. The others know their own."""
+    rows = map(str.split, (SELFTESTS / "lib/inapplicable").read_text().splitlines())
+    whole = {row[1] for row in rows if row[2:3] == ["*"] and adapter in row[0].split(",")}
+    apart = (TWO_GUESTS, *SIMULATOR_PREFIXES.values())
+    return [name for name in scripts_of(debug) if name not in whole and not name.startswith(apart)]
+
+
+def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) -> Iterator[Batch]:
+    """Every script on those adapters, the longest batches first."""
+    first, *others = dma_modes
+    limit = 7200 if full or debug else 3600
+
+    def batch(name: str, adapter: str, scripts: list[str]) -> Batch:
+        dma = {BASIC: first, HFI1: "virtual"}.get(adapter, "real")
+        return Batch(name, scripts, debug, adapter, dma, limit)
+
+    for adapter in adapters:
+        whole = batch(first if adapter == BASIC else adapter, adapter, for_adapter(adapter, debug))
+        yield replace(whole, settings={"FULL": "1"}) if full and adapter == BASIC else whole
+    for adapter, prefix in SIMULATOR_PREFIXES.items():
+        if adapter in adapters:
+            own = [name for name in scripts_of(debug) if name.startswith(prefix)]
+            yield batch(prefix.rstrip("_"), adapter, own)
+    if MLX5 in adapters:
+        yield replace(batch("two-guests", MLX5, [TWO_GUESTS]), boot=("boot-pair",))
+    if BASIC in adapters:
+        yield from (replace(batch(dma, BASIC, DATA_PATH), dma=dma) for dma in others)
+    if debug or not full:
+        return
+    if BASIC in adapters:
+        yield replace(
+            batch(f"{first}-harsh", BASIC, DATA_PATH),
+            kernel_arguments=f"slub_debug=FZP page_poison=1 {BOUNCE_BUFFERS}",
+            settings={"IRQ_DELAY": "200"},
+        )
+    for adapter, scripts in (MLX5, "traffic"), (MLX5_BASIC, "connected traffic"):
+        if adapter in adapters:
+            strict = batch(f"{adapter}-iommu", adapter, named(scripts))
+            yield replace(strict, boot=("boot", "--iommu"))
+
+
+def selected(table: dict[str, list[str]], offered: Iterator[Batch]) -> list[Batch]:
+    return [batch.only(table[batch.name]) for batch in offered if batch.name in table]
+
+
+def quick() -> list[Batch]:
+    return selected(QUICK, batches(ADAPTERS, DMA_MODES, debug=False, full=False))
+
+
+def under_sanitizers(adapters: list[str]) -> list[Batch]:
+    return selected(UNDER_SANITIZERS, batches(adapters, DMA_MODES, debug=True, full=False))
+
+
+def wherever_they_apply(scripts: list[str], dma_modes: list[str], debug: bool) -> list[Batch]:
+    """The scripts on basic adapters, and any that cannot run there on the first that suits."""
+    planned = [batch.only(scripts) for batch in batches([BASIC], dma_modes, debug, full=False)]
+    for batch in batches(ADAPTERS[1:], dma_modes, debug, full=False):
+        planned.append(batch.only(set(scripts).difference(*(done.scripts for done in planned))))
+    return planned
