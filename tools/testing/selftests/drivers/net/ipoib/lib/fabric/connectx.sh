@@ -21,7 +21,8 @@ connectx_ask()
 		fi
 		sleep 0.002
 	done
-	echo "$tag $*" >&"$port"
+	# The NUL discards what a killed process has left of its request.
+	printf '\0%s\n' "$tag $*" >&"$port"
 	# An answer with another tag was for a process that has been killed.
 	while IFS= read -rd '' -u "$port" && [[ $REPLY != *"$tag "* ]]; do :; done
 	exec {port}>&-
