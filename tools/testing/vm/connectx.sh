@@ -3,8 +3,8 @@
 #
 # Runs the ConnectX model for the guests of one switch. Sourced in the sysroot.
 
-# As many as the selftests use: `sm`, `a`, `b` and one more.
-CONNECTX_SLOTS=(0 1 2 3)
+# As many as differential.sh uses. The other selftests need `sm`, `a`, `b` and one more.
+CONNECTX_SLOTS=({0..6})
 
 # connectx_start DIRECTORY: the model's sockets, process ID and log are in DIRECTORY.
 connectx_start() {

@@ -48,19 +48,24 @@ fabric_report() { connectx_ask report "$1" "$2"; }
 fabric_counter() { connectx_ask counter "$1" "$2"; }
 fabric_adapters() { connectx_ask adapters; }
 
-# connectx_slot HCA: sets SLOT, and FUNCTION to the PCI function's folder in sysfs.
+# connectx_function SLOT: sets FUNCTION to the PCI function's folder in sysfs.
+connectx_function()
+{
+	local functions=(/sys/bus/pci/devices/0000:00:1"$1".0/0000:??:00.0)
+
+	FUNCTION=${functions[0]}
+}
+
+# connectx_slot HCA: sets SLOT and FUNCTION. The three usual adapters have fixed slots.
 connectx_slot()
 {
-	local functions
-
 	case $1 in
 	sm) SLOT=0 ;;
 	a) SLOT=1 ;;
 	b) SLOT=2 ;;
-	*) SLOT=3 ;;
+	*) read -r SLOT <"$FABRIC_RUN/$1.slot" ;;
 	esac
-	functions=(/sys/bus/pci/devices/0000:00:1"$SLOT".0/0000:??:00.0)
-	FUNCTION=${functions[0]}
+	connectx_function "$SLOT"
 }
 
 fabric_load_drivers()
@@ -85,6 +90,11 @@ fabric_add()
 {
 	local SLOT FUNCTION
 
+	for SLOT in {3..6}; do
+		connectx_function "$SLOT"
+		[[ -e $FUNCTION/driver ]] || break
+	done
+	echo "$SLOT" >"$FABRIC_RUN/$1.slot"
 	connectx_slot "$1"
 	fabric_ctl add "$1" "slot=$SLOT" "${@:2}" && connectx_bind "$1" && fabric_cable "$1" 1 in
 }
