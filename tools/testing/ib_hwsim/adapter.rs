@@ -291,13 +291,8 @@ impl Verbs for Adapter {
         self.with(|hca| hca.detach_qp(qp, gid, lid))
     }
 
-    fn set_up_netdev(
-        &self,
-        device: Netdev,
-        port: u8,
-        wrapped: Option<ClientOps>,
-    ) -> Result<Interface> {
-        Interface::new(self, device, port, wrapped)
+    fn set_up_netdev(&self, device: Netdev, port: u8, client: ClientOps) -> Result<Interface> {
+        Interface::new(self, device, port, client)
     }
 
     fn netdev_misused(&self, misuse: NetdevMisuse) {

@@ -313,8 +313,7 @@ impl<'a> Words<'a> {
             .try_fold(Personality::Basic, |_, (_, value)| {
                 Personality::parse(value)
             });
-        let mut model =
-            Model::new(personality.ok_or(invalid("personality is basic, mlx5 or hfi1"))?);
+        let mut model = Model::new(personality.ok_or(invalid("personality is basic or hfi1"))?);
         for word in &mut self.0 {
             let (key, value) = add_option(word).ok_or(invalid(
                 "the options are dma=, ports=, srq=, offloads=, moderation=, vfs=, function= and \

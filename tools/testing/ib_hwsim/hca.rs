@@ -138,7 +138,7 @@ impl Hca {
     ) -> Result<KBox<Self>> {
         let netdevs = match identity.model.personality {
             Personality::Basic => 0,
-            _ => MAX_QPS,
+            Personality::Hfi1 => MAX_QPS,
         };
         let hca = Self {
             identity,

@@ -193,31 +193,19 @@ pub(crate) fn is_intact(head: &[u8], body: &Reader<'_>) -> bool {
         && layout.transport_checksum(head, body) == 0
 }
 
-/// What tells one flow's packets from another's.
-pub(crate) struct Flow {
-    pub(crate) hash: u32,
-    pub(crate) has_ports: bool,
-}
+/// A hash of the addresses and any ports. `None` unless the datagram is IP.
+pub(crate) fn flow_hash(datagram: &[u8]) -> Option<u32> {
+    const GOLDEN_RATIO: u32 = 0x9e37_79b1;
 
-impl Flow {
-    /// `None` unless the datagram is IP.
-    pub(crate) fn of(datagram: &[u8]) -> Option<Self> {
-        const GOLDEN_RATIO: u32 = 0x9e37_79b1;
-
-        let layout = Layout::of(datagram)?;
-        let addresses = datagram.get(layout.addresses())?;
-        let ports = datagram.get(layout.transport()..layout.transport() + 4);
-        let ports = ports.filter(|_| matches!(layout.protocol, TCP | UDP));
-        let words = Iterator::chain(addresses.chunks_exact(4), ports);
-        let hash = words.fold(0u32, |hash, word| {
-            let word = u32::from_be_bytes(word.try_into().unwrap_or_default());
-            (hash ^ word).wrapping_mul(GOLDEN_RATIO).rotate_left(16)
-        });
-        Some(Self {
-            hash,
-            has_ports: ports.is_some(),
-        })
-    }
+    let layout = Layout::of(datagram)?;
+    let addresses = datagram.get(layout.addresses())?;
+    let ports = datagram.get(layout.transport()..layout.transport() + 4);
+    let ports = ports.filter(|_| matches!(layout.protocol, TCP | UDP));
+    let words = Iterator::chain(addresses.chunks_exact(4), ports);
+    Some(words.fold(0u32, |hash, word| {
+        let word = u32::from_be_bytes(word.try_into().unwrap_or_default());
+        (hash ^ word).wrapping_mul(GOLDEN_RATIO).rotate_left(16)
+    }))
 }
 
 /// Passes a copy of the payload's start, which has any headers in it, and the rest.

@@ -45,13 +45,10 @@ pub(crate) use self::{
     },
     netdev::{
         Audience,
-        Change,
         ClientOps,
-        Coalescing,
         Handle,
         Incoming,
         InstanceLock,
-        Linked,
         Napi,
         Netdev,
         NetdevMisuse,
@@ -59,12 +56,8 @@ pub(crate) use self::{
         Poll,
         Pollers,
         RdmaNetdev,
-        Role,
-        Settings,
-        Traffic,
         TxQueue,
-        MAX_QUEUES,
-        MAX_RING, //
+        MAX_QUEUES, //
     },
     request::{
         Completion,

@@ -16,7 +16,6 @@ use crate::{
     packet::Address,
     port::Port,
     provider::{
-        CqId,
         Destination,
         QpAttr,
         QpChange,
@@ -44,8 +43,6 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-
-pub(crate) const NO_CQ: CqId = CqId(u16::MAX);
 
 /// The parts of a send that are not buffers.
 #[derive(Default)]
@@ -132,11 +129,6 @@ impl Qp {
 
     pub(crate) fn is_reliable(&self) -> bool {
         self.config.kind == QpKind::Rc
-    }
-
-    /// Whether mlx5 has made it for a net device. No client sees it.
-    pub(crate) fn is_underlay(&self) -> bool {
-        self.netdev.is_some() && self.config.send_cq == NO_CQ
     }
 
     pub(crate) fn can_receive(&self) -> bool {

@@ -77,8 +77,6 @@ named_enum! {
         LsoLong = "lso_long",
         LsoCut = "lso_cut",
         NetdevUse = "netdev_use",
-        NetChild = "net_child",
-        NetParent = "net_parent",
         NetSetup = "net_setup",
         NetFree = "net_free",
         NetInit = "net_init",
@@ -173,10 +171,10 @@ pub(crate) fn run(
 ) -> Result {
     *transcript = Transcript::default();
     let (mut service, mut flaw) = (Service::Datagram, None);
-    let (mut netdev, mut net_flaw) = (0, None);
+    let mut net_flaw = None;
     for &(step, count) in steps {
         let chain = count.map_or(1, usize::from);
-        let mut call = |call| adapter.call_netdev(netdev, call, net_flaw.take());
+        let mut call = |call| adapter.call_netdev(call, net_flaw.take());
         match step {
             Step::Open => {
                 adapter.open_client(service, count.map_or(MAX_CHAIN as u32, u32::from), lid)?
@@ -230,10 +228,8 @@ pub(crate) fn run(
             Step::LsoLong => flaw = Some(Flaw::LsoLong),
             Step::LsoCut => flaw = Some(Flaw::LsoCut),
             Step::NetdevUse => service = Service::NetdevUse,
-            Step::NetParent => netdev = 0,
-            Step::NetChild => netdev = 1,
-            Step::NetSetup => adapter.set_up_netdev(netdev, net_flaw.take())?,
-            Step::NetFree => adapter.free_netdevs(),
+            Step::NetSetup => adapter.set_up_netdev(net_flaw.take())?,
+            Step::NetFree => adapter.free_netdev(),
             Step::NetInit => call(NetCall::Init)?,
             Step::NetUninit => call(NetCall::Uninit)?,
             Step::NetOpen => call(NetCall::Open)?,

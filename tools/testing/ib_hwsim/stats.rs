@@ -40,8 +40,6 @@ named_enum! {
         NetdevBadOrder = "netdev_bad_order",
         NetdevDestroyed = "netdev_destroyed",
         NetdevBadLock = "netdev_bad_lock",
-        NetdevWrongParent = "netdev_wrong_parent",
-        NetdevParentFirst = "netdev_parent_first",
         NetdevStalePkey = "netdev_stale_pkey",
         NetdevBadQp = "netdev_bad_qp",
         NetdevBadGroup = "netdev_bad_group",

@@ -7,8 +7,7 @@ use crate::{
     hca::Harvest,
     provider::{
         Napi,
-        Poll,
-        Role, //
+        Poll, //
     }, //
 };
 
@@ -17,23 +16,18 @@ const MAX_ROUNDS: usize = 8;
 
 impl Poll for Link {
     fn poll(&self, channel: usize, napi: &Napi, budget: usize) -> usize {
-        let is_hfi1 = self.role == Role::Hfi1;
         let mut harvest = Harvest::default();
         let mut received = 0;
         for _ in 0..MAX_ROUNDS {
             let room = budget - received;
             let more = self.with(|hca, id| Ok(hca.harvest(id, channel, room, &mut harvest)));
             for skb in harvest.sent.iter_mut().map_while(Option::take) {
-                if is_hfi1 {
-                    self.device.count_software(true, skb.len());
-                }
-                skb.finish(harvest.stamps_sends, budget);
+                self.device.count_software(true, skb.len());
+                skb.finish(budget);
             }
             for skb in harvest.received.iter_mut().map_while(Option::take) {
-                if is_hfi1 {
-                    self.device.count_software(false, skb.bytes().len());
-                }
-                napi.receive(skb, !is_hfi1);
+                self.device.count_software(false, skb.bytes().len());
+                napi.receive(skb);
                 received += 1;
             }
             if more != Ok(Some(true)) {

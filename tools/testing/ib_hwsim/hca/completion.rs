@@ -201,7 +201,7 @@ impl Hca {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
         };
-        if matches!(qp.attr.state, QpState::Reset | QpState::Err) || qp.is_underlay() {
+        if matches!(qp.attr.state, QpState::Reset | QpState::Err) {
             return;
         }
         qp.attr.state = QpState::Err;

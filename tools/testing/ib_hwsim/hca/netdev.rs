@@ -17,22 +17,15 @@ use super::{
     Hca, //
 };
 use crate::{
-    collections::filled,
     faults::Verb,
     packet::FULL_MEMBER,
     provider::{
-        Linked,
         Netdev,
         QpId,
         QpKind,
         QpState,
-        Role,
-        Settings,
-        Traffic,
-        MAX_QPS,
-        MAX_QUEUES, //
+        MAX_QPS, //
     },
-    qp::Qp,
     stats::{
         Counter,
         Stats,
@@ -44,29 +37,20 @@ use kernel::{
     prelude::*, //
 };
 
-/// What mlx5's QP has until a client gives another.
-const DEFAULT_QKEY: u32 = 0xb1b;
-
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct NetdevId(pub(super) u16);
 
 pub(crate) struct NetdevState {
     device: Netdev,
     port: u8,
-    pub(crate) role: Role,
-    pub(crate) settings: Settings,
-    /// By channel. It lasts when the queues go.
-    pub(crate) traffic: KVVec<Traffic>,
     /// Between `ndo_init` and `ndo_uninit`.
     initialised: bool,
     /// While it is open.
     queues: Option<Queues>,
 
-    /// mlx5's own, or the client's that the address named at `ndo_init`.
+    /// The client's QP, which the address named at `ndo_init`.
     qp: Option<QpId>,
     qpn: u32,
-    /// Of an initialised child of mlx5.
-    parent: Option<NetdevId>,
 
     pkey_index: Option<u16>,
     /// `set_id` has been called since the last open.
@@ -87,14 +71,10 @@ impl NetdevState {
         let state = Self {
             device,
             port,
-            role: Role::Hfi1,
-            settings: Settings::default(),
-            traffic: filled(MAX_QUEUES)?,
             initialised: false,
             queues: None,
             qp: None,
             qpn: 0,
-            parent: None,
             pkey_index: None,
             pkey_is_fresh: false,
             pkey: 0,
@@ -132,14 +112,9 @@ impl fmt::Display for NetdevState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "qpn {:#08x} port {} role {} state {} pkey_index {} qkey {:#x} groups {} sends {}",
+            "qpn {:#08x} port {} state {} pkey_index {} qkey {:#x} groups {} sends {}",
             self.qpn,
             self.port,
-            match self.role {
-                Role::Mlx5Parent => "parent",
-                Role::Mlx5Child => "child",
-                Role::Hfi1 => "any",
-            },
             match (self.initialised, self.is_open()) {
                 (_, true) => "open",
                 (true, false) => "closed",
@@ -169,55 +144,24 @@ impl Hca {
         self.netdevs.get_mut(id.0).ok_or(ENODEV)
     }
 
-    /// Takes both out of their options, unless it fails. Only mlx5 has an `underlay`.
-    pub(crate) fn add_netdev(
-        &mut self,
-        new: &mut Option<KBox<NetdevState>>,
-        underlay: &mut Option<KBox<Qp>>,
-    ) -> Result<(NetdevId, Role)> {
+    /// Takes the state out of `new`, unless it fails.
+    pub(crate) fn add_netdev(&mut self, new: &mut Option<KBox<NetdevState>>) -> Result<NetdevId> {
         self.admit(Verb::NetdevSetup)?;
         let state = new.as_mut().ok_or(EINVAL)?;
         let id = NetdevId(self.netdevs.vacancy().ok_or(ENOMEM)?);
         state.pkey = self.port(state.port).ok_or(EINVAL)?.pkey(0).unwrap_or(0);
-        if let Some(qp) = underlay {
-            qp.netdev = Some(id);
-            qp.attr.qkey = DEFAULT_QKEY;
-            let (qp, number) = self.add_qp(underlay)?;
-            (state.qp, state.qpn) = (Some(qp), number);
-            state.role = match self.parent_on(state.port) {
-                None => Role::Mlx5Parent,
-                Some(_) => Role::Mlx5Child,
-            };
-        }
-        let role = state.role;
         self.netdevs.insert(id.0, new);
         self.stats.count(Counter::LiveNetdev);
-        Ok((id, role))
+        Ok(id)
     }
 
-    fn parent_on(&self, port: u8) -> Option<NetdevId> {
-        let is_parent = |state: &NetdevState| state.port == port && state.role == Role::Mlx5Parent;
-        let mut indices = self.netdevs.indices();
-        let found = indices.find(|index| self.netdevs.get(*index).is_some_and(is_parent));
-        found.map(NetdevId)
-    }
-
-    pub(crate) fn has_children(&self, id: NetdevId) -> bool {
-        self.netdevs.iter().any(|state| state.parent == Some(id))
-    }
-
-    /// Returns what is to be freed. The device is closed, and not initialised.
-    pub(crate) fn remove_netdev(
-        &mut self,
-        id: NetdevId,
-    ) -> Option<(KBox<NetdevState>, Option<KBox<Qp>>)> {
-        self.leave_groups(id);
+    /// Returns what is to be freed. The device is closed and not initialised, so it has no QP.
+    pub(crate) fn remove_netdev(&mut self, id: NetdevId) -> Option<KBox<NetdevState>> {
         let state = self.netdevs.remove(id.0)?;
         self.busy_netdevs.retain(|busy| *busy != id);
         self.signals.retain(|due| *due != Signal::Netdev(id));
         self.stats.uncount(Counter::LiveNetdev);
-        let underlay = state.qp.and_then(|qp| self.remove_qp(qp));
-        Some((state, underlay))
+        Some(state)
     }
 
     /// Lets `ndo_init` begin.
@@ -229,38 +173,8 @@ impl Hca {
         self.admit(Verb::NetdevInit)
     }
 
-    /// `link` is the device's `iflink`, and `linked` what has that index in its namespace.
-    pub(crate) fn init_mlx5(
-        &mut self,
-        id: NetdevId,
-        link: Option<c_int>,
-        linked: Option<&Linked>,
-    ) -> Result<u32> {
-        let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
-        let wrong = |what| state.violation(&self.stats, Violation::NetdevWrongParent, what);
-        let mut parent = None;
-        if state.role == Role::Mlx5Child {
-            link.ok_or_else(|| wrong("a child without ndo_get_iflink"))?;
-            let linked = linked.ok_or(EINVAL)?;
-            parent = self.parent_on(state.port).filter(|parent| {
-                let parent = self.netdevs.get(parent.0);
-                parent.is_some_and(|parent| linked.is(parent.device) && parent.initialised)
-            });
-            parent.ok_or_else(|| wrong("the iflink names another device"))?;
-            if state.device.rx_queues() < linked.rx_queues {
-                pr_info!("a child needs as many receive queues as its parent uses\n");
-                return Err(EINVAL);
-            }
-        } else if link.is_some_and(|link| link != 0 && link != state.device.index()) {
-            return Err(wrong("a child was set up first"));
-        }
-        let state = self.netdev(id)?;
-        (state.initialised, state.parent) = (true, parent);
-        Ok(state.qpn)
-    }
-
     /// The client's own `ndo_init` has put its QP into the address.
-    pub(crate) fn init_hfi1(&mut self, id: NetdevId) -> Result {
+    pub(crate) fn init_netdev(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get_mut(id.0).ok_or(ENODEV)?;
         state.qpn = state.device.qpn();
         let index = (state.qpn as usize % MAX_QPS) as u16;
@@ -278,31 +192,18 @@ impl Hca {
     /// The device is initialised, and closed.
     pub(crate) fn uninit_netdev(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
-        if self.has_children(id) {
-            state.violation(&self.stats, Violation::NetdevParentFirst, "a child is left");
-            for index in self.netdevs.indices() {
-                if let Some(child) = self.netdevs.get_mut(index) {
-                    child.parent.take_if(|parent| *parent == id);
-                }
-            }
-        } else if state.role == Role::Hfi1 {
-            // hfi1 would keep the device under its old number, after it has been freed.
-            // It has no use for the QP here.
-            if state.device.qpn() != state.qpn {
-                state.violation(
-                    &self.stats,
-                    Violation::NetdevBadQp,
-                    "not the QP of ndo_init",
-                );
-            }
-            self.leave_groups(id);
-            let qp = self.netdev(id)?.qp.take();
-            if let Some(qp) = qp.and_then(|qp| self.qps.get_mut(qp.0)) {
-                qp.netdev = None;
-            }
+        // hfi1 would keep the device under its old number, after it has been freed.
+        // It has no use for the QP here.
+        if state.device.qpn() != state.qpn {
+            let what = "not the QP of ndo_init";
+            state.violation(&self.stats, Violation::NetdevBadQp, what);
         }
+        self.leave_groups(id);
         let state = self.netdev(id)?;
-        (state.initialised, state.parent) = (false, None);
+        state.initialised = false;
+        if let Some(qp) = state.qp.take().and_then(|qp| self.qps.get_mut(qp.0)) {
+            qp.netdev = None;
+        }
         Ok(())
     }
 
@@ -342,20 +243,12 @@ impl Hca {
         self.admit(Verb::NetdevOpen)
     }
 
-    /// Readies the QP for an open, or on hfi1 sees that the client has.
+    /// Checks that the client has readied its QP and P_Key for an open.
     pub(crate) fn prepare_open(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
         state.check_address(&self.stats)?;
-        let index = state.pkey_index.unwrap_or(0);
-        let pkey = match state.role {
-            Role::Hfi1 => state.pkey,
-            _ => self
-                .port(state.port)
-                .and_then(|port| port.pkey(index))
-                .ok_or(EINVAL)?,
-        };
         // A client that has just looked the index up may still lose a race with the table.
-        let is_wrong = (pkey ^ state.device.pkey()) & !FULL_MEMBER != 0;
+        let is_wrong = (state.pkey ^ state.device.pkey()) & !FULL_MEMBER != 0;
         if state.pkey_index.is_none() || is_wrong && !state.pkey_is_fresh {
             state.violation(
                 &self.stats,
@@ -363,22 +256,9 @@ impl Hca {
                 "open without set_id",
             );
         }
-        let qp = self.findable_qp(id)?;
-        let qp = self.qps.get_mut(qp.0).ok_or(EINVAL)?;
-        if qp.is_underlay() {
-            (qp.attr.state, qp.attr.pkey_index) = (QpState::Rts, index);
-        }
+        self.findable_qp(id)?;
         self.netdev(id)?.pkey_is_fresh = false;
         self.stats.count(Counter::NetdevOpens);
-        Ok(())
-    }
-
-    /// Undoes [`Self::prepare_open`].
-    pub(crate) fn finish_stop(&mut self, id: NetdevId) -> Result {
-        let qp = self.netdev(id)?.qp.and_then(|qp| self.qps.get_mut(qp.0));
-        if let Some(qp) = qp.filter(|qp| qp.is_underlay()) {
-            qp.attr.state = QpState::Reset;
-        }
         Ok(())
     }
 
@@ -387,7 +267,7 @@ impl Hca {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
         let found = state.qp.filter(|qp| {
             let qp = self.qps.get(qp.0);
-            qp.is_some_and(|qp| qp.is_underlay() || qp.attr.state != QpState::Reset)
+            qp.is_some_and(|qp| qp.attr.state != QpState::Reset)
         });
         let what = "the QP is in RESET, or gone";
         found.ok_or_else(|| state.violation(&self.stats, Violation::NetdevBadQp, what))

@@ -67,7 +67,7 @@ impl Injection {
 
 /// Whether the packet bypasses the QP's receive queue. hfi1's steering rule misses any with a GRH.
 fn is_steered(qp: &Qp, header: &Header) -> bool {
-    qp.is_underlay() || qp.config.netdev_use && header.global.is_none()
+    qp.config.netdev_use && header.global.is_none()
 }
 
 impl Hca {

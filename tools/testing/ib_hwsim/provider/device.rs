@@ -97,8 +97,7 @@ pub(crate) struct Registration<T: Verbs> {
     device: NonNull<c::ib_device>,
     registered: bool,
     client: Option<Client>,
-    /// The second names the first as its parent.
-    netdevs: [Option<TestNetdev>; 2],
+    netdev: Option<TestNetdev>,
     events: Arc<PortNotifier>,
     _parent: Parent,
     _verbs: core::marker::PhantomData<T>,
@@ -130,7 +129,7 @@ impl<T: Verbs> Registration<T> {
             device: NonNull::new(device).ok_or(ENOMEM)?,
             registered: false,
             client: None,
-            netdevs: [None, None],
+            netdev: None,
             events,
             _parent: parent,
             _verbs: core::marker::PhantomData,
@@ -150,7 +149,7 @@ impl<T: Verbs> Registration<T> {
             if !identity.model.has_srqs {
                 (*device).ops.create_srq = None;
             }
-            if identity.model.personality != Personality::Basic {
+            if identity.model.personality == Personality::Hfi1 {
                 (*device).ops.rdma_netdev_get_params = Some(netdev::get_params::<T>);
             }
             (*device).node_type = c::RDMA_NODE_IB_CA as u8;
@@ -201,43 +200,31 @@ impl<T: Verbs> Registration<T> {
         self.client = None;
     }
 
-    /// Gives the test client a net device. Without a first, the second names the loopback device.
-    pub(crate) fn set_up_netdev(&mut self, which: usize, flaw: Option<NetFlaw>) -> Result {
-        const LOOPBACK: c_int = 1;
-
-        let link = match which {
-            0 => 0,
-            _ => self.netdevs[0].as_ref().map_or(LOOPBACK, TestNetdev::index),
-        };
+    /// Gives the test client a net device.
+    pub(crate) fn set_up_netdev(&mut self, flaw: Option<NetFlaw>) -> Result {
         let client = self.client.as_ref().ok_or(ENOENT)?;
-        let slot = self.netdevs.get_mut(which).ok_or(EINVAL)?;
-        if slot.is_some() {
+        if self.netdev.is_some() {
             return Err(EEXIST);
         }
         // SAFETY: The net device cannot be moved out of `self`, and `drop` frees it first.
-        *slot = Some(unsafe { TestNetdev::new(client, link, flaw) }?);
+        self.netdev = Some(unsafe { TestNetdev::new(client, flaw) }?);
         Ok(())
     }
 
-    pub(crate) fn call_netdev(
-        &mut self,
-        which: usize,
-        call: NetCall,
-        flaw: Option<NetFlaw>,
-    ) -> Result {
-        let netdev = self.netdevs.get_mut(which).and_then(Option::as_mut);
-        netdev.ok_or(ENOENT)?.call(call, flaw, self.client.as_ref())
+    pub(crate) fn call_netdev(&mut self, call: NetCall, flaw: Option<NetFlaw>) -> Result {
+        let netdev = self.netdev.as_mut().ok_or(ENOENT)?;
+        netdev.call(call, flaw, self.client.as_ref())
     }
 
-    pub(crate) fn free_netdevs(&mut self) {
-        self.netdevs.iter_mut().rev().for_each(|slot| *slot = None);
+    pub(crate) fn free_netdev(&mut self) {
+        self.netdev = None;
     }
 }
 
 impl<T: Verbs> Drop for Registration<T> {
     fn drop(&mut self) {
         let device = self.device.as_ptr();
-        self.free_netdevs();
+        self.free_netdev();
         self.close_client();
         // 1. No event is dispatched after this.
         self.events.close();

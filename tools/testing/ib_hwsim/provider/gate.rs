@@ -113,12 +113,6 @@ impl QpNotifier {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// For a QP that is the adapter's own.
-    pub(crate) fn nobody() -> Result<Arc<Self>> {
-        // SAFETY: A null pointer makes a closed gate.
-        unsafe { Self::new(core::ptr::null_mut()) }
-    }
-
     pub(super) fn close(&self) {
         self.target.lock().0 = None;
     }

@@ -2,13 +2,11 @@
 /* Shims for inline functions and macros. This file is also the input of bindgen. */
 
 #include <linux/dma-direct.h>
-#include <linux/ethtool.h>
 #include <linux/hrtimer.h>
 #include <linux/interrupt.h>
 #include <linux/irq_work.h>
 #include <linux/mm.h>
 #include <linux/platform_device.h>
-#include <linux/tcp.h>
 #include <net/checksum.h>
 #include <net/net_namespace.h>
 #include <net/netdev_lock.h>
@@ -25,21 +23,6 @@ static const u32 SHIM_PORT_RAW_PACKET __maybe_unused = RDMA_CORE_PORT_RAW_PACKET
 static const int SHIM_VF_NODE_GUID __maybe_unused = IFLA_VF_IB_NODE_GUID;
 static const int SHIM_VF_PORT_GUID __maybe_unused = IFLA_VF_IB_PORT_GUID;
 static const int SHIM_VF_LINK_STATES __maybe_unused = __IFLA_VF_LINK_STATE_MAX;
-static const int SHIM_ETH_SS_STATS __maybe_unused = ETH_SS_STATS;
-static const u64 SHIM_NETIF_F_RXCSUM __maybe_unused = NETIF_F_RXCSUM;
-static const u64 SHIM_NETIF_F_RXHASH __maybe_unused = NETIF_F_RXHASH;
-static const u64 SHIM_NETIF_F_MLX5 __maybe_unused =
-	NETIF_F_SG | NETIF_F_IP_CSUM | NETIF_F_IPV6_CSUM | NETIF_F_TSO | NETIF_F_TSO6 |
-	NETIF_F_GRO | NETIF_F_RXCSUM | NETIF_F_RXHASH;
-static const u32 SHIM_ETHTOOL_COALESCE_MLX5 __maybe_unused =
-	ETHTOOL_COALESCE_USECS | ETHTOOL_COALESCE_MAX_FRAMES | ETHTOOL_COALESCE_USE_ADAPTIVE;
-static const u32 SHIM_ETHTOOL_CHILD_NEEDS_RTNL __maybe_unused = ETHTOOL_OP_NEEDS_RTNL_GLINK;
-static const u32 SHIM_ETHTOOL_PARENT_NEEDS_RTNL __maybe_unused =
-	ETHTOOL_OP_NEEDS_RTNL_GLINK | ETHTOOL_OP_NEEDS_RTNL_SCHANNELS |
-	ETHTOOL_OP_NEEDS_RTNL_SRINGPARAM;
-static const u32 SHIM_SOF_TIMESTAMPING_MLX5 __maybe_unused =
-	SOF_TIMESTAMPING_TX_HARDWARE | SOF_TIMESTAMPING_TX_SOFTWARE |
-	SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE;
 
 struct ib_device *shim_ib_alloc_device(size_t size, struct platform_device *parent)
 {
@@ -128,36 +111,6 @@ void shim_netdev_unlock(struct net_device *dev)
 	netdev_unlock(dev);
 }
 
-void shim_netdev_lockdep_set_classes(struct net_device *dev)
-{
-	netdev_lockdep_set_classes(dev);
-}
-
-struct net *shim_dev_net(struct net_device *dev)
-{
-	return dev_net(dev);
-}
-
-void shim_dev_put(struct net_device *dev)
-{
-	dev_put(dev);
-}
-
-bool shim_netif_carrier_ok(struct net_device *dev)
-{
-	return netif_carrier_ok(dev);
-}
-
-void shim_netif_tx_disable(struct net_device *dev)
-{
-	netif_tx_disable(dev);
-}
-
-void shim_netif_tx_start_all_queues(struct net_device *dev)
-{
-	netif_tx_start_all_queues(dev);
-}
-
 void shim_netdev_use_tstats(struct net_device *dev)
 {
 	dev->pcpu_stat_type = NETDEV_PCPU_STAT_TSTATS;
@@ -192,28 +145,6 @@ bool shim_netdev_xmit_more(void)
 	return netdev_xmit_more();
 }
 
-bool shim_netdev_tx_sent_queue(struct netdev_queue *queue, unsigned int bytes, bool more)
-{
-	return __netdev_tx_sent_queue(queue, bytes, more);
-}
-
-void shim_netdev_tx_completed_queue(struct netdev_queue *queue, unsigned int packets,
-				    unsigned int bytes)
-{
-	netdev_tx_completed_queue(queue, packets, bytes);
-}
-
-void shim_netdev_tx_reset_queue(struct netdev_queue *queue)
-{
-	netdev_tx_reset_queue(queue);
-}
-
-void shim_netif_napi_add_config_locked(struct net_device *dev, struct napi_struct *napi,
-				       int (*poll)(struct napi_struct *, int), int index)
-{
-	netif_napi_add_config_locked(dev, napi, poll, index);
-}
-
 void shim_netif_napi_add_tx_locked(struct net_device *dev, struct napi_struct *napi,
 				   int (*poll)(struct napi_struct *, int))
 {
@@ -224,11 +155,6 @@ void shim_netif_napi_add_tx_locked(struct net_device *dev, struct napi_struct *n
 void shim_napi_schedule(struct napi_struct *napi)
 {
 	napi_schedule(napi);
-}
-
-void shim_napi_gro_receive(struct napi_struct *napi, struct sk_buff *skb)
-{
-	napi_gro_receive(napi, skb);
 }
 
 struct sk_buff *shim_netdev_alloc_skb(struct net_device *dev, unsigned int len)
@@ -256,53 +182,10 @@ bool shim_skb_csum_is_partial(struct sk_buff *skb)
 	return skb->ip_summed == CHECKSUM_PARTIAL;
 }
 
-/* Zero if the TCP header is not in the linear part. */
-unsigned int shim_skb_tcp_all_headers(struct sk_buff *skb)
-{
-	if (!skb_transport_header_was_set(skb) || skb_transport_offset(skb) < 0 ||
-	    skb_transport_offset(skb) + sizeof(struct tcphdr) > skb_headlen(skb))
-		return 0;
-	return skb_tcp_all_headers(skb);
-}
-
-void shim_skb_tx_timestamps(struct sk_buff *skb)
-{
-	if (skb_shinfo(skb)->tx_flags & SKBTX_HW_TSTAMP)
-		skb_shinfo(skb)->tx_flags |= SKBTX_IN_PROGRESS;
-	skb_tx_timestamp(skb);
-}
-
-void shim_skb_tstamp_tx_now(struct sk_buff *skb)
-{
-	if (skb_shinfo(skb)->tx_flags & SKBTX_HW_TSTAMP)
-		skb_tstamp_tx(skb, &(struct skb_shared_hwtstamps){ .hwtstamp = ktime_get_real() });
-}
-
-void shim_skb_hwtstamp_now(struct sk_buff *skb)
-{
-	skb_hwtstamps(skb)->hwtstamp = ktime_get_real();
-}
-
 void shim_skb_classify(struct sk_buff *skb, __be16 protocol, u8 type)
 {
 	skb->protocol = protocol;
 	skb->pkt_type = type;
-}
-
-void shim_skb_set_csum_complete(struct sk_buff *skb, u32 sum)
-{
-	skb->ip_summed = CHECKSUM_COMPLETE;
-	skb->csum = (__force __wsum)sum;
-}
-
-void shim_skb_set_hash(struct sk_buff *skb, u32 hash, bool has_ports)
-{
-	skb_set_hash(skb, hash, has_ports ? PKT_HASH_TYPE_L4 : PKT_HASH_TYPE_L3);
-}
-
-void shim_skb_record_rx_queue(struct sk_buff *skb, u16 queue)
-{
-	skb_record_rx_queue(skb, queue);
 }
 
 /* The client's side of the verbs, for provoking the checker. */

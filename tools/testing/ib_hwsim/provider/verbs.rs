@@ -65,7 +65,6 @@ named_enum! {
     /// Whose `rdma_netdev` an adapter offers, if any.
     pub(crate) enum Personality {
         Basic = "basic",
-        Mlx5 = "mlx5",
         Hfi1 = "hfi1",
     }
 }
@@ -180,18 +179,17 @@ pub(crate) struct Model {
 impl Model {
     /// The defaults of a personality.
     pub(crate) fn new(personality: Personality) -> Self {
-        let (dma, offloads, max_cq_period) = match personality {
-            Personality::Basic => (DmaMode::Virtual, Offloads::None, u16::MAX),
-            Personality::Mlx5 => (DmaMode::Real, Offloads::Checksum, 4095),
-            Personality::Hfi1 => (DmaMode::Virtual, Offloads::None, 0),
+        let max_cq_period = match personality {
+            Personality::Basic => u16::MAX,
+            Personality::Hfi1 => 0,
         };
         // SAFETY: There are no requirements.
         let cpus = unsafe { c::num_online_cpus() };
         Self {
-            dma,
+            dma: DmaMode::Virtual,
             links: [Some(LinkLayer::InfiniBand), None],
             has_srqs: true,
-            offloads,
+            offloads: Offloads::None,
             max_cq_period,
             function: Function::Physical,
             vfs: 0,
@@ -430,12 +428,8 @@ pub(crate) trait Verbs: Send + Sync + 'static {
     /// Returns whether a net device had made the attachment.
     fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result<bool>;
 
-    /// `wrapped` is given if the personality calls back into its client.
-    fn set_up_netdev(
-        &self,
-        device: Netdev,
-        port: u8,
-        wrapped: Option<ClientOps>,
-    ) -> Result<Self::Interface>;
+    /// `client` has the ops that the device had until now.
+    fn set_up_netdev(&self, device: Netdev, port: u8, client: ClientOps)
+        -> Result<Self::Interface>;
     fn netdev_misused(&self, misuse: NetdevMisuse);
 }

@@ -31,7 +31,7 @@ impl Hca {
         })
     }
 
-    /// As on both real drivers, the Q_Key is taken even if the attachment fails.
+    /// As on hfi1, the Q_Key is taken even if the attachment fails.
     pub(crate) fn attach_netdev(
         &mut self,
         id: NetdevId,
@@ -41,15 +41,12 @@ impl Hca {
     ) -> Result {
         // A client that is resetting its QP can try again.
         let qp = self.netdev(id)?.qp.and_then(|qp| self.qps.get(qp.0));
-        if qp.is_some_and(|qp| !qp.is_underlay() && qp.attr.state == QpState::Reset) {
+        if qp.is_some_and(|qp| qp.attr.state == QpState::Reset) {
             return Err(EINVAL);
         }
         let key = self.group_key(id, gid, lid)?;
         if let Some(qkey) = qkey {
             self.netdev(id)?.qkey = Some(qkey);
-            if let Some(qp) = self.qps.get_mut(key.qp.0).filter(|qp| qp.is_underlay()) {
-                qp.attr.qkey = qkey;
-            }
         }
         self.attach(&key, room.into_node(key, 1))?;
         self.netdev(id)?.groups += 1;

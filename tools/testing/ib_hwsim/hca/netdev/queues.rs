@@ -18,8 +18,6 @@ use crate::{
         Netdev,
         Outgoing,
         Pollers,
-        Role,
-        Settings,
         TxQueue, //
     },
     stats::{
@@ -28,6 +26,9 @@ use crate::{
     }, //
 };
 use kernel::prelude::*;
+
+/// The packets that a receive ring holds.
+const RECEIVE_DEPTH: usize = 512;
 
 /// Packets of each direction that NAPI takes for one hold of the subnet's lock.
 const HARVEST: usize = 16;
@@ -38,8 +39,6 @@ pub(super) struct Posted {
     pub(super) address: AhAttr,
     pub(super) qpn: u32,
     pub(super) qkey: u32,
-    /// What it counts for against the byte queue limit.
-    pub(super) bytes: u32,
 }
 
 /// A send ring and a receive ring, with one interrupt.
@@ -65,11 +64,8 @@ impl Channel {
     }
 
     /// How many sends stop the queue. hfi1 follows the device's `txqueuelen`.
-    pub(super) fn limit(&self, role: Role, device: Netdev) -> usize {
-        match role {
-            Role::Hfi1 => device.tx_queue_len().min(self.sends.capacity() - 1),
-            _ => self.sends.capacity(),
-        }
+    pub(super) fn limit(&self, device: Netdev) -> usize {
+        device.tx_queue_len().min(self.sends.capacity() - 1)
     }
 }
 
@@ -80,26 +76,28 @@ pub(crate) struct Queues {
     pub(super) receivers: usize,
     /// The channel that has sent last.
     pub(super) turn: usize,
-    /// They are about to go, and complete nothing more.
-    retired: bool,
     pollers: Pollers<Link>,
 }
 
 impl Queues {
     /// Sleeps.
-    pub(crate) fn new(link: &Link, senders: usize, settings: &Settings) -> Result<Self> {
-        let receivers = settings.channels;
+    pub(crate) fn new(
+        link: &Link,
+        senders: usize,
+        send_depth: usize,
+        receivers: usize,
+    ) -> Result<Self> {
         let mut channels = KVec::new();
         for index in 0..senders.max(receivers) {
             let depth = |users, depth| if index < users { depth } else { 0 };
             let channel = Channel {
-                sends: Fifo::new(depth(senders, settings.tx_ring))?,
+                sends: Fifo::new(depth(senders, send_depth))?,
                 done: 0,
                 rung: 0,
                 queue: link.device.tx_queue(index).filter(|_| index < senders),
                 filled: false,
                 cut_short: false,
-                received: Fifo::new(depth(receivers, settings.rx_ring))?,
+                received: Fifo::new(depth(receivers, RECEIVE_DEPTH))?,
                 armed: true,
             };
             channels.push(channel, GFP_KERNEL)?;
@@ -109,16 +107,11 @@ impl Queues {
             channels,
             receivers,
             turn: 0,
-            retired: false,
         })
     }
 
-    pub(crate) fn start(&mut self, lock: &InstanceLock, role: Role) {
-        if role != Role::Hfi1 {
-            let queues = self.channels.iter().filter_map(|channel| channel.queue);
-            queues.for_each(TxQueue::reset_byte_counts);
-        }
-        self.pollers.start(lock, role != Role::Hfi1);
+    pub(crate) fn start(&mut self, lock: &InstanceLock) {
+        self.pollers.start(lock);
     }
 
     pub(crate) fn stop(self, lock: &InstanceLock) {
@@ -136,18 +129,12 @@ impl Queues {
 pub(crate) struct Harvest {
     pub(crate) sent: [Option<Outgoing>; HARVEST],
     pub(crate) received: [Option<Incoming>; HARVEST],
-    pub(crate) stamps_sends: bool,
 }
 
 impl Hca {
     /// Takes the queues out of `queues`, unless it fails.
     pub(crate) fn give_queues(&mut self, id: NetdevId, queues: &mut Option<Queues>) -> Result {
         core::mem::swap(&mut self.netdev(id)?.queues, queues);
-        Ok(())
-    }
-
-    pub(crate) fn retire_queues(&mut self, id: NetdevId) -> Result {
-        self.netdev(id)?.queues.as_mut().ok_or(EINVAL)?.retired = true;
         Ok(())
     }
 
@@ -160,7 +147,7 @@ impl Hca {
             self.stats.add(Counter::LiveUnrung, unrung.wrapping_neg());
             // hfi1 frees them, but leaves them on the list that its next send submits. No
             // client can help that if hfi1 itself has stopped the batch.
-            if unrung != 0 && state.role == Role::Hfi1 && !channel.cut_short {
+            if unrung != 0 && !channel.cut_short {
                 state.violation(&self.stats, Violation::NetdevUnrung, "closed in a batch");
             }
         }
@@ -181,7 +168,7 @@ impl Hca {
     pub(in crate::hca) fn interrupt_netdev(&mut self, id: NetdevId) -> Option<()> {
         let state = self.netdevs.get_mut(id.0)?;
         state.signalled = false;
-        let queues = state.queues.as_mut().filter(|queues| !queues.retired)?;
+        let queues = state.queues.as_mut()?;
         for (index, channel) in queues.channels.iter_mut().enumerate() {
             if channel.armed && channel.has_completions() && self.faults.hold != Hold::Completions {
                 channel.armed = false;
@@ -219,7 +206,7 @@ impl Hca {
         out: &mut Harvest,
     ) -> Option<bool> {
         let state = self.netdevs.get_mut(id.0)?;
-        let queues = state.queues.as_mut().filter(|queues| !queues.retired)?;
+        let queues = state.queues.as_mut()?;
         let channel = queues.channels.get_mut(index)?;
         if self.faults.hold == Hold::Completions {
             return Some(false);
@@ -228,23 +215,14 @@ impl Hca {
         for slot in out.received.iter_mut().take(count) {
             *slot = channel.received.pop();
         }
-        out.stamps_sends = state.settings.stamping.tx;
-
-        let (mut packets, mut bytes) = (0, 0);
-        for slot in out.sent.iter_mut().take(channel.done) {
-            let posted = channel.sends.pop()?;
+        let completed = channel.done.min(HARVEST);
+        for slot in out.sent.iter_mut().take(completed) {
+            *slot = Some(channel.sends.pop()?.skb);
             (channel.done, channel.rung) = (channel.done - 1, channel.rung - 1);
-            (packets, bytes) = (packets + 1, bytes + posted.bytes);
-            *slot = Some(posted.skb);
         }
-        if let Some(queue) = channel.queue.filter(|_| packets > 0) {
-            if state.role != Role::Hfi1 {
-                queue.completed(packets, bytes);
-                // mlx5 wakes the queue whoever has stopped it.
-                queue.wake();
-            } else if channel.sends.len() <= channel.limit(state.role, state.device) / 2
-                && core::mem::take(&mut channel.filled)
-            {
+        if let Some(queue) = channel.queue.filter(|_| completed > 0) {
+            let is_half_empty = channel.sends.len() <= channel.limit(state.device) / 2;
+            if is_half_empty && core::mem::take(&mut channel.filled) {
                 queue.wake();
             }
         }

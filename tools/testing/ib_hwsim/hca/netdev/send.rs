@@ -18,10 +18,7 @@ use crate::{
         Gather,
         Hca, //
     },
-    offload::{
-        LargeSend,
-        Offload, //
-    },
+    offload::Offload,
     packet::{
         Header,
         Packet,
@@ -33,8 +30,7 @@ use crate::{
     provider::{
         AhAttr,
         Handle,
-        Outgoing,
-        Role, //
+        Outgoing, //
     },
     stats::{
         Counter,
@@ -44,19 +40,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// mlx5 counts no packet as shorter than Ethernet's shortest.
-const MIN_COUNTED: usize = 60;
 const MIN_IP_MTU: usize = 68;
-
-/// The packets that a send becomes, and the bytes that mlx5 counts for them.
-fn wire_size(skb: &Outgoing) -> (usize, usize) {
-    let Some(lso) = skb.lso() else {
-        return (1, skb.len().max(MIN_COUNTED));
-    };
-    let payload = skb.len() - lso.headers.len();
-    let segments = payload.div_ceil(lso.mss).max(1);
-    (segments, payload + segments * lso.headers.len())
-}
 
 impl NetdevState {
     /// Returns the address, unless the send breaks a rule that leaves it no way to go.
@@ -84,7 +68,7 @@ impl NetdevState {
         if channel.sends.is_full() {
             return Err(misuse(Violation::SendQueueOverrun, "the ring is full"));
         }
-        if self.role == Role::Hfi1 && (skb.wants_checksum() || skb.lso().is_some()) {
+        if skb.wants_offload() {
             return Err(misuse(Violation::BadOffload, "hfi1 has no offloads"));
         }
         Ok(address)
@@ -102,14 +86,6 @@ impl NetdevState {
         }
         Ok(())
     }
-
-    fn count_drop(&mut self, queue: usize) {
-        if self.role == Role::Hfi1 {
-            self.device.count_tx_error(true);
-        } else if let Some(traffic) = self.traffic.get_mut(queue) {
-            traffic.tx_dropped += 1;
-        }
-    }
 }
 
 impl Hca {
@@ -123,30 +99,24 @@ impl Hca {
     ) -> Option<()> {
         let state = self.netdevs.get_mut(id.0)?;
         let (packet, stats) = (skb.as_ref()?, &*self.stats);
-        let (index, is_hfi1) = (packet.queue(), state.role == Role::Hfi1);
+        let index = packet.queue();
         let checked = state.check_send(packet, handle, stats).and_then(|address| {
-            if is_hfi1 {
-                state.check_length(packet, stats)?;
-            }
+            state.check_length(packet, stats)?;
             self.faults.check(Verb::PostSend, stats)?;
             Ok(address)
         });
         let Ok(address) = checked else {
-            state.count_drop(index);
-            // Only mlx5 remembers the packets before a dropped one.
-            return (!is_hfi1).then(|| self.ring_channel(id, index))?;
+            // hfi1 rings no doorbell for the packets before a dropped one.
+            state.device.count_tx_error(true);
+            return None;
         };
 
         let channel = state.queues.as_mut()?.channels.get_mut(index)?;
-        let (queue, limit) = (channel.queue?, channel.limit(state.role, state.device));
+        let (queue, limit) = (channel.queue?, channel.limit(state.device));
         if channel.sends.len() >= limit {
             state.device.count_tx_error(false);
             return None;
         }
-        let (packets, bytes) = wire_size(packet);
-        let traffic = state.traffic.get_mut(index)?;
-        traffic.tx_packets += packets as u64;
-        traffic.tx_bytes += bytes as u64;
         stats.count(Counter::NetdevSends);
         stats.count(Counter::LiveUnrung);
         channel.sends.push(Posted {
@@ -154,7 +124,6 @@ impl Hca {
             address,
             qpn,
             qkey: state.qkey.unwrap_or(0),
-            bytes: bytes as u32,
         });
 
         let is_full = channel.sends.len() >= limit;
@@ -164,12 +133,7 @@ impl Hca {
         }
         let more = queue.more_follows();
         channel.cut_short = is_full && more;
-        let is_due = if is_hfi1 {
-            !more
-        } else {
-            queue.sent(bytes as u32, more)
-        };
-        is_due.then(|| self.ring_channel(id, index))?
+        (!more).then(|| self.ring_channel(id, index))?
     }
 
     fn ring_channel(&mut self, id: NetdevId, index: usize) -> Option<()> {
@@ -233,33 +197,18 @@ impl Hca {
         let posted = channel.sends.get(channel.done - 1)?;
         let Posted { skb, address, .. } = posted;
         let port = self.ports.get(port_index(state.port))?;
-        let qp = self.qps.get_mut(state.qp?.0)?;
-
-        let (mut offload, mut skip) = (Offload::None, 0);
-        if let Some(lso) = skb.lso() {
-            let large = LargeSend::new(&lso, MAX_PAYLOAD);
-            let large = large.map_err(|what| state.violation(stats, Violation::BadOffload, what));
-            *qp.large_sends.first_mut()? = large.ok()?;
-            (offload, skip) = (Offload::Segments(0), lso.headers.len());
-            stats.count(Counter::LsoWrs);
-        } else if skb.len() > port.max_payload() {
+        // Nothing leaves once the client has destroyed its QP.
+        state.qp?;
+        if skb.len() > port.max_payload() {
             stats.count(Counter::DropTooLong);
             return None;
-        } else if skb.wants_checksum() {
-            offload = Offload::Checksum;
         }
-        if offload != Offload::None {
-            stats.count(Counter::CsumWrs);
-        }
-        let Some(buffers) = skb.gather(skip, gather) else {
+        let Some(buffers) = skb.gather(gather) else {
             state.violation(stats, Violation::BadRequest, "a packet that cannot be read");
             return None;
         };
-        let pkey = match state.role {
-            // The port lets no key out that it does not have.
-            Role::Hfi1 => port.find_pkey(state.pkey | FULL_MEMBER).map(|_| state.pkey),
-            _ => port.pkey(qp.attr.pkey_index),
-        };
+        // The port lets no key out that it does not have.
+        let pkey = port.find_pkey(state.pkey | FULL_MEMBER).map(|_| state.pkey);
         let header = Header {
             slid: port.lid() | u16::from(address.path_bits) & port.path_mask(),
             dlid: address.dlid,
@@ -274,11 +223,11 @@ impl Hca {
             packet: Packet {
                 header,
                 payload: Payload::Gather(buffers),
-                len: skb.len() - skip,
+                len: skb.len(),
             },
             port: state.port,
-            deaf_qp: state.qp.filter(|_| state.role != Role::Hfi1),
-            offload,
+            deaf_qp: None,
+            offload: Offload::None,
         })
     }
 }

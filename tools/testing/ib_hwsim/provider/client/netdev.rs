@@ -2,7 +2,7 @@
 
 //! A client of `rdma_netdev` that calls the provider in whatever order it is told.
 //!
-//! Its device is registered, so that a child can find it, but the stack never reaches the
+//! Its device is registered, so that it has statistics, but the stack never reaches the
 //! provider through it.
 
 use super::{
@@ -61,14 +61,6 @@ extern "C" fn do_nothing(_: *mut c::net_device) {}
 
 /// # Safety
 ///
-/// `device` must be that of a [`TestNetdev`].
-unsafe extern "C" fn get_iflink(device: *const c::net_device) -> c_int {
-    // SAFETY: By the requirement above.
-    unsafe { (*shared(device.cast_mut())).clnt_priv.addr() as c_int }
-}
-
-/// # Safety
-///
 /// The caller must give up the packet.
 unsafe extern "C" fn discard(skb: *mut c::sk_buff, _: *mut c::net_device) -> c::netdev_tx_t {
     // SAFETY: By the requirement above.
@@ -82,7 +74,6 @@ const OPS: &c::net_device_ops = &c::net_device_ops {
     ndo_open: Some(succeed),
     ndo_stop: Some(succeed),
     ndo_start_xmit: Some(discard),
-    ndo_get_iflink: Some(get_iflink),
     // SAFETY: The other fields are optional functions and pointers.
     ..unsafe { core::mem::zeroed() }
 };
@@ -115,16 +106,12 @@ pub(crate) struct TestNetdev {
 }
 
 impl TestNetdev {
-    /// `link` is what its `ndo_get_iflink` says. Its address names the client's QP.
+    /// Its address names the client's QP.
     ///
     /// # Safety
     ///
     /// The client's adapter must stay registered until the result is dropped.
-    pub(in crate::provider) unsafe fn new(
-        client: &Client,
-        link: c_int,
-        flaw: Option<NetFlaw>,
-    ) -> Result<Self> {
+    pub(in crate::provider) unsafe fn new(client: &Client, flaw: Option<NetFlaw>) -> Result<Self> {
         const IPOIB: c::rdma_netdev_t = c::rdma_netdev_t_RDMA_NETDEV_IPOIB;
 
         let name = c"hwsim%d".as_char_ptr();
@@ -151,7 +138,6 @@ impl TestNetdev {
         };
         // SAFETY: The device is ours alone until it is registered, which needs the RTNL.
         unsafe {
-            let ethtool = (*device).ethtool_ops;
             (*device).type_ = c::ARPHRD_NONE as u16;
             (*device).addr_len = ADDRESS_LEN;
             (*device).broadcast[8..10].fill(0xff);
@@ -168,18 +154,11 @@ impl TestNetdev {
             this.provider = ptr::replace(&raw mut (*device).netdev_ops, OPS);
             this.destructor = (*device).priv_destructor.take();
             (*device).needs_free_netdev = false;
-            (*device).ethtool_ops = ethtool;
-            (*shared(device)).clnt_priv = ptr::without_provenance_mut(link as usize);
             let _rtnl = rtnl();
             to_result(c::register_netdevice(device))?;
         }
         this.registered = true;
         Ok(this)
-    }
-
-    pub(in crate::provider) fn index(&self) -> c_int {
-        // SAFETY: By the invariant.
-        unsafe { (*self.device).ifindex }
     }
 
     /// `client` lends its address handle to a send.
@@ -196,8 +175,8 @@ impl TestNetdev {
         // of the instance lock.
         to_result(unsafe {
             let (ops, public) = (&*self.provider, &*shared(device));
-            let takes_lock = matches!(call, NetCall::Open | NetCall::Stop)
-                && (*device).request_ops_lock != (flaw == Some(NetFlaw::Lock));
+            let takes_lock =
+                matches!(call, NetCall::Open | NetCall::Stop) && flaw == Some(NetFlaw::Lock);
             let _lock = takes_lock.then(|| {
                 c::netdev_lock(device);
                 ScopeGuard::new(move || c::netdev_unlock(device))

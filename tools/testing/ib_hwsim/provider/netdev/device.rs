@@ -40,18 +40,6 @@ macro_rules! read {
     }};
 }
 
-/// What a child learns of the device that its `ndo_get_iflink` names.
-pub(crate) struct Linked {
-    address: usize,
-    pub(crate) rx_queues: usize,
-}
-
-impl Linked {
-    pub(crate) fn is(&self, device: Netdev) -> bool {
-        self.address == device.0.addr().get()
-    }
-}
-
 impl Netdev {
     /// # Safety
     ///
@@ -76,18 +64,6 @@ impl Netdev {
         read!(self, tx_queue_len) as usize
     }
 
-    pub(crate) fn index(self) -> c_int {
-        read!(self, ifindex)
-    }
-
-    pub(crate) fn wants_checksums(self) -> bool {
-        read!(self, features) & c::NETIF_F_RXCSUM != 0
-    }
-
-    pub(crate) fn wants_hashes(self) -> bool {
-        read!(self, features) & c::NETIF_F_RXHASH != 0
-    }
-
     /// The P_Key in the broadcast address.
     pub(crate) fn pkey(self) -> u16 {
         let broadcast = read!(self, broadcast);
@@ -105,13 +81,6 @@ impl Netdev {
         u32::from_be_bytes(unsafe { address.cast::<[u8; 4]>().read_volatile() }) & 0xff_ffff
     }
 
-    /// For `ndo_init`.
-    pub(crate) fn set_qpn(self, qpn: u32) {
-        let [_, bytes @ ..] = qpn.to_be_bytes();
-        // SAFETY: The device is allocated, and the bytes are within its address.
-        unsafe { c::dev_addr_mod(self.raw(), 1, bytes.as_ptr().cast(), bytes.len()) };
-    }
-
     /// `rdma_netdev::mtu`, which the client keeps.
     pub(crate) fn client_mtu(self) -> c_int {
         // SAFETY: By the invariant.
@@ -121,68 +90,10 @@ impl Netdev {
         }
     }
 
-    pub(crate) fn set_mtu(self, mtu: u32) {
-        // SAFETY: The device is allocated, and readers expect the field to change.
-        unsafe { (&raw mut (*self.raw()).mtu).write_volatile(mtu) };
-    }
-
-    /// `None` if the client has no `ndo_get_iflink`.
-    pub(crate) fn iflink(self) -> Option<c_int> {
-        let ops = read!(self, netdev_ops);
-        // SAFETY: A device's table is null or valid, and its entries take that device.
-        unsafe { Some(ops.as_ref()?.ndo_get_iflink?(self.raw())) }
-    }
-
-    /// Looks an index up in the device's own namespace.
-    pub(crate) fn find(self, index: c_int) -> Option<Linked> {
-        // SAFETY: The device is allocated. The other is held while it is read.
-        unsafe {
-            let other = NonNull::new(c::dev_get_by_index(c::dev_net(self.raw()), index))?;
-            let rx_queues = (*other.as_ptr()).real_num_rx_queues as usize;
-            c::dev_put(other.as_ptr());
-            Some(Linked {
-                address: other.addr().get(),
-                rx_queues,
-            })
-        }
-    }
-
-    /// What `ASSERT_RTNL` asks.
-    pub(crate) fn rtnl_is_locked() -> bool {
-        // SAFETY: There are no requirements.
-        unsafe { c::rtnl_is_locked() != 0 }
-    }
-
     /// Once the device is registered, this needs the RTNL and the instance lock.
     pub(crate) fn set_real_queues(self, tx: usize, rx: usize) -> Result {
         // SAFETY: The device is allocated, and the counts are checked against its queues.
         to_result(unsafe { c::netif_set_real_num_queues(self.raw(), tx as u32, rx as u32) })
-    }
-
-    /// Returns whether it was on.
-    pub(crate) fn carrier_off(self) -> bool {
-        // SAFETY: The device is allocated.
-        unsafe {
-            let was_on = c::netif_carrier_ok(self.raw());
-            c::netif_carrier_off(self.raw());
-            was_on
-        }
-    }
-
-    pub(crate) fn carrier_on(self) {
-        // SAFETY: The device is allocated.
-        unsafe { c::netif_carrier_on(self.raw()) };
-    }
-
-    /// Stops every queue, and waits for the transmissions in progress.
-    pub(crate) fn disable_queues(self) {
-        // SAFETY: The device is allocated.
-        unsafe { c::netif_tx_disable(self.raw()) };
-    }
-
-    pub(crate) fn start_queues(self) {
-        // SAFETY: The device is allocated.
-        unsafe { c::netif_tx_start_all_queues(self.raw()) };
     }
 
     pub(crate) fn tx_queue(self, index: usize) -> Option<TxQueue> {
@@ -243,7 +154,7 @@ impl Drop for InstanceLock {
     }
 }
 
-/// A transmit queue. The caller keeps its byte counts from changing on two CPUs at once.
+/// A transmit queue.
 ///
 /// # Invariants
 ///
@@ -274,22 +185,6 @@ impl TxQueue {
     pub(crate) fn more_follows(self) -> bool {
         // SAFETY: There are no requirements.
         unsafe { c::netdev_xmit_more() }
-    }
-
-    /// Counts bytes against the queue's limit. Returns whether the doorbell is due.
-    pub(crate) fn sent(self, bytes: u32, more: bool) -> bool {
-        // SAFETY: By the invariant.
-        unsafe { c::netdev_tx_sent_queue(self.0, bytes, more) }
-    }
-
-    pub(crate) fn completed(self, packets: u32, bytes: u32) {
-        // SAFETY: By the invariant.
-        unsafe { c::netdev_tx_completed_queue(self.0, packets, bytes) };
-    }
-
-    pub(crate) fn reset_byte_counts(self) {
-        // SAFETY: By the invariant.
-        unsafe { c::netdev_tx_reset_queue(self.0) };
     }
 }
 

@@ -24,15 +24,9 @@ pub(crate) trait Poll: Clone + Send + Sync + 'static {
 pub(crate) struct Napi(Opaque<c::napi_struct>);
 
 impl Napi {
-    pub(crate) fn receive(&self, skb: Incoming, merge: bool) {
-        // SAFETY: This is the instance's poll, and both calls take over the packet.
-        unsafe {
-            if merge {
-                c::napi_gro_receive(self.0.get(), skb.into_raw());
-            } else {
-                c::netif_receive_skb(skb.into_raw());
-            }
-        }
+    pub(crate) fn receive(&self, skb: Incoming) {
+        // SAFETY: This is the instance's poll, and the call takes over the packet.
+        unsafe { c::netif_receive_skb(skb.into_raw()) };
     }
 
     /// Returns whether the interrupt is to be armed.
@@ -93,23 +87,17 @@ impl<P: Poll> Pollers<P> {
         })
     }
 
-    /// `visible` instances have lasting IDs and settings, and may be polled by sockets.
-    pub(crate) fn start(&mut self, lock: &InstanceLock, visible: bool) {
+    /// Adds and enables the instances. Sockets cannot busy-poll them.
+    pub(crate) fn start(&mut self, lock: &InstanceLock) {
         if core::mem::replace(&mut self.started, true) {
             return;
         }
         let device = lock.device;
         for poller in self.all.iter() {
             let (napi, poll) = (poller.napi.get(), Poller::<P>::poll);
-            // SAFETY: The instance is not in use and stays in place, the device's lock is held,
-            // and a device has a configuration for each of its receive queues.
+            // SAFETY: The instance is not in use and stays in place, and the device's lock is held.
             unsafe {
-                if visible && poller.channel < device.rx_queues() {
-                    let index = poller.channel as c_int;
-                    c::netif_napi_add_config_locked(device.raw(), napi, Some(poll), index);
-                } else {
-                    c::netif_napi_add_tx_locked(device.raw(), napi, Some(poll));
-                }
+                c::netif_napi_add_tx_locked(device.raw(), napi, Some(poll));
                 c::napi_enable_locked(napi);
             }
         }

@@ -9,16 +9,12 @@
 #![expect(clippy::missing_safety_doc)]
 
 use super::{
-    Change,
     ClientOps,
     Handle,
     Netdev,
     NetdevMisuse,
     Outgoing,
-    RdmaNetdev,
-    Role,
-    Stamping,
-    MAX_QUEUES, //
+    RdmaNetdev, //
 };
 use crate::provider::{
     bindings as c,
@@ -27,7 +23,6 @@ use crate::provider::{
         Provider, //
     },
     ops::status,
-    Personality,
     Verbs, //
 };
 use core::{
@@ -49,7 +44,7 @@ struct Shared {
 
 type Private<T> = Object<Shared, <T as Verbs>::Interface>;
 
-/// Of the same order as mlx5's, so that a client cannot get by with some slack of its own.
+/// Large, so that a client cannot get by with some slack of its own.
 const PRIVATE_SIZE: usize = 4096;
 
 pub(in crate::provider) unsafe extern "C" fn get_params<T: Verbs>(
@@ -58,8 +53,7 @@ pub(in crate::provider) unsafe extern "C" fn get_params<T: Verbs>(
     kind: c::rdma_netdev_t,
     params: *mut c::rdma_netdev_alloc_params,
 ) -> c_int {
-    /// mlx5 asks for send queues for this many traffic classes, and uses those of one.
-    const CLASSES: usize = 8;
+    const TX_QUEUES: u32 = 4;
 
     const { assert!(size_of::<Private<T>>() <= PRIVATE_SIZE) };
     status(|| {
@@ -68,17 +62,12 @@ pub(in crate::provider) unsafe extern "C" fn get_params<T: Verbs>(
         if kind != c::rdma_netdev_t_RDMA_NETDEV_IPOIB || !identity.is_infiniband(port) {
             return Err(EOPNOTSUPP);
         }
-        let channels = identity.model.channels;
-        let txqs = match identity.model.personality {
-            Personality::Mlx5 => usize::from(channels) * CLASSES,
-            _ => MAX_QUEUES / 4,
-        };
         // SAFETY: The caller passes room for the answer.
         unsafe {
             params.write(c::rdma_netdev_alloc_params {
                 sizeof_priv: PRIVATE_SIZE,
-                txqs: txqs as u32,
-                rxqs: channels.into(),
+                txqs: TX_QUEUES,
+                rxqs: identity.model.channels.into(),
                 param: core::ptr::null_mut(),
                 initialize_rdma_netdev: Some(NetdevOps::<T>::set_up),
             })
@@ -87,24 +76,16 @@ pub(in crate::provider) unsafe extern "C" fn get_params<T: Verbs>(
     })
 }
 
-pub(super) struct NetdevOps<T>(PhantomData<T>);
+struct NetdevOps<T>(PhantomData<T>);
 
 impl<T: Verbs> NetdevOps<T> {
-    const HFI1: &'static c::net_device_ops = &c::net_device_ops {
+    const OPS: &'static c::net_device_ops = &c::net_device_ops {
         ndo_init: Some(Self::init),
         ndo_uninit: Some(Self::uninit),
         ndo_open: Some(Self::open),
         ndo_stop: Some(Self::stop),
         // SAFETY: The other fields are optional functions and pointers.
         ..unsafe { core::mem::zeroed() }
-    };
-
-    const MLX5: &'static c::net_device_ops = &c::net_device_ops {
-        ndo_change_mtu: Some(Self::change_mtu),
-        ndo_get_stats64: Some(Self::get_stats64),
-        ndo_hwtstamp_get: Some(Self::hwtstamp_get),
-        ndo_hwtstamp_set: Some(Self::hwtstamp_set),
-        ..*Self::HFI1
     };
 
     unsafe fn shared(device: *mut c::net_device) -> *mut Shared {
@@ -121,7 +102,7 @@ impl<T: Verbs> NetdevOps<T> {
         }
     }
 
-    pub(super) unsafe fn interface<'a>(device: *mut c::net_device) -> Result<&'a T::Interface> {
+    unsafe fn interface<'a>(device: *mut c::net_device) -> Result<&'a T::Interface> {
         // SAFETY: By the contract.
         unsafe {
             Private::<T>::get(Self::shared(device)).inspect_err(|_| Self::note_late_call(device))
@@ -149,28 +130,23 @@ impl<T: Verbs> NetdevOps<T> {
             }
             // SAFETY: The private area is large enough, and the client calls the destructor.
             let device = unsafe { Netdev::new(pointer) };
-            let wrapped = (provider.identity.model.personality == Personality::Hfi1)
-                .then(|| ClientOps::of(device).ok_or_else(|| refuse(NetdevMisuse::NoOpsToWrap)))
-                .transpose()?;
+            let client = ClientOps::of(device).ok_or_else(|| refuse(NetdevMisuse::NoOpsToWrap))?;
             let interface = provider
                 .verbs
-                .set_up_netdev(device, port.try_into()?, wrapped)?;
+                .set_up_netdev(device, port.try_into()?, client)?;
             // SAFETY: Nobody else uses the device yet, and its private area is ours to fill.
             unsafe {
                 let shared = Self::shared(raw);
                 (*shared).adapter = adapter;
-                Self::install(raw, adapter, port, interface.role());
+                Self::install(raw, adapter, port);
                 Private::<T>::set(shared, interface);
             }
             Ok(())
         })
     }
 
-    /// Writes the fields that the real driver does, and no others. For `set_up`.
-    unsafe fn install(raw: *mut c::net_device, adapter: *mut c::ib_device, port: u32, role: Role) {
-        const MLX5_MIN_MTU: u32 = 68;
-        const MLX5_MAX_MTU: u32 = 4096;
-
+    /// Writes the fields that hfi1 does, and no others. For `set_up`.
+    unsafe fn install(raw: *mut c::net_device, adapter: *mut c::ib_device, port: u32) {
         // SAFETY: Nobody else uses the device yet.
         unsafe {
             let public = &mut (*Self::shared(raw)).public;
@@ -179,27 +155,13 @@ impl<T: Verbs> NetdevOps<T> {
             public.set_id = Some(Self::set_id);
             public.attach_mcast = Some(Self::attach_mcast);
             public.detach_mcast = Some(Self::detach_mcast);
+            public.tx_timeout = Some(Self::tx_timeout);
+            public.port_num = port;
+            public.mtu = (*raw).mtu as c_int;
+            (*raw).netdev_ops = Self::OPS;
             (*raw).priv_destructor = Some(Self::destructor);
             (*raw).needs_free_netdev = true;
-            if role == Role::Hfi1 {
-                public.tx_timeout = Some(Self::tx_timeout);
-                public.port_num = port;
-                public.mtu = (*raw).mtu as c_int;
-                (*raw).netdev_ops = Self::HFI1;
-                c::netdev_use_tstats(raw);
-                return;
-            }
-            (*raw).netdev_ops = Self::MLX5;
-            (*raw).ethtool_ops = match role {
-                Role::Mlx5Parent => Self::PARENT_ETHTOOL,
-                _ => Self::CHILD_ETHTOOL,
-            };
-            ((*raw).min_mtu, (*raw).max_mtu) = (MLX5_MIN_MTU, MLX5_MAX_MTU);
-            (*raw).mtu = MLX5_MAX_MTU;
-            (*raw).hw_features |= c::NETIF_F_MLX5;
-            (*raw).request_ops_lock = true;
-            c::netdev_lockdep_set_classes(raw);
-            c::netif_carrier_off(raw);
+            c::netdev_use_tstats(raw);
         }
     }
 
@@ -232,60 +194,6 @@ impl<T: Verbs> NetdevOps<T> {
     unsafe extern "C" fn stop(device: *mut c::net_device) -> c_int {
         // SAFETY: By the contract.
         status(|| unsafe { Self::interface(device) }?.stop())
-    }
-
-    unsafe extern "C" fn change_mtu(device: *mut c::net_device, mtu: c_int) -> c_int {
-        // SAFETY: By the contract.
-        status(|| unsafe { Self::interface(device) }?.change(Change::Mtu(mtu.try_into()?)))
-    }
-
-    /// Like mlx5, it overwrites five fields and leaves the others.
-    unsafe extern "C" fn get_stats64(device: *mut c::net_device, out: *mut c::rtnl_link_stats64) {
-        // SAFETY: By the contract.
-        let (Ok(interface), out) = (unsafe { (Self::interface(device), &mut *out) }) else {
-            return;
-        };
-        let all = || (0..).map_while(|channel| interface.traffic(channel));
-        (out.rx_packets, out.rx_bytes) = (0, 0);
-        (out.tx_packets, out.tx_bytes, out.tx_dropped) = (0, 0, 0);
-        for traffic in all() {
-            out.rx_packets += traffic.rx_packets;
-            out.rx_bytes += traffic.rx_bytes;
-            out.tx_packets += traffic.tx_packets;
-            out.tx_bytes += traffic.tx_bytes;
-            out.tx_dropped += traffic.tx_dropped;
-        }
-    }
-
-    unsafe extern "C" fn hwtstamp_get(
-        device: *mut c::net_device,
-        config: *mut c::kernel_hwtstamp_config,
-    ) -> c_int {
-        status(|| {
-            // SAFETY: By the contract.
-            let (interface, config) = unsafe { (Self::interface(device)?, &mut *config) };
-            let stamping = interface.settings()?.stamping;
-            // Off and none are 0, on and all 1.
-            (config.tx_type, config.rx_filter) = (stamping.tx.into(), stamping.rx.into());
-            Ok(())
-        })
-    }
-
-    unsafe extern "C" fn hwtstamp_set(
-        device: *mut c::net_device,
-        config: *mut c::kernel_hwtstamp_config,
-        _: *mut c::netlink_ext_ack,
-    ) -> c_int {
-        status(|| {
-            // SAFETY: By the contract.
-            let (interface, config) = unsafe { (Self::interface(device)?, &mut *config) };
-            if !matches!(config.tx_type, 0 | 1) {
-                return Err(ERANGE);
-            }
-            let (tx, rx) = (config.tx_type != 0, config.rx_filter != 0);
-            config.rx_filter = rx.into();
-            interface.change(Change::Stamping(Stamping { tx, rx }))
-        })
     }
 
     unsafe extern "C" fn set_id(device: *mut c::net_device, index: c_int) {

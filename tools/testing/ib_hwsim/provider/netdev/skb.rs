@@ -5,8 +5,7 @@
 use super::Netdev;
 use crate::provider::{
     bindings as c,
-    Buffer,
-    LsoRequest, //
+    Buffer, //
 };
 use core::{
     mem::ManuallyDrop,
@@ -74,9 +73,10 @@ impl Outgoing {
         unsafe { (*self.0.raw()).queue_mapping.into() }
     }
 
-    pub(crate) fn wants_checksum(&self) -> bool {
-        // SAFETY: The packet is valid.
-        unsafe { c::skb_csum_is_partial(self.0.raw()) }
+    /// Whether it needs a checksum, or is to be cut into segments.
+    pub(crate) fn wants_offload(&self) -> bool {
+        // SAFETY: The packet is valid, and so has its shared part.
+        unsafe { c::skb_csum_is_partial(self.0.raw()) || (*self.shared()).gso_size != 0 }
     }
 
     fn shared(&self) -> *const c::skb_shared_info {
@@ -84,22 +84,9 @@ impl Outgoing {
         unsafe { c::skb_shinfo(self.0.raw()) }
     }
 
-    /// `None` unless it is to be cut into segments. Headers that cannot be found read as empty.
-    pub(crate) fn lso(&self) -> Option<LsoRequest<'_>> {
-        // SAFETY: A valid packet has this part.
-        let mss = usize::from(unsafe { (*self.shared()).gso_size });
-        (mss != 0).then(|| {
-            // SAFETY: The packet is valid, and the shim reads only its linear part.
-            let len = unsafe { c::skb_tcp_all_headers(self.0.raw()) };
-            let headers = self.0.head().get(..len as usize).unwrap_or_default();
-            LsoRequest { headers, mss }
-        })
-    }
-
-    /// Fills the front of `out` with all but the first `skip` bytes, which must be linear. The
-    /// buffers last as long as the packet.
-    pub(crate) fn gather<'a>(&self, skip: usize, out: &'a mut [Buffer]) -> Option<&'a [Buffer]> {
-        let head = self.0.head().get(skip..)?;
+    /// Fills the front of `out` with its buffers, which last as long as the packet.
+    pub(crate) fn gather<'a>(&self, out: &'a mut [Buffer]) -> Option<&'a [Buffer]> {
+        let head = self.0.head();
         let shared = self.shared();
         // SAFETY: A valid packet has this part.
         let fragments = usize::from(unsafe { (*shared).nr_frags });
@@ -118,24 +105,13 @@ impl Outgoing {
             }?;
         }
         // A list of further packets would be missing.
-        (skip + out.iter().map(Buffer::len).sum::<usize>() == self.len()).then_some(out)
-    }
-
-    /// Takes the software time stamp, and promises one of the adapter if that is asked for.
-    pub(crate) fn start_stamps(&self) {
-        // SAFETY: The packet is valid.
-        unsafe { c::skb_tx_timestamps(self.0.raw()) };
+        (out.iter().map(Buffer::len).sum::<usize>() == self.len()).then_some(out)
     }
 
     /// Frees a packet that has left. For NAPI.
-    pub(crate) fn finish(self, stamp: bool, budget: usize) {
-        // SAFETY: The packet is valid, and the last call takes it over.
-        unsafe {
-            if stamp {
-                c::skb_tstamp_tx_now(self.0.raw());
-            }
-            c::napi_consume_skb(self.0.into_raw(), budget as c_int);
-        }
+    pub(crate) fn finish(self, budget: usize) {
+        // SAFETY: The packet is valid, and the call takes it over.
+        unsafe { c::napi_consume_skb(self.0.into_raw(), budget as c_int) };
     }
 }
 
@@ -188,41 +164,14 @@ impl Incoming {
         unsafe { (*self.0.raw()).data.addr() - (*self.0.raw()).head.addr() }
     }
 
-    /// Begins the link-layer header with `len` zeros before the data, if there is room.
-    pub(crate) fn prefix_link_header(&mut self, len: usize) {
-        let (raw, Some(offset)) = (self.0.raw(), self.headroom().checked_sub(len)) else {
-            return;
-        };
-        // SAFETY: The packet is ours, and the bytes are within its headroom.
-        unsafe {
-            (*raw).head.add(offset).write_bytes(0, len);
-            (*raw).__bindgen_anon_4.headers.as_mut().mac_header = offset as u16;
-        }
-    }
-
     /// Has the link-layer header begin `offset` bytes into the headroom, and zeroes the rest.
     pub(crate) fn misplace_link_header(&mut self, offset: usize) {
-        self.prefix_link_header(self.headroom().saturating_sub(offset));
-    }
-
-    /// `sum` covers all that follows the link-layer header.
-    pub(crate) fn set_complete_checksum(&mut self, sum: u32) {
-        // SAFETY: The packet is ours.
-        unsafe { c::skb_set_csum_complete(self.0.raw(), sum) };
-    }
-
-    pub(crate) fn set_hash(&mut self, hash: u32, has_ports: bool) {
-        // SAFETY: The packet is ours.
-        unsafe { c::skb_set_hash(self.0.raw(), hash, has_ports) };
-    }
-
-    pub(crate) fn set_queue(&mut self, queue: usize) {
-        // SAFETY: The packet is ours.
-        unsafe { c::skb_record_rx_queue(self.0.raw(), queue as u16) };
-    }
-
-    pub(crate) fn stamp(&mut self) {
-        // SAFETY: The packet is ours.
-        unsafe { c::skb_hwtstamp_now(self.0.raw()) };
+        let (raw, headroom) = (self.0.raw(), self.headroom());
+        let offset = offset.min(headroom);
+        // SAFETY: The packet is ours, and the bytes are within its headroom.
+        unsafe {
+            (*raw).head.add(offset).write_bytes(0, headroom - offset);
+            (*raw).__bindgen_anon_4.headers.as_mut().mac_header = offset as u16;
+        }
     }
 }
