@@ -135,6 +135,12 @@ impl Provider {
         Self::leans_on_client(&self.port)
     }
 
+    /// Whether children receive through their parent's queues, as on mlx5. The parent's
+    /// [MTU](Lower::set_mtu) then sizes the buffers of all.
+    pub fn shares_queues(&self) -> bool {
+        !Self::leans_on_client(&self.port)
+    }
+
     /// The provider as the device's lower driver.
     pub fn lower(&self) -> &Lower {
         &self.lower

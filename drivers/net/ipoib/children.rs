@@ -81,31 +81,6 @@ impl Interface {
         }
     }
 
-    pub(crate) fn largest_child_mtu(&self, rtnl: &Rtnl) -> u32 {
-        if !matches!(self.role, Role::Parent) {
-            return 0;
-        }
-        let members = self.family.members(rtnl);
-        let children = members.filter(|member| !matches!(member.role, Role::Parent));
-        children
-            .map(|child| child.wire.device.mtu())
-            .max()
-            .unwrap_or(0)
-    }
-
-    /// On mlx5, children receive through their parent's buffers.
-    pub(crate) fn make_room_for_children(&self, rtnl: &Rtnl) {
-        let Some(lower) = self.wire.provider().map(Provider::lower) else {
-            return;
-        };
-        let mtu = self.largest_child_mtu(rtnl).max(lower.mtu());
-        if let Err(error) = lower.set_mtu(rtnl, mtu) {
-            (self.wire).warn(format_args!(
-                "cannot receive {mtu} bytes for a child: {error:?}"
-            ));
-        }
-    }
-
     pub(crate) fn is_doomed(&self) -> bool {
         self.orders.delete.load(Relaxed)
     }

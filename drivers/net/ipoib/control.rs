@@ -19,6 +19,7 @@ use proto::{
         LinkAddress,
         Pkey, //
     },
+    mtu::Demand,
     port::{
         Facts,
         Failed,
@@ -92,6 +93,15 @@ impl Control {
 
     pub(crate) fn link(&self) -> LinkState {
         self.machine.link()
+    }
+
+    /// What the interface needs of the provider's receive buffers.
+    pub(crate) fn demand(&self) -> Demand {
+        match self.link() {
+            LinkState::Connected => Demand::Group(self.resources.mtu.of_group()),
+            LinkState::Joining => Demand::Pending,
+            _ => Demand::None,
+        }
     }
 
     pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {

@@ -90,6 +90,10 @@ impl Family {
             .filter_map(|index| self.members.lock().get(index).cloned())
     }
 
+    pub(crate) fn parent(&self, _rtnl: &Rtnl) -> Option<Loan<Interface>> {
+        self.members.lock().first().cloned()
+    }
+
     /// Shows `f` the members without RTNL. None is dismissed meanwhile.
     pub(crate) fn with_members<R>(&self, f: impl FnOnce(&[Loan<Interface>]) -> R) -> R {
         f(&self.members.lock())
@@ -115,6 +119,7 @@ impl Family {
             member.attend(&rtnl, facts);
             Files::remove_if_misnamed(&member, &rtnl);
         }
+        self.size_buffers(&rtnl);
         // Only now, as two may have swapped their names.
         for member in self.members(&rtnl) {
             Files::add_if_missing(&member, &rtnl);
@@ -188,8 +193,14 @@ impl RunningFamily {
             Some(_) => "enhanced mode, on the adapter driver's queues",
             None => "basic mode, on this driver's queues",
         };
-        if let Some(parent) = family.members(&rtnl).last() {
-            (parent.wire.device).log(Level::Info, format_args!("{path}"));
+        if let Some(parent) = family.parent(&rtnl) {
+            let device = &parent.wire.device;
+            device.log(Level::Info, format_args!("{path}"));
+            // While the provider is closed this costs nothing, and a broadcast group with
+            // the port's MTU then needs no change.
+            if let Some(provider) = parent.wire.provider() {
+                let _left_to_the_join = provider.lower().set_mtu(&rtnl, device.mtu());
+            }
         }
         Ok(())
     }

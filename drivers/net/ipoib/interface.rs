@@ -204,7 +204,6 @@ impl Interface {
     /// Does what is left to the family's worker. `of_port` is what events have said.
     pub(crate) fn attend(&self, rtnl: &Rtnl, of_port: Option<Facts>) {
         self.follow_parent(rtnl);
-        self.make_room_for_children(rtnl);
         let notices = self.with_control(rtnl, |control, rtnl| {
             let notices = control.attend(rtnl, of_port);
             if let Some(due) = control.next_step() {
@@ -227,6 +226,7 @@ impl Interface {
             device.announce_address(rtnl);
         }
         if let Some(mtu) = notices.connected {
+            self.family.prepare_buffers(rtnl, self);
             self.apply_mtu(rtnl, mtu);
             device.set_carrier(rtnl, !self.wire.facts.has(Facts::QUEUES_BROKEN));
         }
@@ -354,19 +354,11 @@ impl Operations for Interface {
     }
 
     fn change_mtu(&self, rtnl: &Rtnl, asked: u32) -> Result<u32> {
-        let change = |control: &mut Control, rtnl: &Rtnl| {
-            let mut mtu = control.resources.mtu;
+        let change = |control: &mut Control, _: &Rtnl| {
+            let mtu = &mut control.resources.mtu;
             if !self.applying_mtu.load(Relaxed) {
                 mtu.choose(asked).map_err(|_| EINVAL)?;
             }
-            if let Some(provider) = self.wire.provider() {
-                provider
-                    .lower()
-                    .set_mtu(rtnl, mtu.get().max(self.largest_child_mtu(rtnl)))?;
-                // The parent may have to follow.
-                self.family.waker.wake();
-            }
-            control.resources.mtu = mtu;
             Ok(mtu.get())
         };
         self.with_control(rtnl, change).ok_or(ENODEV)?

@@ -47,6 +47,7 @@ mod resolver;
 mod resources;
 mod send;
 mod session;
+mod shared_queues;
 mod sysfs;
 mod tuning;
 mod wire;

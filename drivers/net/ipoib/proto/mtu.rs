@@ -47,6 +47,11 @@ impl Mtu {
         self.chosen.min(self.connection.unwrap_or(self.group))
     }
 
+    /// The MTU of the latest broadcast group, as far as the port carries it.
+    pub fn of_group(&self) -> u32 {
+        self.group
+    }
+
     /// Records the admin's choice. One above the group's takes effect if that grows.
     pub fn choose(&mut self, mtu: u32) -> Result<(), OutOfRange> {
         if !(MIN_MTU..=self.connection.unwrap_or(self.port)).contains(&mtu) {
@@ -82,4 +87,28 @@ impl Mtu {
         }
         self.group = group;
     }
+}
+
+/// What an interface asks of receive buffers that it shares with others.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Demand {
+    /// It is in no broadcast group.
+    None,
+    /// It is joining its broadcast group, whose MTU it does not know yet.
+    Pending,
+    /// The MTU of its broadcast group, which no peer exceeds.
+    Group(u32),
+}
+
+/// The MTU to size shared receive buffers for, if they now suit `present`.
+///
+/// Larger buffers cost more for each packet, and each change loses packets. So they
+/// do not shrink while a join is pending, or while no group is joined.
+pub fn for_shared_buffers(present: u32, demands: impl IntoIterator<Item = Demand>) -> u32 {
+    let sizes = demands.into_iter().filter_map(|demand| match demand {
+        Demand::None => None,
+        Demand::Pending => Some(present),
+        Demand::Group(mtu) => Some(mtu),
+    });
+    sizes.max().unwrap_or(present)
 }

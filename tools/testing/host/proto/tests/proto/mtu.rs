@@ -3,6 +3,8 @@
 //! The MTU, against the C driver's rules.
 
 use proto::mtu::{
+    for_shared_buffers,
+    Demand,
     Mtu,
     OutOfRange, //
 };
@@ -101,4 +103,20 @@ fn a_choice_at_creation_is_brought_into_range() {
         mtu.choose_nearest(asked);
         assert_eq!(mtu.get(), kept);
     }
+}
+
+#[test]
+fn shared_buffers_follow_the_widest_group_both_ways() {
+    let [narrow, wide] = [2_044, 4_092].map(Demand::Group);
+    assert_eq!(for_shared_buffers(2_044, [narrow, wide]), 4_092);
+    assert_eq!(for_shared_buffers(4_092, [narrow, Demand::None]), 2_044);
+}
+
+#[test]
+fn shared_buffers_do_not_shrink_until_the_groups_are_known() {
+    let [narrow, wide] = [2_044, 4_092].map(Demand::Group);
+    assert_eq!(for_shared_buffers(4_092, [narrow, Demand::Pending]), 4_092);
+    assert_eq!(for_shared_buffers(4_092, [Demand::None; 2]), 4_092);
+    assert_eq!(for_shared_buffers(2_044, [narrow, Demand::Pending]), 2_044);
+    assert_eq!(for_shared_buffers(2_044, [wide, Demand::Pending]), 4_092);
 }

@@ -1,0 +1,99 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What the driver has to allow for in mlx5's enhanced data path and in its RDMA device.
+
+# shellcheck source=lib/driver.sh
+. "$(dirname "$0")/lib/driver.sh"
+
+TRACE=/sys/kernel/tracing
+
+# Records each MTU that mlx5 is told to size a parent's receive buffers for.
+sizes_watch()
+{
+	[[ -e $TRACE/trace ]] || mount -t tracefs none "$TRACE"
+	# shellcheck disable=SC2016 # the kernel's variable
+	[[ -d $TRACE/events/kprobes/sized ]] ||
+		echo 'p:sized mlx5_core:mlx5i_change_mtu mtu=$arg2:u32' >>"$TRACE/kprobe_events"
+	echo 1 >"$TRACE/events/kprobes/sized/enable"
+	: >"$TRACE/trace"
+}
+
+# sizes_are MTU...: those since sizes_watch, in order.
+sizes_are()
+{
+	local line sizes=()
+
+	while read -r line; do
+		[[ $line != *' sized: '* ]] || sizes+=("${line##*mtu=}")
+	done <<<"$(<"$TRACE/trace")"
+	REPLY=${sizes[*]}
+	[[ $REPLY == "$*" ]]
+}
+
+# expect_sizes MTU...
+expect_sizes()
+{
+	sizes_are "$@" || fail "the buffers were sized for '$REPLY', not for '$*'"
+}
+
+narrow_children_leave_the_parent_alone()
+{
+	local changes
+
+	connected
+	link_read a carrier_changes
+	changes=$REPLY
+	sizes_watch
+	host_ip a "link add link iba name unused type ipoib pkey 0x8002"
+	child_attach c a pkey 0x8001
+	wait_for has_carrier c
+	host_ip a "link del unused"
+	host_ip c "link del ibc"
+	wait_connected
+	expect_sizes
+	expect_link a carrier_changes "$changes"
+}
+
+buffers_follow_the_widest_group()
+{
+	rust_only "sizes the buffers by the parent's MTU alone"
+	connected
+	child_attach d b pkey 0x8002
+	wait_for has_carrier d
+	sizes_watch
+	child_attach c a pkey 0x8002
+	wait_for has_carrier c
+	expect_sizes 4092
+	expect_between c d
+
+	# The parent joins its group again before or after the child does.
+	fabric_cable a 1 out
+	wait_for has_no_carrier c
+	fabric_cable a 1 in
+	wait_between c d
+	expect_sizes 4092
+
+	host_ip c "link set ibc down"
+	wait_for sizes_are 4092 2044
+	host_ip c "link set ibc up"
+	wait_between c d
+	host_ip c "link del ibc"
+	wait_for sizes_are 4092 2044 4092 2044
+	host_ip d "link del ibd"
+	wait_connected
+}
+
+peer_with_a_higher_mtu_is_heard()
+{
+	rust_only "sizes the buffers by the parent's MTU alone"
+	connected
+	sizes_watch
+	host_ip a "link set iba mtu 1280"
+	traffic udp from=b to=a "address=${IPV4[a]}" count=4 size=2000
+	host_ip a "link set iba mtu 2044"
+	expect_sizes
+}
+
+run_driver_cases narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
+	peer_with_a_higher_mtu_is_heard
