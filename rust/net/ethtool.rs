@@ -80,6 +80,8 @@ pub enum LinkFault {
     NothingInCommon,
     /// "Link training failure".
     Training,
+    /// "Link training failure, KR Link partner did not set receiver ready".
+    NoReceiver,
     /// "Logical mismatch".
     Mismatch,
     /// "EEPROM issue".
@@ -112,6 +114,10 @@ impl LinkFault {
             Self::Training => (
                 ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_LINK_TRAINING_FAILURE,
                 0,
+            ),
+            Self::NoReceiver => (
+                ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_LINK_TRAINING_FAILURE,
+                ethtool_link_ext_substate_link_training_ETHTOOL_LINK_EXT_SUBSTATE_LT_KR_LINK_PARTNER_DID_NOT_SET_RECEIVER_READY,
             ),
             Self::Mismatch => (
                 ethtool_link_ext_state_ETHTOOL_LINK_EXT_STATE_LINK_LOGICAL_MISMATCH,

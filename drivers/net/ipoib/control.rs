@@ -181,6 +181,8 @@ impl Control {
         };
         let commands = &mut self.resources.under(rtnl, cause);
         self.next_step = support::without_io(|| self.machine.step(commands, facts, clock::now()));
+        self.resources
+            .report_to_children(self.machine.is_receiving());
         self.reporter
             .report(&self.wire.device, self.machine.link(), self.pkey());
     }

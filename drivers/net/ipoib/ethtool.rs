@@ -63,6 +63,7 @@ impl Ethtool for Interface {
             LinkState::NoManager => LinkFault::NoPartner,
             LinkState::NoGuid => LinkFault::Identity,
             LinkState::NoPartition => LinkFault::Mismatch,
+            LinkState::NoParent => LinkFault::NoReceiver,
             LinkState::Joining => LinkFault::Negotiating,
             LinkState::JoinFailed(Failure::Refused) => LinkFault::NothingInCommon,
             LinkState::JoinFailed(Failure::Unanswered) => LinkFault::NoAnswer,

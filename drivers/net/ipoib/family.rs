@@ -18,7 +18,13 @@ use crate::{
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::Mutex, //
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Mutex,
+    },
 };
 use net::{
     device::Level,
@@ -58,6 +64,8 @@ pub(crate) struct Family {
     pub(crate) undertaker: Waker,
     /// What events have said, for every member to hear.
     facts: PendingFacts,
+    /// The parent's queues run. Kept, under RTNL, only if children receive through them.
+    pub(crate) parent_receives: AtomicFlag,
     /// The parent, then its children. A loan from here goes back before RTNL is
     /// released, as that may be when the interface is freed.
     #[pin]
@@ -97,6 +105,14 @@ impl Family {
     /// Shows `f` the members without RTNL. None is dismissed meanwhile.
     pub(crate) fn with_members<R>(&self, f: impl FnOnce(&[Loan<Interface>]) -> R) -> R {
         f(&self.members.lock())
+    }
+
+    /// A change has every member stepped.
+    pub(crate) fn set_parent_receives(&self, receives: bool) {
+        if self.parent_receives.xchg(receives, Relaxed) != receives {
+            self.facts.add(Facts::NONE);
+            self.waker.wake();
+        }
     }
 
     fn record(&self, event: Event) {
@@ -151,6 +167,7 @@ impl RunningFamily {
             waker,
             undertaker,
             facts: PendingFacts::new(),
+            parent_receives: AtomicFlag::new(false),
             members <- new_mutex!(KVVec::new()),
         }))?;
         let [listening, working, deleting] = [(); 3].map(|()| Lender::lend(&family));

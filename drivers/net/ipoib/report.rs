@@ -43,6 +43,9 @@ impl Reporter {
                 "the port lacks the GUID in the link address; for networkd, set MACAddress=none",
             ),
             LinkState::NoPartition => Some("the port has no such P_Key; check the partitions"),
+            LinkState::NoParent => {
+                Some("the parent, which receives for it, is down or cannot start; check that")
+            }
             LinkState::QueuesFailed => {
                 Some("the adapter gives us no working queue pair; check its driver's log")
             }

@@ -146,6 +146,17 @@ impl Resources {
         })
     }
 
+    fn shares_queues(&self) -> bool {
+        self.wire.provider().is_some_and(|it| it.shares_queues())
+    }
+
+    /// If this is a parent that receives for its children, tells them whether it does now.
+    pub(crate) fn report_to_children(&self, is_receiving: bool) {
+        if self.shares_queues() && self.fixed_pkey.is_none() {
+            self.family.set_parent_receives(is_receiving);
+        }
+    }
+
     fn view(&mut self) -> Result<PortView> {
         let port = &self.family.port;
         let attributes = port.attributes()?;
@@ -170,6 +181,9 @@ impl Resources {
                     .map(|index| Partition { pkey, index }),
                 None => Pkey::new(port.pkey(0)?).map(|pkey| Partition { pkey, index: 0 }),
             },
+            lacks_parent: self.shares_queues()
+                && self.fixed_pkey.is_some()
+                && !self.family.parent_receives.load(Relaxed),
         })
     }
 

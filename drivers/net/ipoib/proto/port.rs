@@ -117,6 +117,11 @@ impl Machine {
         self.up
     }
 
+    /// Whether the queues run, or only pause between two resets.
+    pub fn is_receiving(&self) -> bool {
+        self.wanted_binding().is_some() && self.queues != Queues::Absent
+    }
+
     /// Records what the admin wants, for the next step to carry out.
     pub fn set_up(&mut self, up: bool) {
         self.up = up;
@@ -177,7 +182,7 @@ impl Machine {
 
     /// The binding and LID that a session should have, if there should be one.
     fn wanted_session(&self) -> Option<(Binding, u32)> {
-        let view = self.view.filter(|view| view.phase == Phase::Active)?;
+        let view = (self.view).filter(|view| view.phase == Phase::Active && !view.lacks_parent)?;
         Some((self.wanted_binding()?, view.lid))
     }
 
@@ -310,6 +315,7 @@ impl Machine {
             (Phase::Unmanaged, _) => LinkState::NoManager,
             _ if !view.has_guid => LinkState::NoGuid,
             _ if view.partition.is_none() => LinkState::NoPartition,
+            _ if view.lacks_parent => LinkState::NoParent,
             _ if self.queues == Queues::Absent => LinkState::QueuesFailed,
             (_, Some(session)) if session.adopted => LinkState::Connected,
             // The first local failures are the core catching up with an event.

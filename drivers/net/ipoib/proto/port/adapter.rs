@@ -82,6 +82,8 @@ pub struct PortView {
     pub has_guid: bool,
     /// The interface's partition, if the port is a member.
     pub partition: Option<Partition>,
+    /// The interface receives through its parent's queues, and those are stopped.
+    pub lacks_parent: bool,
 }
 
 /// What running queues and memberships are tied to.
@@ -121,6 +123,8 @@ pub enum LinkState {
     NoGuid,
     /// The port is no member of the partition.
     NoPartition,
+    /// The parent's queues, through which this child receives, are stopped.
+    NoParent,
     /// The queues could not be made or started.
     QueuesFailed,
     /// The first join of the broadcast group is under way.

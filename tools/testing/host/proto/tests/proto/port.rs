@@ -91,7 +91,7 @@ fn every_order_of_6_events_from_creation() {
     assert_eq!(refused.adapter.link, LinkState::Joining);
     states.extend(explore(refused, 4));
     let links: HashSet<_> = states.iter().map(|node| node.adapter.link).collect();
-    assert_eq!(links.len(), 12, "not every state was reached: {links:?}");
+    assert_eq!(links.len(), 13, "not every state was reached: {links:?}");
 }
 
 #[test]
@@ -214,6 +214,7 @@ fn the_cause_of_a_lost_carrier_is_named() {
         ),
         (Port(Change::GuidPresence), 0, LinkState::NoGuid),
         (Port(Change::PkeyPresence), 0, LinkState::NoPartition),
+        (Port(Change::ParentPresence), 0, LinkState::NoParent),
         (Port(Change::Lid), JOIN, LinkState::Joining),
         (Damage(Damage::QueuePair), START, LinkState::QueuesFailed),
         (DeviceFails, 0, LinkState::DeviceFailed),

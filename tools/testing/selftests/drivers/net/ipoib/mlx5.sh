@@ -95,5 +95,25 @@ peer_with_a_higher_mtu_is_heard()
 	expect_sizes
 }
 
+lacks_its_parent()
+{
+	[[ $(on c ethtool ibc) == *'Link detected: no ('*'did not set receiver ready)'* ]] &&
+		has_no_carrier c
+}
+
+child_of_a_parent_that_is_down()
+{
+	rust_only "shows carrier"
+	connected
+	host_ip a "link set iba down"
+	child_attach c a
+	wait_for lacks_its_parent
+	log_has "ibc: no carrier on P_Key 0xffff: the parent"
+	host_ip a "link set iba up"
+	wait_between c b
+	host_ip c "link del ibc"
+	wait_connected
+}
+
 run_driver_cases narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
-	peer_with_a_higher_mtu_is_heard
+	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down

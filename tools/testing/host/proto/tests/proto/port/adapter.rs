@@ -90,6 +90,7 @@ impl Model {
             gid: Gid([2; Gid::LEN]),
             has_guid: true,
             partition: partition(0xffff, 0),
+            lacks_parent: false,
         };
         Self {
             port,

@@ -42,6 +42,7 @@ pub(crate) enum Change {
     PkeyPresence,
     PkeyValue,
     PkeyIndex,
+    ParentPresence,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +115,7 @@ impl Node {
             (Change::Manager, _) => port.manager_lid ^= 1,
             (Change::Gid, _) => port.gid.0[7] ^= 1,
             (Change::GuidPresence, _) => port.has_guid ^= true,
+            (Change::ParentPresence, _) => port.lacks_parent ^= true,
             (Change::PkeyPresence, Some(_)) => port.partition = None,
             (Change::PkeyValue, Some((key, index))) => port.partition = partition(key ^ 1, index),
             (Change::PkeyIndex, Some((key, index))) => port.partition = partition(key, index ^ 1),
@@ -153,7 +155,8 @@ impl Node {
             gid: port.gid,
             partition: port.partition.filter(|_| port.has_guid)?,
         };
-        (self.is_wanted() && port.phase == Phase::Active).then_some((binding, port.lid))
+        let is_usable = port.phase == Phase::Active && !port.lacks_parent;
+        (self.is_wanted() && is_usable).then_some((binding, port.lid))
     }
 
     fn is_wanted(&self) -> bool {
@@ -177,6 +180,11 @@ impl Node {
                 held.is_none() || held == self.identity(),
                 "a join was not left"
             );
+        }
+        if matches!(adapter.qp, Qp::Running(_)) || adapter.has_carrier() {
+            assert!(self.machine.is_receiving(), "children lose their carrier");
+        } else if self.machine.is_receiving() {
+            assert!(wait <= Some(20), "children keep their carrier");
         }
         if adapter.has_carrier() {
             let (binding, _) = adapter
@@ -266,6 +274,7 @@ impl System for Node {
                 Change::PkeyPresence,
                 Change::PkeyValue,
                 Change::PkeyIndex,
+                Change::ParentPresence,
             ]
             .map(Event::Port),
         );
@@ -333,6 +342,7 @@ impl System for Node {
             let port = &mut node.adapter.port;
             port.phase = Phase::Active;
             port.has_guid = true;
+            port.lacks_parent = false;
             port.partition = port.partition.or(partition(0xffff, 0));
             let took = node.recover();
             // One back-off, after the pause between two resets.
