@@ -8,6 +8,7 @@
 mod batch;
 mod ethtool;
 mod gate;
+mod listing;
 mod room;
 mod tables;
 
@@ -42,6 +43,7 @@ use kernel::{
         Relaxed, //
     },
 };
+use listing::Listing;
 
 type DevicePointer = *mut bindings::net_device;
 
@@ -53,6 +55,11 @@ pub struct Terms {
     pub adapter: usize,
     /// It looks a stacked device's link up in the device's own namespace.
     pub needs_link_nearby: bool,
+    /// A stacked device receives through its link's queues, and is found in a table.
+    /// The link's `ndo_init` and `ndo_uninit` take any device of the adapter. The first
+    /// enters it in that table and reports no failure. The second resets a closed
+    /// device's queue pair, and takes it out of the table if it is there.
+    pub shares_queues: bool,
     /// It takes software transmit time stamps by itself.
     pub stamps: bool,
     /// Keeps the lower driver's code and adapter, until its destructor has run.
@@ -84,14 +91,15 @@ pub(crate) struct Saved {
     destructor: Option<unsafe extern "C" fn(DevicePointer)>,
     timed_out: TimeoutHandler,
     stage: UnsafeCell<Stage>,
+    listing: Option<Listing>,
     mtu: Atomic<u32>,
     gates: Gates,
     ethtool: KBox<ethtool::Wrapped>,
     pub(crate) terms: Terms,
 }
 
-// SAFETY: The tables never change, RTNL protects the stage, and the core may run
-// a destructor on any thread.
+// SAFETY: The tables never change, RTNL protects the stage and the listing, and the
+// core may run a destructor on any thread.
 unsafe impl Send for Saved {}
 // SAFETY: As above.
 unsafe impl Sync for Saved {}
@@ -103,10 +111,12 @@ impl Saved {
     ///
     /// `dev` must be unregistered, for this thread alone, have the room that `terms`
     /// name, and outlive the result. If `set_up` succeeds, it must have left a
-    /// complete driver in the device that has no use for the first private word.
+    /// complete driver in the device that has no use for the first private word. `link`
+    /// must be of the device that it is stacked on, if any, and of the same adapter.
     pub(crate) unsafe fn new(
         dev: DevicePointer,
         terms: Terms,
+        link: Option<&Self>,
         set_up: impl FnOnce(DevicePointer) -> Result<TimeoutHandler>,
     ) -> Result<Self> {
         let gates = Gates::new(terms.room.tx_queues)?;
@@ -115,12 +125,14 @@ impl Saved {
         // SAFETY: The caller vouches for the device.
         unsafe {
             (*dev).needs_free_netdev = false;
+            let (ops, of_link) = ((*dev).netdev_ops, link.and_then(|it| it.listing.as_ref()));
             Ok(Self {
                 dev,
-                ops: (*dev).netdev_ops,
+                ops,
                 destructor: (*dev).priv_destructor.take(),
                 timed_out,
                 stage: UnsafeCell::new(Stage::Idle),
+                listing: terms.shares_queues.then(|| Listing::new(ops, of_link)),
                 mtu: Atomic::new((*dev).mtu),
                 gates,
                 ethtool,
@@ -224,7 +236,7 @@ impl Lower {
     }
 
     #[inline]
-    fn saved(&self) -> &Saved {
+    pub(crate) fn saved(&self) -> &Saved {
         // SAFETY: By the invariant the handle keeps it.
         unsafe { &*self.saved }
     }
@@ -269,7 +281,9 @@ impl Lower {
         };
         if let Some(open) = saved.ops().ndo_open {
             // SAFETY: It is initialized and closed, and both locks are held.
-            to_result((self.device).with_ops_lock(rtnl, |_| unsafe { open(saved.dev) }))?;
+            self.device.with_ops_lock(rtnl, |rtnl| unsafe {
+                saved.guard_open(rtnl, || to_result(open(saved.dev)))
+            })?;
         }
         saved.set_stage(rtnl, Stage::Open(address));
         saved.gates.open();

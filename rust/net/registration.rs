@@ -23,7 +23,10 @@ use crate::{
         KindRegistration,
         Table, //
     },
-    lower::Room,
+    lower::{
+        Lower,
+        Room, //
+    },
     operations::Tables,
     queue_stats,
     sysfs::{
@@ -79,8 +82,8 @@ pub struct Unregistered<'a, T> {
     allocation: Option<Allocation>,
     /// A lower driver has failed to set it up, and may have left anything behind.
     is_spoilt: bool,
-    /// The adapter of the link's lower driver.
-    link_adapter: Option<usize>,
+    /// The link, if that has a lower driver.
+    link_lower: Option<Lower>,
     /// Dropped last, to tell the core's side that the device is no longer in use.
     pub(crate) leash: Option<Loan<()>>,
     _borrows: PhantomData<(&'a (), T)>,
@@ -141,7 +144,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             },
             allocation: None,
             is_spoilt: false,
-            link_adapter: None,
+            link_lower: None,
             leash: None,
             _borrows: PhantomData,
         })
@@ -202,7 +205,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         }
         // SAFETY: The device is registered.
         self.holdings.link = Some(unsafe { Held::new(link.0.raw) });
-        self.link_adapter = link.0.lower.as_ref().map(|saved| saved.terms.adapter);
+        self.link_lower = Lower::of(link.clone());
         Ok(())
     }
 
@@ -243,6 +246,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         let prepare = || match self.is_spoilt {
             true => Err(EINVAL),
             false => (self.keep_link_nearby(rtnl))
+                .and_then(|()| self.check_shared_queues(rtnl))
                 .and_then(|()| Ok(KBox::<Private<T>>::new_uninit(GFP_KERNEL)?)),
         };
         let memory = match prepare() {

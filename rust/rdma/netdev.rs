@@ -102,6 +102,7 @@ impl Provider {
             room: port.provider_room()?.ok_or(EOPNOTSUPP)?,
             adapter: adapter.addr(),
             needs_link_nearby: !is_omni_path,
+            shares_queues: Self::is_mlx5(port),
             stamps: !is_omni_path,
             keeper: KBox::new(port.clone(), GFP_KERNEL)?,
         };
@@ -118,10 +119,18 @@ impl Provider {
             }
         };
         Ok(Self {
-            // SAFETY: The first word is `clnt_priv`, and the port keeps the provider.
+            // SAFETY: The first word is `clnt_priv`, and the port keeps the provider. A parent
+            // on mlx5 has `mlx5i_dev_init` and `mlx5i_dev_cleanup`, which a child's
+            // operations call too, and which do what `shares_queues` says.
             lower: unsafe { device.hand_over(terms, set_up) }?,
             port: port.clone(),
         })
+    }
+
+    fn is_mlx5(port: &Port) -> bool {
+        // SAFETY: The device is valid, and its operations are fixed at registration.
+        let driver = unsafe { (*port.device().as_raw()).ops.driver_id };
+        driver == bindings::rdma_driver_id_RDMA_DRIVER_MLX5
     }
 
     fn leans_on_client(port: &Port) -> bool {
@@ -138,7 +147,7 @@ impl Provider {
     /// Whether children receive through their parent's queues, as on mlx5. The parent's
     /// [MTU](Lower::set_mtu) then sizes the buffers of all.
     pub fn shares_queues(&self) -> bool {
-        !Self::leans_on_client(&self.port)
+        Self::is_mlx5(&self.port)
     }
 
     /// The provider as the device's lower driver.

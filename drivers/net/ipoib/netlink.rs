@@ -70,6 +70,7 @@ impl Kind for Interface {
             .map_err(|error| match error {
                 ENOSPC => Refusal(error, Some(c"The port has too many children")),
                 EXDEV => invalid(c"Add the child in its parent's namespace, and then move it"),
+                ERANGE => invalid(c"The parent has more channels than a child can have"),
                 _ => error.into(),
             })
     }

@@ -38,7 +38,9 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
         set_up: impl FnOnce(*mut bindings::net_device) -> Result<TimeoutHandler>,
     ) -> Result<Lower> {
         let (dev, room) = (self.as_raw(), terms.room);
-        let link_fits = self.holdings.link.is_none() || self.link_adapter == Some(terms.adapter);
+        let link = self.link_lower.as_ref().map(Lower::saved);
+        let link_fits = self.holdings.link.is_none()
+            || link.is_some_and(|link| link.terms.adapter == terms.adapter);
         // SAFETY: By the invariant only handles can get at the device, and they leave
         // these fields alone, but for reading the MTU. The holdings go before the device.
         unsafe {
@@ -51,7 +53,7 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
             let (mtu, ours) = ((*dev).mtu, ((*dev).netdev_ops, (*dev).ethtool_ops));
             ((*dev).real_num_tx_queues, (*dev).real_num_rx_queues) = queues;
             ((*dev).netdev_ops, (*dev).ethtool_ops) = (lower::BENEATH, ptr::null());
-            let saved = Saved::new(dev, terms, set_up);
+            let saved = Saved::new(dev, terms, link, set_up);
             let theirs = (*dev).ethtool_ops.as_ref();
             ((*dev).netdev_ops, (*dev).ethtool_ops) = ours;
             atomic_store(&raw mut (*dev).mtu, mtu, Relaxed);
@@ -68,6 +70,21 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
 
     pub(super) fn lower(&self) -> Option<&Saved> {
         self.holdings.handles.lower.as_ref()
+    }
+
+    /// Refuses a device with fewer receive queues than the link that it receives through.
+    /// mlx5 would count a packet from one of the others in statistics that it never
+    /// allocates. It gives a child at most 128, and keeps the parent's number meanwhile.
+    pub(super) fn check_shared_queues(&self, _rtnl: &Rtnl) -> Result {
+        let is_needed = self.lower().is_some_and(|it| it.terms.shares_queues);
+        let Some(link) = self.holdings.link.as_ref().filter(|_| is_needed) else {
+            return Ok(());
+        };
+        // SAFETY: The device is ours, and the link is held. mlx5 changes the number
+        // of its queues only under RTNL.
+        let [own, links] =
+            [self.as_raw(), link.as_raw()].map(|dev| unsafe { (*dev).real_num_rx_queues });
+        (own >= links).then_some(()).ok_or(ERANGE)
     }
 
     /// Some lower drivers take whatever has the link's index in the device's namespace

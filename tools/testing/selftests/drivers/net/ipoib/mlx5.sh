@@ -115,5 +115,53 @@ child_of_a_parent_that_is_down()
 	wait_connected
 }
 
+# Makes a child for host c that has never been up, and has host d flood its link address.
+flood_new_child()
+{
+	rust_only "panics"
+	connected
+	child_attach d b pkey 0x8001
+	namespace_add c
+	host_ip a "link add link iba name ibc type ipoib pkey 0x8001" "link set ibc netns c"
+	host_ip c "address add ${IPV4[c]}/24 dev ibc"
+	link_read c address
+	host_ip d "neigh replace ${IPV4[c]} lladdr $REPLY dev ibd nud permanent"
+	wait_for has_carrier d
+	# Several flows, so that one reaches the last channel, whose statistics come last.
+	for _ in {1..6}; do
+		background traffic flood from=d to=c "address=${IPV4[c]}" size=64 gap=2
+	done
+	wait_for sent_at_least d 3000
+}
+
+# sent_at_least HOST PACKETS
+sent_at_least()
+{
+	link_read "$1" statistics/tx_packets && ((REPLY >= $2))
+}
+
+# Ends what flood_new_child began, once the child receives.
+flood_arrives()
+{
+	wait_for link_is c statistics/rx_packets '???*'
+	host_ip c "link del ibc"
+	host_ip d "link del ibd"
+}
+
+# mlx5 steers packets to a child before it allocates the statistics that count them.
+first_open_under_a_flood()
+{
+	local changes
+
+	flood_new_child
+	link_read a carrier_changes
+	changes=$REPLY
+	host_ip c "link set ibc up"
+	# The parent's channels must not outnumber the child's statistics.
+	expect_failure on a ethtool -L iba combined 1
+	flood_arrives
+	expect_link a carrier_changes "$changes"
+}
+
 run_driver_cases narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
-	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down
+	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down first_open_under_a_flood
