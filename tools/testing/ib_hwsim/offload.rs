@@ -2,7 +2,8 @@
 
 //! Checksums and TCP segmentation of IPoIB datagrams.
 //!
-//! Only headers are copied, and changed in the copy. The rest stays in the sender's memory.
+//! Like hardware, the adapter reads each byte once, and sums and sends its own copy: the sender's
+//! pages may be shared with user space, which can change them at any time.
 
 use crate::provider::{
     checksum,
@@ -157,33 +158,36 @@ impl Layout {
     }
 
     /// Ignores what the fields held. Returns whether a receiver would vouch for the result.
-    fn fill_checksums(self, head: &mut [u8], body: &Reader<'_>) -> bool {
+    fn fill_checksums(self, datagram: &mut [u8]) -> bool {
         if self.is_ipv4 {
-            set(head, IPV4_CHECKSUM, 0);
-            set(head, IPV4_CHECKSUM, self.ipv4_checksum(head));
+            set(datagram, IPV4_CHECKSUM, 0);
+            set(datagram, IPV4_CHECKSUM, self.ipv4_checksum(datagram));
         }
-        let Some(field) = self.checksum_field(head, head.len() + body.len()) else {
+        let Some(field) = self.checksum_field(datagram, datagram.len()) else {
             return false;
         };
-        set(head, field, 0);
-        match self.transport_checksum(head, body) {
-            0 if self.protocol == UDP => set(head, field, 0xffff),
-            value => set(head, field, value),
+        set(datagram, field, 0);
+        match self.transport_checksum(datagram, &Reader::new(&[], 0)) {
+            0 if self.protocol == UDP => set(datagram, field, 0xffff),
+            value => set(datagram, field, value),
         }
         self.is_ipv4
     }
 }
 
-/// A datagram's payload: bytes that the adapter holds, then bytes in the sender's memory.
+/// A datagram's payload, in the sending adapter's own memory.
+#[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
-    pub(crate) head: &'a [u8],
-    pub(crate) body: Reader<'a>,
+    pub(crate) bytes: &'a [u8],
     /// What [`is_intact`] would say.
     pub(crate) intact: bool,
 }
 
 /// Whether it is a whole IPv4 TCP or UDP packet, with both checksums present and right.
-pub(crate) fn is_intact(head: &[u8], body: &Reader<'_>) -> bool {
+pub(crate) fn is_intact(mut payload: Reader<'_>) -> bool {
+    let mut headers: Headers = [0; MAX_HEADERS];
+    let head = &*payload.read(&mut headers);
+    let body = &payload;
     let Some(layout) = Layout::of(head).filter(|layout| layout.is_ipv4) else {
         return false;
     };
@@ -208,21 +212,11 @@ pub(crate) fn flow_hash(datagram: &[u8]) -> Option<u32> {
     }))
 }
 
-/// Passes a copy of the payload's start, which has any headers in it, and the rest.
-pub(crate) fn with_headers<R>(
-    mut payload: Reader<'_>,
-    action: impl FnOnce(&mut [u8], Reader<'_>) -> R,
-) -> R {
-    let mut headers: Headers = [0; MAX_HEADERS];
-    action(payload.read(&mut headers), payload)
-}
-
-/// Passes the payload on with its checksums filled in, if it has any that the adapter knows.
-pub(crate) fn with_checksums(payload: Reader<'_>, send: impl FnOnce(&Frame<'_>)) {
-    with_headers(payload, |head, body| {
-        let intact = Layout::of(head).is_some_and(|layout| layout.fill_checksums(head, &body));
-        send(&Frame { head, body, intact });
-    });
+/// Copies the payload into `room`, and fills in its checksums if it has any that the adapter knows.
+pub(crate) fn with_checksums<'a>(mut payload: Reader<'_>, room: &'a mut [u8]) -> Frame<'a> {
+    let bytes = payload.read(room);
+    let intact = Layout::of(bytes).is_some_and(|layout| layout.fill_checksums(bytes));
+    Frame { bytes, intact }
 }
 
 /// The adapter's copy of what an LSO request has besides its payload.
@@ -270,41 +264,48 @@ impl LargeSend {
         Ok(this)
     }
 
-    /// Passes on each segment, and returns how many there were.
+    /// Builds each segment in `room` and passes it on. Returns how many there were.
     pub(crate) fn cut(
-        mut self,
+        &self,
         mut payload: Reader<'_>,
-        mut send: impl FnMut(&Frame<'_>),
-    ) -> usize {
-        let layout = self.layout;
-        let head = self.headers.get_mut(..self.len.into()).unwrap_or_default();
+        room: &mut [u8],
+        mut send: impl FnMut(Frame<'_>),
+    ) -> Option<usize> {
+        let (layout, headers) = (self.layout, usize::from(self.len));
+        let room = room.get_mut(..headers + usize::from(self.mss))?;
+        room.get_mut(..headers)?
+            .copy_from_slice(self.headers.get(..headers)?);
         let (length, start) = layout.length_field();
         let sequence = layout.transport() + TCP_SEQUENCE;
         let flags = layout.transport() + TCP_OFFSET_AND_FLAGS;
-        let mut flags_left = get(head, flags);
+        let mut flags_left = get(room, flags);
         let mut count = 0;
         loop {
-            let body = payload.take(self.mss.into());
+            let len = headers + payload.read(room.get_mut(headers..)?).len();
+            let segment = room.get_mut(..len)?;
             let is_last = payload.len() == 0;
             let withheld = if is_last { 0 } else { FIN_AND_PSH };
-            set(head, flags, flags_left & !withheld);
-            set(head, length, (head.len() - start + body.len()) as u16);
-            let intact = layout.fill_checksums(head, &body);
-            send(&Frame { head, body, intact });
+            set(segment, flags, flags_left & !withheld);
+            set(segment, length, (len - start) as u16);
+            let intact = layout.fill_checksums(segment);
+            send(Frame {
+                bytes: segment,
+                intact,
+            });
             count += 1;
             if is_last {
-                return count;
+                return Some(count);
             }
             flags_left &= !CWR;
-            let (low, carry) = get(head, sequence + 2).overflowing_add(self.mss);
-            set(head, sequence + 2, low);
+            let (low, carry) = get(segment, sequence + 2).overflowing_add(self.mss);
+            set(segment, sequence + 2, low);
             set(
-                head,
+                segment,
                 sequence,
-                get(head, sequence).wrapping_add(carry.into()),
+                get(segment, sequence).wrapping_add(carry.into()),
             );
             if layout.is_ipv4 {
-                set(head, IPV4_ID, get(head, IPV4_ID).wrapping_add(1));
+                set(segment, IPV4_ID, get(segment, IPV4_ID).wrapping_add(1));
             }
         }
     }

@@ -90,8 +90,8 @@ pub(crate) enum Payload<'a> {
     Bytes(&'a [u8]),
     /// Still in the sender's memory.
     Gather(&'a [Buffer]),
-    /// With headers that the sending adapter has written.
-    Rewritten(&'a Frame<'a>),
+    /// With checksums that the sending adapter has filled in.
+    Rewritten(Frame<'a>),
 }
 
 /// What a MAD of the subnet administration class is.
@@ -137,27 +137,26 @@ impl<'a> Packet<'a> {
     pub(crate) fn to_mad(&self) -> Mad {
         let mut mad = [0; MAD_SIZE];
         let (head, mut body) = match self.payload {
-            Payload::Bytes(bytes) => (bytes, Reader::new(&[], 0)),
+            Payload::Bytes(bytes) | Payload::Rewritten(Frame { bytes, .. }) => {
+                (bytes, Reader::new(&[], 0))
+            }
             Payload::Gather(buffers) => (&[][..], Reader::new(buffers, self.len)),
-            Payload::Rewritten(frame) => (frame.head, frame.body.clone()),
         };
         mad.iter_mut().zip(head).for_each(|(to, from)| *to = *from);
         body.read(mad.get_mut(head.len()..).unwrap_or_default());
         mad
     }
 
-    /// Whether the receiving adapter vouches for its checksums.
+    /// Whether the receiving adapter vouches for the checksums of what it has put into `buffers`.
+    /// The sender's memory may hold other bytes by now.
     #[inline(never)]
-    pub(crate) fn is_intact(&self) -> bool {
-        match self.payload {
-            Payload::Bytes(bytes) => offload::is_intact(bytes, &Reader::new(&[], 0)),
-            Payload::Gather(buffers) => {
-                offload::with_headers(Reader::new(buffers, self.len), |head, body| {
-                    offload::is_intact(head, &body)
-                })
-            }
-            Payload::Rewritten(frame) => frame.intact,
+    pub(crate) fn is_intact(&self, buffers: &[Buffer]) -> bool {
+        if let Payload::Rewritten(frame) = self.payload {
+            return frame.intact;
         }
+        let mut received = Reader::new(buffers, GRH_SIZE + self.len);
+        received.skip(GRH_SIZE);
+        offload::is_intact(received)
     }
 
     #[inline]
@@ -188,12 +187,8 @@ impl<'a> Packet<'a> {
             None => out.skip(GRH_SIZE),
         }
         match self.payload {
-            Payload::Bytes(bytes) => out.write(bytes),
+            Payload::Bytes(bytes) | Payload::Rewritten(Frame { bytes, .. }) => out.write(bytes),
             Payload::Gather(buffers) => buffers.iter().for_each(|buffer| out.copy_from(buffer)),
-            Payload::Rewritten(frame) => {
-                out.write(frame.head);
-                frame.body.copy_to(&mut out);
-            }
         }
     }
 

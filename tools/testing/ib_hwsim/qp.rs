@@ -245,6 +245,10 @@ impl Qp {
         let offload = send.offload;
         let posted = self.sends.post(request.id, &request.buffers, send);
         posted.map_err(|error| self.refusal(stats, error, Violation::SendQueueOverrun))?;
+        if request.is_lso {
+            // The headers are apart, so even the first buffer may be a page of user space.
+            self.sends.allow_changes();
+        }
         if offload != Offload::None {
             stats.count(Counter::CsumWrs);
             stats.add(Counter::LsoWrs, request.is_lso.into());

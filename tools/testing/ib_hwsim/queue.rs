@@ -232,6 +232,14 @@ impl<T: Default> WorkQueue<T> {
         Ok(())
     }
 
+    /// Lets the contents of the latest request's buffers change. They must still not be freed.
+    pub(crate) fn allow_changes(&mut self) {
+        if let Some((request, _)) = self.slots.slot(self.posted.wrapping_sub(1)) {
+            request.witness = Buffer::default();
+            request.rewatch();
+        }
+    }
+
     /// Takes the oldest waiting request.
     pub(crate) fn execute(&mut self, stats: &Stats) -> Option<Execution<'_, T>> {
         if !self.has_waiting() {

@@ -8,7 +8,10 @@ mod reliable;
 
 use crate::{
     cm::is_cm_message,
-    collections::Table,
+    collections::{
+        filled,
+        Table, //
+    },
     hca::{
         Departure,
         Hca,
@@ -22,6 +25,7 @@ use crate::{
         Packet,
         SaMessage,
         FIRST_MULTICAST_LID,
+        MAX_PAYLOAD,
         PERMISSIVE_LID, //
     },
     port::Port,
@@ -65,6 +69,8 @@ pub(crate) struct Subnet {
     switch: Switch,
     /// By the switch's port number.
     cables: [Option<Cable>; switch::PORTS as usize],
+    /// Room for the one datagram whose checksums an adapter is filling in.
+    outgoing: KVVec<u8>,
 }
 
 impl Subnet {
@@ -73,6 +79,7 @@ impl Subnet {
             hcas: Table::new(MAX_ADAPTERS)?,
             switch: Switch::new(GUID_BASE)?,
             cables: Default::default(),
+            outgoing: filled(MAX_PAYLOAD)?,
         })
     }
 

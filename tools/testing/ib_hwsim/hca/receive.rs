@@ -206,7 +206,7 @@ impl Hca {
             Some(buffers) => {
                 packet.scatter(buffers);
                 work.request.rewatch();
-                if qp.config.offloads && packet.is_intact() {
+                if qp.config.offloads && packet.is_intact(buffers) {
                     completion.offloaded = true;
                     self.stats.count(Counter::RxCsumOk);
                 }

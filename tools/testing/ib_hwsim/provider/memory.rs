@@ -242,15 +242,11 @@ impl<'a> Reader<'a> {
         self.len
     }
 
-    /// Splits off the first `len` bytes, or all if there are fewer.
-    pub(crate) fn take(&mut self, len: usize) -> Self {
-        let front = Self {
-            position: self.position.clone(),
-            len: len.min(self.len),
-        };
-        self.position.skip(front.len);
-        self.len -= front.len;
-        front
+    /// Passes over the first `len` bytes, or all if there are fewer.
+    pub(crate) fn skip(&mut self, len: usize) {
+        let len = len.min(self.len);
+        self.position.skip(len);
+        self.len -= len;
     }
 
     /// Moves as many bytes as fit into `out`, and returns them.
@@ -261,11 +257,6 @@ impl<'a> Reader<'a> {
             from.read(out.get_mut(offset..).unwrap_or_default());
         });
         out
-    }
-
-    pub(crate) fn copy_to(&self, out: &mut Scatter<'_>) {
-        let mut position = self.position.clone();
-        position.advance(self.len, |_, from| out.copy_from(&from));
     }
 
     /// As [`checksum`].

@@ -31,11 +31,13 @@ impl Subnet {
             (Offload::Segments(slot), Ok(hca)) => hca.large_send(header.source_qpn, slot),
             _ => None,
         };
-        let send = |frame: &Frame<'_>| {
+        // Delivery borrows the whole subnet.
+        let mut room = core::mem::take(&mut self.outgoing);
+        let mut send = |frame: Frame<'_>| {
             let packet = Packet {
                 header,
                 payload: Payload::Rewritten(frame),
-                len: frame.head.len() + frame.body.len(),
+                len: frame.bytes.len(),
             };
             self.transmit_for_client(
                 index,
@@ -45,12 +47,14 @@ impl Subnet {
                 },
             );
         };
-        match large {
-            Some(large) => large.cut(payload, send),
+        let count = match large {
+            Some(large) => large.cut(payload, &mut room, send).unwrap_or(1),
             None => {
-                offload::with_checksums(payload, send);
+                send(offload::with_checksums(payload, &mut room));
                 1
             }
-        }
+        };
+        self.outgoing = room;
+        count
     }
 }

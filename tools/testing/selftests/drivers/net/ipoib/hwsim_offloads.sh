@@ -43,6 +43,19 @@ bad_lso_is_refused()
 	expect_transcript "lso success"{,,,}
 }
 
+# Its headers are apart, so all its buffers may be pages that user space can write to.
+lso_payload_may_change()
+{
+	fresh_adapter offloads=lso
+	fabric_hold a sends
+	client offloads open init rtr rts lso send scribble
+	fabric_hold a none
+	wait_completions 1
+	client poll
+	expect_transcript "lso success"
+	expect_violations a
+}
+
 qp_may_only_send()
 {
 	fresh_adapter
@@ -226,7 +239,7 @@ longest_queues()
 	expect_violations a
 }
 
-run_fabric_cases offloads_need_their_qp bad_lso_is_refused qp_may_only_send \
+run_fabric_cases offloads_need_their_qp bad_lso_is_refused lso_payload_may_change qp_may_only_send \
 	checksums_are_verified count_or_period_ends_moderation moderation_can_fail \
 	segments_have_right_headers driver_sends_with_offloads driver_receives_with_offloads \
 	driver_moderates advertised_checksums_are_not_filled_in longest_queues
