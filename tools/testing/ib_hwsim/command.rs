@@ -423,6 +423,11 @@ impl<'a> Words<'a> {
             verb,
             spared: self.take(spared, "expected a count from 1")?,
             always: self.accept("always"),
+            error: if self.accept("einval") {
+                EINVAL
+            } else {
+                ENOMEM
+            },
         })))
     }
 

@@ -84,6 +84,7 @@ pub(crate) struct Failure {
     /// How many calls succeed first.
     pub(crate) spared: u32,
     pub(crate) always: bool,
+    pub(crate) error: Error,
 }
 
 /// A set of events.
@@ -129,9 +130,10 @@ impl Faults {
             failure.spared = spared;
             return Ok(());
         }
+        let error = failure.error;
         self.failure.take_if(|failure| !failure.always);
         stats.count(Counter::VerbsFailed);
-        Err(ENOMEM)
+        Err(error)
     }
 
     pub(crate) fn should_lose_sa_reply(&mut self) -> bool {

@@ -167,9 +167,13 @@ fail_once_or_always()
 	fabric_fail a query_qp 1 always
 	refused memory client query
 	refused memory client arm query
+	fabric_fail a query_qp 1 einval
+	refused Invalid client query
+	client query
+	fabric_fail a query_qp 1 always
 	fabric_fail a none
 	client query
-	expect_counter a verbs_failed 3
+	expect_counter a verbs_failed 4
 }
 
 # fail_within_a_chain send|recv
