@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 import chart
-from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Samples, chosen, run
+from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Samples, by_adapter, chosen, run
 from table import INSTRUCTIONS, MEMORY, POSTS, Row, print_rows
 
 # The C driver and veth have nothing to turn off, so these cases are the same for them.
@@ -26,7 +26,7 @@ STATES = {
     "down": ("Memory, down", (20, 100)),
 }
 
-ADAPTERS = {"none": "", "lso": ", LSO"}
+OFFLOADS = {"none": "", "lso": ", LSO"}
 
 # The sizes at which to measure what an entry of each table costs.
 GROWTH = {"groups": (100, 1_000), "destinations": (1_000, 10_000)}
@@ -36,13 +36,13 @@ def ipoib_steps(names: list[str], repeats: int) -> Iterator[str]:
     for name in names:
         if name in CASES:
             yield from CASES[name].set_up()
-            for mode, delay in INTERRUPTS.items():
-                yield f"interrupts {delay}"
+            for mode in CASES[name].modes:
+                yield f"interrupts {INTERRUPTS[mode]}"
                 yield from CASES[name].samples(f"{name}/{mode}", repeats)
         elif name in GROWTH:
             yield from (f"growth {name} {size}" for size in GROWTH[name])
         else:
-            yield from (f"interface_memory {offloads}" for offloads in ADAPTERS)
+            yield from (f"interface_memory {offloads}" for offloads in OFFLOADS)
 
 
 def veth_steps(names: list[str]) -> Iterator[str]:
@@ -71,7 +71,7 @@ def make_rows(theirs: Samples, ours: Samples) -> Iterator[Row]:
             labels = "Post calls, TCP 2044", "packet", mode
             yield Row(key, POSTS, *labels, theirs[key], ours[key], [], *aims(POSTS_AIMS, mode))
     for state, (title, pair) in STATES.items():
-        for offloads, suffix in ADAPTERS.items():
+        for offloads, suffix in OFFLOADS.items():
             if (key := f"memory/{offloads}/{state}") in ours:
                 yield Row(key, MEMORY, title + suffix, "", "", theirs[key], ours[key], [], *pair)
 
@@ -104,15 +104,17 @@ def main() -> int:
     if not repeats.isdecimal() or int(repeats) < 1:
         sys.exit(f"error: REPEATS must be a positive number, not '{repeats}'")
     offered = [*CASES, "memory", *GROWTH]
-    names = chosen("CASES", offered, offered)
-    baselines = list(dict.fromkeys(BASELINES.get(name, name) for name in names))
-
-    theirs = run(THEIRS, [*veth_steps(baselines), *ipoib_steps(baselines, int(repeats))])
-    ours = run(OURS, [*ipoib_steps(names, int(repeats))])
+    theirs: Samples = {}
+    ours: Samples = {}
+    for adapter, names in by_adapter(chosen("CASES", offered, offered)).items():
+        baselines = list(dict.fromkeys(BASELINES.get(name, name) for name in names))
+        steps = [*veth_steps(baselines), *ipoib_steps(baselines, int(repeats))]
+        theirs |= run(THEIRS, adapter, steps)
+        ours |= run(OURS, adapter, [*ipoib_steps(names, int(repeats))])
 
     if rows := list(make_rows(theirs, ours)):
         print_rows(rows)
-    if tables := [name for name in names if name in GROWTH]:
+    if tables := [name for name in GROWTH if f"{name}/{GROWTH[name][0]}/bytes" in ours]:
         print_growth(tables, theirs, ours)
     save(rows, theirs, ours)
     if worse := [row.key for row in rows if row.is_worse]:

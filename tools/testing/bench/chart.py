@@ -71,10 +71,11 @@ def panel(title: str, rows: list[Row], top: float, log: bool) -> list[str]:
 
 
 def draw(rows: list[Row]) -> str:
-    """Leaves out the rows with immediate interrupts."""
+    """Shows the first row of each title: with delayed interrupts, where it has those."""
+    rows = [row for row in rows if row is next(same for same in rows if same.title == row.title)]
     title = "Cost of ib_ipoib (C) / cost of ib_ipoib_rs: higher is better, and 1 is equal"
     parts = [text(10, 16, title, bold=True)]
-    parts += [bar(10, 34, 42), text(42, 42, "Measured in QEMU, with batched interrupts")]
+    parts += [bar(10, 34, 42), text(42, 42, "Measured in QEMU")]
     parts += [target_mark(380, 42), text(390, 42, "Target")]
     parts += [goal_mark(470, 42), text(480, 42, "Goal")]
     top = 80
@@ -82,7 +83,7 @@ def draw(rows: list[Row]) -> str:
         ("Instructions", [INSTRUCTIONS], False),
         ("Calls to the adapter, and memory (logarithmic)", [POSTS, MEMORY], True),
     ):
-        shown = [row for row in rows if row.section in sections and row.interrupts != "immediate"]
+        shown = [row for row in rows if row.section in sections]
         if shown:
             parts += panel(heading, shown, top, log)
             top += ROW * (len(shown) + 2) + 6

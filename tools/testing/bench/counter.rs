@@ -56,11 +56,15 @@ struct Counter {
 // SAFETY: A scoreboard belongs to no thread.
 unsafe impl Send for Counter {}
 
-type OnTranslation = unsafe extern "C" fn(u64, Block);
+type OnTranslation = unsafe extern "C" fn(Block, *mut c_void);
 type OnExecution = extern "C" fn(c_uint, *mut c_void);
 
 unsafe extern "C" {
-    safe fn qemu_plugin_register_vcpu_tb_trans_cb(id: u64, callback: OnTranslation);
+    safe fn qemu_plugin_register_vcpu_tb_trans_cb(
+        id: u64,
+        callback: OnTranslation,
+        data: *mut c_void,
+    );
     safe fn qemu_plugin_scoreboard_new(size: usize) -> *mut c_void;
     fn qemu_plugin_insn_data(instruction: Instruction, to: *mut u8, room: usize) -> usize;
     fn qemu_plugin_register_vcpu_insn_exec_cb(
@@ -141,7 +145,7 @@ unsafe fn watch_if_marker(instruction: Instruction) {
 /// # Safety
 ///
 /// `block` must be the one that is being translated.
-unsafe extern "C" fn on_translation(_: u64, block: Block) {
+unsafe extern "C" fn on_translation(block: Block, _: *mut c_void) {
     // SAFETY: The block is valid.
     let (mut address, length) =
         unsafe { (qemu_plugin_tb_vaddr(block), qemu_plugin_tb_n_insns(block)) };
@@ -162,9 +166,9 @@ unsafe extern "C" fn on_translation(_: u64, block: Block) {
     };
 }
 
-/// The version of the plugin interface in QEMU 10.0.
+/// The version of the plugin interface in QEMU 11.1.
 #[export_name = "qemu_plugin_version"]
-static VERSION: c_int = 4;
+static VERSION: c_int = 7;
 
 /// # Safety
 ///
@@ -184,6 +188,6 @@ unsafe extern "C" fn qemu_plugin_install(
         return 1;
     };
     DIRECTORY.get_or_init(|| directory.into());
-    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, ptr::null_mut());
     0
 }

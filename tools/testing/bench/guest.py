@@ -17,6 +17,8 @@ MIB = 1 << 20
 # Microseconds from a post to its interrupt.
 INTERRUPTS = {"delayed": 500, "immediate": 0}
 
+BASIC, MLX5, MLX5_BASIC, HFI1 = ADAPTERS = ["basic", "mlx5", "mlx5-basic", "hfi1"]
+
 # The cost per unit of each run, by a key such as "tcp/delayed".
 Samples = dict[str, list[float]]
 
@@ -45,10 +47,15 @@ class Case:
     # The least and the hoped-for value of C's cost / ours, with delayed interrupts.
     aims: tuple[float, float] | None
     mtu: int = 2044
-    # Of a basic adapter, or the kind of one with its own data path.
+    adapter: str = BASIC
     offloads: str = "none"
     # With `ethtool -K tso off tx off`.
     plain: bool = False
+
+    @property
+    def modes(self) -> list[str]:
+        """The ConnectX model keeps the host's time, so its delays would not be repeatable."""
+        return ["immediate"] if self.adapter in (MLX5, MLX5_BASIC) else list(INTERRUPTS)
 
     def set_up(self) -> list[str]:
         return [f"use_ipoib {self.offloads} {self.mtu}", *["plain_interfaces"] * self.plain]
@@ -60,6 +67,10 @@ class Case:
         return warm_up + [f"sample {key} {self.traffic.units} {self.traffic.arguments}"] * repeats
 
 
+def on_mlx5(title: str, traffic: Traffic, adapter: str, mtu: int = 2044) -> Case:
+    return Case(title, traffic, (1, 1), mtu, adapter, offloads="lso")
+
+
 CASES = {
     "tcp_lso": Case("TCP 2044, checksum and LSO", stream(16), (1.5, 2), offloads="lso"),
     "tcp": Case("TCP 2044, no offloads", stream(16), (1.5, 2)),
@@ -68,10 +79,13 @@ CASES = {
     "connected": Case("TCP 65520, connected", stream(32), (1.2, 1.5), mtu=65520),
     "udp": Case("UDP, 64 bytes", DATAGRAMS, (1.15, 1.3)),
     "ping": Case("One ping at a time", ECHOES, (1, 1.1)),
-    "mlx5_tcp": Case("Enhanced mlx5, TCP 2044", stream(16), (1, 1), offloads="mlx5"),
-    "mlx5_udp": Case("Enhanced mlx5, UDP", DATAGRAMS, (1, 1), offloads="mlx5"),
-    "hfi1_tcp": Case("Enhanced hfi1, TCP 2044", stream(16), (1, 1), offloads="hfi1"),
-    "hfi1_udp": Case("Enhanced hfi1, UDP", DATAGRAMS, (1, 1), offloads="hfi1"),
+    "hfi1_tcp": Case("Enhanced hfi1, TCP 2044", stream(16), (1, 1), adapter=HFI1),
+    "hfi1_udp": Case("Enhanced hfi1, UDP", DATAGRAMS, (1, 1), adapter=HFI1),
+    "mlx5_tcp": on_mlx5("Enhanced mlx5, TCP 2044", stream(16), MLX5),
+    "mlx5_udp": on_mlx5("Enhanced mlx5, UDP", DATAGRAMS, MLX5),
+    "mlx5_basic_tcp": on_mlx5("Basic mlx5, TCP 2044", stream(16), MLX5_BASIC),
+    "mlx5_basic_udp": on_mlx5("Basic mlx5, UDP", DATAGRAMS, MLX5_BASIC),
+    "mlx5_connected": on_mlx5("Basic mlx5, TCP 65520", stream(32), MLX5_BASIC, mtu=65520),
 }
 
 
@@ -83,14 +97,29 @@ def chosen(variable: str, offered: Collection[str], default: Collection[str]) ->
     return [name for name in offered if name in names]
 
 
-def run(driver: str, steps: list[str], *boot_options: str) -> Samples:
+def by_adapter(names: list[str]) -> dict[str, list[str]]:
+    """Sorts the cases by the adapter that their guest needs, and keeps those of ADAPTER."""
+    groups = {
+        adapter: [name for name in names if adapter_of(name) == adapter]
+        for adapter in chosen("ADAPTER", ADAPTERS, ADAPTERS)
+    }
+    if not any(groups.values()):
+        sys.exit("error: none of those CASES runs on that ADAPTER")
+    return {adapter: names for adapter, names in groups.items() if names}
+
+
+def adapter_of(name: str) -> str:
+    return CASES[name].adapter if name in CASES else BASIC
+
+
+def run(driver: str, adapter: str, steps: list[str], *boot_options: str) -> Samples:
     """Runs steps of the shell scripts here in a guest that sees no other driver."""
     script = [f". {HERE}/guest.sh", f". {HERE}/memory.sh", "bench_start", *steps, "check_verbs"]
     samples: Samples = defaultdict(list)
-    print(f"==> Measuring {driver}", flush=True)
+    print(f"==> Measuring {driver} on {adapter}", flush=True)
     with subprocess.Popen(
         [HERE.parent / "vm/boot", "--icount", *boot_options, "\n".join(script)],
-        env={"TIMEOUT": "3600", **os.environ, "DRIVER": driver, "DMA": "real"},
+        env={"TIMEOUT": "3600", **os.environ, "DRIVER": driver, "ADAPTER": adapter, "DMA": "real"},
         stdout=subprocess.PIPE,
         errors="replace",
     ) as guest:

@@ -15,16 +15,11 @@ OFFLOADS=
 
 bench_start()
 {
-	# While the guest waits for the host's files its clock leaps ahead, which
-	# would run out any timeout. So read the programs first.
-	opensm --version >/dev/null || true
-	traffic 2>/dev/null || true
-	ethtool --version >/dev/null
+	preload
 	subnet_start
 }
 
-# use_adapters none|csum|lso|mlx5|hfi1: hosts a and b get new interfaces, on adapters
-# with these offloads or of that kind.
+# use_adapters none|csum|lso: hosts a and b get new interfaces, on adapters with these offloads.
 use_adapters()
 {
 	local host
@@ -36,10 +31,7 @@ use_adapters()
 	if [[ $1 != "$OFFLOADS" ]]; then
 		for host in a b; do
 			fabric_remove $host
-			case $1 in
-			mlx5 | hfi1) ADAPTER=$1 adapter_add $host ;;
-			*) adapter_add $host "offloads=$1" ;;
-			esac
+			adapter_add $host "offloads=$1"
 		done
 		fabric_wait_active a
 		fabric_wait_active b
@@ -83,7 +75,7 @@ use_veth()
 	ip link add ibe netns e mtu "$2" type veth peer ibf netns f mtu "$2"
 	for host in e f; do
 		host_configure $host
-		[[ $1 != @(none|hfi1) ]] || on $host ethtool -K ib$host tso off tx off rx off gro on >/dev/null
+		[[ $1 != none ]] || on $host ethtool -K ib$host tso off tx off rx off gro on >/dev/null
 	done
 	link_ready
 }
@@ -130,18 +122,22 @@ send()
 }
 
 # sample KEY UNITS TRAFFIC-ARGUMENT...: prints the instructions of one run, and
-# its calls to post work requests.
+# its calls to post work requests, which only ib_hwsim sees.
 sample()
 {
 	local instructions posts packets
 
+	if [[ $FROM == e || $ADAPTER == mlx5* ]]; then
+		instructions=$(send "${@:3}")
+		echo "sample $1 $instructions $2"
+		return
+	fi
 	counters_sum post_{send,recv,srq_recv}_calls
 	posts=$REPLY
 	counters_sum tx_packets rc_sent
 	packets=$REPLY
 	instructions=$(send "${@:3}")
 	echo "sample $1 $instructions $2"
-	[[ $FROM != e ]] || return 0
 	counters_sum post_{send,recv,srq_recv}_calls
 	posts=$((REPLY - posts))
 	counters_sum tx_packets rc_sent

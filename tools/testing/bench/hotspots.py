@@ -12,9 +12,12 @@ from bisect import bisect_right
 from collections import Counter
 from pathlib import Path
 
-from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Traffic, chosen, run
+from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Traffic, by_adapter, chosen, run
 
 SHOWN = 50
+
+# What is profiled on each adapter, unless CASES says otherwise.
+TCP_CASES = ["tcp", "mlx5_tcp", "mlx5_basic_tcp", "hfi1_tcp"]
 
 # A module, and a name in it.
 Function = tuple[str, str]
@@ -65,21 +68,26 @@ def report(counts: Counter[Function], traffic: Traffic) -> tuple[list[str], list
     )
 
 
-def profile(driver: str, names: list[str], modes: list[str], output: Path) -> None:
+def modes_of(name: str) -> list[str]:
+    offered = CASES[name].modes
+    return chosen("INTERRUPTS", offered, offered[:1])
+
+
+def profile(driver: str, adapter: str, names: list[str], output: Path) -> None:
     steps = []
     for name in names:
         steps += CASES[name].set_up()
-        for mode in modes:
+        for mode in modes_of(name):
             steps.append(f"interrupts {INTERRUPTS[mode]}")
             steps += CASES[name].samples(f"{name}/{mode}", 1)
             steps.append(f"keep_blocks {name}-{mode}")
         steps.append(f"keep_symbols {name}")
-    run(driver, steps, "--output", str(output))
+    run(driver, adapter, steps, "--output", str(output))
 
     for name in names:
         case = CASES[name]
         symbols = read_symbols(output / name)
-        for mode in modes:
+        for mode in modes_of(name):
             counts = by_function(output / f"{name}-{mode}", symbols)
             modules, functions = report(counts, case.traffic)
             title = (
@@ -93,11 +101,11 @@ def profile(driver: str, names: list[str], modes: list[str], output: Path) -> No
 
 
 def main() -> None:
-    names = chosen("CASES", CASES, ["tcp"])
-    modes = chosen("INTERRUPTS", INTERRUPTS, ["delayed"])
-    for driver in chosen("DRIVER", [THEIRS, OURS], [OURS]):
-        with tempfile.TemporaryDirectory() as output:
-            profile(driver, names, modes, Path(output))
+    default = next(iter(by_adapter(TCP_CASES).values()))
+    for adapter, names in by_adapter(chosen("CASES", CASES, default)).items():
+        for driver in chosen("DRIVER", [THEIRS, OURS], [OURS]):
+            with tempfile.TemporaryDirectory() as output:
+                profile(driver, adapter, names, Path(output))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from guest import OURS, THEIRS
 
-INSTRUCTIONS = "Guest instructions of sender, receiver and adapters"
+INSTRUCTIONS = "Guest instructions of sender and receiver, with their adapters' drivers"
 POSTS = "Calls to post send and post receive"
 MEMORY = "Bytes for each interface, with the adapter's queues"
 
