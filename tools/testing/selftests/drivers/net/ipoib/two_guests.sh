@@ -1,0 +1,119 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Our driver and the C driver as two nodes would run them: each in a guest of its own, on
+# the real mlx5 driver, with one switch between them. Needs tools/testing/vm/boot-pair.
+# Host a and OpenSM are in this guest; host b is in the other.
+
+# shellcheck source=lib/driver.sh
+. "$(dirname "$0")/lib/driver.sh"
+# shellcheck source=lib/peer.sh
+. "$(dirname "$0")/lib/peer.sh"
+
+DATA=$PEER_RUN/data
+PORT=5001
+declare -A GROUP_OF=([a]=ff05::a [b]=ff05::b)
+
+subnet_once()
+{
+	[[ -d $PEER_RUN ]] || skip "needs a second guest, from boot-pair"
+	rust_only "is the other party"
+	[[ ! -e $DATA ]] || return 0
+	fabric_load
+	subnet_partitions
+	fabric_add sm
+	adapter_add a
+	fabric_sm_start sm
+	echo b >"$HOSTS_RUN/exempt"
+	head -c 1000003 /dev/urandom >"$DATA"
+}
+
+# configure HOST enhanced|datagram|connected: prints the line that does it, for either guest.
+configure()
+{
+	echo "host_attach $1"
+	[[ $2 != connected ]] || echo "host_ip $1 'link set ib$1 type ipoib mode connected'"
+	echo "host_ip $1 'address add ${GROUP_OF[$1]}/128 dev ib$1 autojoin'"
+	echo "wait_for has_carrier $1"
+}
+
+# start OUR-MODE MODE-OF-C: the C driver is in basic mode only on an adapter that offers no other.
+start()
+{
+	local ours=0 theirs=off
+
+	subnet_once
+	[[ $1 != enhanced ]] || ours=1
+	[[ $2 != enhanced ]] || theirs=on
+	unload_drivers
+	modprobe ib_ipoib_rs "ipoib_enhanced=$ours"
+	peer "fabric_load
+		[[ ! -e /sys/class/infiniband/b ]] || fabric_remove b
+		adapter_add b enhanced=$theirs
+		modprobe ib_ipoib
+		$(configure b "$2")"
+	eval "$(configure a "$1")"
+	expect_match "$(peer 'on b ethtool -i ibb')" $'^driver: (mlx5_core.)?ib_ipoib]?\n'
+	expect_failure test -d /sys/module/ib_ipoib
+	counter_is a live_netdev -eq "$ours"
+	counter_is b live_netdev -eq "$([[ $theirs == on ]] && echo 1 || echo 0)"
+	echo used >"$STATE"
+}
+
+# echoes ADDRESS: b sends back what it gets, and every byte has to be the same.
+echoes()
+{
+	peer "on b socat TCP6-LISTEN:$PORT,reuseaddr PIPE </dev/null &>/dev/null &"
+	on a socat -t $((10 * SLACK)) - "TCP:$1:$PORT,retry=200,interval=0.05" <"$DATA" >"$CASE_DIR/echo"
+	cmp "$DATA" "$CASE_DIR/echo"
+}
+
+# pair OUR-MODE MODE-OF-C
+pair()
+{
+	local host mode before=()
+
+	start "$1" "$2"
+	for host in a b; do
+		counter_read $host rc_sent
+		before+=("$REPLY")
+	done
+	wait_for answers a "${IPV4[b]}"
+	peer "wait_for answers b ${IPV6[a]}"
+	# Left to itself, ping would take a group's address for its source.
+	wait_for on a ping -nq -c1 -W1 -I "${IPV6[a]}" "${GROUP_OF[b]}"
+	peer "wait_for on b ping -nq -c1 -W1 -I ${IPV6[b]} ${GROUP_OF[a]}"
+	echoes "${IPV4[b]}"
+	echoes "[${IPV6[b]}]"
+	wait_for on a ping -nq -c1 -W1 -M dont -s 20000 "${IPV4[b]}"
+
+	# A node in connected mode connects to any peer that can, whatever that one's mode.
+	for mode in "a $1 $2 ${before[0]}" "b $2 $1 ${before[1]}"; do
+		read -ra mode <<<"$mode"
+		if [[ ${mode[1]} == connected && ${mode[2]} != enhanced ]]; then
+			counter_is "${mode[0]}" rc_sent -gt "${mode[3]}"
+		else
+			counter_is "${mode[0]}" rc_sent -eq "${mode[3]}"
+		fi
+	done
+}
+
+children_meet()
+{
+	start enhanced enhanced
+	child_attach c a pkey 0x8002
+	peer "child_attach d b pkey 0x8002; wait_for link_is d mtu 4092"
+	wait_for link_is c mtu 4092
+	wait_for on c ping -nq -c1 -W1 -M 'do' -s 4064 "${IPV4[d]}"
+}
+
+ours_leaves_nothing()
+{
+	subnet_once
+	unload_drivers
+	expect_nothing_left
+	fabric_unload
+}
+
+LAST_CASE=ours_leaves_nothing run_driver_cases "pair "{enhanced,datagram,connected}" "{enhanced,datagram,connected} \
+	children_meet
