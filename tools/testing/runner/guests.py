@@ -121,7 +121,7 @@ class Guests:
         print(f"==> Selftests: {label}\n", end="", flush=True)
         command = ["env", *(f"{name}={value}" for name, value in batch.settings.items())]
         command += [str(TESTING / "runner/take-scripts"), str(number), str(self.selftests)]
-        command += [COLLECTION, str(batch.limit)]
+        command += [COLLECTION]
         program, *options = batch.boot
         options += ["--log", str(BUILD / f"kernel-{label}.log"), "--share", str(folder)]
         return run(

@@ -30,8 +30,11 @@ def named(words: str) -> list[str]:
 # The scripts that map and unmap buffers in the most ways. They run in every DMA mode.
 DATA_PATH = named("drops hotplug interop offloads traffic")
 
+# These mostly wait for the driver's timers. On ib_hwsim, their guest skips that time.
+MOSTLY_IDLE = named("quiet stopping")
+
 # The slowest scripts start first, so that no guest is left with one at the end.
-SLOWEST = named("recovery upstream acceptance field verbs bounds differential torture stopping")
+SLOWEST = named("recovery upstream acceptance field verbs bounds differential torture")
 
 # What a plain `make test` runs, by the name of the batch.
 QUICK = {
@@ -114,9 +117,18 @@ def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) 
         dma = {BASIC: first, HFI1: "virtual"}.get(adapter, "real")
         return Batch(name, scripts, debug, adapter, dma, limit)
 
+    def name_of(adapter: str) -> str:
+        return first if adapter == BASIC else adapter
+
+    skipping = [adapter for adapter in adapters if adapter in (BASIC, HFI1) and not debug]
     for adapter in adapters:
-        whole = batch(first if adapter == BASIC else adapter, adapter, for_adapter(adapter, debug))
-        yield replace(whole, settings={"FULL": "1"}) if full and adapter == BASIC else whole
+        apart = MOSTLY_IDLE if adapter in skipping else []
+        scripts = [name for name in for_adapter(adapter, debug) if name not in apart]
+        longer = {"FULL": "1"} if full and adapter == BASIC else {}
+        yield replace(batch(name_of(adapter), adapter, scripts), settings=longer)
+    for adapter in skipping:
+        idle = batch(f"{name_of(adapter)}-idle", adapter, MOSTLY_IDLE)
+        yield replace(idle, boot=("boot", "--skip-idle"), settings={"SKIP_IDLE": "1"})
     for adapter, prefix in SIMULATOR_PREFIXES.items():
         if adapter in adapters:
             own = [name for name in scripts_of(debug) if name.startswith(prefix)]

@@ -51,6 +51,20 @@ wait_for()
 	fabric_until $((15 * SLACK)) "$@"
 }
 
+# preload: reads what the tests run. In a guest that skips idle time, the clock leaps
+# ahead while a file comes from the host, which would run out any time limit.
+preload()
+{
+	local program
+
+	fabric_load
+	modprobe ib_cm
+	cat "/lib/modules/$(uname -r)"/{updates/*,kernel/ib_ipoib.ko} >/dev/null
+	for program in awk dmesg ethtool grep ip mkdir nsenter opensm ping rm rmmod sed sh tac traffic; do
+		"$program" --version </dev/null &>/dev/null || true
+	done
+}
+
 # subnet_partitions [LINE...]: adds these to the usual ones. Partition 0x8001 is
 # like the default one; 0x8002 differs in MTU, and in Q_Key except on mlx5's own queues,
 # which receive with no other key than 0xb1b.

@@ -111,7 +111,6 @@ run_case()
 
 	read -ra words <<<"$1"
 	CASE_DIR=/tmp/case.$$.$KTAP_TESTNO
-	mkdir -p "$CASE_DIR"
 	echo "selftest: begin ${0##*/}: $1" >/dev/kmsg
 	{
 		strictly "${words[@]}"
@@ -151,7 +150,7 @@ note()
 # $CASES, and exits. If there are any, $LAST_CASE follows them.
 run_cases()
 {
-	local name selected=()
+	local name selected=() folders=()
 
 	for name; do
 		[[ -n ${CASES:-} && ! $name =~ $CASES ]] || selected+=("$name")
@@ -159,6 +158,11 @@ run_cases()
 	if [[ -n ${LAST_CASE:-} ]] && { ((${#selected[@]})) || [[ $LAST_CASE =~ ${CASES:-} ]]; }; then
 		selected+=("$LAST_CASE")
 	fi
+	# One process makes the folders of all cases.
+	for ((name = 1; name <= ${#selected[@]}; name++)); do
+		folders+=("/tmp/case.$$.$name")
+	done
+	((${#folders[@]} == 0)) || mkdir -p "${folders[@]}"
 	ktap_print_header
 	ktap_set_plan ${#selected[@]}
 	for name in "${selected[@]}"; do
