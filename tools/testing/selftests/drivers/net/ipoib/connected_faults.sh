@@ -105,12 +105,15 @@ failed_attempt_is_torn_down()
 			wait_for counter_is "$1" live_rc -eq 1
 		done
 	done
-	for verb in create_srq post_srq_recv; do
-		unconnected
-		link_flap "$1"
-		fabric_fail "$1" "$verb" 1
-		counter_rises "$1" verbs_failed 1 wait_for uses_a_connection
-	done
+}
+
+# failed_srq_is_made_again VERB HCA
+failed_srq_is_made_again()
+{
+	unconnected
+	link_flap "$2"
+	fabric_fail "$2" "$1" 1
+	counter_rises "$2" verbs_failed 1 wait_for uses_a_connection
 }
 
 datagram_completions_are_delayed()
@@ -204,5 +207,6 @@ connections_without_srq_are_limited()
 run_driver_cases "rebuilt_after_failure_of "{a,b} reconnecting_starts_no_io \
 	packets_for_a_deaf_peer_are_bounded no_buffer_is_lost "malformed_from a b 00" \
 	"malformed_from b a 0000004800000004" "failed_attempt_is_torn_down "{a,b} \
+	"failed_srq_is_made_again "{create_srq,post_srq_recv}" "{a,b} \
 	datagram_completions_are_delayed deaf_peer_delays_no_other mode_flips_while_the_adapter_goes \
 	connections_without_srq_are_limited

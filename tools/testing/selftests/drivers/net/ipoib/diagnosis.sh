@@ -95,7 +95,7 @@ each_reset_has_its_counter()
 	[[ $ADAPTER != mlx5 ]] || return 0
 	counts reset_qp_error qp_resets fabric_qp a 1 err
 	wait_connected
-	[[ $ADAPTER != basic ]] || counts reset_tuning qp_resets on a ethtool -G iba rx 128
+	[[ $DATA_PATH != basic ]] || counts reset_tuning qp_resets on a ethtool -G iba rx 128
 	counts reset_cq_error qp_resets fabric_cq a
 	wait_connected
 	forced_stops a
@@ -110,13 +110,18 @@ each_failed_query_has_its_counter()
 {
 	start
 	counts path_refused path_failures send_to $NOBODY
+	fabric_lose_sa a all
+	counts path_unanswered path_failures send_to "${NOBODY%??}00"
+	fabric_lose_sa a none
+}
+
+failed_address_handle_has_its_counter()
+{
+	start
 	fabric_fail a create_ah 1 always
 	link_read b address
 	counts path_local_error path_failures send_to "${REPLY:0:30}00:07${REPLY:35}"
 	fabric_fail a none
-	fabric_lose_sa a all
-	counts path_unanswered path_failures send_to "${NOBODY%??}00"
-	fabric_lose_sa a none
 }
 
 # trace_start EVENT...
@@ -169,7 +174,7 @@ tracepoints_follow_a_restart()
 	local steps='send shut.*receive shut.*state=ERR err=0.*state=RESET.*state=INIT'
 
 	steps+='.*receive open.*state=RTR.*state=RTS.*send open'
-	[[ $ADAPTER == basic ]] || steps='provider shut.*provider open'
+	[[ $DATA_PATH == basic ]] || steps='provider shut.*provider open'
 	start
 	trace_start 'ipoib:*'
 	link_flap a
@@ -245,7 +250,7 @@ open_file_keeps_the_module()
 }
 
 run_driver_cases no_cable_and_no_manager no_pkey no_such_guid each_reset_has_its_counter \
-	each_failed_query_has_its_counter drops_have_reasons flushed_sends_have_a_reason \
-	tracepoints_follow_a_restart \
+	each_failed_query_has_its_counter failed_address_handle_has_its_counter drops_have_reasons \
+	flushed_sends_have_a_reason tracepoints_follow_a_restart \
 	debugfs_shows_paths_and_groups debugfs_follows_the_name connections_can_be_seen \
 	open_file_keeps_the_module no_broadcast_group

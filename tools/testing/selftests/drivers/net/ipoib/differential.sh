@@ -24,9 +24,17 @@ record()
 	fabric_add sm
 	adapter_add a
 	adapter_add b
-	adapter_add plain offloads=none srq=off ports=eth,ib
-	adapter_add csum offloads=csum function=virtual
-	adapter_add lso offloads=lso vfs=16 ports=ib,ib
+	if [[ $ADAPTER == mlx5 ]]; then
+		adapter_add plain offloads=none
+		adapter_add csum offloads=csum
+		adapter_add lso offloads=lso
+		# A modelled adapter has one port, so this stands in for the second of `lso`.
+		adapter_add second
+	else
+		adapter_add plain offloads=none srq=off ports=eth,ib
+		adapter_add csum offloads=csum function=virtual
+		adapter_add lso offloads=lso vfs=16 ports=ib,ib
+	fi
 	fabric_sm_start sm
 	for hca in a b csum lso; do
 		fabric_wait_active "$hca"
@@ -78,6 +86,7 @@ case_failed()
 	[[ -e $RESULTS/page ]] || case_log | tail -n 16
 }
 
-run_cases "same_as_c "{identity,netlink,sysfs,sysfs_children,up_and_down,packets,mtu,address} \
+# Its cases load and unload the drivers themselves.
+LAST_CASE='' run_driver_cases "same_as_c "{identity,netlink,sysfs,sysfs_children,up_and_down,packets,mtu,address} \
 	"same_as_c "{ethtool,features,sriov,stacking,subnet_prefix,removal,parameters} \
 	every_listed_difference_occurs

@@ -1,8 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# What is particular to enhanced mode, on adapters like mlx5 and like hfi1. The other
-# scripts run on those with ADAPTER=mlx5 or ADAPTER=hfi1.
+# What is particular to enhanced mode, with ADAPTER=mlx5 or ADAPTER=hfi1.
 
 # shellcheck source=lib/driver.sh
 . "$(dirname "$0")/lib/driver.sh"
@@ -10,42 +9,43 @@
 # shellcheck source=lib/netlink.sh
 . "$(dirname "$0")/lib/netlink.sh"
 
-KIND=$HOSTS_RUN/kind
+# Exists while host a is in enhanced mode, b is in basic mode, and they are connected.
+MIXED=$HOSTS_RUN/mixed
 
-# use_adapters KIND-OF-A KIND-OF-B
-use_adapters()
+# Adapter b offers no data path of its own.
+use_a_basic_peer()
 {
-	rust_only "is proved by hwsim_enhanced.sh"
+	rust_only "is proved by the simulators' own tests"
 	from_scratch
 	spoils_subnet
-	fabric_remove a
+	rm -f "$MIXED"
 	fabric_remove b
-	ADAPTER=$1 adapter_add a
-	ADAPTER=$2 adapter_add b
-	fabric_wait_active a
+	case $ADAPTER in
+	mlx5) adapter_add b enhanced=off ;;
+	*) ADAPTER=basic adapter_add b ;;
+	esac
 	fabric_wait_active b
 }
 
-# start KIND: host a has such an adapter, and b a basic one. Cases leave them connected.
 start()
 {
-	[[ $(<"$STATE") != spoilt || $(<"$KIND") != "$1" ]] || return 0
-	use_adapters "$1" basic
+	[[ $(<"$STATE") != spoilt || ! -e $MIXED ]] || return 0
+	use_a_basic_peer
 	hosts_start
 	wait_connected
-	echo "$1" >"$KIND"
+	: >"$MIXED"
 }
 
 leaves_hosts_changed()
 {
-	echo none >"$KIND"
+	rm -f "$MIXED"
 }
 
 provider_carries_the_traffic()
 {
-	start "$1"
+	start
 	counter_rises a netdev_sends 10 counter_rises a netdev_receives 10 expect_traffic
-	counter_is a netdev_qkey_excused -eq 0
+	[[ $ADAPTER != hfi1 ]] || counter_is a netdev_qkey_excused -eq 0
 	expect_link a address "00:$(cut -c4- "$HOSTS_RUN/a/class/net/iba/address")"
 	expect_match "$(case_log)" 'ib[0-9]+: enhanced mode' "the log"
 	expect_match "$(case_log)" 'ib[0-9]+: basic mode' "the log"
@@ -55,7 +55,7 @@ connected_mode_is_refused()
 {
 	local why='ipoib_enhanced=0'
 
-	start "$1"
+	start
 	expect_match "$(on a ip link set iba type ipoib mode connected 2>&1 || true)" "$why"
 	expect_match "$(on a ip link add link iba name blue type ipoib mode connected 2>&1 || true)" "$why"
 	expect_failure tee "$HOSTS_RUN/a/class/net/iba/mode" <<<connected
@@ -67,7 +67,7 @@ connected_mode_is_refused()
 # The flag in our address tells it not to connect.
 connected_peer_sends_datagrams()
 {
-	start "$1"
+	start
 	host_ip b "link set ibb type ipoib mode connected" "link set ibb mtu 2044"
 	expect_traffic
 	expect_eq "$(statistic b connects)" 0 "the number of connections asked for"
@@ -78,13 +78,13 @@ ethtool_shows_both_drivers()
 {
 	local names
 
-	start "$1"
-	expect_match "$(on a ethtool -i iba)" $'^driver: (ib_hwsim.)?ib_ipoib_rs]?\n'
+	start
+	expect_match "$(on a ethtool -i iba)" $'^driver: (mlx5_core.)?ib_ipoib_rs]?\n'
 	expect_ge "$(statistic a path_queries)" 1 path_queries
 	expect_ge "$(statistic a rx_packets)" 1 rx_packets
 	names=$(on a ethtool -S iba | cut -d: -f1 | sort)
 	expect_eq "$(uniq -d <<<"$names")" "" "the list of repeated names"
-	if [[ $1 == mlx5 ]]; then
+	if [[ $ADAPTER == mlx5 ]]; then
 		expect_match "$names" 'rx0_packets'
 		on a ethtool -G iba rx 256
 		expect_match "$(on a ethtool -g iba)" $'Current.*RX:\t+256\n'
@@ -115,7 +115,7 @@ batch_that_ends_in_a_drop_is_sent()
 	local peer sent=0 received queue
 
 	[[ -n $(tc qdisc show 2>/dev/null) ]] || skip "the kernel does not show its qdiscs"
-	start mlx5
+	start
 	leaves_hosts_changed
 	on a ethtool -L iba combined 1
 	fabric_path_mtu b 1 1024
@@ -150,7 +150,7 @@ restarts_cut_no_batch()
 {
 	local round
 
-	start hfi1
+	start
 	background traffic stream from=a to=b "address=${IPV4[b]}"
 	for ((round = 0; round < $(scaled 40 200); round++)); do
 		counter_rises a netdev_sends 20 true
@@ -164,7 +164,7 @@ restarts_cut_no_batch()
 # The groups are left while the queue pair is in RESET, where hfi1 cannot find it.
 failed_restart_leaks_no_queue_pair()
 {
-	start hfi1
+	start
 	link_read a address
 	fabric_fail a netdev_open 1
 	fabric_qp a 1 err
@@ -178,7 +178,7 @@ route_outlasts_the_manager()
 {
 	local failures
 
-	start mlx5
+	start
 	leaves_hosts_changed
 	link_read b address
 	on a sysctl -qw net.ipv4.neigh.iba.ucast_solicit=1000
@@ -194,7 +194,7 @@ route_outlasts_the_manager()
 # mlx5 would take whatever has the parent's index there for the parent.
 child_stays_near_its_parent()
 {
-	start mlx5
+	start
 	namespace_add c
 	expect_match "$(on a ip link add link iba name blue netns c type ipoib 2>&1 || true)" \
 		"in its parent's namespace"
@@ -208,22 +208,20 @@ child_stays_near_its_parent()
 # MTU than its parent's has to fit the parent's buffers.
 children_of_each_kind()
 {
-	use_adapters mlx5 hfi1
-	leaves_hosts_changed
+	use_a_basic_peer
 	hosts_start
 	child_attach c a pkey 0x8002
 	child_attach d b pkey 0x8002
 	expect_between c d
 	expect_link c mtu 4092
-	netdev_of sm 1
-	ip link add link "$NETDEV" name blue type ipoib
-	expect_match "$(ethtool -l blue)" $'maximums:.*Combined:\t'"$(nproc)"$'\n.*Current'
+	expect_match "$(on d ethtool -l ibd)" $'maximums:.*Combined:\t'"$(nproc)"$'\n.*Current'
 }
 
 parameter_selects_the_basic_path()
 {
-	use_adapters mlx5 hfi1
+	rust_only "has no such parameter"
 	leaves_hosts_changed
+	from_scratch
 	modprobe ib_ipoib_rs ipoib_enhanced=0
 	hosts_start
 	host_ip a "link set iba type ipoib mode connected"
@@ -238,8 +236,9 @@ parameter_selects_the_basic_path()
 # Beside C, which has the provider, ours takes the basic path.
 talks_to_c()
 {
-	use_adapters mlx5 mlx5
+	rust_only "is the other party"
 	leaves_hosts_changed
+	from_scratch
 	echo a b >"$HOSTS_RUN/exempt"
 	modprobe ib_ipoib
 	modprobe ib_ipoib_rs coexist=1
@@ -259,13 +258,9 @@ interface_of_c()
 	done
 }
 
-echo none >"$KIND"
-cases=()
-for kind in mlx5 hfi1; do
-	cases+=({provider_carries_the_traffic,connected_mode_is_refused}" $kind")
-	cases+=({connected_peer_sends_datagrams,ethtool_shows_both_drivers}" $kind")
-	[[ $kind != mlx5 ]] ||
-		cases+=(child_stays_near_its_parent "batch_that_ends_in_a_drop_is_sent "{destination,oversize})
-done
-run_driver_cases "${cases[@]}" restarts_cut_no_batch failed_restart_leaks_no_queue_pair \
-	route_outlasts_the_manager children_of_each_kind parameter_selects_the_basic_path talks_to_c
+leaves_hosts_changed
+run_driver_cases provider_carries_the_traffic connected_mode_is_refused \
+	connected_peer_sends_datagrams ethtool_shows_both_drivers child_stays_near_its_parent \
+	restarts_cut_no_batch failed_restart_leaks_no_queue_pair \
+	"batch_that_ends_in_a_drop_is_sent "{destination,oversize} route_outlasts_the_manager \
+	children_of_each_kind parameter_selects_the_basic_path talks_to_c

@@ -139,13 +139,14 @@ load_ping_unload()
 
 	from_scratch
 	rounds=$(scaled 5 200)
-	module=$(modinfo -n "$DRIVER")
 	modprobe "$DRIVER"
+	# The last line is "insmod", the file, and the options that modprobe would give it.
+	read -ra module < <(modprobe --show-depends "$DRIVER" | tail -n 1)
 	rmmod "$DRIVER"
 	trap 'echo 1 >/proc/sys/net/ipv6/conf/default/accept_dad' EXIT
 	echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
 	for ((round = 0; round < rounds; round++)); do
-		busybox insmod "$module"
+		busybox "${module[@]}"
 		for hca in a b sm; do
 			# It looks for the port's GUID in the link address.
 			netdev_of $hca 1

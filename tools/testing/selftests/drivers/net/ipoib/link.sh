@@ -39,7 +39,7 @@ ethtool_names_driver_and_adapter()
 	connected
 	info=$(on a ethtool -i iba)
 	parent=$(realpath /sys/class/infiniband/a/device)
-	expect_match "$info" "^driver: (ib_hwsim.)?$DRIVER]?"$'\n'
+	expect_match "$info" "^driver: (mlx5_core.)?$DRIVER]?"$'\n'
 	expect_match "$info" "bus-info: ${parent##*/}"$'\n'
 	expect_eq "$(realpath "$HOSTS_RUN/a/class/net/iba/device")" "$HOSTS_RUN/a${parent#/sys}"
 }

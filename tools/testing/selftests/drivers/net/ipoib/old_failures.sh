@@ -117,8 +117,10 @@ failed_setup_unwinds()
 {
 	local nth objects steps=("create_cq 1" "create_cq 2" "create_qp 1")
 
-	[[ $ADAPTER != mlx5 ]] || steps=()
-	[[ $ADAPTER == basic ]] || steps+=("netdev_setup 1" "netdev_init 1")
+	case $ADAPTER in
+	mlx5) steps=("CREATE_QP 1" "CREATE_TIS 1") ;;
+	hfi1) steps+=("netdev_setup 1" "netdev_init 1") ;;
+	esac
 	connected
 	objects=$(fabric_show a counters | grep -E 'live_(pd|cq|qp|netdev)')
 	for nth in "${steps[@]}"; do

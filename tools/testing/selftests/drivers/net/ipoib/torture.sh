@@ -15,6 +15,12 @@ CASE_SECONDS=120
 BURST_ACTIONS=12
 GROUP=ff05::1234
 
+# The options of an adapter that replaces another.
+case $ADAPTER in
+mlx5*) REPLACEMENTS=(offloads=lso offloads=csum offloads=none) ;;
+*) REPLACEMENTS=(srq=on srq=off offloads=none) ;;
+esac
+
 # pick WORD...: sets REPLY to one of them.
 pick()
 {
@@ -201,7 +207,7 @@ upheaval()
 		fi
 		echo "upheaval: $hca is replaced"
 		ends_within 10 fabric_remove "$hca"
-		pick srq=on srq=off offloads=none
+		pick "${REPLACEMENTS[@]}"
 		adapter_add "$hca" "$REPLY"
 		;;
 	esac

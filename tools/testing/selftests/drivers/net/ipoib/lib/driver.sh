@@ -217,7 +217,8 @@ run_driver_cases()
 			names+=("$name")
 		fi
 	done
-	LAST_CASE=unload_leaves_nothing run_cases "${names[@]}"
+	[[ -z ${SKIP_IDLE:-} ]] || preload
+	LAST_CASE=${LAST_CASE-unload_leaves_nothing} run_cases "${names[@]}"
 }
 
 # expect_link HOST FILE VALUE

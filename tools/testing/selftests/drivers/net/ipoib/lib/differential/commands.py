@@ -22,6 +22,7 @@ from transcript import (
     bring_up,
     exists,
     fabric,
+    fabric_sh,
     is_up,
     read,
     run,
@@ -41,11 +42,6 @@ SIOCGMIIPHY, SIOCSHWTSTAMP, SIOCGHWTSTAMP = 0x8947, 0x89B0, 0x89B1
 
 def links() -> str:
     return " ".join(sorted(name for name in os.listdir(NET) if name.startswith(("ib", "kid"))))
-
-
-def fabric_sh(line: str) -> None:
-    library = f"{os.path.dirname(__file__)}/../fabric.sh"
-    subprocess.run(["bash", "-c", f'. "$0"; {line}', library], check=True)
 
 
 def set_mode(link: str, mode: str) -> None:
@@ -385,8 +381,8 @@ def removal(log: Transcript) -> None:
     log.note("debugfs", is_plain or os.path.exists(f"/sys/kernel/debug/ipoib/{A}_path"))
     store(A, "create_child", "0x8001\n")
     add("kid", link=A)
-    for adapter in ("a", "b", "plain", "csum", "lso"):
-        fabric(f"remove {adapter}")
+    adapters = sorted(set(os.listdir("/sys/class/infiniband")) - {"sm"})
+    fabric_sh(" && ".join(f"fabric_remove {adapter}" for adapter in adapters))
     log.note("links", links())
     fabric_sh("fabric_sm_stop sm && fabric_remove sm")
 

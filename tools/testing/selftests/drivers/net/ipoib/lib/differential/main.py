@@ -38,7 +38,8 @@ def record(driver: str, file: str) -> None:
         commands.address,
         commands.ethtool,
         commands.features,
-        commands.sriov,
+        # The ConnectX model has no virtual functions.
+        *[commands.sriov] * (ADAPTER != "mlx5"),
         commands.stacking,
         commands.subnet_prefix,
         commands.removal,

@@ -13,9 +13,9 @@ from typing import Any
 import rtnetlink
 
 NET = "/sys/class/net"
-FABRIC = "/sys/kernel/debug/ib_hwsim"
 PATIENCE = 15 * int(os.environ.get("SLACK", "1"))
-ENHANCED = os.environ.get("ADAPTER", "basic") != "basic"
+ADAPTER = os.environ.get("ADAPTER", "basic")
+ENHANCED = ADAPTER != "basic"
 # The flags and the prefix of a link address are the driver's; its QPN is the adapter's.
 QPN = re.compile(r"\b([08]0)(?::[0-9a-f]{2}){3}(?=:fe:[8c]0:)")
 
@@ -57,8 +57,13 @@ def is_up(link: str) -> bool:
     return bool(int(show(link, "flags"), 16) & rtnetlink.IFF_UP)
 
 
+def fabric_sh(line: str) -> None:
+    library = f"{os.path.dirname(__file__)}/../fabric.sh"
+    subprocess.run(["bash", "-c", f'. "$0"; {line}', library], check=True)
+
+
 def fabric(command: str) -> None:
-    write(f"{FABRIC}/control", command)
+    fabric_sh(f"fabric_ctl {command}")
 
 
 def run(command: str, text: str = "") -> subprocess.CompletedProcess[str]:
