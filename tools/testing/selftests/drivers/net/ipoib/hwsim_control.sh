@@ -73,11 +73,14 @@ adapters_come_and_go()
 
 long_commands()
 {
+	local zeros
+
+	printf -v zeros %09000d 0
 	ready
-	fabric_inject a 1 "$(printf '%08192d' 0)"
+	fabric_inject a 1 "${zeros::8192}"
 	expect_counter a drop_no_buffer 1
-	refused 'too long' fabric_inject a 1 "$(printf '%08194d' 0)"
-	refused 'too long' fabric_ctl "$(printf '%09000d' 0)"
+	refused 'too long' fabric_inject a 1 "${zeros::8194}"
+	refused 'too long' fabric_ctl "$zeros"
 }
 
 switch_fills_up()

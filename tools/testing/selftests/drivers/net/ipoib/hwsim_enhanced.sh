@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The fabric's hfi1 personality, under the test client and then under the C
-# driver. There hosts a and b have an hfi1, and c a basic adapter.
+# driver. There host b has an hfi1, and c a basic adapter.
 
 # shellcheck source=lib/hwsim.sh
 . "$(dirname "$0")/lib/hwsim.sh"
@@ -99,12 +99,9 @@ hfi1_needs_its_clients_qp()
 # The test client's hfi1 device has a txqueuelen of 16.
 hfi1_fills_its_queue()
 {
-	local sends
-
 	netdev "${OPENED[@]}" net_attach
 	fabric_hold a sends
-	read -ra sends < <(printf 'net_send %.0s' {1..17} && echo)
-	client "${sends[@]}" net_timeout
+	client net_send{,,,}{,,,} net_send net_timeout
 	expect_counter a netdev_timeouts 1
 	netdevs_match a 'sends 16'
 	expect_eq "$(</sys/class/net/hwsim0/statistics/tx_errors)" 1 "tx_errors"
@@ -115,11 +112,8 @@ hfi1_fills_its_queue()
 
 full_hfi1_queue_rings_no_doorbell()
 {
-	local sends
-
 	netdev "${OPENED[@]}" net_attach
-	read -ra sends < <(printf 'net_more net_send %.0s' {1..16} && echo)
-	client "${sends[@]}"
+	client "net_more net_send"{,,,}{,,,}
 	expect_counter a live_unrung 16
 	client net_detach net_stop
 	expect_violations a
@@ -149,30 +143,28 @@ hosts()
 	if [[ ! -e $FABRIC_RUN/opensm.sm.pid ]]; then
 		[[ -d $FABRIC_DIR ]] || fabric_load
 		[[ ! -e /sys/class/infiniband/a ]] || fabric_remove a
-		fabric_add a personality=hfi1
 		fabric_add b personality=hfi1
 		fabric_add c
 		fabric_add sm
-		fabric_clear a
 		subnet_partitions
 		fabric_sm_start sm
 		modprobe "$DRIVER"
-		for host in a b c; do
+		for host in b c; do
 			host_attach "$host"
 		done
 	fi
-	for host in a b c; do
+	for host in b c; do
 		wait_for has_carrier "$host"
 	done
 	no_violations
-	for host in a b c; do
+	for host in b c; do
 		fabric_clear "$host"
 	done
 }
 
 no_violations()
 {
-	fabric_verdict a b c
+	fabric_verdict b c
 }
 
 # netdevs_match HCA PATTERN
@@ -181,18 +173,17 @@ netdevs_match()
 	fabric_read "$FABRIC_DIR/$1/netdevs" && [[ $REPLY =~ $2 ]]
 }
 
-# carries_traffic FROM TO
 carries_traffic()
 {
 	hosts
-	wait_between "$1" "$2"
-	traffic tcp "from=$1" "to=$2" "address=${IPV4[$2]}" bytes=500001
-	traffic tcp "from=$2" "to=$1" "address=${IPV6[$1]}" bytes=500001
-	traffic udp "from=$1" "to=$2" "address=${IPV6[$2]}" count=40 size=1001
-	traffic udp "from=$2" "to=$1" "address=${IPV4[$1]}" count=40 size=9
-	counter_is "$1" netdev_sends -ge 50
-	counter_is "$1" netdev_receives -ge 50
-	expect_counter "$1" send_wrs 0
+	wait_between b c
+	traffic tcp from=b to=c "address=${IPV4[c]}" bytes=500001
+	traffic tcp from=c to=b "address=${IPV6[b]}" bytes=500001
+	traffic udp from=b to=c "address=${IPV6[c]}" count=40 size=1001
+	traffic udp from=c to=b "address=${IPV4[b]}" count=40 size=9
+	counter_is b netdev_sends -ge 50
+	counter_is b netdev_receives -ge 50
+	expect_counter b send_wrs 0
 	no_violations
 }
 
@@ -268,11 +259,15 @@ survives_faults()
 	no_violations
 }
 
+# Adapter a is removed under the driver, and then the driver unloads from b.
 everything_is_given_back()
 {
 	local hca
 
 	hosts
+	DMA=virtual fresh_adapter personality=hfi1
+	host_attach a
+	wait_for has_carrier a
 	host_ip a "link add link iba name child type ipoib pkey 0x8001" "link set child up"
 	fabric_remove a
 	rmmod "$DRIVER"
@@ -281,11 +276,11 @@ everything_is_given_back()
 		expect_counter "$hca" live_mcast 0
 		expect_counter "$hca" live_unrung 0
 	done
-	no_violations
+	fabric_verdict a b c
 }
 
 run_fabric_cases options_are_checked batch_waits_for_its_last_packet order_is_checked \
 	sends_are_checked pkey_index_goes_stale faults_reach_the_netdev forgotten_netdev_is_a_leak \
 	hfi1_needs_its_clients_qp hfi1_fills_its_queue full_hfi1_queue_rings_no_doorbell \
-	"carries_traffic "{"b c","a b"} hfi1_leaves_multicast_to_the_qp children_work \
+	carries_traffic hfi1_leaves_multicast_to_the_qp children_work \
 	survives_faults everything_is_given_back

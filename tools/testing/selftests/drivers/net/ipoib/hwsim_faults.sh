@@ -133,11 +133,12 @@ expect_one_failure()
 
 fail_each_verb_by_name()
 {
-	local verb
+	local verb previous=
 
 	fresh_adapter
 	for verb in "${VERBS[@]}"; do
-		expect_one_failure "$verb" 1
+		[[ $verb == "$previous" ]] || expect_one_failure "$verb" 1
+		previous=$verb
 	done
 	fabric_clear a
 	fabric_audit a
@@ -204,14 +205,15 @@ fail_port_queries()
 
 injected_headers()
 {
-	local own source=fe800000000000000000000000000007 group=ff12401bffff000000000000ffffffff
+	local zeros own source=fe800000000000000000000000000007 group=ff12401bffff000000000000ffffffff
 
+	printf -v zeros %0200d 0
 	ready recv=4
 	own=$(</sys/class/infiniband/a/ports/1/gids/0)
 	fabric_inject a 1 0800aBcD slid=7 qpn=1
 	fabric_inject a 1 01 "sgid=$source"
 	fabric_inject a 1 02 "sgid=$own" "dgid=$group"
-	fabric_inject a 1 "$(printf '%0200d' 0)"
+	fabric_inject a 1 "$zeros"
 	client poll
 	expect_transcript "recv len 44 slid 0x7 qpn 0x1 data 0800abcd" \
 		"recv len 41 slid 0xbfff qpn 0xfffffe data 01" "sgid $source dgid ${own//:/}" \

@@ -53,7 +53,7 @@ verbs_of_functions_can_fail()
 plain_adapter_has_no_functions()
 {
 	interface
-	expect_failure grep -q 'vf 0' <<<"$(ip link show "$NETDEV")"
+	[[ $(ip link show "$NETDEV") != *'vf 0'* ]] || fail "a function is listed"
 	refused 'not supported' ip link set "$NETDEV" vf 0 state enable
 	expect_failure compgen -G '/sys/bus/ib_hwsim*'
 }

@@ -101,8 +101,8 @@ count_or_period_ends_moderation()
 	client poll arm send=3
 	wait_for events_are 2 0 0
 	expect_counter a moderation_timeouts 1
-	expect_eq "$(cut -d' ' -f3- "$FABRIC_DIR/a/cqs")" \
-		"depth 8 vector 0 serves both count 4 period 65535"
+	expect_match "$(<"$FABRIC_DIR/a/cqs")" \
+		'^cq [0-9]+ depth 8 vector 0 serves both count 4 period 65535$'
 }
 
 moderation_can_fail()
@@ -229,8 +229,14 @@ advertised_checksums_are_not_filled_in()
 
 longest_queues()
 {
-	fabric_unloads
-	# To fill an SRQ this long, the driver would take 512 MiB.
+	local hca
+
+	[[ ! -d /sys/module/$DRIVER ]] || rmmod "$DRIVER"
+	# To fill an SRQ this long, the driver would take 512 MiB on each adapter that has them.
+	fabric_sm_stop sm
+	for hca in b sm; do
+		[[ ! -e /sys/class/infiniband/$hca ]] || fabric_remove "$hca"
+	done
 	fresh_adapter offloads=lso srq=off
 	modprobe "$DRIVER" send_queue_size=8192 recv_queue_size=8192
 	expect_match "$(<"$FABRIC_DIR/a/cqs")" 'depth 8192 vector . serves send'
@@ -239,7 +245,8 @@ longest_queues()
 	expect_violations a
 }
 
-run_fabric_cases offloads_need_their_qp bad_lso_is_refused lso_payload_may_change qp_may_only_send \
-	checksums_are_verified count_or_period_ends_moderation moderation_can_fail \
-	segments_have_right_headers driver_sends_with_offloads driver_receives_with_offloads \
-	driver_moderates advertised_checksums_are_not_filled_in longest_queues
+run_fabric_cases offloads_need_their_qp bad_lso_is_refused lso_payload_may_change \
+	qp_may_only_send checksums_are_verified count_or_period_ends_moderation \
+	moderation_can_fail segments_have_right_headers driver_sends_with_offloads \
+	driver_receives_with_offloads driver_moderates advertised_checksums_are_not_filled_in \
+	longest_queues

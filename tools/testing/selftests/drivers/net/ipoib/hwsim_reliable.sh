@@ -131,8 +131,8 @@ datagram_faults_spare_connections()
 	fabric_qp a 1 err
 	fabric_inject a 1 00
 	expect_polled RTS
-	expect_failure grep -q 'recvs 1$' "$FABRIC_DIR/a/qps"
-	grep -q 'state RTS sends 0 recvs 1 peer' "$FABRIC_DIR/a/connections"
+	[[ $(<"$FABRIC_DIR/a/qps")$'\n' != *$'recvs 1\n'* ]] || fail "it is listed as a datagram QP"
+	expect_match "$(<"$FABRIC_DIR/a/connections")" 'state RTS sends 0 recvs 1 peer'
 	fabric_rc a err
 	wait_for events_are 0 0 1
 	wait_completions 1
@@ -265,6 +265,8 @@ unload_c_driver()
 # c_driver_connects on|off
 c_driver_connects()
 {
+	local -A srqs=([on]=1 [off]=0)
+
 	c_hosts "$1"
 	wait_connected
 	on a ping -nq -c2 -i0.1 -W10 -M 'do' -s 65000 "${IPV4[b]}"
@@ -273,7 +275,7 @@ c_driver_connects()
 	counter_is a rc_sent -ge 48
 	counter_is a rc_received -ge 48
 	expect_counter a live_rc 2
-	expect_counter a live_srq "$([[ $1 == on ]] && echo 1 || echo 0)"
+	expect_counter a live_srq "${srqs[$1]}"
 	expect_violations a
 	unload_c_driver
 	expect_counter a live_qp 0

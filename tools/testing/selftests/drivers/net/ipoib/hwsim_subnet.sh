@@ -10,12 +10,12 @@
 connected()
 {
 	if [[ ! -e $FABRIC_RUN/intact ]]; then
-		fabric_unloads
+		[[ ! -d $FABRIC_DIR ]] || fabric_unloads
 		subnet_start
 		hosts_start
+		wait_connected
 	fi
 	rm -f "$FABRIC_RUN/intact"
-	wait_connected
 }
 
 leave_connected()
@@ -27,10 +27,8 @@ leave_connected()
 carries_verified_traffic()
 {
 	connected
-	traffic tcp from=a to=b "address=${IPV4[b]}" bytes=300000
+	traffic tcp from=a to=b "address=${IPV4[b]}" bytes=1100000
 	traffic udp from=b to=a "address=${IPV6[a]}" count=100 window=1
-	on b iperf3 --server --one-off --daemon
-	wait_for on a iperf3 --client "${IPV4[b]}" --bytes 1M
 	counter_is b rx_packets -ge 500
 	expect_violations a
 	expect_violations b

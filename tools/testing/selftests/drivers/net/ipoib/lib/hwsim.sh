@@ -10,6 +10,19 @@
 
 DRIVER=ib_ipoib
 
+# refused ERROR-REGEX COMMAND...: as in ktap.sh, but without a subshell. Here the command is
+# mostly one write to the control file, which takes far less time than the fork would.
+refused()
+{
+	local REPLY
+
+	if "${@:2}" &>"$CASE_DIR/refusal"; then
+		fail "this should have failed: ${*:2}"
+	fi
+	fabric_read "$CASE_DIR/refusal"
+	expect_match "$REPLY" "$1" "the error of '${*:2}'"
+}
+
 # fresh_adapter [OPTION...]: a new adapter with no client.
 # shellcheck disable=SC2120 # tests pass some
 fresh_adapter()
