@@ -107,15 +107,16 @@ For a real machine:
   make acceptance   Test on real adapters, and compare with C    NETIF=ib0 PEER=host
 
 In a QEMU guest; each does its own set-up, outside the checkout:
-  make demo         Ping and iperf3 over a software subnet run by OpenSM
-  make test         Host tests and selftests    [TESTS=... CASES=... DMA=real|virtual]
-  make test-full    The same, longer, and on mlx5 and hfi1 with both kernels    [JOBS=n]
+  make demo         Ping, iperf3 and faults, on the real mlx5 driver and a modelled ConnectX
+  make test         Host tests and the main selftests    [TESTS=... CASES=... JOBS=n]
+  make test-full    Every selftest on every adapter, and some on the debug kernel
   make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
   make test-install Install, opt in, reboot and purge, on a node with systemd    [TESTS=...]
   make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]
   make bench        Instructions and memory, beside the C driver    [REPEATS=... CASES=...]
   make profile      Those instructions by function    [CASES=... DRIVER=... INTERRUPTS=...]
   make vm           A shell in the guest, or one command    [CMD='...' KERNEL=debug]
+All but demo and test-install take ADAPTER=mlx5, mlx5-basic, basic or hfi1.
 
 For developers:
   make lint         rustfmt, clippy, shellcheck, ruff, mypy and licence tags
