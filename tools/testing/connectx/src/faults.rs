@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The switches that make an adapter misbehave, and the choice of a command to fail.
+
+use crate::{
+    hca::{
+        Hca,
+        Owner,
+        Time, //
+    },
+    ifc::*,
+    mad::MadFaults,
+    port::{
+        Overrides,
+        PortEvent, //
+    },
+    queue::classify,
+    stats::Counter, //
+};
+
+/// What an adapter withholds from its clients.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Hold {
+    #[default]
+    None,
+    Sends,
+    Completions,
+    Flushes,
+}
+
+/// A verb that a firmware command stands behind.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verb {
+    AllocPd,
+    CreateCq,
+    ModifyCq,
+    CreateQp,
+    ModifyQp,
+    QueryQp,
+    CreateSrq,
+    AttachMcast,
+    DetachMcast,
+    NetdevSetup,
+    NetdevOpen,
+    QueryPort,
+    QueryPkey,
+    QueryGid,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Verb(Verb),
+    /// Every verb but the queries of the port, which the core makes at times of its own.
+    Any,
+    Opcode(u16),
+}
+
+/// Which commands are to fail.
+pub(crate) struct Failure {
+    pub(crate) target: Target,
+    /// How many succeed first.
+    pub(crate) spared: u32,
+    pub(crate) always: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    pub(crate) unplugged: bool,
+    /// How long the sends and interrupts of clients wait for a batch to form.
+    pub(crate) delay: Time,
+    pub(crate) hold: Hold,
+    pub(crate) muted: Vec<PortEvent>,
+    /// RC messages to this adapter stay outstanding.
+    pub(crate) deaf: bool,
+    pub(crate) failure: Option<Failure>,
+    pub(crate) mad: MadFaults,
+}
+
+impl Hca {
+    /// For an adapter whose driver has gone, or has yet to come.
+    pub(crate) fn lift_faults(&mut self) {
+        self.set_hold(Hold::None);
+        self.faults = Faults::default();
+        self.port.set_overrides(Overrides::default());
+    }
+
+    pub(crate) fn set_hold(&mut self, hold: Hold) {
+        self.faults.hold = hold;
+        if hold != Hold::Completions {
+            self.release_completions();
+        }
+        self.fw.schedule.runnable.extend(self.fw.queues.keys());
+    }
+
+    /// The owner of the QP that a command creates or names.
+    fn qp_owner(&self, opcode: u16, input: &[u8]) -> Option<Owner> {
+        match opcode {
+            op::CREATE_QP => Some(classify(create_qp_in::qpc.of(input)).1),
+            op::DESTROY_QP..=op::INIT2INIT_QP => {
+                self.fw.queues.get(&NUMBER.get(input)).map(|qp| qp.owner)
+            }
+            _ => None,
+        }
+    }
+
+    /// The verb of a client that a command is for.
+    fn verb(&self, opcode: u16, input: &[u8]) -> Option<Verb> {
+        let owner = self.qp_owner(opcode, input);
+        // ib_mad is the core's first client, so what comes before QP1 is no other's.
+        let has_clients = self.fw.gsi.is_some();
+        Some(match (opcode, owner) {
+            (op::ALLOC_PD, _) if has_clients => Verb::AllocPd,
+            (op::CREATE_CQ, _) if has_clients => Verb::CreateCq,
+            (op::CREATE_RMP, _) if has_clients => Verb::CreateSrq,
+            (op::MODIFY_CQ, _) if self.fw.cqs.get(&NUMBER.get(input))?.owner == Owner::Client => {
+                Verb::ModifyCq
+            }
+            (op::CREATE_QP, Some(Owner::Client)) => Verb::CreateQp,
+            (op::CREATE_QP, Some(Owner::Netdev)) => Verb::NetdevSetup,
+            (op::RST2INIT_QP, Some(Owner::Netdev)) => Verb::NetdevOpen,
+            (op::RST2INIT_QP..=op::TO_RST_QP | op::INIT2INIT_QP, Some(Owner::Client)) => {
+                Verb::ModifyQp
+            }
+            (op::QUERY_QP, Some(Owner::Client)) => Verb::QueryQp,
+            (op::ATTACH_TO_MCG, _) => Verb::AttachMcast,
+            (op::DETACH_FROM_MCG, _) => Verb::DetachMcast,
+            (op::QUERY_HCA_VPORT_CONTEXT, _) => Verb::QueryPort,
+            (op::QUERY_HCA_VPORT_PKEY, _) => Verb::QueryPkey,
+            (op::QUERY_HCA_VPORT_GID, _) => Verb::QueryGid,
+            _ => return None,
+        })
+    }
+
+    fn is_target(&self, target: Target, opcode: u16, input: &[u8]) -> bool {
+        match target {
+            Target::Verb(verb) => self.verb(opcode, input) == Some(verb),
+            Target::Any => !matches!(
+                self.verb(opcode, input),
+                None | Some(Verb::QueryPort | Verb::QueryPkey | Verb::QueryGid)
+            ),
+            Target::Opcode(wanted) => {
+                wanted == opcode && self.qp_owner(opcode, input) != Some(Owner::Mlx5)
+            }
+        }
+    }
+
+    /// Counts a command towards `fail`, and returns whether it is to fail.
+    pub(crate) fn failure_is_due(&mut self, opcode: u16, input: &[u8]) -> bool {
+        let is_target = self
+            .faults
+            .failure
+            .as_ref()
+            .is_some_and(|failure| self.is_target(failure.target, opcode, input));
+        let Some(failure) = self.faults.failure.as_mut().filter(|_| is_target) else {
+            return false;
+        };
+        if let Some(spared) = failure.spared.checked_sub(1) {
+            failure.spared = spared;
+            return false;
+        }
+        self.faults.failure.take_if(|failure| !failure.always);
+        self.stats.count(Counter::VerbsFailed);
+        if let (op::DETACH_FROM_MCG, Ok(qp)) = (opcode, self.queue_mut(NUMBER.get(input))) {
+            qp.detach_failed = true;
+        }
+        true
+    }
+}
