@@ -3,6 +3,7 @@
 //! The switches that make an adapter misbehave, and the choice of a command to fail.
 
 use crate::{
+    firmware::Status,
     hca::{
         Hca,
         Owner,
@@ -61,6 +62,7 @@ pub(crate) struct Failure {
     /// How many succeed first.
     pub(crate) spared: u32,
     pub(crate) always: bool,
+    pub(crate) status: Status,
 }
 
 #[derive(Default)]
@@ -144,25 +146,24 @@ impl Hca {
         }
     }
 
-    /// Counts a command towards `fail`, and returns whether it is to fail.
-    pub(crate) fn failure_is_due(&mut self, opcode: u16, input: &[u8]) -> bool {
+    /// Counts a command towards `fail`, and returns the status if it is to fail.
+    pub(crate) fn injected_failure(&mut self, opcode: u16, input: &[u8]) -> Option<Status> {
         let is_target = self
             .faults
             .failure
             .as_ref()
             .is_some_and(|failure| self.is_target(failure.target, opcode, input));
-        let Some(failure) = self.faults.failure.as_mut().filter(|_| is_target) else {
-            return false;
-        };
+        let failure = self.faults.failure.as_mut().filter(|_| is_target)?;
         if let Some(spared) = failure.spared.checked_sub(1) {
             failure.spared = spared;
-            return false;
+            return None;
         }
+        let status = failure.status;
         self.faults.failure.take_if(|failure| !failure.always);
         self.stats.count(Counter::VerbsFailed);
         if let (op::DETACH_FROM_MCG, Ok(qp)) = (opcode, self.queue_mut(NUMBER.get(input))) {
             qp.detach_failed = true;
         }
-        true
+        Some(status)
     }
 }

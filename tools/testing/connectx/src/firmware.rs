@@ -58,8 +58,8 @@ impl Hca {
         // noticed, it then waits a minute for each command.
         let result = if !self.is_alive() && !is_teardown(opcode) {
             Err(Status::Internal)
-        } else if self.failure_is_due(opcode, input) {
-            Err(Status::Limit)
+        } else if let Some(status) = self.injected_failure(opcode, input) {
+            Err(status)
         } else {
             self.execute(opcode, input, output).inspect_err(|&status| {
                 // A transition in the wrong state has its own count.

@@ -18,6 +18,7 @@ use crate::{
         Target,
         Verb, //
     },
+    firmware::Status,
     hca::{
         Hca,
         Health,
@@ -292,16 +293,20 @@ fn parse_failure(mut words: Words<'_>) -> Result<Option<Failure>, Refusal> {
     let spared = words.take("expected a count from 1", |word| {
         number::<u32>(word)?.checked_sub(1)
     })?;
-    let always = match &words.rest()[..] {
-        [] => false,
-        [only] if only == "always" => true,
-        _ => return Err("expected always or nothing"),
-    };
-    Ok(Some(Failure {
+    let mut failure = Failure {
         target,
         spared,
-        always,
-    }))
+        always: false,
+        status: Status::Limit,
+    };
+    for option in words.rest() {
+        match &option[..] {
+            "always" => failure.always = true,
+            "einval" => failure.status = Status::BadParameter,
+            _ => return Err("expected always or einval"),
+        }
+    }
+    Ok(Some(failure))
 }
 
 fn fail_qps(hca: &mut Hca, words: Words<'_>) -> Result<(), Refusal> {
