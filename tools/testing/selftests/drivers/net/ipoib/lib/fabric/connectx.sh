@@ -101,10 +101,14 @@ fabric_add()
 
 fabric_remove()
 {
-	local SLOT FUNCTION
+	local SLOT FUNCTION REPLY
 
+	# Or it would unbind the adapter that has its slot now.
+	fabric_report "$1" slot && [[ $REPLY != none ]] || return
 	connectx_slot "$1"
-	echo "${FUNCTION##*/}" >"$CONNECTX_DRIVER/unbind" && fabric_ctl remove "$1"
+	# A probe that has failed leaves nothing to unbind.
+	[[ ! -e $FUNCTION/driver ]] || echo "${FUNCTION##*/}" >"$CONNECTX_DRIVER/unbind" || return
+	fabric_ctl remove "$1"
 }
 
 # The modules stay, as they are slow to load.
@@ -117,7 +121,8 @@ fabric_remove_all()
 		connectx_slot "$hca"
 		# On a shared switch, another guest may have it.
 		[[ -d $FUNCTION ]] || continue
-		[[ ! -e $FUNCTION/driver ]] || fabric_remove "$hca" || return
+		fabric_report "$hca" slot || return
+		[[ $REPLY == none ]] || fabric_remove "$hca" || return
 		fabric_ctl forget "$hca" || return
 	done
 }
