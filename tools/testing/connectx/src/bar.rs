@@ -69,7 +69,7 @@ impl Hca {
                 self.fw.cmdq = u64::from(word) << 32;
             }
             (0, CMDQ_LOW, 4) => self.fw.cmdq |= u64::from(word & !0xfff),
-            (0, CMDQ_DOORBELL, 4) => self.run_commands(word),
+            (0, CMDQ_DOORBELL, 4) if self.is_alive() => self.run_commands(word),
             (FIRST_UAR.., ARM_CQ, 8) => self.arm_cq(second & 0xff_ffff, word),
             (FIRST_UAR.., ARM_EQ, 4) => self.update_eq(word, true),
             (FIRST_UAR.., UPDATE_EQ, 4) => self.update_eq(word, false),

@@ -115,29 +115,29 @@ impl Hca {
 
     /// Runs before a transition that the driver has asked for.
     pub(crate) fn check_transition(&mut self, number: u32, from: State, to: State) {
-        if !self.is_alive() {
-            return;
-        }
         self.count_receive_posts(number);
-        if from == State::Reset {
-            self.check_posts_in_reset(number, true);
-        } else if to == State::Reset && self.has_work(number) {
-            self.fw.forced_reset = Some(number);
+        self.check_posts_in_reset(number, true);
+        let forced = to == State::Reset && self.has_work(number);
+        if forced {
             self.violation(
                 Violation::ResetWithWork,
                 format_args!("QP {number:#x} in {from:?}"),
             );
         }
+        if let Ok(qp) = self.queue_mut(number) {
+            qp.was_reset_with_work = forced;
+        }
     }
 
     /// Runs before a queue is destroyed.
     pub(crate) fn check_destroy(&mut self, number: u32) {
-        if !self.is_alive() {
-            return;
-        }
         self.check_posts_in_reset(number, false);
-        // mlx5_ib resets a QP in order to destroy it, so such a reset is counted as the latter.
-        let forced = self.fw.forced_reset.take() == Some(number);
+        // mlx5_ib resets a QP in order to destroy it, and then does not zero its doorbell records.
+        // Such a reset is counted as the destruction.
+        let forced = self.fw.queues.get(&number).is_some_and(|qp| {
+            let mut work_queues = qp.send.iter().chain(&qp.receive);
+            qp.was_reset_with_work && work_queues.any(|queue| queue.posted(&self.memory) != 0)
+        });
         if forced {
             let resets = &mut self.stats.violations[Violation::ResetWithWork as usize];
             *resets = resets.saturating_sub(1);

@@ -78,6 +78,11 @@ pub(crate) struct Faults {
     pub(crate) mad: MadFaults,
 }
 
+fn adds_underlay(set_root: &[u8]) -> bool {
+    set_flow_table_root_in::underlay_qpn.is_set(set_root)
+        && !set_flow_table_root_in::op_mod.is_set(set_root)
+}
+
 impl Hca {
     /// For an adapter whose driver has gone, or has yet to come.
     pub(crate) fn lift_faults(&mut self) {
@@ -119,7 +124,9 @@ impl Hca {
             }
             (op::CREATE_QP, Some(Owner::Client)) => Verb::CreateQp,
             (op::CREATE_QP, Some(Owner::Netdev)) => Verb::NetdevSetup,
-            (op::RST2INIT_QP, Some(Owner::Netdev)) => Verb::NetdevOpen,
+            // The first command of an open that mlx5 undoes properly. After the failure of an
+            // earlier one, it leaves the underlay in ERR for good.
+            (op::SET_FLOW_TABLE_ROOT, _) if adds_underlay(input) => Verb::NetdevOpen,
             (op::RST2INIT_QP..=op::TO_RST_QP | op::INIT2INIT_QP, Some(Owner::Client)) => {
                 Verb::ModifyQp
             }

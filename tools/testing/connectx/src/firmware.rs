@@ -23,7 +23,6 @@ use crate::{
 /// `MLX5_CMD_STAT_*`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Status {
-    Internal = 1,
     BadOpcode = 2,
     BadParameter = 3,
     BadResource = 5,
@@ -35,30 +34,12 @@ pub(crate) enum Status {
 
 pub(crate) type Outcome<T = ()> = Result<T, Status>;
 
-/// Whether mlx5 needs this command to succeed when it takes an adapter apart.
-fn is_teardown(opcode: u16) -> bool {
-    let prefixes = [
-        "DESTROY", "DEALLOC", "DETACH", "DELETE", "DISABLE", "TEARDOWN", "2RST", "MODIFY",
-        "SET_FLOW", "MANAGE",
-    ];
-    prefixes
-        .iter()
-        .any(|prefix| opcode_name(opcode).starts_with(prefix))
-}
-
 impl Hca {
     /// `output` has room for the status at least.
     pub(crate) fn run_command(&mut self, input: &[u8], output: &mut [u8]) {
         let opcode = be16(input, 0);
         self.stats.count(Counter::Commands);
-        if opcode != op::DESTROY_QP {
-            self.fw.forced_reset = None;
-        }
-        // Dead firmware would not answer at all. But if mlx5 is unbound before its health poll has
-        // noticed, it then waits a minute for each command.
-        let result = if !self.is_alive() && !is_teardown(opcode) {
-            Err(Status::Internal)
-        } else if let Some(status) = self.injected_failure(opcode, input) {
+        let result = if let Some(status) = self.injected_failure(opcode, input) {
             Err(status)
         } else {
             self.execute(opcode, input, output).inspect_err(|&status| {

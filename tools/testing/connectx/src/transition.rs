@@ -105,7 +105,10 @@ impl Hca {
         };
         if qp.state != from {
             let (state, name) = (qp.state, opcode_name(opcode));
-            if !qp.progress.failed_unasked {
+            // mlx5 leaves an underlay in ERR if it cannot start it, and tries again from there.
+            let is_excused =
+                qp.progress.failed_unasked || qp.kind == Kind::Underlay && state == State::Err;
+            if !is_excused {
                 self.violation(
                     Violation::IllegalTransition,
                     format_args!("{name} of {number:#x} in {state:?}"),

@@ -125,11 +125,19 @@ impl<'a> Subject<'a> {
             "connections" => of_objects(|hca| qps(hca, |qp| qp.kind == Kind::Rc)),
             "cqs" => of_objects(cqs),
             "netdevs" => of_objects(netdevs),
+            "health" => match self {
+                Self::Present(hca) => format!("{:?}\n", hca.health).to_lowercase(),
+                Self::Removed(_) => "none\n".into(),
+            },
             "slot" => match self {
                 Self::Present(hca) => format!("{}\n", hca.slot),
                 Self::Removed(_) => "none\n".into(),
             },
-            _ => return Err("expected checker, counters, qps, connections, cqs, netdevs or slot"),
+            _ => {
+                return Err(
+                    "expected checker, counters, qps, connections, cqs, netdevs, health or slot",
+                )
+            }
         })
     }
 }

@@ -99,12 +99,20 @@ fabric_add()
 	fabric_ctl add "$1" "slot=$SLOT" "${@:2}" && connectx_bind "$1" && fabric_cable "$1" 1 in
 }
 
+# connectx_is_settled HCA: its firmware is alive, or mlx5 has noticed that it is not.
+connectx_is_settled()
+{
+	fabric_report "$1" health && [[ $REPLY == alive || ! -e /sys/class/infiniband/$1 ]]
+}
+
 fabric_remove()
 {
 	local SLOT FUNCTION REPLY
 
 	# Or it would unbind the adapter that has its slot now.
 	fabric_report "$1" slot && [[ $REPLY != none ]] || return
+	# Unbinding stops mlx5's health work, without which it waits for dead firmware for ever.
+	fabric_until 60 connectx_is_settled "$1" || return
 	connectx_slot "$1"
 	# A probe that has failed leaves nothing to unbind.
 	[[ ! -e $FUNCTION/driver ]] || echo "${FUNCTION##*/}" >"$CONNECTX_DRIVER/unbind" || return
