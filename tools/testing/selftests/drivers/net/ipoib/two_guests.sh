@@ -12,7 +12,6 @@
 
 DATA=$PEER_RUN/data
 PORT=5001
-declare -A GROUP_OF=([a]=ff05::a [b]=ff05::b)
 
 subnet_once()
 {
@@ -33,7 +32,6 @@ configure()
 {
 	echo "host_attach $1"
 	[[ $2 != connected ]] || echo "host_ip $1 'link set ib$1 type ipoib mode connected'"
-	echo "host_ip $1 'address add ${GROUP_OF[$1]}/128 dev ib$1 autojoin'"
 	echo "wait_for has_carrier $1"
 }
 
@@ -80,9 +78,9 @@ pair()
 	done
 	wait_for answers a "${IPV4[b]}"
 	peer "wait_for answers b ${IPV6[a]}"
-	# Left to itself, ping would take a group's address for its source.
-	wait_for on a ping -nq -c1 -W1 -I "${IPV6[a]}" "${GROUP_OF[b]}"
-	peer "wait_for on b ping -nq -c1 -W1 -I ${IPV6[b]} ${GROUP_OF[a]}"
+	# With -L, only the other node can answer for the all-nodes group.
+	wait_for on a ping -nqL -c1 -W1 ff02::1%iba
+	peer "wait_for on b ping -nqL -c1 -W1 ff02::1%ibb"
 	echoes "${IPV4[b]}"
 	echoes "[${IPV6[b]}]"
 	wait_for on a ping -nq -c1 -W1 -M dont -s 20000 "${IPV4[b]}"
