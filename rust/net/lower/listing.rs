@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeping a stacked device out of its link's receive path until it has been opened.
+//! Keeping a stacked device out of its link's receive path until it has been opened, and
+//! initializing a device again after an open has failed.
 //!
 //! mlx5 receives for a child on the parent's queues, and finds the child in a table.
 //! It counts the packet in statistics that the child's first `ndo_open` allocates, but
@@ -66,7 +67,8 @@ impl Listing {
 }
 
 impl Saved {
-    /// Calls `open`, with the device unlisted if no open of it has succeeded yet.
+    /// Calls `open`, with the device unlisted if no open of it has succeeded yet. After a
+    /// failure the device can be opened again.
     ///
     /// # Safety
     ///
@@ -80,8 +82,12 @@ impl Saved {
             unsafe { listing.remove(self.dev, rtnl) };
         }
         let result = open();
-        if result.is_ok() {
-            listing.is_unprepared.set(false);
+        match result {
+            Ok(()) => listing.is_unprepared.set(false),
+            // After a refused transition mlx5 leaves its queue pair in ERR, where every
+            // open fails. Only its `ndo_uninit` resets that.
+            // SAFETY: The entry is this device's, which is initialized and still closed.
+            Err(_) => unsafe { listing.remove(self.dev, rtnl) },
         }
         // What a failed first open let in may still be in the link's queues.
         if !listing.is_unprepared.get() && !listing.is_listed.get() {

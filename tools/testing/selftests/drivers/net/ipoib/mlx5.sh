@@ -163,5 +163,39 @@ first_open_under_a_flood()
 	expect_link a carrier_changes "$changes"
 }
 
+# open_is_refused_once COMMAND: mlx5 leaves the underlay QP in ERR. The child is in
+# another namespace than its parent, where mlx5 could not look that up again.
+open_is_refused_once()
+{
+	local host
+
+	rust_only "fails every later open"
+	connected
+	child_attach c a
+	wait_between c b
+	for host in c a; do
+		host_ip "$host" "link set ib$host down"
+		wait_for link_is c operstate down
+		fabric_fail a "$1" 1
+		host_ip "$host" "link set ib$host up"
+		wait_for log_has "ib$host: cannot start the queue pair"
+		wait_between "$host" b
+	done
+	wait_between c b
+	host_ip c "link del ibc"
+}
+
+# first_open_is_refused COMMAND: before or after mlx5 has enabled steering.
+first_open_is_refused()
+{
+	flood_new_child
+	fabric_fail a "$1" 1
+	host_ip c "link set ibc up"
+	log_has "ibc: cannot start the queue pair"
+	flood_arrives
+}
+
 run_driver_cases narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
-	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down first_open_under_a_flood
+	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down first_open_under_a_flood \
+	"open_is_refused_once "{RST2INIT,INIT2RTR,RTR2RTS}_QP \
+	"first_open_is_refused "{RTR2RTS_QP,CREATE_TIS}
