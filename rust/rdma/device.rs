@@ -174,6 +174,8 @@ pub struct PortAttributes {
     pub speed: Option<u32>,
     /// The number of entries in its GID table.
     pub gids: u16,
+    /// The number of entries in its P_Key table.
+    pub pkeys: u16,
 }
 
 /// A handle to one port of an adapter.
@@ -221,13 +223,15 @@ impl Port {
             },
             speed: has_speed.then(|| speed.rate.unsigned_abs().saturating_mul(100)),
             gids: raw.gid_tbl_len.try_into().unwrap_or(u16::MAX),
+            pkeys: raw.pkey_tbl_len,
             lid: raw.lid,
             manager_lid: raw.sm_lid,
             max_mtu: max_mtu.try_into()?,
         })
     }
 
-    /// An entry of the core's copy of the GID table.
+    /// An entry of the core's copy of the GID table. That can be stale, but the core makes
+    /// no address handle for a source GID that is not in it.
     pub fn gid(&self, index: u16) -> Result<Gid> {
         let mut gid = bindings::ib_gid::default();
         // SAFETY: The device and port are valid, and the core checks the index.
@@ -246,17 +250,6 @@ impl Port {
             bindings::ib_query_pkey(self.device.as_raw(), self.number, index, &mut pkey)
         })?;
         Ok(pkey)
-    }
-
-    /// Where the core's copy of the partition table has `pkey`, for choice as a
-    /// full member.
-    pub fn find_pkey(&self, pkey: u16) -> Option<u16> {
-        let mut index = 0;
-        // SAFETY: The device and port are valid.
-        let status = unsafe {
-            bindings::ib_find_cached_pkey(self.device.as_raw(), self.number, pkey, &mut index)
-        };
-        (status == 0).then_some(index)
     }
 
     pub(crate) fn is_omni_path(&self) -> bool {

@@ -116,6 +116,9 @@ impl Control {
 
     /// Carries out an admin's wish at once. The worker sees to what follows.
     pub(crate) fn set_up(&mut self, rtnl: &Rtnl, up: bool) {
+        if up {
+            self.resources.confirm_pkey();
+        }
         self.machine.set_up(up);
         self.step(rtnl, Facts::NONE);
         self.wire.raise(Facts::NONE);

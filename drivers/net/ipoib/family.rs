@@ -33,6 +33,7 @@ use net::{
 };
 use proto::{
     limits,
+    partition::PkeyTable,
     port::Facts, //
 };
 use rdma::{
@@ -66,6 +67,9 @@ pub(crate) struct Family {
     facts: PendingFacts,
     /// The parent's queues run. Kept, under RTNL, only if children receive through them.
     pub(crate) parent_receives: AtomicFlag,
+    /// Where children find their P_Keys. No other lock is taken inside this one.
+    #[pin]
+    pub(crate) pkeys: Mutex<PkeyTable<KVVec<u16>>>,
     /// The parent, then its children. A loan from here goes back before RTNL is
     /// released, as that may be when the interface is freed.
     #[pin]
@@ -131,6 +135,9 @@ impl Family {
     fn work(&self) {
         let rtnl = Rtnl::lock();
         let facts = self.facts.take();
+        if facts.is_some_and(|facts| facts.has(Facts::PORT_CHANGED)) {
+            self.pkeys.lock().doubt();
+        }
         for member in self.members(&rtnl) {
             member.attend(&rtnl, facts);
             Files::remove_if_misnamed(&member, &rtnl);
@@ -161,6 +168,8 @@ impl RunningFamily {
     pub(crate) fn start(port: Port, hca: Loan<Hca>) -> Result<Self> {
         let waker = new_waker!(&hca.globals.control_queue)?;
         let undertaker = new_waker!(&hca.globals.control_queue)?;
+        let entries = port.attributes()?.pkeys.into();
+        let pkeys = PkeyTable::new(KVVec::from_elem(0, entries, GFP_KERNEL)?);
         let family = Lender::pin_init(pin_init!(Family {
             port,
             hca,
@@ -168,6 +177,7 @@ impl RunningFamily {
             undertaker,
             facts: PendingFacts::new(),
             parent_receives: AtomicFlag::new(false),
+            pkeys <- new_mutex!(pkeys, "Family::pkeys"),
             members <- new_mutex!(KVVec::new()),
         }))?;
         let [listening, working, deleting] = [(); 3].map(|()| Lender::lend(&family));

@@ -29,6 +29,7 @@ use proto::{
         ACCEPTS_CONNECTIONS, //
     },
     mtu::Mtu,
+    partition::PortSetup,
     patience,
     port::{
         Adapter,
@@ -146,6 +147,14 @@ impl Resources {
         })
     }
 
+    /// Has a child's next reading of the port find its P_Key where the adapter has it now.
+    pub(crate) fn confirm_pkey(&self) {
+        if let Some(pkey) = self.fixed_pkey {
+            let query = |index| support::without_io(|| self.family.port.pkey(index));
+            self.family.pkeys.lock().confirm(pkey, query);
+        }
+    }
+
     fn shares_queues(&self) -> bool {
         self.wire.provider().is_some_and(|it| it.shares_queues())
     }
@@ -165,7 +174,7 @@ impl Resources {
         // Once the choice is the port's own GUID, the address follows the port again.
         self.guid.take_if(|guid| *guid == first.guid());
         let gid = Gid::new(first.prefix(), self.guid.unwrap_or(first.guid()));
-        Ok(PortView {
+        let setup = PortSetup {
             phase: match attributes.state {
                 PortState::Down => Phase::Down,
                 PortState::Initializing => Phase::Unmanaged,
@@ -173,11 +182,16 @@ impl Resources {
             },
             lid: attributes.lid,
             manager_lid: attributes.manager_lid,
+        };
+        Ok(PortView {
+            phase: setup.phase,
+            lid: setup.lid,
+            manager_lid: setup.manager_lid,
             gid,
             has_guid: gid == first || (1..attributes.gids).any(|it| port.gid(it) == Ok(gid.0)),
             partition: match self.fixed_pkey {
-                Some(pkey) => port
-                    .find_pkey(pkey.get())
+                Some(pkey) => (self.family.pkeys.lock())
+                    .find(pkey, setup, |index| port.pkey(index))?
                     .map(|index| Partition { pkey, index }),
                 None => Pkey::new(port.pkey(0)?).map(|pkey| Partition { pkey, index: 0 }),
             },

@@ -92,6 +92,11 @@ impl Pkey {
         Self(self.0 | Self::FULL_MEMBER)
     }
 
+    /// The key of the same partition without the membership bit.
+    pub fn limited_member(self) -> Self {
+        Self(self.0 & !Self::FULL_MEMBER)
+    }
+
     /// All 16 bits.
     #[inline]
     pub fn get(self) -> u16 {

@@ -14,6 +14,7 @@ pub mod handshake;
 pub mod limits;
 pub mod mtu;
 pub mod offload;
+pub mod partition;
 pub mod patience;
 pub mod port;
 pub mod resolution;

@@ -11,6 +11,7 @@ mod limits;
 mod mtu;
 mod offload;
 pub mod parsers;
+mod partition;
 mod patience;
 mod port;
 mod resolution;

@@ -115,6 +115,20 @@ child_of_a_parent_that_is_down()
 	wait_connected
 }
 
+child_of_a_parent_without_a_pkey()
+{
+	rust_only "shows carrier"
+	connected
+	child_attach c a
+	wait_between c b
+	use_partition a 0
+	wait_for lacks_its_parent
+	fabric_pkey a 1 sm
+	wait_between c b
+	host_ip c "link del ibc"
+	wait_connected
+}
+
 # Makes a child for host c that has never been up, and has host d flood its link address.
 flood_new_child()
 {
@@ -195,7 +209,56 @@ first_open_is_refused()
 	flood_arrives
 }
 
+# mlx5_ib drops events while it probes, and the RDMA core's copy of the P_Key table is
+# then stale. pkey_table_is_stale absent|moved: what that copy says of 0x8001.
+pkey_table_is_stale()
+{
+	rust_only "does not log the P_Key that it lacks"
+	connected
+	child_attach d b pkey 0x8001
+	case $1 in
+	absent) use_partition a 0xffff ;;
+	moved) fabric_pkey a 1 0=0xffff 1=0 2=0 3=0x8001 ;;
+	esac
+	# The driver hears of a change after the core has updated its copy.
+	child_attach c a pkey 0x8002
+	wait_for log_has "ibc: no carrier on P_Key 0x8002: the port has no such P_Key"
+	host_ip c "link del ibc"
+	fabric_mute a pkey_change
+	fabric_pkey a 1 0=0xffff 1=0 2=0x8001 3=0
+	child_attach c a pkey 0x8001
+	wait_between c d
+	pkey_table_restore
+}
+
+pkey_table_restore()
+{
+	host_ip c "link del ibc"
+	host_ip d "link del ibd"
+	fabric_mute a none
+	fabric_pkey a 1 sm
+	wait_connected
+}
+
+# No other event has the RDMA core read the table again.
+waiting_child_looks_again_at_any_event()
+{
+	rust_only "looks again only when it is set up"
+	connected
+	use_partition a 0xffff
+	child_attach c a pkey 0x8001
+	child_attach d b pkey 0x8001
+	wait_for log_has "ibc: no carrier on P_Key 0x8001: the port has no such P_Key"
+	fabric_mute a pkey_change
+	fabric_pkey a 1 2=0x8001
+	fabric_event a 1 client_reregister
+	wait_between c d
+	pkey_table_restore
+}
+
 run_driver_cases narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
-	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down first_open_under_a_flood \
+	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down \
+	child_of_a_parent_without_a_pkey first_open_under_a_flood \
 	"open_is_refused_once "{RST2INIT,INIT2RTR,RTR2RTS}_QP \
-	"first_open_is_refused "{RTR2RTS_QP,CREATE_TIS}
+	"first_open_is_refused "{RTR2RTS_QP,CREATE_TIS} "pkey_table_is_stale "{absent,moved} \
+	waiting_child_looks_again_at_any_event
