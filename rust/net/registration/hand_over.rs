@@ -80,11 +80,11 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
         let Some(link) = self.holdings.link.as_ref().filter(|_| is_needed) else {
             return Ok(());
         };
+        let (dev, link) = (self.as_raw(), link.as_raw());
         // SAFETY: The device is ours, and the link is held. mlx5 changes the number
         // of its queues only under RTNL.
-        let [own, links] =
-            [self.as_raw(), link.as_raw()].map(|dev| unsafe { (*dev).real_num_rx_queues });
-        (own >= links).then_some(()).ok_or(ERANGE)
+        let suffices = unsafe { (*dev).real_num_rx_queues >= (*link).real_num_rx_queues };
+        suffices.then_some(()).ok_or(ERANGE)
     }
 
     /// Some lower drivers take whatever has the link's index in the device's namespace
