@@ -95,6 +95,13 @@ peer_with_a_higher_mtu_is_heard()
 	expect_sizes
 }
 
+# Gives host c a child in b's partition. Host b forgets the QPN of any earlier one.
+child_beside_b()
+{
+	child_attach c a
+	host_ip b "neigh flush dev ibb"
+}
+
 lacks_its_parent()
 {
 	[[ $(on c ethtool ibc) == *'Link detected: no ('*'did not set receiver ready)'* ]] &&
@@ -106,7 +113,7 @@ child_of_a_parent_that_is_down()
 	rust_only "shows carrier"
 	connected
 	host_ip a "link set iba down"
-	child_attach c a
+	child_beside_b
 	wait_for lacks_its_parent
 	log_has "ibc: no carrier on P_Key 0xffff: the parent"
 	host_ip a "link set iba up"
@@ -119,7 +126,7 @@ child_of_a_parent_without_a_pkey()
 {
 	rust_only "shows carrier"
 	connected
-	child_attach c a
+	child_beside_b
 	wait_between c b
 	use_partition a 0
 	wait_for lacks_its_parent
@@ -185,7 +192,7 @@ open_is_refused_once()
 
 	rust_only "fails every later open"
 	connected
-	child_attach c a
+	child_beside_b
 	wait_between c b
 	for host in c a; do
 		host_ip "$host" "link set ib$host down"
