@@ -35,13 +35,15 @@ up_without_a_cable()
 event_storm()
 {
 	local event round rounds
+	local events=(port_err port_active lid_change pkey_change gid_change client_reregister)
 
+	# mlx5 has no such event.
+	[[ $ADAPTER == mlx5* ]] || events+=(sm_change)
 	connected
 	rounds=$(scaled 3 30)
 	flood_start
 	for ((round = 0; round < rounds; round++)); do
-		for event in port_err port_active lid_change pkey_change gid_change sm_change \
-			client_reregister; do
+		for event in "${events[@]}"; do
 			fabric_event a 1 "$event"
 		done
 	done

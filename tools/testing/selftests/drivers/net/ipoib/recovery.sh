@@ -466,14 +466,22 @@ hot_removal()
 	replace_adapter
 }
 
+# mlx5 follows its event by removing the device.
+has_no_carrier_or_is_gone()
+{
+	has_no_carrier "$1" || [[ $ADAPTER == mlx5* && ! -e $HOSTS_RUN/$1/class/net/ib$1 ]]
+}
+
 fatal_device_error()
 {
 	start
 	fabric_fatal a
+	# mlx5 learns of it by polling.
+	[[ $ADAPTER != mlx5* ]] || wait_for connectx_is_settled a
 	if [[ $DRIVER == ib_ipoib_rs ]]; then
-		ends_within $ANNOUNCED each_carrier has_no_carrier
+		ends_within $ANNOUNCED each_carrier has_no_carrier_or_is_gone
 		note "fatal_device_error: carrier is off after $REPLY ms"
-	elif ! fabric_until 20 has_no_carrier a; then
+	elif ! fabric_until 20 has_no_carrier_or_is_gone a; then
 		replace_adapter
 		skip "the C driver keeps carrier; removal works"
 	fi
