@@ -52,7 +52,8 @@ impl Settings {
 }
 
 impl<T: Operations + Ethtool> Unregistered<'_, T> {
-    /// Applies `settings`. A lower driver chooses the offloads by itself.
+    /// Applies `settings`. A lower driver chooses which offloads to offer. mlx5 offers them
+    /// whatever its adapter can do, so they start on only if that handles checksums.
     pub fn configure(&mut self, settings: &Settings) {
         let (dev, has_lower) = (self.as_raw(), self.lower().is_some());
         // SAFETY: By the invariant only handles can get at the device. They read
@@ -64,13 +65,15 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
             (*dev).dev_port = settings.port;
             (*dev).dev_id = settings.port;
             if settings.scatter_gather {
-                (*dev).features |= bindings::NETIF_F_SG;
+                (*dev).features |= bindings::NETIF_F_SG & !(*dev).hw_features;
                 bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
             }
             if !has_lower {
                 (*dev).hw_features = settings.offloads();
             }
-            (*dev).features |= (*dev).hw_features;
+            if !has_lower || settings.receive_checksums {
+                (*dev).features |= (*dev).hw_features;
+            }
             if settings.has_functions {
                 (*dev).netdev_ops = match has_lower {
                     true => lower::Tables::<T>::DEVICE_WITH_FUNCTIONS,

@@ -117,6 +117,9 @@ IN_ENHANCED_MODE = {
     "On mlx5, the driver's name": [
         Rule(r"ethtool: ethtool -i \w+, driver", r".+\[ib_ipoib]", r".+\[ib_ipoib_rs]"),
     ],
+    "On mlx5, more counters": [
+        Rule("ethtool: further counters", "tx_added_vlan_packets .+", ".+ path_queries .+"),
+    ],
     "On mlx5, a child with too few queues": [
         Rule("netlink: add with one queue", "EINVAL", "ok"),
         Rule("netlink: add with one queue, message", "none", "absent"),
