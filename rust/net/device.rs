@@ -198,6 +198,12 @@ impl Device {
         unsafe { (*self.as_raw()).num_tx_queues as usize }
     }
 
+    /// The number of transmit queues that the stack chooses among now.
+    pub fn queues_in_use(&self) -> usize {
+        // SAFETY: The handle keeps the device; the core reads this without a lock too.
+        unsafe { atomic_load(&raw mut (*self.as_raw()).real_num_tx_queues, Relaxed) as usize }
+    }
+
     /// Whether the queues are a [lower](crate::lower) driver's.
     #[inline]
     pub(crate) fn has_lower(&self) -> bool {

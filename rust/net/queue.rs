@@ -13,7 +13,7 @@ use core::{
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// Proof that the core is calling `ndo_start_xmit`, with a queue's lock held.
+/// Proof that a queue's lock is held with bottom halves off, as in `ndo_start_xmit`.
 pub struct Transmitting(*mut bindings::netdev_queue, usize);
 
 #[cold]
@@ -59,7 +59,7 @@ impl Transmitting {
 
     /// Whether the queue is in use, and its driver has not stopped it.
     #[inline]
-    pub(crate) fn may_send(&self) -> bool {
+    pub fn may_send(&self) -> bool {
         const STOPPED: c_ulong = 1 << bindings::netdev_queue_state_t___QUEUE_STATE_DRV_XOFF;
         // SAFETY: The queue and its device are valid. The core reads both without a lock too.
         unsafe {
@@ -136,6 +136,24 @@ impl<S> TxQueue<S> {
         unsafe {
             bindings::local_bh_disable();
             let result = self.locked(f);
+            bindings::local_bh_enable();
+            result
+        }
+    }
+
+    /// Locks the queue as the core does for `ndo_start_xmit`, with no further packet
+    /// promised, and runs `f`, which must not sleep. For process context.
+    pub(crate) fn as_transmitter<R>(&self, f: impl FnOnce(&mut Transmitting) -> R) -> R {
+        let raw = self.raw.as_ptr();
+        // SAFETY: By the invariant `raw` is in the device's array of queues. The calls are
+        // paired, so the one proof ends before the lock is released and bottom halves are on.
+        unsafe {
+            let index = raw.offset_from((*self.device.as_raw())._tx) as usize;
+            bindings::local_bh_disable();
+            bindings::netif_tx_lock_queue(raw);
+            bindings::netdev_xmit_set_more(false);
+            let result = f(&mut Transmitting(raw, index));
+            bindings::netif_tx_unlock_queue(raw);
             bindings::local_bh_enable();
             result
         }

@@ -194,12 +194,13 @@ impl Directory {
         }
     }
 
-    /// The same for a sender that no transmit lock orders against
-    /// [`open_route_to_all`](Self::open_route_to_all). If the route has come, it gets that.
+    /// Holds `skb`, unless the route has opened to `channel` since the caller looked: no
+    /// transmit lock orders a sender against [`open_route_to_all`](Self::open_route_to_all).
     #[cold]
     pub(crate) fn hold_unless_routed<'a>(
         &'a self,
         gid: Gid,
+        channel: usize,
         mut skb: SkBuff,
         readers: &'a rcu::Guard,
     ) -> Result<(SkBuff, &'a Route), Option<Refused>> {
@@ -207,7 +208,7 @@ impl Directory {
         let mut table = self.table.lock();
         let found = self.routes.get(&gid.0, readers);
         match (
-            found.filter(|it| it.open_to.load(Relaxed) != 0),
+            found.filter(|it| channel < it.open_to.load(Relaxed)),
             &mut *table,
         ) {
             (Some(found), _) => Ok((skb, &found.route)),

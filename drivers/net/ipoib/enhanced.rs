@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Sending in enhanced mode, where the adapter's driver, the provider, owns the queues.
-//!
-//! The provider takes packets only from within the stack's call. So those that have
-//! waited for a route go through the stack once more, and later ones can overtake them.
 
 use crate::{
     counters::Counter,
@@ -22,6 +19,7 @@ use net::{
 };
 use proto::{
     address::{
+        Gid,
         LinkAddress,
         Pkey, //
     },
@@ -101,7 +99,13 @@ impl Way {
 }
 
 /// Finds the way of `skb`, or holds or drops that.
-fn find_way(wire: &Wire, pkey: Pkey, mut skb: SkBuff, way: &mut Option<Way>) -> Option<SkBuff> {
+fn find_way(
+    wire: &Wire,
+    pkey: Pkey,
+    queue: usize,
+    mut skb: SkBuff,
+    way: &mut Option<Way>,
+) -> Option<SkBuff> {
     let to = match crate::send::destination(&mut skb, pkey) {
         Ok(to) => to,
         Err(cause) => {
@@ -111,9 +115,9 @@ fn find_way(wire: &Wire, pkey: Pkey, mut skb: SkBuff, way: &mut Option<Way>) -> 
     };
     let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
     let version = directory.version();
-    let found = match directory.route(&to.gid, 0, &readers) {
+    let found = match directory.route(&to.gid, queue, &readers) {
         Some(route) => Ok((skb, route)),
-        None => directory.hold_unless_routed(to.gid, skb, &readers),
+        None => directory.hold_unless_routed(to.gid, queue, skb, &readers),
     };
     let discard = |refused: Option<Refused>| refused.map(|(skb, cause)| wire.discard(skb, cause));
     let (skb, route) = found.map_err(discard).ok()?;
@@ -153,14 +157,16 @@ impl Enhanced {
         skb: SkBuff,
         context: &mut Transmitting,
     ) {
-        let queue = self.queues.get(context.queue());
+        let index = context.queue();
+        let queue = self.queues.get(index);
         let Some((latest, passage)) = queue.and_then(|it| it.passage(context)) else {
             return wire.discard(skb, Counter::TxDropDown);
         };
         match latest {
             Some(way) if way.is_all_it_needs(wire, &skb) => way.send(wire, passage, skb),
             _ => {
-                if let (Some(skb), Some(way)) = (self.prepare(wire, pkey(), skb, latest), latest) {
+                let skb = self.prepare(wire, pkey(), index, skb, latest);
+                if let (Some(skb), Some(way)) = (skb, latest) {
                     way.send(wire, passage, skb);
                 }
             }
@@ -174,11 +180,12 @@ impl Enhanced {
         &self,
         wire: &Wire,
         pkey: Pkey,
+        queue: usize,
         mut skb: SkBuff,
         latest: &mut Option<Way>,
     ) -> Option<SkBuff> {
         if !latest.as_ref().is_some_and(|way| way.suits(wire, &skb)) {
-            skb = find_way(wire, pkey, skb, latest)?;
+            skb = find_way(wire, pkey, queue, skb, latest)?;
         }
         let way = latest.as_ref()?;
         if !skb.fits(way.max_frame) {
@@ -189,6 +196,31 @@ impl Enhanced {
             wire.paths.note_address_resolution(&way.to.gid);
         }
         Some(skb)
+    }
+
+    /// Opens a new route to one queue after another. Each sends its held packets under
+    /// its transmit lock, so that no later packet overtakes them. Sleeps.
+    pub(crate) fn open_route(&self, wire: &Wire, gid: &Gid) {
+        let directory = wire.directory(gid);
+        // A packet for a port does not depend on the partition.
+        let pkey = gid.partition().unwrap_or(Pkey::DEFAULT);
+        let mut unsent = Fifo::default();
+        let in_use = self.queues.iter().take(wire.device.queues_in_use());
+        for (index, queue) in in_use.enumerate() {
+            queue.ahead_of_the_stack(|context| {
+                let mut held = directory.open_route(gid, index);
+                while context.may_send() {
+                    let Some(skb) = held.pop() else { break };
+                    self.transmit(wire, || pkey, skb, context);
+                }
+                unsent.append(held);
+            });
+        }
+        // Packets whose queue is full, or no longer in use, wait in the stack for another turn.
+        unsent.append(directory.open_route_to_all(gid));
+        while let Some(skb) = unsent.pop() {
+            wire.device.requeue(skb);
+        }
     }
 
     /// Lets go of the address handles, once the routes are gone.
@@ -221,13 +253,8 @@ pub(crate) fn will_pass(wire: &Wire, pkey: Pkey, linear: &[u8], len: usize) -> b
     let Some(Ok(to)) = linear.first_chunk().map(|it| frame::destination(it, pkey)) else {
         return false;
     };
-    (wire.directory(&to.gid).route(&to.gid, 0, &rcu::read_lock()))
+    // A route that is open to the last queue is open to all.
+    let last = wire.device.max_queues() - 1;
+    (wire.directory(&to.gid).route(&to.gid, last, &rcu::read_lock()))
         .is_some_and(|route| len <= route.max_datagram as usize + LinkAddress::LEN)
-}
-
-/// Sends packets that were held for a route. Sleeps.
-pub(crate) fn release(wire: &Wire, mut held: Fifo) {
-    while let Some(skb) = held.pop() {
-        wire.device.requeue(skb);
-    }
 }

@@ -14,7 +14,6 @@ use crate::{
         Errand,
         Route, //
     },
-    enhanced,
     requests::Progress,
     wire::Wire,
 };
@@ -113,8 +112,8 @@ impl<S: Service> Requests<S> {
         let directory = S::directory(wire);
         directory.answer(gid, route, asked)?;
         wire.record(&gid, Progress::Granted);
-        if wire.enhanced.is_some() {
-            enhanced::release(wire, directory.open_route_to_all(&gid));
+        if let Some(enhanced) = &wire.enhanced {
+            enhanced.open_route(wire, &gid);
             return Ok(());
         }
         for channel in wire.channels() {

@@ -102,6 +102,12 @@ impl BatchWatch {
         }
     }
 
+    /// Promises nothing in the next batch. A send from outside the stack has wiped what
+    /// was known of it, if the stack was preparing it meanwhile.
+    pub(super) fn distrust(&self) {
+        self.has_gap.write_once(1);
+    }
+
     /// For a packet that does not pass.
     #[inline]
     pub(super) fn note_gap(&self, context: &Transmitting) {

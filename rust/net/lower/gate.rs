@@ -128,6 +128,17 @@ impl<S> Queue<S> {
         Some((state, passage))
     }
 
+    /// Runs `f`, which must not sleep, with the means to send on this queue ahead of the
+    /// stack's next packet. For process context.
+    pub fn ahead_of_the_stack<R>(&self, f: impl FnOnce(&mut Transmitting) -> R) -> R {
+        self.queue.as_transmitter(|context| {
+            let result = f(context);
+            // SAFETY: By the invariant the gate lives as long as `self`.
+            unsafe { &*self.gate }.batch.distrust();
+            result
+        })
+    }
+
     /// As [`TxQueue::with_state`].
     pub fn with_state<R>(&self, f: impl FnOnce(&mut S) -> R) -> R {
         self.queue.with_state(f)

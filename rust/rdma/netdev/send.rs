@@ -43,6 +43,11 @@ impl<S> Queue<S> {
         Some((state, Passage(passage, &self.outlet)))
     }
 
+    /// As [`lower::Queue::ahead_of_the_stack`].
+    pub fn ahead_of_the_stack<R>(&self, f: impl FnOnce(&mut Transmitting) -> R) -> R {
+        self.queue.ahead_of_the_stack(f)
+    }
+
     /// As [`lower::Queue::with_state`].
     pub fn with_state<R>(&self, f: impl FnOnce(&mut S) -> R) -> R {
         self.queue.with_state(f)
@@ -68,8 +73,8 @@ impl Passage<'_> {
             return Err(skb);
         }
         passage.pass(skb, skip, |dev, skb| {
-            // SAFETY: This is within `ndo_start_xmit`, and the provider is open and has
-            // room. It takes the packet, and reads the handle only during the call.
+            // SAFETY: The queue is locked as for `ndo_start_xmit`, and the provider is open and
+            // has room. It takes the packet, and reads the handle only during the call.
             unsafe { (outlet.send)(dev, skb, handle.as_raw(), qpn) };
         })
     }

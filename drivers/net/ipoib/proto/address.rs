@@ -27,6 +27,11 @@ impl Gid {
         Self::BROADCAST.in_partition(pkey)
     }
 
+    /// The partition that an IPoIB multicast group is in (RFC 4391, section 4).
+    pub fn partition(&self) -> Option<Pkey> {
+        Pkey::new(u16::from_be_bytes([self.0[4], self.0[5]])).filter(|_| self.is_multicast())
+    }
+
     /// Whether this names a group rather than a port.
     #[inline]
     pub fn is_multicast(&self) -> bool {

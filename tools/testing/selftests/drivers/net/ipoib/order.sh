@@ -66,6 +66,20 @@ multicast_reregistration()
 	GROUP=239.1.1.1 flow_across lossless "reregister "{a,b}
 }
 
+# Each flow's first datagrams wait for a join, while more are sent.
+new_groups()
+{
+	local group
+
+	rust_only "sends held packets through the stack again"
+	in_mode datagram
+	for group in 239.1.2.{1..12}; do
+		python_call start $group "${IPV4[a]}" "${IPV4[b]}"
+		python_call advance 20
+		python_call finish lossy
+	done
+}
+
 pkey_event()
 {
 	in_mode datagram
@@ -105,6 +119,6 @@ connection_error()
 
 python_start order
 trap python_stop EXIT
-run_driver_cases undisturbed "reregistration datagram" multicast_reregistration pkey_event \
-	"rings "{"a tx","b rx"} "channels a datagram" "mode_switch "{a,b} "reregistration connected" \
-	"channels b connected" "connection_error "{a,b}
+run_driver_cases undisturbed "reregistration datagram" multicast_reregistration new_groups \
+	pkey_event "rings "{"a tx","b rx"} "channels a datagram" "mode_switch "{a,b} \
+	"reregistration connected" "channels b connected" "connection_error "{a,b}

@@ -2,6 +2,7 @@
 """The numbered UDP flow of order.sh, which calls these functions through python.sh."""
 
 import contextlib
+import os
 import socket
 import threading
 import time
@@ -32,6 +33,8 @@ class Flow(threading.Thread):
         self.sender.connect(self.receiver.getsockname())
 
     def run(self) -> None:
+        # With XPS, a sender that changes CPU changes queue, and the stack keeps no order then.
+        os.sched_setaffinity(0, {0})
         with self.sender, self.receiver:
             while self.running:
                 for _ in range(DATAGRAMS_A_PERIOD):
