@@ -28,13 +28,13 @@ def named(words: str) -> list[str]:
 
 
 # The scripts that map and unmap buffers in the most ways. They run in every DMA mode.
-DATA_PATH = named("drops hotplug interop offloads traffic")
+DATA_PATH = named("drops hotplug interop offloads skbs traffic")
 
 # These mostly wait for the driver's timers. On ib_hwsim, their guest skips that time.
 MOSTLY_IDLE = named("quiet stopping")
 
 # The slowest scripts start first, so that no guest is left with one at the end.
-SLOWEST = named("recovery upstream acceptance field verbs bounds differential torture")
+SLOWEST = named("recovery upstream acceptance field verbs bounds differential skbs torture")
 
 # What a plain `make test` runs, by the name of the batch.
 QUICK = {

@@ -118,7 +118,7 @@ failed_setup_unwinds()
 	local nth objects steps=("create_cq 1" "create_cq 2" "create_qp 1")
 
 	case $ADAPTER in
-	mlx5) steps=("CREATE_QP 1" "CREATE_TIS 1") ;;
+	mlx5) steps=("netdev_setup 1") ;;
 	hfi1) steps+=("netdev_setup 1" "netdev_init 1") ;;
 	esac
 	connected

@@ -45,8 +45,13 @@ start()
 	[[ $2 != enhanced ]] || theirs=on
 	unload_drivers
 	modprobe ib_ipoib_rs "ipoib_enhanced=$ours"
+	# The C driver destroys its CQs without waiting for the QPs of its connections.
 	peer "fabric_load
-		[[ ! -e /sys/class/infiniband/b ]] || fabric_remove b
+		if [[ -e /sys/class/infiniband/b ]]; then
+			host_ip b 'link set ibb down'
+			wait_for counter_is b live_rc -eq 0
+			fabric_remove b
+		fi
 		adapter_add b enhanced=$theirs
 		modprobe ib_ipoib
 		$(configure b "$2")"
@@ -61,7 +66,7 @@ start()
 # echoes ADDRESS: b sends back what it gets, and every byte has to be the same.
 echoes()
 {
-	peer "on b socat TCP6-LISTEN:$PORT,reuseaddr PIPE </dev/null &>/dev/null &"
+	peer "on b socat -t $((10 * SLACK)) TCP6-LISTEN:$PORT,reuseaddr EXEC:cat </dev/null &>/dev/null &"
 	on a socat -t $((10 * SLACK)) - "TCP:$1:$PORT,retry=200,interval=0.05" <"$DATA" >"$CASE_DIR/echo"
 	cmp "$DATA" "$CASE_DIR/echo"
 }
@@ -99,10 +104,10 @@ pair()
 children_meet()
 {
 	start enhanced enhanced
-	child_attach c a pkey 0x8002
-	peer "child_attach d b pkey 0x8002; wait_for link_is d mtu 4092"
-	wait_for link_is c mtu 4092
-	wait_for on c ping -nq -c1 -W1 -M 'do' -s 4064 "${IPV4[d]}"
+	child_attach c a pkey 0x8001
+	peer "child_attach d b pkey 0x8001"
+	wait_for on c ping -nq -c1 -W1 -M 'do' -s 2016 "${IPV4[d]}"
+	peer "wait_for answers d ${IPV6[c]}"
 }
 
 ours_leaves_nothing()

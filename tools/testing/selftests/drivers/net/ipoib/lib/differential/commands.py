@@ -188,6 +188,8 @@ def up_and_down(log: Transcript) -> None:
     wait_until("the children are down", lambda: not is_up("kid") and not is_up("kid1"))
     log.attempt("up without a cable", change, CSUM, up=True)
     log.note("carrier without a cable", show(CSUM, "carrier"))
+    # The C driver crashes if a child is deleted while its worker is about to set it up.
+    wait_until("the children are up", lambda: is_up("kid") and is_up("kid1"))
     delete("kid")
     delete("kid1")
     change(CSUM, up=False)

@@ -9,7 +9,6 @@ import struct
 from commands import A, B, set_mode
 from transcript import (
     ENHANCED,
-    FABRIC,
     PATIENCE,
     Transcript,
     address_of,
@@ -61,7 +60,8 @@ def send_to_nobody() -> None:
 
 
 def has_counted(link: str, hca: str, counter: str, reliable: str) -> bool:
-    adapter = dict(map(str.split, read(f"{FABRIC}/{hca}/counters").splitlines()))
+    # Only ib_hwsim comes here, since enhanced mode's counts are not compared.
+    adapter = dict(map(str.split, read(f"/sys/kernel/debug/ib_hwsim/{hca}/counters").splitlines()))
     total = int(adapter[counter]) + int(adapter[reliable])
     return int(show(link, f"statistics/{counter}")) == total
 
