@@ -255,6 +255,8 @@ pub(crate) fn will_pass(wire: &Wire, pkey: Pkey, linear: &[u8], len: usize) -> b
     };
     // A route that is open to the last queue is open to all.
     let last = wire.device.max_queues() - 1;
-    (wire.directory(&to.gid).route(&to.gid, last, &rcu::read_lock()))
-        .is_some_and(|route| len <= route.max_datagram as usize + LinkAddress::LEN)
+    (wire
+        .directory(&to.gid)
+        .route(&to.gid, last, &rcu::read_lock()))
+    .is_some_and(|route| len <= route.max_datagram as usize + LinkAddress::LEN)
 }

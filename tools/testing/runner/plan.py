@@ -47,9 +47,9 @@ QUICK = {
 
 # What `make test-full` runs on the debug kernel; `make test-debug` can run the rest.
 UNDER_SANITIZERS = {
-    MLX5: named("children enhanced events hotplug mlx5 reset traffic"),
-    MLX5_BASIC: named("connected old_failures traffic"),
-    HFI1: named("children events traffic"),
+    MLX5: named("children mlx5 traffic"),
+    MLX5_BASIC: named("connected traffic"),
+    HFI1: named("debug_allocations traffic"),
 }
 
 
@@ -145,9 +145,9 @@ def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) 
             kernel_arguments=f"slub_debug=FZP page_poison=1 {BOUNCE_BUFFERS}",
             settings={"IRQ_DELAY": "200"},
         )
-    for adapter, scripts in (MLX5, "traffic"), (MLX5_BASIC, "connected traffic"):
+    for adapter, words in (MLX5, "traffic"), (MLX5_BASIC, "connected traffic"):
         if adapter in adapters:
-            strict = batch(f"{adapter}-iommu", adapter, named(scripts))
+            strict = batch(f"{adapter}-iommu", adapter, named(words))
             yield replace(strict, boot=("boot", "--iommu"))
 
 

@@ -60,7 +60,7 @@ def is_set(*variables: str) -> bool:
 
 
 def run_suite(full: bool, debug_too: bool) -> Tally:
-    chosen = choose("TESTS", [HOST] * (not DEBUG) + plan.scripts_of(DEBUG))
+    chosen = choose("TESTS", [HOST] * (not DEBUG) + plan.scripts_of(DEBUG or debug_too))
     adapters = choose("ADAPTER", ADAPTERS, exact=True)
     dma_modes = choose("DMA", DMA_MODES)
     if full or is_set("ADAPTER"):

@@ -30,7 +30,8 @@ use std::time::Duration;
 
 const SEEDS: u64 = 20;
 
-const WORDS: &str = "add remove forget clear report counter guid audit cable irq event mute inject \
+const WORDS: &str =
+    "add remove forget clear report counter guid audit cable irq event mute inject \
     qp rc cq hold deaf fail lose_sa old_sa refuse cm_service cm_private pkey lid state path_mtu \
     0 1 1 1 a slot=0 0=1 none sm in out on off err sqe sends completions flushes qps cqs \
     netdevs counters any always 0x2000 256 - 0800 qpn=1 sgid= 18446744073709551615 \u{e9}\u{e9}";

@@ -8,6 +8,11 @@
 
 TRACE=/sys/kernel/tracing
 
+needs_tracing()
+{
+	[[ -d $TRACE ]] || skip "the kernel has no tracing"
+}
+
 # Records each MTU that mlx5 is told to size a parent's receive buffers for.
 sizes_watch()
 {
@@ -41,6 +46,7 @@ narrow_children_leave_the_parent_alone()
 {
 	local changes
 
+	needs_tracing
 	connected
 	link_read a carrier_changes
 	changes=$REPLY
@@ -58,6 +64,7 @@ narrow_children_leave_the_parent_alone()
 buffers_follow_the_widest_group()
 {
 	rust_only "sizes the buffers by the parent's MTU alone"
+	needs_tracing
 	connected
 	child_attach d b pkey 0x8002
 	wait_for has_carrier d
@@ -87,6 +94,7 @@ buffers_follow_the_widest_group()
 peer_with_a_higher_mtu_is_heard()
 {
 	rust_only "sizes the buffers by the parent's MTU alone"
+	needs_tracing
 	connected
 	sizes_watch
 	host_ip a "link set iba mtu 1280"

@@ -74,7 +74,7 @@ new_groups()
 	rust_only "sends held packets through the stack again"
 	in_mode datagram
 	for group in 239.1.2.{1..12}; do
-		python_call start $group "${IPV4[a]}" "${IPV4[b]}"
+		python_call start "$group" "${IPV4[a]}" "${IPV4[b]}"
 		python_call advance 20
 		python_call finish lossy
 	done
