@@ -47,7 +47,7 @@ QUICK = {
 
 # What `make test-full` runs on the debug kernel; `make test-debug` can run the rest.
 UNDER_SANITIZERS = {
-    MLX5: named("children mlx5 traffic"),
+    MLX5: named("mlx5 traffic"),
     MLX5_BASIC: named("connected traffic"),
     HFI1: named("debug_allocations traffic"),
 }
@@ -109,7 +109,10 @@ def for_adapter(adapter: str, debug: bool) -> list[str]:
 
 
 def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) -> Iterator[Batch]:
-    """Every script on those adapters, the longest batches first."""
+    """Every script on those adapters.
+
+    The batches with many scripts come last, as guests can share those out evenly.
+    """
     first, *others = dma_modes
     limit = 7200 if full or debug else 3600
 
@@ -121,11 +124,6 @@ def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) 
         return first if adapter == BASIC else adapter
 
     skipping = [adapter for adapter in adapters if adapter in (BASIC, HFI1) and not debug]
-    for adapter in adapters:
-        apart = MOSTLY_IDLE if adapter in skipping else []
-        scripts = [name for name in for_adapter(adapter, debug) if name not in apart]
-        longer = {"FULL": "1"} if full and adapter == BASIC else {}
-        yield replace(batch(name_of(adapter), adapter, scripts), settings=longer)
     for adapter in skipping:
         idle = batch(f"{name_of(adapter)}-idle", adapter, MOSTLY_IDLE)
         yield replace(idle, boot=("boot", "--skip-idle"), settings={"SKIP_IDLE": "1"})
@@ -137,18 +135,21 @@ def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) 
         yield replace(batch("two-guests", MLX5, [TWO_GUESTS]), boot=("boot-pair",))
     if BASIC in adapters:
         yield from (replace(batch(dma, BASIC, DATA_PATH), dma=dma) for dma in others)
-    if debug or not full:
-        return
-    if BASIC in adapters:
+    if full and not debug and BASIC in adapters:
         yield replace(
             batch(f"{first}-harsh", BASIC, DATA_PATH),
             kernel_arguments=f"slub_debug=FZP page_poison=1 {BOUNCE_BUFFERS}",
             settings={"IRQ_DELAY": "200"},
         )
     for adapter, words in (MLX5, "traffic"), (MLX5_BASIC, "connected traffic"):
-        if adapter in adapters:
+        if full and not debug and adapter in adapters:
             strict = batch(f"{adapter}-iommu", adapter, named(words))
             yield replace(strict, boot=("boot", "--iommu"))
+    for adapter in adapters:
+        apart = MOSTLY_IDLE if adapter in skipping else []
+        scripts = [name for name in for_adapter(adapter, debug) if name not in apart]
+        longer = {"FULL": "1"} if full and adapter == BASIC else {}
+        yield replace(batch(name_of(adapter), adapter, scripts), settings=longer)
 
 
 def selected(table: dict[str, list[str]], offered: Iterator[Batch]) -> list[Batch]:

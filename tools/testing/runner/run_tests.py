@@ -72,7 +72,7 @@ def run_suite(full: bool, debug_too: bool) -> Tally:
     else:
         batches = plan.quick()
     if debug_too:
-        batches[len(adapters) : len(adapters)] = plan.under_sanitizers(adapters)
+        batches = plan.under_sanitizers(adapters) + batches
     return run_all([batch.only(chosen) for batch in batches], HOST in chosen and BASIC in adapters)
 
 

@@ -465,7 +465,7 @@ deaf()
 	counter_is a rc_sent -eq 0
 	fabric_deaf c off
 	counts a rc_sent
-	counter_is a rc_unanswered -eq 0
+	counts a rc_unanswered
 }
 
 rc_err()

@@ -63,8 +63,12 @@ pkey_change()
 
 qp_errors()
 {
+	local rounds=1000
+
 	rust_only "does not recover from a QP error"
-	resets_under_flood qp_error 1000
+	# There, each firmware command of a reset is a round trip to the host.
+	[[ $ADAPTER != mlx5* ]] || rounds=200
+	resets_under_flood qp_error $rounds
 	expect_eq "$(statistic a qp_forced_resets)" 0 qp_forced_resets
 }
 
