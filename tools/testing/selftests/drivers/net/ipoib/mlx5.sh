@@ -8,15 +8,15 @@
 
 TRACE=/sys/kernel/tracing
 
-needs_tracing()
+needs_kprobes()
 {
-	[[ -d $TRACE ]] || skip "the kernel has no tracing"
+	[[ -e $TRACE/trace ]] || mount -t tracefs none "$TRACE"
+	[[ -e $TRACE/kprobe_events ]] || skip "the kernel has no kprobes"
 }
 
 # Records each MTU that mlx5 is told to size a parent's receive buffers for.
 sizes_watch()
 {
-	[[ -e $TRACE/trace ]] || mount -t tracefs none "$TRACE"
 	# shellcheck disable=SC2016 # the kernel's variable
 	[[ -d $TRACE/events/kprobes/sized ]] ||
 		echo 'p:sized mlx5_core:mlx5i_change_mtu mtu=$arg2:u32' >>"$TRACE/kprobe_events"
@@ -46,7 +46,7 @@ narrow_children_leave_the_parent_alone()
 {
 	local changes
 
-	needs_tracing
+	needs_kprobes
 	connected
 	link_read a carrier_changes
 	changes=$REPLY
@@ -64,7 +64,7 @@ narrow_children_leave_the_parent_alone()
 buffers_follow_the_widest_group()
 {
 	rust_only "sizes the buffers by the parent's MTU alone"
-	needs_tracing
+	needs_kprobes
 	connected
 	child_attach d b pkey 0x8002
 	wait_for has_carrier d
@@ -94,7 +94,7 @@ buffers_follow_the_widest_group()
 peer_with_a_higher_mtu_is_heard()
 {
 	rust_only "sizes the buffers by the parent's MTU alone"
-	needs_tracing
+	needs_kprobes
 	connected
 	sizes_watch
 	host_ip a "link set iba mtu 1280"

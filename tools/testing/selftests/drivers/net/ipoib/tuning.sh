@@ -306,8 +306,12 @@ has_polled_busily()
 
 sockets_poll_busily()
 {
+	local period=60000
+
+	# The longest that mlx5 takes.
+	[[ $ADAPTER != mlx5-basic ]] || period=4095
 	start
-	tune -C rx-usecs 60000
+	tune -C rx-usecs $period
 	sysctl -qw net.core.busy_read=100000
 	wait_for has_polled_busily || set -- failed
 	sysctl -qw net.core.busy_read=0
