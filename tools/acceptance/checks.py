@@ -101,6 +101,8 @@ def two_channels(netif: str, peer: Peer) -> None:
 
 
 def moderation(netif: str, peer: Peer) -> None:
+    # mlx5 ignores fixed values while it adapts, and in the call that ends that.
+    attempt("ethtool", "-C", netif, "adaptive-rx", "off")
     tune_under_traffic(netif, peer, "-C", {"rx-usecs": "16", "rx-frames": "44"})
 
 
