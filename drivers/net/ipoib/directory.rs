@@ -176,6 +176,15 @@ impl Directory {
         Some(&found.route)
     }
 
+    /// The route for a packet that was held for it, which need not be open yet.
+    pub(crate) fn route_of_held<'a>(
+        &'a self,
+        gid: &Gid,
+        readers: &'a rcu::Guard,
+    ) -> Option<&'a Route> {
+        self.routes.get(&gid.0, readers).map(|found| &found.route)
+    }
+
     #[cold]
     fn note_use(&self, gid: &Gid, found: &Stamped) {
         let epoch = self.epoch.load(Relaxed);
@@ -399,6 +408,12 @@ impl Directory {
         }
         let take = |entry: &mut Entry| entry.held.extract(|skb| skb.queue() <= channel);
         self.with_table(|table| table.update(gid, take))
+            .unwrap_or_default()
+    }
+
+    /// Returns the packets that are held for `gid`. Until the route opens, later ones are held.
+    pub(crate) fn take_held(&self, gid: &Gid) -> Fifo {
+        self.with_table(|table| table.update(gid, |entry| core::mem::take(&mut entry.held)))
             .unwrap_or_default()
     }
 

@@ -98,11 +98,20 @@ impl Way {
     }
 }
 
+/// Who asks for a route.
+#[derive(Clone, Copy)]
+enum Sender {
+    /// The stack, on this transmit queue, to which the route has to be open.
+    Stack(usize),
+    /// The resolver, with a packet that has waited.
+    Resolver,
+}
+
 /// Finds the way of `skb`, or holds or drops that.
 fn find_way(
     wire: &Wire,
     pkey: Pkey,
-    queue: usize,
+    sender: Sender,
     mut skb: SkBuff,
     way: &mut Option<Way>,
 ) -> Option<SkBuff> {
@@ -115,9 +124,15 @@ fn find_way(
     };
     let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
     let version = directory.version();
-    let found = match directory.route(&to.gid, queue, &readers) {
-        Some(route) => Ok((skb, route)),
-        None => directory.hold_unless_routed(to.gid, queue, skb, &readers),
+    let found = match sender {
+        Sender::Stack(queue) => match directory.route(&to.gid, queue, &readers) {
+            Some(route) => Ok((skb, route)),
+            None => directory.hold_unless_routed(to.gid, queue, skb, &readers),
+        },
+        Sender::Resolver => match directory.route_of_held(&to.gid, &readers) {
+            Some(route) => Ok((skb, route)),
+            None => Err(Some((skb, Counter::TxDropUnresolved))),
+        },
     };
     let discard = |refused: Option<Refused>| refused.map(|(skb, cause)| wire.discard(skb, cause));
     let (skb, route) = found.map_err(discard).ok()?;
@@ -165,7 +180,7 @@ impl Enhanced {
         match latest {
             Some(way) if way.is_all_it_needs(wire, &skb) => way.send(wire, passage, skb),
             _ => {
-                let skb = self.prepare(wire, pkey(), index, skb, latest);
+                let skb = self.prepare(wire, pkey(), Sender::Stack(index), skb, latest);
                 if let (Some(skb), Some(way)) = (skb, latest) {
                     way.send(wire, passage, skb);
                 }
@@ -180,12 +195,12 @@ impl Enhanced {
         &self,
         wire: &Wire,
         pkey: Pkey,
-        queue: usize,
+        sender: Sender,
         mut skb: SkBuff,
         latest: &mut Option<Way>,
     ) -> Option<SkBuff> {
         if !latest.as_ref().is_some_and(|way| way.suits(wire, &skb)) {
-            skb = find_way(wire, pkey, queue, skb, latest)?;
+            skb = find_way(wire, pkey, sender, skb, latest)?;
         }
         let way = latest.as_ref()?;
         if !skb.fits(way.max_frame) {
@@ -198,29 +213,68 @@ impl Enhanced {
         Some(skb)
     }
 
-    /// Opens a new route to one queue after another. Each sends its held packets under
-    /// its transmit lock, so that no later packet overtakes them. Sleeps.
+    /// Sends the packets that waited for a new route ahead of any later ones, and opens it.
+    /// Sleeps.
     pub(crate) fn open_route(&self, wire: &Wire, gid: &Gid) {
         let directory = wire.directory(gid);
         // A packet for a port does not depend on the partition.
         let pkey = gid.partition().unwrap_or(Pkey::DEFAULT);
         let mut unsent = Fifo::default();
+
+        // Held packets no longer count against their socket, so the stack may have moved a
+        // flow between queues, which keep no order among themselves. All of them take one
+        // queue: that of the latest, where its flow is likely to go on.
+        let (mut waited, mut held, mut latest) = (directory.take_held(gid), Fifo::default(), None);
+        while let Some(skb) = waited.pop() {
+            latest = self.queues.get(skb.queue());
+            held.push(skb);
+        }
+        match latest {
+            Some(queue) => queue.ahead_of_the_stack(|context| {
+                unsent.append(self.send_held(wire, pkey, held, context));
+            }),
+            None => unsent.append(held),
+        }
+
+        // More may have come meanwhile. The route opens to each queue under its transmit
+        // lock, so this ends however fast they come.
         let in_use = self.queues.iter().take(wire.device.queues_in_use());
         for (index, queue) in in_use.enumerate() {
             queue.ahead_of_the_stack(|context| {
-                let mut held = directory.open_route(gid, index);
-                while context.may_send() {
-                    let Some(skb) = held.pop() else { break };
-                    self.transmit(wire, || pkey, skb, context);
-                }
-                unsent.append(held);
+                let held = directory.open_route(gid, index);
+                unsent.append(self.send_held(wire, pkey, held, context));
             });
         }
+
         // Packets whose queue is full, or no longer in use, wait in the stack for another turn.
         unsent.append(directory.open_route_to_all(gid));
         while let Some(skb) = unsent.pop() {
             wire.device.requeue(skb);
         }
+    }
+
+    /// Returns the packets that the queue has no room for. The queue does not learn the
+    /// route, or the stack's next packet could take that before it is open.
+    fn send_held(
+        &self,
+        wire: &Wire,
+        pkey: Pkey,
+        mut held: Fifo,
+        context: &mut Transmitting,
+    ) -> Fifo {
+        let mut way = None;
+        while !held.is_empty() && context.may_send() {
+            let queue = self.queues.get(context.queue());
+            let Some((_, passage)) = queue.and_then(|it| it.passage(context)) else {
+                break;
+            };
+            let skb = held.pop();
+            let skb = skb.and_then(|skb| self.prepare(wire, pkey, Sender::Resolver, skb, &mut way));
+            if let (Some(skb), Some(way)) = (skb, &way) {
+                way.send(wire, passage, skb);
+            }
+        }
+        held
     }
 
     /// Lets go of the address handles, once the routes are gone.

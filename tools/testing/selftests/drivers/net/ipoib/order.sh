@@ -80,6 +80,24 @@ new_groups()
 	done
 }
 
+# Held packets are not charged to their socket, so the stack lets it follow its CPU to
+# another queue.
+sender_changes_cpu_while_it_waits()
+{
+	local sm
+
+	rust_only "holds only three packets"
+	[[ -d /sys/devices/system/cpu/cpu1 ]] || skip "it needs two CPUs"
+	in_mode datagram
+	link_read b address
+	# Under another prefix, b's port is a new destination.
+	host_ip a "neigh replace ${IPV4[b]} lladdr ${REPLY:0:30}00:09${REPLY:35} dev iba"
+	sm=$(<"$FABRIC_RUN/opensm.sm.pid")
+	kill -STOP "$sm"
+	python_call send_from_each_cpu_in_turn "${IPV4[b]}" "$sm"
+	host_ip a "neigh del ${IPV4[b]} dev iba"
+}
+
 pkey_event()
 {
 	in_mode datagram
@@ -120,5 +138,5 @@ connection_error()
 python_start order
 trap python_stop EXIT
 run_driver_cases undisturbed "reregistration datagram" multicast_reregistration new_groups \
-	pkey_event "rings "{"a tx","b rx"} "channels a datagram" "mode_switch "{a,b} \
-	"reregistration connected" "channels b connected" "connection_error "{a,b}
+	sender_changes_cpu_while_it_waits pkey_event "rings "{"a tx","b rx"} "channels a datagram" \
+	"mode_switch "{a,b} "reregistration connected" "channels b connected" "connection_error "{a,b}

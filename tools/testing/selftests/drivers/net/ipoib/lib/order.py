@@ -3,6 +3,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import threading
 import time
@@ -33,7 +34,8 @@ class Flow(threading.Thread):
         self.sender.connect(self.receiver.getsockname())
 
     def run(self) -> None:
-        # With XPS, a sender that changes CPU changes queue, and the stack keeps no order then.
+        # With XPS, a sender that changes CPU may change queue. The stack keeps its order
+        # only while the adapter does, which across an event it need not.
         os.sched_setaffinity(0, {0})
         with self.sender, self.receiver:
             while self.running:
@@ -64,6 +66,27 @@ def start(address: str, address_of_a: str, address_of_b: str) -> None:
     flow = Flow(address, address_of_a, address_of_b)
     flow.start()
     flow.wait_for(0)
+
+
+def send_from_each_cpu_in_turn(address: str, stopped_sm: int) -> None:
+    """Sends while there is no path, lets the SM go on, and checks the order of arrival."""
+    numbers, cpus = list(range(8)), os.sched_getaffinity(0)
+    with (
+        host_socket("a", socket.AF_INET, socket.SOCK_DGRAM) as sender,
+        host_socket("b", socket.AF_INET, socket.SOCK_DGRAM) as receiver,
+    ):
+        receiver.bind((address, 0))
+        receiver.settimeout(30)
+        sender.connect(receiver.getsockname())
+        try:
+            for number in numbers:
+                os.sched_setaffinity(0, {number % 2})
+                sender.send(bytes([number]))
+        finally:
+            os.sched_setaffinity(0, cpus)
+            os.kill(stopped_sm, signal.SIGCONT)
+        arrived = [receiver.recv(1)[0] for _ in numbers]
+    assert arrived == numbers, f"they came as {arrived}"
 
 
 def advance(count: int) -> None:
