@@ -36,6 +36,10 @@ MOSTLY_IDLE = named("quiet stopping")
 # The slowest scripts start first, so that no guest is left with one at the end.
 SLOWEST = named("recovery upstream acceptance field verbs bounds differential skbs torture")
 
+# These test programs above the interface. `make test-full` runs them on the driver's own
+# queues once, on ib_hwsim, and not again on mlx5 in basic mode.
+PROGRAMS = named("acceptance programs programs_managers programs_nfs upstream")
+
 # What a plain `make test` runs, by the name of the batch.
 QUICK = {
     "real": named("children connected link old_failures recovery reset traffic"),
@@ -147,6 +151,8 @@ def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) 
             yield replace(strict, boot=("boot", "--iommu"))
     for adapter in adapters:
         apart = MOSTLY_IDLE if adapter in skipping else []
+        if full and adapter == MLX5_BASIC and BASIC in adapters:
+            apart = PROGRAMS
         scripts = [name for name in for_adapter(adapter, debug) if name not in apart]
         longer = {"FULL": "1"} if full and adapter == BASIC else {}
         yield replace(batch(name_of(adapter), adapter, scripts), settings=longer)
