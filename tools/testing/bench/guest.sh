@@ -97,8 +97,15 @@ plain_interfaces()
 # interrupts MICROSECONDS
 interrupts()
 {
-	fabric_irq a "$1"
-	fabric_irq b "$1"
+	local host
+
+	for host in a b; do
+		fabric_irq $host "$1"
+		[[ $ADAPTER == mlx5 ]] || continue
+		# mlx5 moderates by default, and the model would time that by the host's clock.
+		on $host ethtool -C ib$host adaptive-rx off adaptive-tx off
+		on $host ethtool -C ib$host rx-usecs 0 rx-frames 1 tx-usecs 0 tx-frames 1
+	done
 }
 
 # counters_sum NAME...: sets REPLY to their sum over both adapters.
