@@ -24,10 +24,15 @@ add_children()
 # Each obstacle leaves work outstanding.
 dead_sm()
 {
+	local first
+
 	fabric_lose_sa a all
 	counter_rises a sa_replies_lost 1 fabric_event a 1 client_reregister
 	link_read b address
-	counter_rises a sa_path_requests 1 scan 100 "$REPLY"
+	# Each case has destinations of its own. Known ones are asked for again only if the
+	# driver has seen the event by then.
+	printf -v first %s%02x%s "${REPLY:0:27}" "$KTAP_TESTNO" "${REPLY:29}"
+	counter_rises a sa_path_requests 1 scan 100 "$first"
 }
 
 no_completions()
