@@ -64,5 +64,5 @@ full_send_queue_stops_and_wakes()
 	expect_traffic
 }
 
-run_driver_cases defaults "adjusted 1 128 2" "adjusted 3000 4096 4096" \
+run_driver_cases defaults "adjusted 1 128 2" "adjusted 300 512 512" "adjusted 3000 4096 4096" \
 	"adjusted 100000 8192 8192" not_a_number_is_refused full_send_queue_stops_and_wakes
