@@ -60,7 +60,7 @@ pub(crate) enum Refuse {
     #[default]
     None,
     All,
-    /// Those whose service ID begins with this byte.
+    /// The REQs whose service ID begins with this byte.
     Service(u8),
 }
 

@@ -108,7 +108,7 @@ impl Client {
 pub(crate) struct Server {
     /// One for each slot, and then that for control.
     listeners: Vec<UnixListener>,
-    /// Those of QEMU's devices come first, so that a report includes the doorbells before it.
+    /// The vfio-user clients come first, so that a report includes the doorbells before it.
     clients: Vec<Client>,
     fabric: Fabric,
     names: Names,
