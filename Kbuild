@@ -30,6 +30,9 @@ $(eval $(call crate,rdma,rust/rdma/lib,ffi_bindings support net))
 $(eval $(call crate,proto,drivers/net/ipoib/proto/lib))
 $(eval $(call crate,ib_ipoib_rs,drivers/net/ipoib/ipoib,support net rdma proto))
 
+# Adds the parameter `coexist`, for the test guests.
+RUSTFLAGS_drivers/net/ipoib/ipoib.o += $(if $(IPOIB_COEXIST),--cfg IPOIB_COEXIST)
+
 include $(src)/rust/compat/Makefile
 include $(src)/rust/Makefile.bindgen
 include $(src)/rust/Makefile.rustdoc

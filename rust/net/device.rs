@@ -4,8 +4,8 @@
 
 use crate::{
     lower::Saved,
-    Rtnl,
-    SkBuff, //
+    rtnl::RtnlGuard,
+    Rtnl, //
 };
 use core::{
     fmt,
@@ -106,18 +106,29 @@ impl Device {
         unsafe { is_registered(self.as_raw(), rtnl) }
     }
 
-    /// Unregisters the device, unless that has been done.
-    pub fn unregister(self, rtnl: &Rtnl) {
-        if self.is_registered(rtnl) {
-            // SAFETY: The device is registered and RTNL is held.
-            unsafe { bindings::unregister_netdevice_queue(self.as_raw(), ptr::null_mut()) };
+    /// Unregisters those of `devices` that are registered, with one set of grace periods.
+    ///
+    /// The guard proves that this is no callback of the core's, in which a device could
+    /// already be on the core's lists of those that it is closing or unregistering.
+    pub fn unregister_many(rtnl: &RtnlGuard, devices: impl Iterator<Item = Self>) {
+        let mut list = bindings::list_head::default();
+        let list = &raw mut list;
+        // SAFETY: The head stays in place until the last call has emptied it. Each device is
+        // registered when it is added, and RTNL keeps it from being freed.
+        unsafe {
+            ((*list).next, (*list).prev) = (list, list);
+            for device in devices.filter(|device| device.is_registered(rtnl)) {
+                bindings::unregister_netdevice_queue(device.as_raw(), list);
+            }
+            bindings::unregister_netdevice_many(list);
         }
     }
 
-    /// The name.
-    pub fn name(&self, _rtnl: &Rtnl) -> Name {
-        // SAFETY: The handle keeps the device, and renaming needs RTNL.
-        Name(unsafe { (*self.as_raw()).name })
+    /// The name. Without RTNL, a rename that is under way can give a mixture of two.
+    pub fn name(&self) -> Name {
+        // SAFETY: The handle keeps the device. Any bytes make a `Name`, and the core's own
+        // log lines read them without a lock too.
+        Name(unsafe { ptr::read_volatile(&raw const (*self.as_raw()).name) })
     }
 
     /// Writes a line to the kernel log, behind the device's name.
@@ -166,18 +177,6 @@ impl Device {
         self.unless_gone(|| unsafe { bindings::netif_carrier_off(self.as_raw()) });
     }
 
-    /// Gives a packet back to the stack, to be sent on this device. Sleeps, so no
-    /// transmit lock is held.
-    pub fn requeue(&self, skb: SkBuff) {
-        kernel::task::might_sleep();
-        self.unless_gone(|| {
-            let skb = skb.into_raw();
-            // SAFETY: We own the packet, which starts with its link header, and the core
-            // takes it. The device has its qdiscs, and interrupts are on.
-            unsafe { bindings::dev_queue_xmit_on(skb, self.as_raw()) };
-        });
-    }
-
     /// The MTU.
     pub fn mtu(&self) -> u32 {
         // SAFETY: The handle keeps the device; the core writes this with `WRITE_ONCE`.
@@ -192,16 +191,15 @@ impl Device {
         to_result(unsafe { bindings::dev_set_mtu(self.as_raw(), mtu.try_into()?) })
     }
 
-    /// How many queues it can have in each direction.
+    /// How many transmit queues it can have.
     pub fn max_queues(&self) -> usize {
         // SAFETY: The handle keeps the device, whose queues are made with it.
         unsafe { (*self.as_raw()).num_tx_queues as usize }
     }
 
-    /// The number of transmit queues that the stack chooses among now.
-    pub fn queues_in_use(&self) -> usize {
-        // SAFETY: The handle keeps the device; the core reads this without a lock too.
-        unsafe { atomic_load(&raw mut (*self.as_raw()).real_num_tx_queues, Relaxed) as usize }
+    pub(crate) fn max_receive_queues(&self) -> usize {
+        // SAFETY: The handle keeps the device, whose queues are made with it.
+        unsafe { (*self.as_raw()).num_rx_queues as usize }
     }
 
     /// Whether the queues are a [lower](crate::lower) driver's.
@@ -277,25 +275,35 @@ impl Device {
         }
     }
 
-    /// Sets the broadcast address, which must have the device's length. Notifiers
-    /// run, and may call the driver.
-    pub fn set_broadcast(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
-        self.check_address(address)?;
-        // IP derives its groups' link addresses from this one, when it adds them
-        // and when it removes them. These events have it do both.
+    /// The broadcast address. An admin can overwrite it, and the core asks no driver.
+    pub fn broadcast(&self, _rtnl: &Rtnl) -> Address {
+        // SAFETY: The handle keeps the device, and the field changes only under RTNL.
+        unsafe { (*self.as_raw()).broadcast }
+    }
+
+    /// Changes the broadcast address from `old` to `new`, which must both have the device's
+    /// length. Notifiers run, and may call the driver.
+    ///
+    /// IP derives its groups' link addresses from the broadcast address, both when it adds
+    /// them and when it removes them. So it is made to remove them with `old`, whatever an
+    /// admin has written since, and to add them with `new`.
+    pub fn set_broadcast(&self, rtnl: &Rtnl, old: &[u8], new: &[u8]) -> Result {
+        self.check_address(old).and(self.check_address(new))?;
         // SAFETY: The handle keeps the device, and RTNL protects its flags.
         let is_up = unsafe { (*self.as_raw()).flags } & bindings::net_device_flags_IFF_UP != 0;
-        if is_up {
-            self.notify(rtnl, bindings::netdev_cmd_NETDEV_PRE_TYPE_CHANGE);
-        }
-        // SAFETY: `addr_len` is at most the size of the field, and RTNL keeps
-        // other writers out. Readers are C, which allows for a torn address.
-        unsafe {
-            let field = &raw mut (*self.as_raw()).broadcast;
-            ptr::copy_nonoverlapping(address.as_ptr(), field.cast(), address.len());
-        }
-        if is_up {
-            self.notify(rtnl, bindings::netdev_cmd_NETDEV_POST_TYPE_CHANGE);
+        for (address, event) in [
+            (old, bindings::netdev_cmd_NETDEV_PRE_TYPE_CHANGE),
+            (new, bindings::netdev_cmd_NETDEV_POST_TYPE_CHANGE),
+        ] {
+            // SAFETY: `addr_len` is at most the size of the field, and RTNL keeps
+            // other writers out. Readers without it are C, which allows for a torn address.
+            unsafe {
+                let field = &raw mut (*self.as_raw()).broadcast;
+                ptr::copy_nonoverlapping(address.as_ptr(), field.cast(), address.len());
+            }
+            if is_up {
+                self.notify(rtnl, event);
+            }
         }
         Ok(())
     }

@@ -5,18 +5,12 @@
 //! The lower driver sets the device up as if it were alone. Its tables and its
 //! destructor are then saved, and those of the upper driver take their place.
 
-mod batch;
 mod ethtool;
-mod gate;
 mod listing;
 mod room;
 mod tables;
 
 pub(crate) use ethtool::wrap as wrap_ethtool;
-pub use gate::{
-    Passage,
-    Queue, //
-};
 pub use room::Room;
 pub(crate) use tables::{
     Tables,
@@ -33,14 +27,15 @@ use core::{
     mem, //
 };
 use ffi_bindings as bindings;
-use gate::Gates;
 use kernel::{
     error::to_result,
     prelude::*,
     sync::atomic::{
         atomic_store,
+        Acquire,
         Atomic,
-        Relaxed, //
+        Relaxed,
+        Release, //
     },
 };
 use listing::Listing;
@@ -60,8 +55,6 @@ pub struct Terms {
     /// enters it in that table and reports no failure. The second resets a closed
     /// device's queue pair, and takes it out of the table if it is there.
     pub shares_queues: bool,
-    /// It takes software transmit time stamps by itself.
-    pub stamps: bool,
     /// Keeps the lower driver's code and adapter, until its destructor has run.
     pub keeper: KBox<dyn Send + Sync>,
 }
@@ -83,8 +76,8 @@ enum Stage {
 /// # Invariants
 ///
 /// `dev` outlives this. `ops` and `destructor` are what the lower driver left in
-/// it. `stage` is used only under RTNL, and the gates are open only in
-/// [`Stage::Open`].
+/// it. `stage` is used only under RTNL. Whoever finds `takes_packets` set under a
+/// transmit queue's lock finds the stage [`Stage::Open`] until that lock is released.
 pub(crate) struct Saved {
     dev: DevicePointer,
     ops: *const bindings::net_device_ops,
@@ -93,7 +86,7 @@ pub(crate) struct Saved {
     stage: UnsafeCell<Stage>,
     listing: Option<Listing>,
     mtu: Atomic<u32>,
-    gates: Gates,
+    takes_packets: Atomic<u32>,
     ethtool: KBox<ethtool::Wrapped>,
     pub(crate) terms: Terms,
 }
@@ -119,7 +112,6 @@ impl Saved {
         link: Option<&Self>,
         set_up: impl FnOnce(DevicePointer) -> Result<TimeoutHandler>,
     ) -> Result<Self> {
-        let gates = Gates::new(terms.room.tx_queues)?;
         let ethtool = KBox::new(ethtool::Wrapped::default(), GFP_KERNEL)?;
         let timed_out = set_up(dev)?;
         // SAFETY: The caller vouches for the device.
@@ -134,7 +126,7 @@ impl Saved {
                 stage: UnsafeCell::new(Stage::Idle),
                 listing: terms.shares_queues.then(|| Listing::new(ops, of_link)),
                 mtu: Atomic::new((*dev).mtu),
-                gates,
+                takes_packets: Atomic::new(0),
                 ethtool,
                 terms,
             })
@@ -169,17 +161,25 @@ impl Saved {
         Ok(())
     }
 
-    fn close(&self, device: &Device, rtnl: &Rtnl) {
+    /// Returns once no sender is inside the lower driver, and none will enter it.
+    fn shut(&self, _rtnl: &Rtnl) {
+        if self.takes_packets.xchg(0, Relaxed) != 0 {
+            // SAFETY: No preconditions. A queue's lock is held with bottom halves off, so
+            // this waits for each sender that may have found the flag set.
+            unsafe { bindings::synchronize_net() };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Lower::close`], unless the lower driver is never opened again.
+    unsafe fn close(&self, device: &Device, rtnl: &Rtnl) {
         let Stage::Open(address) = self.stage(rtnl) else {
             return;
         };
-        self.gates.end_batches();
-        // SAFETY: The device is valid, and its queues' states change atomically.
-        unsafe { bindings::netif_tx_stop_all_queues(self.dev) };
-        self.gates.shut();
-        // Sends get the time to leave that they have before the core's `ndo_stop`.
-        // SAFETY: No preconditions.
-        unsafe { bindings::synchronize_net() };
+        // SAFETY: The device is valid. Taking each queue's lock, this cuts no batch short.
+        unsafe { bindings::netif_tx_disable(self.dev) };
+        self.shut(rtnl);
         if let Some(stop) = self.ops().ndo_stop {
             // SAFETY: It is open, nothing is sending, and both locks are held.
             device.with_ops_lock(rtnl, |_| unsafe { stop(self.dev) });
@@ -187,8 +187,12 @@ impl Saved {
         self.set_stage(rtnl, Stage::Ready(address));
     }
 
-    fn uninit(&self, device: &Device, rtnl: &Rtnl) {
-        self.close(device, rtnl);
+    /// # Safety
+    ///
+    /// As for [`close`](Self::close).
+    unsafe fn uninit(&self, device: &Device, rtnl: &Rtnl) {
+        // SAFETY: The requirements are the same.
+        unsafe { self.close(device, rtnl) };
         let (Stage::Ready(known_as), present) = (self.stage(rtnl), device.address(rtnl)) else {
             return;
         };
@@ -264,20 +268,29 @@ impl Lower {
     ///
     /// # Safety
     ///
-    /// The lower driver must allow that while the device is registered.
+    /// The lower driver must allow that while the device is registered, and the
+    /// requirement of [`close`](Self::close) must hold.
     pub unsafe fn reinitialize(&self, rtnl: &Rtnl) -> Result {
         self.device.check_registered(rtnl)?;
-        self.saved().uninit(&self.device, rtnl);
-        // SAFETY: It is idle now, and the device is registered.
-        unsafe { self.saved().init(&self.device, rtnl) }
+        // SAFETY: The caller vouches for the close. After that the lower driver is idle, and
+        // the device is registered.
+        unsafe {
+            self.saved().uninit(&self.device, rtnl);
+            self.saved().init(&self.device, rtnl)
+        }
     }
 
-    /// Opens the lower driver, which must be closed, and lets the stack send.
+    /// Opens the lower driver, unless it is only [shut](Self::shut), and lets packets in.
     pub fn open(&self, rtnl: &Rtnl) -> Result {
         let saved = self.saved();
         self.device.check_registered(rtnl)?;
-        let Stage::Ready(address) = saved.stage(rtnl) else {
-            return Err(EINVAL);
+        let address = match saved.stage(rtnl) {
+            Stage::Idle => return Err(EINVAL),
+            Stage::Ready(address) => address,
+            Stage::Open(_) => {
+                saved.takes_packets.store(1, Release);
+                return Ok(());
+            }
         };
         if let Some(open) = saved.ops().ndo_open {
             // SAFETY: It is initialized and closed, and both locks are held.
@@ -286,7 +299,8 @@ impl Lower {
             })?;
         }
         saved.set_stage(rtnl, Stage::Open(address));
-        saved.gates.open();
+        // Pairs with the load in `takes_packets`.
+        saved.takes_packets.store(1, Release);
         // SAFETY: The device is registered, so each queue has a qdisc to schedule.
         unsafe {
             bindings::local_bh_disable();
@@ -296,10 +310,33 @@ impl Lower {
         Ok(())
     }
 
-    /// Stops the stack's queues, waits for sends that are under way, and closes the
-    /// lower driver. That may take the carrier away.
-    pub fn close(&self, rtnl: &Rtnl) {
-        self.saved().close(&self.device, rtnl);
+    /// Whether the lower driver may be given a packet. For a caller who holds a transmit
+    /// queue's lock, it stays open for as long as that is held.
+    #[inline]
+    pub fn takes_packets(&self) -> bool {
+        // Pairs with the store in `open`, so that a sender sees the queues that were made.
+        self.saved().takes_packets.load(Acquire) != 0
+    }
+
+    /// Whether the lower driver is open, even if it is [shut](Self::shut).
+    pub fn is_open(&self, rtnl: &Rtnl) -> bool {
+        matches!(self.saved().stage(rtnl), Stage::Open(_))
+    }
+
+    /// Keeps further packets from the lower driver, which stays open. Sleeps.
+    pub fn shut(&self, rtnl: &Rtnl) {
+        self.saved().shut(rtnl);
+    }
+
+    /// Stops the stack's queues, waits for senders, and closes the lower driver. That may
+    /// take the carrier away. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// The lower driver must survive its `ndo_stop` with the packets that it still has.
+    pub unsafe fn close(&self, rtnl: &Rtnl) {
+        // SAFETY: The requirements are the same.
+        unsafe { self.saved().close(&self.device, rtnl) };
     }
 
     /// The MTU that the lower driver has sized its buffers for.

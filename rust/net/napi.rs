@@ -34,6 +34,19 @@ impl Context {
     pub fn budget(&self) -> usize {
         self.budget as usize
     }
+
+    #[inline]
+    pub(crate) fn features(&self) -> bindings::netdev_features_t {
+        // SAFETY: An instance that is being polled has a device. Its features change
+        // without a lock that we could take, and the core reads them in this way too.
+        unsafe { ptr::read_volatile(&raw const (*(*self.napi).dev).features) }
+    }
+
+    /// Whether the admin has left GRO on.
+    #[inline]
+    pub fn has_gro(&self) -> bool {
+        self.features() & bindings::NETIF_F_GRO != 0
+    }
 }
 
 /// The source of a poller's interrupts.
@@ -135,7 +148,7 @@ impl<P: Poller> Napi<P> {
     /// Makes a stopped instance, of the default weight, for the queues `index` of `device`.
     #[inline(never)]
     pub fn new(device: &Device, index: usize) -> Result<Self> {
-        if index >= device.max_queues() {
+        if index >= device.max_queues().min(device.max_receive_queues()) {
             return Err(EINVAL);
         }
         let napi = bindings::napi_struct {

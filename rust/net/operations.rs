@@ -9,6 +9,7 @@ use crate::{
     registration::Private,
     skb::{
         linear,
+        make_room_in_chain,
         offload,
         Segmentation, //
     },
@@ -69,8 +70,9 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Sends or drops a packet, which starts with its link header.
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
-    /// The same on a device with a lower driver.
-    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting);
+    /// Takes the place of [`transmit`](Self::transmit) on a device with a lower driver. If
+    /// the queue has stopped, it may give the packet back, for the stack to offer again.
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff>;
 
     /// Whether all packets are to take the first queue.
     fn wants_first_queue(&self) -> bool;
@@ -82,12 +84,6 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// not, the stack does. A lower driver's features alone decide that.
     fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool;
 
-    /// Whether a packet that starts with `linear` is all but sure to be
-    /// [passed](crate::lower::Passage::pass) to the lower driver. It makes no frame
-    /// longer than `len`. If one passes, so must any with the same first 24 bytes whose
-    /// frames are no longer.
-    fn will_pass(&self, linear: &[u8], len: usize) -> bool;
-
     /// A queue has been stopped for too long while there was carrier, and no lower
     /// driver sees to that.
     fn transmit_timed_out(&self);
@@ -98,9 +94,9 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Checks and sets a new link address. The device is down.
     fn set_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result;
 
-    /// The device has its first name, or a new one. Needs a
-    /// [`RenameWatch`](crate::renames::RenameWatch).
-    fn named(&self);
+    /// The device has been registered, or its name or broadcast address may have changed.
+    /// Needs a [`Notifier`](crate::notifier::Notifier).
+    fn changed(&self);
 
     /// The multicast list may have changed.
     fn multicast_changed(&self, rtnl: &Rtnl);
@@ -192,8 +188,12 @@ impl<T: Operations> Tables<T> {
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
     ) -> bindings::netdev_tx_t {
+        let send = |driver: &T, skb, context: &mut Transmitting| {
+            driver.transmit(skb, context);
+            None
+        };
         // SAFETY: The core is calling `ndo_start_xmit`.
-        unsafe { Self::transmit(skb, dev, T::transmit) }
+        unsafe { Self::transmit(skb, dev, send) }
     }
 
     /// # Safety
@@ -203,18 +203,22 @@ impl<T: Operations> Tables<T> {
     pub(crate) unsafe fn transmit(
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
-        send: impl FnOnce(&T, SkBuff, &mut Transmitting),
+        send: impl FnOnce(&T, SkBuff, &mut Transmitting) -> Option<SkBuff>,
     ) -> bindings::netdev_tx_t {
         // SAFETY: See the type's documentation. The core hands over a packet that is
         // not shared. As the device does not set `lltx`, it holds a queue's lock.
-        let (driver, context, skb) = unsafe {
+        let (driver, context, packet) = unsafe {
             let context = Transmitting::new(dev, (*skb).queue_mapping.into());
             (Private::<T>::driver(dev), context, SkBuff::from_raw(skb))
         };
-        if let Some(mut context) = context {
-            send(driver, skb, &mut context);
+        match context.and_then(|mut context| send(driver, packet, &mut context)) {
+            // The core takes back the packet that it offered, and no other.
+            Some(returned) if returned.as_raw() == skb => {
+                mem::forget(returned);
+                bindings::netdev_tx_NETDEV_TX_BUSY
+            }
+            _ => bindings::netdev_tx_NETDEV_TX_OK,
         }
-        bindings::netdev_tx_NETDEV_TX_OK
     }
 
     /// # Safety
@@ -354,8 +358,12 @@ impl<T: Operations> Tables<T> {
         _len: c_uint,
     ) -> c_int {
         let len = usize::from(T::HEADER_LEN);
-        // SAFETY: The caller owns the packet, and has made its headroom writable.
+        // SAFETY: The caller owns the packet, and has made its headroom writable. One that GRO
+        // has chained comes from the IP layer, which uses none of its bytes after this call.
         let start = unsafe {
+            if let Err(error) = make_room_in_chain(skb, len) {
+                return error.to_errno();
+            }
             if (*skb).data.addr().wrapping_sub((*skb).head.addr()) < len {
                 return ENOBUFS.to_errno();
             }

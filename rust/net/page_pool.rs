@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive pages that come back for reuse when the stack has done with them.
+//! Receive buffers that come back for reuse when the stack has done with them.
 
 use crate::Device;
 use core::ptr::{
@@ -11,16 +11,24 @@ use ffi_bindings as bindings;
 use kernel::{
     device::Device as BusDevice,
     error::from_err_ptr,
-    page::{
-        Page,
-        PAGE_SIZE, //
-    },
+    page::PAGE_SIZE,
     prelude::*, //
 };
 
 const RECLAIM_ATTEMPTS: usize = 16;
 
-/// A pool of single pages.
+/// How hard an allocation tries. None has the OOM killer end a process.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    /// It does not sleep, and leaves the kernel's reserves alone.
+    Optional,
+    /// It does not sleep, and may use the reserves.
+    Atomic,
+    /// It sleeps while memory is reclaimed.
+    Reclaiming,
+}
+
+/// A pool of buffers of one size: whole pages, or equal parts of them.
 ///
 /// Dropping it sleeps, and ends the DMA mapping of all its pages. Those that the
 /// stack still holds are freed as they come back, also after the module is gone.
@@ -28,9 +36,10 @@ const RECLAIM_ATTEMPTS: usize = 16;
 /// # Invariants
 ///
 /// `raw` is a live pool that is tied to no NAPI instance, so that only
-/// allocation uses its lockless cache.
+/// allocation uses its lockless cache. `buffer_size` is a power of two, and at most a page.
 pub struct PagePool {
     raw: NonNull<bindings::page_pool>,
+    buffer_size: u32,
     _device: Device,
 }
 
@@ -38,10 +47,26 @@ pub struct PagePool {
 unsafe impl Send for PagePool {}
 
 impl PagePool {
-    /// Makes a pool that keeps up to `size` idle pages of NUMA node `node`.
+    /// The smallest buffer. It fills whole cache lines on any machine.
+    pub const LEAST_BUFFER_SIZE: usize = 2048;
+
+    /// Makes a pool that keeps up to `idle_bytes` for reuse, from NUMA node `node` if there is
+    /// such a node. `buffer_size` is a power of two, from the smallest up to a page.
+    ///
     /// With `dma`, each page stays mapped for that device to write to.
     /// Fails unless `device` is registered. Takes its instance lock.
-    pub fn new(device: &Device, size: u32, node: c_int, dma: Option<&BusDevice>) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        buffer_size: usize,
+        idle_bytes: usize,
+        node: c_int,
+        dma: Option<&BusDevice>,
+    ) -> Result<Self> {
+        if !buffer_size.is_power_of_two()
+            || !(Self::LEAST_BUFFER_SIZE..=PAGE_SIZE).contains(&buffer_size)
+        {
+            return Err(EINVAL);
+        }
         let mut params = bindings::page_pool_params::default();
         // SAFETY: The members of each union are the same structure, here zeroed.
         let (fast, slow) = unsafe {
@@ -50,8 +75,12 @@ impl PagePool {
                 &mut params.__bindgen_anon_2.slow,
             )
         };
-        fast.pool_size = size;
-        fast.nid = node;
+        fast.pool_size = idle_bytes.div_ceil(PAGE_SIZE).try_into()?;
+        // SAFETY: The shim takes any number. The allocator would use one unchecked.
+        fast.nid = match unsafe { bindings::is_online_node(node) } {
+            true => node,
+            false => bindings::NUMA_NO_NODE,
+        };
         slow.netdev = device.as_raw();
         if let Some(dma) = dma {
             fast.dev = ptr::from_ref(dma).cast_mut().cast();
@@ -66,36 +95,49 @@ impl PagePool {
         let raw = from_err_ptr(raw)?;
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            buffer_size: buffer_size as u32,
             _device: device.clone(),
         })
     }
 
-    /// Takes a page, ready for the device. Sleeps only if `may_sleep`.
+    /// Takes a buffer, ready for the device.
     #[inline]
-    pub fn alloc(&mut self, may_sleep: bool) -> Option<PoolPage> {
-        match may_sleep {
-            true => self.alloc_reclaiming(),
-            false => self.alloc_with(bindings::GFP_ATOMIC | bindings::__GFP_NOWARN),
+    pub fn alloc(&mut self, effort: Effort) -> Option<PoolBuffer> {
+        match effort {
+            Effort::Optional => self.alloc_with(bindings::GFP_NOWAIT),
+            Effort::Atomic => self.alloc_with(bindings::GFP_ATOMIC | bindings::__GFP_NOWARN),
+            Effort::Reclaiming => self.alloc_reclaiming(),
         }
     }
 
     /// The pool is never told that it may sleep, as it would do so with bottom
     /// halves off while it records a mapping. An allocation of our own reclaims.
-    fn alloc_reclaiming(&mut self) -> Option<PoolPage> {
+    fn alloc_reclaiming(&mut self) -> Option<PoolBuffer> {
         for _ in 0..RECLAIM_ATTEMPTS {
-            if let Some(page) = self.alloc_with(bindings::GFP_NOWAIT) {
-                return Some(page);
+            if let Some(buffer) = self.alloc_with(bindings::GFP_NOWAIT) {
+                return Some(buffer);
             }
-            Page::alloc_page(GFP_KERNEL).ok()?;
+            // SAFETY: Allocating has no preconditions, and the new page has one reference.
+            unsafe {
+                let page = bindings::alloc_pages(bindings::GFP_WITHOUT_OOM_KILL, 0);
+                bindings::put_page(NonNull::new(page)?.as_ptr());
+            }
         }
         None
     }
 
     #[inline]
-    fn alloc_with(&mut self, flags: bindings::gfp_t) -> Option<PoolPage> {
-        // SAFETY: The pool is live, and `&mut self` makes us its only allocator.
-        NonNull::new(unsafe { bindings::page_pool_alloc_pages(self.raw.as_ptr(), flags) })
-            .map(PoolPage)
+    fn alloc_with(&mut self, flags: bindings::gfp_t) -> Option<PoolBuffer> {
+        let (pool, size, mut offset) = (self.raw.as_ptr(), self.buffer_size, 0);
+        // SAFETY: The pool is live, and `&mut self` makes us its only allocator. By the
+        // invariant a buffer fits a page.
+        let page = NonNull::new(unsafe {
+            match size as usize == PAGE_SIZE {
+                true => bindings::page_pool_alloc_pages(pool, flags),
+                false => bindings::page_pool_alloc_frag(pool, &mut offset, size, flags),
+            }
+        })?;
+        Some(PoolBuffer { page, offset, size })
     }
 
     /// Frees up to `most` idle pages, and returns whether there may be more. The pool
@@ -105,12 +147,12 @@ impl PagePool {
             let Some(page) = self.take_idle() else {
                 return false;
             };
-            let raw = page.as_raw();
+            let raw = page.as_ptr();
             // SAFETY: We own the page. The pool unmaps and lets go of one that comes
             // back with a second reference, which is then the last.
             unsafe {
                 bindings::get_page(raw);
-                drop(page);
+                bindings::page_pool_put_full_page(raw);
                 bindings::put_page(raw);
             }
         }
@@ -118,15 +160,16 @@ impl PagePool {
     }
 
     /// Unlike an allocation, never makes up for pages of another NUMA node.
-    fn take_idle(&mut self) -> Option<PoolPage> {
+    fn take_idle(&mut self) -> Option<NonNull<bindings::page>> {
         let pool = self.raw.as_ptr();
         // SAFETY: The pool is live, and `&mut self` makes us the only user of its cache.
         if unsafe { (*pool).alloc.count } > 0 {
-            return self.alloc(false);
+            // SAFETY: The pool is live, and takes the page from that cache.
+            return NonNull::new(unsafe { bindings::page_pool_alloc_pages(pool, 0) });
         }
         // SAFETY: The ring has its own lock, and holds the only reference to each entry.
         // Those are pages, as the pool has no memory provider.
-        NonNull::new(unsafe { bindings::page_pool_ring_consume(pool) }).map(PoolPage)
+        NonNull::new(unsafe { bindings::page_pool_ring_consume(pool) })
     }
 
     /// Leaks the pool and its mappings, for when a device may still use them.
@@ -154,8 +197,8 @@ pub struct HeadPool(PagePool);
 impl HeadPool {
     /// As [`PagePool::new`].
     pub fn new(device: &Device, node: c_int) -> Result<Self> {
-        const IDLE_PAGES: u32 = 256;
-        PagePool::new(device, IDLE_PAGES, node, None).map(Self)
+        const IDLE_BYTES: usize = 1 << 20;
+        PagePool::new(device, PAGE_SIZE, IDLE_BYTES, node, None).map(Self)
     }
 
     /// As [`PagePool::trim`].
@@ -169,42 +212,60 @@ impl HeadPool {
     }
 }
 
-/// A page of a [`PagePool`]. Dropping it, not in a hard interrupt, gives it back.
+/// A buffer of a [`PagePool`]. Dropping it, not in a hard interrupt, gives it back.
 ///
 /// # Invariants
 ///
-/// This holds the only reference to the page, which is in the kernel's mapping.
-pub struct PoolPage(NonNull<bindings::page>);
+/// This holds one of the pool's references to `page`, which is in the kernel's mapping, and
+/// has the `size` bytes at `offset` to itself.
+pub struct PoolBuffer {
+    page: NonNull<bindings::page>,
+    offset: u32,
+    size: u32,
+}
 
-// SAFETY: A page can be used and given back on any thread.
-unsafe impl Send for PoolPage {}
+// SAFETY: A buffer can be used and given back on any thread.
+unsafe impl Send for PoolBuffer {}
 
-impl PoolPage {
-    /// The page.
+impl PoolBuffer {
+    /// The page that the buffer is in.
     #[inline]
-    pub fn as_raw(&self) -> *mut bindings::page {
-        self.0.as_ptr()
+    pub fn page(&self) -> *mut bindings::page {
+        self.page.as_ptr()
     }
 
-    /// Where the CPU finds the page's bytes.
+    /// Where in that page the buffer starts.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset as usize
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    /// Where the CPU finds the bytes.
     #[inline]
     pub fn address(&self) -> *mut u8 {
         // SAFETY: By the invariant the page is valid and mapped.
-        unsafe { bindings::page_address(self.as_raw()) }.cast()
+        let start = unsafe { bindings::page_address(self.page()) };
+        start.cast::<u8>().wrapping_add(self.offset())
     }
 
-    /// Where the device finds them, while the pool lives and if it maps.
+    /// Where the device finds the bytes, while the pool lives and if it maps.
     #[inline]
     pub fn dma_address(&self) -> u64 {
         // SAFETY: By the invariant this is a pool's page.
-        unsafe { bindings::page_pool_get_dma_addr(self.as_raw()) }
+        unsafe { bindings::page_pool_get_dma_addr(self.page()) }.wrapping_add(self.offset.into())
     }
 }
 
-impl Drop for PoolPage {
+impl Drop for PoolBuffer {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: We own the page, and its pool lingers until it is back.
-        unsafe { bindings::page_pool_put_full_page(self.as_raw()) };
+        // SAFETY: By the invariant the reference is ours. The pool lingers until it is back.
+        unsafe { bindings::page_pool_put_full_page(self.page()) };
     }
 }

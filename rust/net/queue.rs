@@ -8,7 +8,10 @@ use crate::{
 };
 use core::{
     cell::UnsafeCell,
-    ptr::NonNull, //
+    ptr::{
+        self,
+        NonNull, //
+    },
 };
 use ffi_bindings as bindings;
 use kernel::prelude::*;
@@ -51,22 +54,28 @@ impl Transmitting {
         self.1
     }
 
+    /// The queue's device.
     #[inline]
-    pub(crate) fn device(&self) -> *mut bindings::net_device {
+    pub fn device(&self) -> *mut bindings::net_device {
         // SAFETY: The queue is valid, and its device fixed.
         unsafe { (*self.0).dev }
     }
 
-    /// Whether the queue is in use, and its driver has not stopped it.
+    /// Whether the queue is among those that the stack chooses from.
     #[inline]
-    pub fn may_send(&self) -> bool {
+    pub fn is_in_use(&self) -> bool {
+        // SAFETY: The queue's device is valid. The core reads this without a lock too.
+        let count = unsafe { ptr::read_volatile(&raw const (*self.device()).real_num_tx_queues) };
+        self.1 < count as usize
+    }
+
+    /// Whether the queue's driver has stopped it.
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
         const STOPPED: c_ulong = 1 << bindings::netdev_queue_state_t___QUEUE_STATE_DRV_XOFF;
-        // SAFETY: The queue and its device are valid. The core reads both without a lock too.
-        unsafe {
-            let in_use = core::ptr::read_volatile(&raw const (*self.device()).real_num_tx_queues);
-            self.1 < in_use as usize
-                && core::ptr::read_volatile(&raw const (*self.0).state) & STOPPED == 0
-        }
+        // SAFETY: The queue is valid. The core reads its state without a lock too.
+        let state = unsafe { ptr::read_volatile(&raw const (*self.0).state) };
+        state & STOPPED != 0
     }
 
     /// Whether another packet follows at once, unless the queue is stopped.
@@ -74,6 +83,13 @@ impl Transmitting {
     pub fn more_to_come(&self) -> bool {
         // SAFETY: Bottom halves are off during `ndo_start_xmit`.
         unsafe { bindings::netdev_xmit_more() }
+    }
+
+    /// Sets what [`more_to_come`](Self::more_to_come) tells a lower driver.
+    #[inline]
+    pub fn promise_more(&self, more: bool) {
+        // SAFETY: Bottom halves are off, and the core sets this anew for each packet.
+        unsafe { bindings::netdev_xmit_set_more(more) };
     }
 }
 
@@ -119,9 +135,9 @@ impl<S> TxQueue<S> {
         self.state_and_context(context).map(|(state, _)| state)
     }
 
-    /// The same, with a proof that can do all but reach the state again.
+    /// Like [`state`](Self::state), with a proof that can do all but reach the state again.
     #[inline]
-    pub(crate) fn state_and_context<'a>(
+    pub fn state_and_context<'a>(
         &'a self,
         context: &'a mut Transmitting,
     ) -> Option<(&'a mut S, &'a Transmitting)> {
@@ -143,7 +159,7 @@ impl<S> TxQueue<S> {
 
     /// Locks the queue as the core does for `ndo_start_xmit`, with no further packet
     /// promised, and runs `f`, which must not sleep. For process context.
-    pub(crate) fn as_transmitter<R>(&self, f: impl FnOnce(&mut Transmitting) -> R) -> R {
+    pub fn as_transmitter<R>(&self, f: impl FnOnce(&mut Transmitting) -> R) -> R {
         let raw = self.raw.as_ptr();
         // SAFETY: By the invariant `raw` is in the device's array of queues. The calls are
         // paired, so the one proof ends before the lock is released and bottom halves are on.
@@ -214,7 +230,7 @@ impl<S> TxQueue<S> {
         #[cfg(CONFIG_BQL)]
         // SAFETY: The queue is valid, and the other side writes its count once.
         let bytes = bytes.min(unsafe {
-            let queued = core::ptr::read_volatile(&raw const (*raw).dql.num_queued);
+            let queued = ptr::read_volatile(&raw const (*raw).dql.num_queued);
             queued.wrapping_sub((*raw).dql.num_completed)
         });
         if self.is_ours_to_run() {
@@ -235,7 +251,7 @@ impl<S> TxQueue<S> {
     #[inline]
     fn is_ours_to_run(&self) -> bool {
         // SAFETY: The queue is valid, and the core publishes the pointer for RCU.
-        !unsafe { core::ptr::read_volatile(&raw const (*self.raw.as_ptr()).qdisc) }.is_null()
+        !unsafe { ptr::read_volatile(&raw const (*self.raw.as_ptr()).qdisc) }.is_null()
             && !self.device.has_lower()
     }
 

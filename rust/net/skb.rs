@@ -4,19 +4,23 @@
 
 mod fifo;
 mod incoming;
+mod marker;
 pub(crate) mod offload;
 mod reason;
+mod too_big;
 
 pub use fifo::Fifo;
 pub use incoming::{
     Incoming,
     PacketType, //
 };
+pub use marker::Marker;
 pub use offload::{
     PendingChecksum,
     Segmentation, //
 };
 pub use reason::DropReason;
+pub use too_big::TooBig;
 
 use crate::napi;
 use core::{
@@ -79,6 +83,38 @@ pub(crate) unsafe fn linear<'a>(skb: *const bindings::sk_buff) -> &'a [u8] {
     }
 }
 
+/// Linearizes a packet that GRO has chained (`rx-gro-list`), if a packet of the chain has no
+/// room for a link header of `len` bytes. `skb_segment_list()` copies the link header into
+/// each without a check, and panics where one came from a device with less headroom.
+///
+/// # Safety
+///
+/// The caller must own `skb`, whose network header is set, and nothing may borrow its bytes.
+#[inline]
+pub(crate) unsafe fn make_room_in_chain(skb: *mut bindings::sk_buff, len: usize) -> Result {
+    // SAFETY: The caller owns the packet, which keeps those in its fragment list.
+    unsafe {
+        let info = shared_info(skb);
+        let mut member = (*info).frag_list;
+        if member.is_null() || (*info).gso_type & bindings::SKB_GSO_FRAGLIST as u32 == 0 {
+            return Ok(());
+        }
+        let headers = (*skb).__bindgen_anon_4.headers.as_ref();
+        let tunnel_len = match headers.encapsulation() {
+            0 => 0,
+            _ => (headers.inner_network_header).wrapping_sub(headers.network_header),
+        };
+        while !member.is_null() {
+            let headroom = (*member).__bindgen_anon_4.headers.as_ref().network_header;
+            if usize::from(headroom) < len + usize::from(tunnel_len) {
+                return to_result(bindings::skb_linearize(skb));
+            }
+            member = (*member).__bindgen_anon_1.__bindgen_anon_1.next;
+        }
+    }
+    Ok(())
+}
+
 impl SkBuff {
     /// # Safety
     ///
@@ -95,7 +131,7 @@ impl SkBuff {
     }
 
     #[inline]
-    fn as_raw(&self) -> *mut bindings::sk_buff {
+    pub(crate) fn as_raw(&self) -> *mut bindings::sk_buff {
         self.0.as_ptr()
     }
 
@@ -158,73 +194,45 @@ impl SkBuff {
         to_result(unsafe { bindings::skb_linearize(self.as_raw()) })
     }
 
-    /// Lets go of the packet's socket, route and tracked connection, so that it
-    /// can wait without holding any of them up. Not for hard interrupts.
-    pub fn detach(&mut self) {
-        // SAFETY: We own the packet, and each call takes one that lacks the thing.
-        unsafe {
-            bindings::skb_dst_drop(self.as_raw());
-            bindings::nf_reset_ct(self.as_raw());
-            bindings::skb_orphan(self.as_raw());
-        }
-    }
-
-    /// Drops a packet that is too big, and tells its sender to keep to `mtu`. That
-    /// may send on this very device, so no transmit lock may be held.
-    pub fn bounce(self, poll: &napi::Context, mtu: u32) {
-        if poll.budget != 0 {
-            // SAFETY: A poll with a budget runs in softirq context.
-            unsafe { self.tell_sender(mtu) };
-        }
-        self.discard(DropReason::TooBig);
-    }
-
-    /// The same for code that can sleep.
-    pub fn bounce_from_task(self, mtu: u32) {
-        kernel::task::might_sleep();
-        // SAFETY: The calls are paired, and bottom halves are off in between.
-        unsafe {
-            bindings::local_bh_disable();
-            self.tell_sender(mtu);
-            bindings::local_bh_enable();
-        }
-        self.discard(DropReason::TooBig);
-    }
-
-    /// # Safety
+    /// Stops charging a packet that has to wait to its socket, which can then send to other
+    /// peers. Not for hard interrupts.
     ///
-    /// Bottom halves must be off, and interrupts on.
-    unsafe fn tell_sender(&self, mtu: u32) {
-        const IPV4_HEADER: u32 = 20;
-        const IPV6_HEADER: u32 = 40;
-
-        let (skb, _readers) = (self.as_raw(), kernel::sync::rcu::read_lock());
-        // SAFETY: We own the packet, and by the invariant its route is valid. A
-        // packet with a route comes from the IP layer, which has set its network
-        // header. The caller vouches for the context.
+    /// A packet keeps a socket that has asked for its time stamp. It also keeps a TCP socket,
+    /// which has no other peer, and stays on its transmit queue while it has a packet out.
+    pub fn unblock_socket(&mut self) {
+        let skb = self.as_raw();
+        // SAFETY: We own the packet. Clones leave the flags alone.
         unsafe {
-            if !bindings::skb_valid_dst(skb) {
-                return;
-            }
-            bindings::skb_dst_update_pmtu_no_confirm(skb, mtu);
-            match u16::from_be((*skb).__bindgen_anon_4.headers.as_ref().protocol).into() {
-                bindings::ETH_P_IP if bindings::pskb_network_may_pull(skb, IPV4_HEADER) => {
-                    let kind = bindings::ICMP_DEST_UNREACH as c_int;
-                    let code = bindings::ICMP_FRAG_NEEDED as c_int;
-                    bindings::icmp_ndo_send(skb, kind, code, mtu.to_be());
-                }
-                bindings::ETH_P_IPV6 if bindings::pskb_network_may_pull(skb, IPV6_HEADER) => {
-                    bindings::icmpv6_ndo_send(skb, bindings::ICMPV6_PKT_TOOBIG as u8, 0, mtu);
-                }
-                _ => {}
+            if (*shared_info(skb)).tx_flags == 0 && !bindings::skb_has_tcp_socket(skb) {
+                bindings::skb_orphan(skb);
             }
         }
     }
 
     /// Leaks the packet's memory, for when a device may still read it.
-    pub fn abandon(mut self) {
-        self.detach();
-        self.into_raw();
+    pub fn abandon(self) {
+        let skb = self.into_raw();
+        // SAFETY: We own the packet, and each call accepts one that lacks the reference.
+        unsafe {
+            bindings::skb_dst_drop(skb);
+            bindings::nf_reset_ct(skb);
+            bindings::skb_orphan(skb);
+        }
+    }
+
+    /// Gives the packet up to a lower driver's transmit queue `queue`, without its first
+    /// `skip` bytes, or without its whole linear part if that is shorter.
+    #[inline]
+    pub fn into_raw_for(self, queue: usize, skip: usize) -> *mut bindings::sk_buff {
+        let skip = skip.min(self.linear().len());
+        let skb = self.into_raw();
+        // SAFETY: We own the packet, and its linear part has `skip` bytes.
+        unsafe {
+            (*skb).data = (*skb).data.add(skip);
+            (*skb).len = (*skb).len.wrapping_sub(skip as u32);
+            (*skb).queue_mapping = queue as u16;
+        }
+        skb
     }
 
     /// Frees a packet that has been sent.

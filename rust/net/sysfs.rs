@@ -15,8 +15,15 @@ use core::{
 use ffi_bindings as bindings;
 use kernel::{
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    time::{
+        delay::fsleep,
+        Delta, //
+    },
 };
+
+/// How long a write that finds RTNL taken sleeps before it starts again.
+const RETRY_PAUSE: Delta = Delta::from_millis(1);
 
 /// The contents of a file that is being read.
 pub struct Contents<'a> {
@@ -42,8 +49,8 @@ impl core::fmt::Write for Contents<'_> {
     }
 }
 
-/// Produces a file's contents.
-pub type Show<T> = fn(&T, &Rtnl, &mut Contents<'_>) -> Result;
+/// Produces a file's contents. It runs without RTNL, and must not take it.
+pub type Show<T> = fn(&T, &mut Contents<'_>) -> Result;
 
 /// Takes what was written to a file, without the white space around it.
 ///
@@ -52,7 +59,7 @@ pub type Show<T> = fn(&T, &Rtnl, &mut Contents<'_>) -> Result;
 /// `ERESTARTNOINTR`, to be called again after RTNL has been released.
 pub type Store<T> = fn(&T, &Rtnl, &str) -> Result;
 
-/// A file. Its handlers run under RTNL, and only while the device is registered.
+/// A file. Its [`Store`] runs under RTNL, and only while the device is registered.
 #[repr(C)]
 pub struct Attribute<T> {
     /// First, so that the handlers can get from it to the rest.
@@ -88,24 +95,21 @@ impl<T> Attribute<T> {
     unsafe fn handle(
         dev: *mut bindings::device,
         attribute: *mut bindings::device_attribute,
-        run: impl FnOnce(&Self, *mut bindings::net_device, &T, &Rtnl) -> Result<usize>,
+        run: impl FnOnce(&Self, *mut bindings::net_device, &T) -> Result<usize>,
     ) -> isize {
-        // Unregistration waits for running handlers while it holds RTNL.
-        let result = Rtnl::try_lock().ok_or(ERESTARTNOINTR).and_then(|rtnl| {
-            // SAFETY: Only `set_attributes` installs these files, on a net device
-            // of `T`'s, which does not go while a handler runs.
-            unsafe {
-                let dev = kernel::container_of!(dev, bindings::net_device, dev);
-                if !is_registered(dev, &rtnl) {
-                    return Err(ENODEV);
-                }
-                run(&*attribute.cast(), dev, Private::<T>::driver(dev), &rtnl)
-            }
-        });
+        // SAFETY: Only `set_attributes` installs these files, on a net device of `T`'s.
+        // Unregistration waits for running handlers before the driver's state is dropped.
+        let result = unsafe {
+            let dev = kernel::container_of!(dev, bindings::net_device, dev);
+            run(&*attribute.cast(), dev, Private::<T>::driver(dev))
+        };
         match result {
             Ok(len) => len as isize,
-            // SAFETY: No preconditions.
-            Err(ERESTARTNOINTR) => unsafe { bindings::restart_syscall() as isize },
+            Err(ERESTARTNOINTR) => {
+                fsleep(RETRY_PAUSE);
+                // SAFETY: No preconditions.
+                unsafe { bindings::restart_syscall() as isize }
+            }
             Err(error) => error.to_errno() as isize,
         }
     }
@@ -120,9 +124,9 @@ impl<T> Attribute<T> {
     ) -> isize {
         // SAFETY: sysfs lends a zeroed page, and wants its last byte left alone.
         let page = unsafe { slice::from_raw_parts_mut(buffer, PAGE_SIZE - 1) };
-        let run = |this: &Self, _, driver: &T, rtnl: &Rtnl| {
+        let run = |this: &Self, _, driver: &T| {
             let mut contents = Contents { page, len: 0 };
-            this.show.ok_or(EIO)?(driver, rtnl, &mut contents)?;
+            this.show.ok_or(EIO)?(driver, &mut contents)?;
             Ok(contents.len)
         };
         // SAFETY: sysfs is calling this handler.
@@ -140,7 +144,13 @@ impl<T> Attribute<T> {
     ) -> isize {
         // SAFETY: sysfs lends `count` bytes.
         let written = unsafe { slice::from_raw_parts(buffer, count) };
-        let run = |this: &Self, dev: *mut bindings::net_device, driver: &T, rtnl: &Rtnl| {
+        let run = |this: &Self, dev: *mut bindings::net_device, driver: &T| {
+            // Unregistration waits for running handlers while it holds RTNL.
+            let rtnl = Rtnl::try_lock().ok_or(ERESTARTNOINTR)?;
+            // SAFETY: The device is not freed while a handler runs.
+            if !unsafe { is_registered(dev, &rtnl) } {
+                return Err(ENODEV);
+            }
             let admin = bindings::CAP_NET_ADMIN as c_int;
             // SAFETY: A registered device stays in its namespace while RTNL is held.
             if !unsafe { bindings::ns_capable((*bindings::dev_net(dev)).user_ns, admin) } {
@@ -148,7 +158,7 @@ impl<T> Attribute<T> {
             }
             let text = core::str::from_utf8(written).map_err(|_| EINVAL)?;
             let text = text.trim_matches(|c: char| c == '\0' || c.is_ascii_whitespace());
-            this.store.ok_or(EIO)?(driver, rtnl, text)?;
+            this.store.ok_or(EIO)?(driver, &rtnl, text)?;
             Ok(count)
         };
         // SAFETY: sysfs is calling this handler.

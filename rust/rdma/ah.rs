@@ -22,6 +22,7 @@ use kernel::{
 /// `raw` is an address handle in `domain`, for an InfiniBand port.
 struct Created {
     raw: *mut bindings::ib_ah,
+    service_level: u8,
     domain: Domain,
 }
 
@@ -69,8 +70,12 @@ impl AddressHandle {
             bindings::rdma_destroy_ah_attr(&mut attributes);
             raw
         })?;
-        let domain = domain.clone();
-        Ok(Self(Arc::new(Created { raw, domain }, GFP_KERNEL)?))
+        let created = Created {
+            raw,
+            service_level: attributes.sl,
+            domain: domain.clone(),
+        };
+        Ok(Self(Arc::new(created, GFP_KERNEL)?))
     }
 
     #[inline]
@@ -87,6 +92,10 @@ impl AddressHandle {
     pub(crate) fn adapter(&self) -> *mut bindings::ib_device {
         // SAFETY: The handle is valid, and its adapter fixed.
         unsafe { (*self.0.raw).device }
+    }
+
+    pub(crate) fn service_level(&self) -> u8 {
+        self.0.service_level
     }
 
     pub(crate) fn is_in(&self, domain: *mut bindings::ib_pd) -> bool {

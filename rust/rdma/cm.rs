@@ -52,8 +52,14 @@ const FOUR_SECONDS: u8 = 20;
 /// How often a set-up message, or an unacknowledged packet, is sent again.
 const RETRIES: u8 = 3;
 
-/// How often the peer sends again what found no buffer. Seven would mean for ever.
-const NOT_READY_RETRIES: u8 = 6;
+/// How often a peer that has asked for the connection sends again what found no buffer
+/// (RNR). Seven would mean for ever.
+const RNR_RETRIES_IN_REPLY: u8 = 6;
+
+/// The RNR retries in our request. `ib_ipoib` echoes them in its reply, which makes them
+/// those of our own QP, and it asks for a pause of 655 ms before each. With none, our QP
+/// fails at once, and its packets go over a new connection.
+const RNR_RETRIES_IN_REQUEST: u8 = 0;
 
 /// Why a request or a reply is rejected.
 #[derive(Clone, Copy)]
@@ -248,7 +254,7 @@ impl Id {
             local_cm_response_timeout: FOUR_SECONDS,
             max_cm_retries: RETRIES,
             retry_count: RETRIES,
-            rnr_retry_count: NOT_READY_RETRIES,
+            rnr_retry_count: RNR_RETRIES_IN_REQUEST,
             srq: queue_pair.shares_receives().into(),
             ..Default::default()
         };
@@ -264,7 +270,7 @@ impl Id {
             starting_psn: self.psn,
             private_data,
             private_data_len,
-            rnr_retry_count: NOT_READY_RETRIES,
+            rnr_retry_count: RNR_RETRIES_IN_REPLY,
             srq: queue_pair.shares_receives().into(),
             ..Default::default()
         };

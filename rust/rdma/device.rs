@@ -66,6 +66,12 @@ impl Device {
             != 0
     }
 
+    /// Whether it steers traffic by flow rules, which kernel-bypass libraries add.
+    pub(crate) fn steers_flows(&self) -> bool {
+        let flag = bindings::ib_device_cap_flags_IB_DEVICE_MANAGED_FLOW_STEERING as u64;
+        self.limits().device_cap_flags & flag != 0
+    }
+
     /// Whether it cuts TCP packets into datagrams, and fills in IPv4 checksums.
     ///
     /// An mlx5 adapter can announce the second without the first, and then ignores
@@ -96,6 +102,12 @@ impl Device {
         unsafe {
             NonNull::new((*self.as_raw()).dma_device).map(|it| BusDevice::from_raw(it.as_ptr()))
         }
+    }
+
+    /// Whether the verbs are rdmavt's, as on hfi1. On an InfiniBand or Omni-Path port, only
+    /// those take CPU addresses.
+    pub(crate) fn has_software_verbs(&self) -> bool {
+        self.dma_device().is_none()
     }
 
     /// The device that the adapter is a function of.
@@ -161,6 +173,7 @@ pub enum PortState {
 }
 
 /// What a port says of itself.
+#[derive(Clone, Copy)]
 pub struct PortAttributes {
     /// The logical state.
     pub state: PortState,

@@ -7,9 +7,8 @@ use ffi_bindings::{
     self as bindings,
     dma_data_direction as Direction, //
 };
-use kernel::page::PAGE_SIZE;
 use net::{
-    page_pool::PoolPage,
+    page_pool::PoolBuffer,
     skb::Fragment, //
 };
 
@@ -112,20 +111,20 @@ impl Mapper {
         unsafe { bindings::ib_dma_unmap_page(self.device, entry.addr, len, direction) };
     }
 
-    /// Where the adapter finds a page of a pool that was made for its DMA device.
+    /// Where the adapter finds a buffer of a pool that was made for its DMA device.
     #[inline]
-    pub(crate) fn page_address(&self, page: &PoolPage) -> u64 {
+    pub(crate) fn address_of(&self, buffer: &PoolBuffer) -> u64 {
         if !self.is_virtual {
-            return page.dma_address();
+            return buffer.dma_address();
         }
         // SAFETY: The device and page are valid. With virtual DMA this is a mere
         // conversion, which cannot fail and needs no undoing.
         unsafe {
             bindings::ib_dma_map_page(
                 self.device,
-                page.as_raw(),
-                0,
-                PAGE_SIZE,
+                buffer.page(),
+                buffer.offset(),
+                buffer.size(),
                 Direction::DMA_FROM_DEVICE,
             )
         }

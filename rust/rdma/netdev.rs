@@ -7,10 +7,7 @@
 
 mod send;
 
-pub use send::{
-    Passage,
-    Queue, //
-};
+pub use send::Unsent;
 
 use crate::{
     qp::Attacher,
@@ -21,9 +18,16 @@ use ffi_bindings as bindings;
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::atomic::{
-        atomic_store,
-        Relaxed, //
+    sync::{
+        atomic::{
+            atomic_store,
+            Relaxed, //
+        },
+        Arc,
+    },
+    time::{
+        Instant,
+        Monotonic, //
     },
 };
 use net::{
@@ -37,7 +41,7 @@ use net::{
     Rtnl,
     Unregistered, //
 };
-use send::Outlet;
+use send::Queues;
 
 const IPOIB: bindings::rdma_netdev_t = bindings::rdma_netdev_t_RDMA_NETDEV_IPOIB;
 
@@ -80,9 +84,10 @@ unsafe fn shared_part(dev: *mut bindings::net_device) -> *mut bindings::rdma_net
 /// # Invariants
 ///
 /// The provider of `port` is the lower driver. The private area starts with its
-/// `rdma_netdev`, whose functions do not change.
+/// `rdma_netdev`, whose functions do not change. `queues` are that provider's.
 #[derive(Clone)]
 pub struct Provider {
+    queues: Arc<Queues>,
     lower: Lower,
     port: Port,
 }
@@ -103,7 +108,6 @@ impl Provider {
             adapter: adapter.addr(),
             needs_link_nearby: !is_omni_path,
             shares_queues: Self::is_mlx5(port),
-            stamps: !is_omni_path,
             keeper: KBox::new(port.clone(), GFP_KERNEL)?,
         };
         let set_up = |dev: *mut bindings::net_device| {
@@ -118,11 +122,23 @@ impl Provider {
                 Ok((*shared_part(dev)).tx_timeout)
             }
         };
+        // SAFETY: The first word is `clnt_priv`, and the port keeps the provider. A parent
+        // on mlx5 has `mlx5i_dev_init` and `mlx5i_dev_cleanup`, which a child's
+        // operations call too, and which do what `shares_queues` says.
+        let lower = unsafe { device.hand_over(terms, set_up) }?;
+        // SAFETY: The provider has just set the device up, and filled in its functions.
+        let queues = unsafe {
+            let send = (*shared_part(lower.device().as_raw())).send;
+            Queues::new(
+                lower.device(),
+                send.ok_or(EOPNOTSUPP)?,
+                adapter,
+                is_omni_path,
+            )?
+        };
         Ok(Self {
-            // SAFETY: The first word is `clnt_priv`, and the port keeps the provider. A parent
-            // on mlx5 has `mlx5i_dev_init` and `mlx5i_dev_cleanup`, which a child's
-            // operations call too, and which do what `shares_queues` says.
-            lower: unsafe { device.hand_over(terms, set_up) }?,
+            queues: Arc::new(queues, GFP_KERNEL)?,
+            lower,
             port: port.clone(),
         })
     }
@@ -150,6 +166,12 @@ impl Provider {
         Self::is_mlx5(&self.port)
     }
 
+    /// The only Q_Key that the provider receives with, if it cannot be told another.
+    pub fn fixed_qkey(&self) -> Option<u32> {
+        const OF_MLX5_UNDERLAY_QP: u32 = 0xb1b;
+        Self::is_mlx5(&self.port).then_some(OF_MLX5_UNDERLAY_QP)
+    }
+
     /// The provider as the device's lower driver.
     pub fn lower(&self) -> &Lower {
         &self.lower
@@ -162,14 +184,20 @@ impl Provider {
     }
 
     /// Starts the provider's queues, in the partition at `pkey_index`. Sleeps.
-    pub fn open(&self, rtnl: &Rtnl, pkey_index: u16) -> Result {
+    ///
+    /// One that [`close`](Self::close) has left open carries on. If that needs to be
+    /// initialized for a new QP, and still has packets at `deadline`, this fails with `EBUSY`.
+    pub fn open(&self, rtnl: &Rtnl, pkey_index: u16, deadline: Instant<Monotonic>) -> Result {
         let (known, present) = (
             self.lower.known_address(rtnl),
             self.lower.device().address(rtnl),
         );
         if self.needs_queue_pair() && known.is_none_or(|known| known[QPN] != present[QPN]) {
-            // SAFETY: All that such a provider does there is to file the device under
-            // the number in its address.
+            if !self.empty_and_close(rtnl, deadline) {
+                return Err(EBUSY);
+            }
+            // SAFETY: The provider is closed. All that its `ndo_uninit` and `ndo_init` do is
+            // to file the device under the number in its address.
             unsafe { self.lower.reinitialize(rtnl) }?;
         }
         // SAFETY: By the invariant the function is the provider's. It checks the index.
@@ -183,10 +211,16 @@ impl Provider {
         Ok(())
     }
 
-    /// Stops the provider's queues, once no send is under way. Sleeps.
-    pub fn close(&self, rtnl: &Rtnl) {
+    /// Stops the provider's queues. Sleeps.
+    ///
+    /// hfi1 cannot be closed while it has packets. If it still has some at `deadline`, it
+    /// gets no more but stays open, and this fails with `EBUSY`. It then keeps a reference
+    /// to the client's QP, which cannot be destroyed before the next `open` or `close`
+    /// succeeds, or the device is unregistered.
+    pub fn close(&self, rtnl: &Rtnl, deadline: Instant<Monotonic>) -> Result {
         self.trace_shutter(rtnl, false);
-        self.lower.close(rtnl);
+        let is_closed = self.empty_and_close(rtnl, deadline);
+        is_closed.then_some(()).ok_or(EBUSY)
     }
 
     fn trace_shutter(&self, rtnl: &Rtnl, open: bool) {
@@ -203,18 +237,6 @@ impl Provider {
         let mtu = mtu.min(u16::MAX.into()) as c_int;
         // SAFETY: The field is the client's to write, and the provider only compares it.
         unsafe { atomic_store(&raw mut (*self.shared()).mtu, mtu, Relaxed) };
-    }
-
-    /// Pairs `state` with the provider's transmit queue `index`.
-    pub fn queue<S>(&self, index: u32, state: S) -> Result<Queue<S>> {
-        Ok(Queue {
-            queue: self.lower.queue(index, state)?,
-            outlet: Outlet {
-                // SAFETY: By the invariant this can be read.
-                send: unsafe { (*self.shared()).send }.ok_or(EOPNOTSUPP)?,
-                adapter: self.port.device().as_raw().addr(),
-            },
-        })
     }
 
     /// The means to receive a multicast group's datagrams. `basis` is that of the queue

@@ -12,11 +12,18 @@ use kernel::{
         AtomicFlag,
         Relaxed, //
     },
+    time::{
+        delay::fsleep,
+        Delta, //
+    },
 };
 use support::loan::{
     Lender,
     Loan, //
 };
+
+/// How often a verb that frees something is tried before that is leaked.
+pub(crate) const RELEASE_ATTEMPTS: usize = 3;
 
 /// # Invariants
 ///
@@ -93,13 +100,27 @@ impl Domain {
         unsafe { (*self.as_raw()).local_dma_lkey }
     }
 
-    /// Gives up on ever freeing the domain or its address handles, as a queue
-    /// pair in it could not be destroyed. That has callbacks, so the module stays.
-    pub(crate) fn abandon(&self) {
-        if !self.0.abandoned.xchg(true, Relaxed) {
+    /// Frees an object in the domain with `destroy`, and returns whether it is gone. Sleeps.
+    ///
+    /// An object that the adapter will not give up is leaked, and so are the domain and its
+    /// address handles. They have callbacks and names in this module, which therefore stays
+    /// loaded. If it is being unloaded already, this waits for the adapter instead.
+    pub(crate) fn release(&self, object: &str, mut destroy: impl FnMut() -> bool) -> bool {
+        let mut seconds = 0u32;
+        while !(0..RELEASE_ATTEMPTS).any(|_| destroy()) {
             // SAFETY: The module is running this code. Null stands for built in.
-            unsafe { bindings::__module_get(self.0.module.as_ptr()) };
+            if self.is_abandoned() || unsafe { bindings::try_module_get(self.0.module.as_ptr()) } {
+                self.0.abandoned.store(true, Relaxed);
+                pr_err!("the adapter will not give up {object}; leaking it\n");
+                return false;
+            }
+            if seconds % 60 == 0 {
+                pr_err!("the adapter will not give up {object}; unloading waits for that\n");
+            }
+            seconds = seconds.wrapping_add(1);
+            fsleep(Delta::from_secs(1));
         }
+        true
     }
 
     pub(crate) fn is_abandoned(&self) -> bool {

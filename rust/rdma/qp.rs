@@ -58,4 +58,7 @@ pub use send::{
 };
 pub use shared::Interrupt;
 pub use srq::SharedQueue;
-pub use stock::Shape;
+pub use stock::{
+    Buffers,
+    Shape, //
+};

@@ -7,6 +7,8 @@
 
 mod multicast;
 mod path;
+mod probe;
+mod query;
 
 pub use multicast::{
     Group,
@@ -20,6 +22,7 @@ pub use path::{
     PathRecord,
     PathRequest, //
 };
+pub use probe::Probe;
 
 use crate::Port;
 use ffi_bindings as bindings;

@@ -2,14 +2,11 @@
 
 //! Joining the broadcast group, and finding out who has refused.
 //!
-//! Once a subnet manager has died, the kernel of its host turns down each request
-//! in its place, and the RDMA core reports that like a refusal by the SA. Carrier
-//! must outlast the one, and not the other. Only an SA can grant a request, so
-//! after a refusal we ask for what any would grant: the path to our own port.
+//! Carrier must outlast the death of the subnet manager, and not a refusal by a live one. The
+//! RDMA core reports both in the same way, so each refusal is followed by a probe.
 
 use crate::{
     family::Family,
-    path,
     resolver,
     wire::Wire, //
 };
@@ -25,6 +22,7 @@ use proto::{
         JoinStatus, //
     },
     resolution::Failure,
+    sa::Pace,
 };
 use rdma::sa::{
     Administrator,
@@ -33,7 +31,7 @@ use rdma::sa::{
     JoinState,
     Membership,
     Notify,
-    PathQuery, //
+    Probe, //
 };
 use support::loan::Loan;
 
@@ -49,26 +47,31 @@ impl Notify for Step {
 /// Dropping it leaves the group, and sleeps.
 pub(crate) struct BroadcastJoin {
     membership: Membership,
-    probe: Option<PathQuery>,
-    port: Gid,
+    probe: Option<Probe>,
+    lid: u32,
     administrator: Administrator,
 }
 
 impl BroadcastJoin {
-    pub(crate) fn new(family: &Family, wire: &Loan<Wire>, binding: Binding) -> Result<Self> {
+    pub(crate) fn new(
+        family: &Family,
+        wire: &Loan<Wire>,
+        binding: Binding,
+        lid: u32,
+    ) -> Result<Self> {
         let pkey = binding.partition.pkey.full_member();
         let step = Arc::new(Step(wire.clone()), GFP_KERNEL)?;
         let administrator = (family.hca.globals.administrators).administrator(&family.port, step);
         Ok(Self {
             membership: administrator.join(&JoinRequest {
-                group: Gid::broadcast(pkey).0,
+                group: Gid::broadcast(pkey, binding.scope).0,
                 port: binding.gid.0,
                 pkey: pkey.get(),
                 state: JoinState::Full,
                 like: None,
             })?,
             probe: None,
-            port: Gid(family.port.gid(0)?),
+            lid,
             administrator,
         })
     }
@@ -89,12 +92,16 @@ impl BroadcastJoin {
             return JoinStatus::Failed(failure);
         }
         if self.probe.is_none() {
-            self.probe = path::probe(&self.administrator, self.port).ok();
+            self.probe = (self
+                .administrator
+                .probe(self.lid, Pace::default().timeout()))
+            .ok();
         }
-        let verdict = self
-            .probe
-            .as_ref()
-            .map_or(Some(Failure::Local), path::verdict);
-        verdict.map_or(JoinStatus::Pending, JoinStatus::Failed)
+        JoinStatus::Failed(match self.probe.as_ref().map(Probe::answer) {
+            None => Failure::Local,
+            Some(None) => return JoinStatus::Pending,
+            Some(Some(Ok(()))) => Failure::Refused,
+            Some(Some(Err(_))) => Failure::Unanswered,
+        })
     }
 }

@@ -2,10 +2,13 @@
 
 //! Children: further interfaces on a port, each in a partition of its own choosing.
 
-use crate::interface::{
-    Interface,
-    Options,
-    Role, //
+use crate::{
+    interface::{
+        Interface,
+        Options,
+        Role, //
+    },
+    resources::Guid,
 };
 use kernel::{
     prelude::*,
@@ -64,9 +67,10 @@ impl Interface {
     /// either by itself no longer has to.
     pub(crate) fn lead_children(&self, rtnl: &Rtnl, up: bool) {
         if matches!(self.role, Role::Parent) {
-            self.family
-                .members(rtnl)
-                .for_each(|member| member.orders.set_up(Some(up)));
+            for member in self.family.members(rtnl) {
+                member.orders.set_up(Some(up));
+                member.wire.place.call();
+            }
         }
         self.orders.set_up(None);
     }
@@ -97,7 +101,7 @@ impl Interface {
     }
 
     /// Registers `device` as a child of this parent, whose GUID it gets unless it
-    /// was given an address.
+    /// was given an address with another that the port has.
     pub(crate) fn add_child(
         &self,
         rtnl: &Rtnl,
@@ -109,11 +113,15 @@ impl Interface {
         let given = given
             .first_chunk()
             .map(|it| LinkAddress::from_bytes(it).gid.guid());
-        let guid = given.filter(|&guid| guid != 0).or(self.chosen_guid(rtnl));
+        let given = given.filter(|&value| value != 0).map(|value| Guid {
+            value,
+            is_required: false,
+        });
+        let guid = given.or(self.chosen_guid(rtnl));
         let options = Options { guid, ..options };
         device.set_link(rtnl, &self.wire.device)?;
         let follow_parent = |_| Provider::new(&mut device, &self.family.port);
-        let provider = self.wire.provider().map(follow_parent).transpose()?;
+        let provider = self.wire.provider.as_ref().map(follow_parent).transpose()?;
         Self::register(rtnl, device, provider, &self.family, role, options)
     }
 
@@ -128,9 +136,9 @@ impl Interface {
                 return Err(ENOTUNIQ);
             }
         }
-        let name = child_name(self.wire.device.name(rtnl).as_bytes(), pkey)?;
+        let name = child_name(self.wire.device.name().as_bytes(), pkey)?;
         let name = CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?;
-        let room = self.wire.provider().map(|it| it.lower().room());
+        let room = self.wire.provider.as_ref().map(|it| it.lower().room());
         let device = Unregistered::with_room(name, room)?;
         let role = Role::Child {
             pkey,

@@ -14,13 +14,10 @@ mod connector;
 mod link;
 mod outbox;
 mod share;
-mod slots;
+mod turns;
 mod workshop;
 
-pub(crate) use outbox::{
-    Outboxes,
-    Verdict, //
-};
+pub(crate) use outbox::Outboxes;
 pub(crate) use share::Share;
 
 use crate::{
@@ -28,6 +25,7 @@ use crate::{
     family::Family,
     poller::Poller,
     session::Terms,
+    slots::SlotSet,
     wire::Wire, //
 };
 use board::Board;
@@ -37,7 +35,8 @@ use kernel::prelude::*;
 use net::napi::Scheduler;
 use proto::{
     frame::HEADER_LEN,
-    handshake::MAX_MESSAGE, //
+    handshake::MAX_MESSAGE,
+    limits, //
 };
 use rdma::qp::Transport;
 use support::{
@@ -49,6 +48,11 @@ use support::{
     work::Worker,
 };
 use workshop::Workshop;
+
+/// Makes an empty set of connections, with room for all of both directions.
+fn new_slot_set() -> Result<SlotSet> {
+    SlotSet::new(2 * limits::CONNECTIONS)
+}
 
 /// The largest message that a connection on `device` takes.
 pub(crate) fn max_message(device: &rdma::Device) -> u32 {
@@ -97,7 +101,7 @@ impl Connections {
             wire: wire.clone(),
         };
         let board = || Lender::lend(&this.board);
-        let mut connector = Connector::new(Workshop::new(family, wire, terms, board()))?;
+        let mut connector = Connector::new(Workshop::new(family, wire, terms, board())?)?;
         for channel in wire.channels() {
             *channel.connections.lock() = Some(Share::new(board(), channel.index));
         }

@@ -8,7 +8,10 @@ use crate::{
     family::Family,
     queues::Sizes,
     report::Reporter,
-    resources::Resources,
+    resources::{
+        Guid,
+        Resources, //
+    },
     wire::Wire, //
 };
 use core::fmt;
@@ -27,11 +30,19 @@ use proto::{
         Machine, //
     },
     time::{
+        Backoff,
         Millis,
         Time, //
     },
 };
-use support::loan::Loan;
+use support::{
+    loan::Loan,
+    new_waker,
+    work::{
+        Waker,
+        Worker, //
+    },
+};
 
 /// How often a new address is announced to peers, as a broadcast can be lost.
 const ANNOUNCEMENTS: u8 = 4;
@@ -41,7 +52,8 @@ const ANNOUNCEMENT_SPACING: Millis = 500;
 /// that is done without the interface's mutex.
 pub(crate) struct Notices {
     pub(crate) address_changed: bool,
-    pub(crate) new_pkey: Option<Pkey>,
+    /// The broadcast address that the stack has made its groups with, and the one to set.
+    pub(crate) broadcast: Option<(LinkAddress, LinkAddress)>,
     /// With carrier, the MTU to use.
     pub(crate) connected: Option<u32>,
     /// Peers know us by an address or a LID that we no longer have.
@@ -52,8 +64,11 @@ pub(crate) struct Control {
     machine: Machine,
     pub(crate) resources: KBox<Resources>,
     next_step: Option<Time>,
+    /// Has the interface stepped at `next_step`.
+    timer: (Waker, Worker),
     reporter: Reporter,
-    announced: Option<(LinkAddress, Pkey)>,
+    /// The link address and the broadcast address that the stack knows of.
+    announced: (Option<LinkAddress>, LinkAddress),
     /// How peers reached us when there last was carrier.
     known_as: Option<(LinkAddress, u32)>,
     /// How many are still to be made, and when the next is.
@@ -68,14 +83,23 @@ impl Control {
         family: &Loan<Family>,
         wire: Loan<Wire>,
         fixed_pkey: Option<Pkey>,
-        guid: Option<u64>,
+        guid: Option<Guid>,
     ) -> Result<KBox<Self>> {
         let mut resources = Resources::new(family, &wire, fixed_pkey, guid)?;
         let machine = Machine::new(&mut resources.under(rtnl, Counter::ResetLinkDown));
         let machine = machine.map_err(|Failed| resources.error)?;
+        let (timer, stepped) = (
+            new_waker!(&family.hca.globals.resolver_queue)?,
+            wire.clone(),
+        );
+        let worker = Worker::start(&timer, move || stepped.raise(Facts::NONE))?;
         let this = Self {
             machine,
-            announced: resources.addresses,
+            timer: (timer, worker),
+            announced: (
+                resources.addresses.map(|(own, _)| own),
+                resources.broadcast_address(),
+            ),
             resources,
             next_step: None,
             reporter: Reporter::new(),
@@ -110,28 +134,37 @@ impl Control {
         wait.map_or(Ok(()), |wait| writeln!(out, "next step: in {wait} ms"))
     }
 
-    pub(crate) fn next_step(&self) -> Option<Time> {
-        self.next_step
+    pub(crate) fn is_up(&self) -> bool {
+        self.machine.is_up()
+    }
+
+    /// Has the interface stepped at `due` at the latest.
+    pub(crate) fn step_at(&mut self, due: Time) {
+        self.next_step = Some(self.next_step.map_or(due, |next| next.min(due)));
+        clock::wake_at(&self.timer.0, due);
     }
 
     /// Carries out an admin's wish at once. The worker sees to what follows.
     pub(crate) fn set_up(&mut self, rtnl: &Rtnl, up: bool) {
         if up {
-            self.resources.confirm_pkey();
+            self.resources.prepare_to_open();
         }
         self.machine.set_up(up);
         self.step(rtnl, Facts::NONE);
         self.wire.raise(Facts::NONE);
     }
 
-    /// Likewise.
-    pub(crate) fn choose_guid(&mut self, rtnl: &Rtnl, guid: u64) {
-        self.resources.guid = Some(guid);
+    /// Sets the GUID of the link address, and steps the state machine at once.
+    pub(crate) fn choose_guid(&mut self, rtnl: &Rtnl, value: u64) {
+        self.resources.guid = Some(Guid {
+            value,
+            is_required: true,
+        });
         self.step(rtnl, Facts::PORT_CHANGED);
         self.wire.raise(Facts::NONE);
     }
 
-    /// Likewise. If the queues do not start with these sizes, they get their old ones.
+    /// Restarts the queues with `sizes` at once. If they do not start, they get their old ones.
     pub(crate) fn resize(&mut self, rtnl: &Rtnl, sizes: Sizes) -> Result {
         let queues = self.resources.queues.basic()?;
         let (before, was_running) = (queues.sizes(), queues.is_running());
@@ -148,29 +181,17 @@ impl Control {
         Ok(())
     }
 
-    /// Steps the machine, if there is news or its time has come.
-    pub(crate) fn attend(&mut self, rtnl: &Rtnl, of_port: Option<Facts>) -> Option<Notices> {
-        let is_due = self.next_step.is_some_and(|due| clock::time() >= due);
-        let facts = [
-            of_port,
-            self.wire.facts.take(),
-            is_due.then_some(Facts::NONE),
-        ];
-        let facts = facts.into_iter().flatten().reduce(Facts::and)?;
+    /// Steps the machine, if there is news or its timer has fired.
+    pub(crate) fn attend(&mut self, rtnl: &Rtnl) -> Option<Notices> {
+        let facts = self.wire.facts.take()?;
         if facts.has(Facts::QUEUE_FAULT) {
             self.wire.warn(format_args!(
                 "the queue pair has failed or stalled; resetting it"
             ));
         }
         self.step(rtnl, facts);
-        self.watch_sends();
-        // Steps come every 16 s or so, and a busy queue soon has its pages again.
-        self.wire.first.queue.with_state(|transmitter| {
-            if let Some(chores) = transmitter.call_poller(&self.wire) {
-                chores.trim = true;
-            }
-        });
-        Some(self.take_notices())
+        self.wire.watch_queues();
+        Some(self.take_notices(rtnl))
     }
 
     fn step(&mut self, rtnl: &Rtnl, facts: Facts) {
@@ -183,28 +204,35 @@ impl Control {
             _ => Counter::ResetPortChange,
         };
         let commands = &mut self.resources.under(rtnl, cause);
-        self.next_step = support::without_io(|| self.machine.step(commands, facts, clock::now()));
+        let retry = support::without_io(|| self.machine.step(commands, facts, clock::now()));
         self.resources
             .report_to_children(self.machine.is_receiving());
         self.reporter
             .report(&self.wire.device, self.machine.link(), self.pkey());
-    }
-
-    fn watch_sends(&mut self) {
-        for channel in self.wire.channels().take(self.wire.channels_in_use()) {
-            if channel.queue.with_state(|it| it.is_stalled(clock::time())) {
-                self.wire.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
-            }
+        let is_unlogged = self.reporter.owes(self.machine.link());
+        let logging = is_unlogged.then(|| clock::time().after(Backoff::LONGEST));
+        self.next_step = None;
+        if let Some(due) = [retry, logging].into_iter().flatten().min() {
+            self.step_at(due);
         }
     }
 
-    fn take_notices(&mut self) -> Notices {
-        let addresses = self.resources.addresses;
-        let before = core::mem::replace(&mut self.announced, addresses);
+    fn take_notices(&mut self, rtnl: &Rtnl) -> Notices {
+        let own = self.resources.addresses.map(|(own, _)| own);
+        let wanted = self.resources.broadcast_address();
+        let (own_before, before) = core::mem::replace(&mut self.announced, (own, wanted));
+        let shown = self.wire.device.broadcast(rtnl);
+        let is_shown = |address: LinkAddress| shown.starts_with(&address.to_bytes());
+        if !is_shown(before) && !is_shown(wanted) {
+            self.wire.warn(format_args!(
+                "only the scope of the broadcast address can be changed"
+            ));
+        }
+        let broadcast = (before != wanted || !is_shown(wanted)).then_some((before, wanted));
         let connected = self.machine.link() == LinkState::Connected;
         Notices {
-            address_changed: before != addresses,
-            new_pkey: Some(self.pkey()).filter(|&pkey| before.is_none_or(|(_, old)| old != pkey)),
+            address_changed: own_before != own || broadcast.is_some(),
+            broadcast,
             connected: connected.then(|| self.resources.mtu.get()),
             peers_misled: connected && self.is_announcement_due(),
         }
@@ -222,8 +250,8 @@ impl Control {
         if is_due {
             (*left, *next) = (*left - 1, now.after(ANNOUNCEMENT_SPACING));
         }
-        if *left != 0 {
-            self.next_step = self.next_step.map(|due| due.min(*next));
+        if let (1.., next) = self.announcements {
+            self.step_at(next);
         }
         is_due
     }

@@ -8,6 +8,7 @@
 use crate::{
     counters::Counter,
     family::Family,
+    hca::Hca,
     queues::Queues,
     wire::Wire, //
 };
@@ -36,35 +37,35 @@ use support::{
 
 /// Must be stopped before it is dropped.
 pub(crate) struct DataPath {
-    _bouncer: Option<Worker>,
+    _too_big_worker: Worker,
+    /// Our QP, while hfi1 could not be closed. Destroying it would wait for hfi1's reference.
+    lent: Option<Attacher>,
     own: Option<Queues>,
+    hca: Loan<Hca>,
     wire: Loan<Wire>,
 }
 
 impl DataPath {
     pub(crate) fn new(family: &Loan<Family>, wire: &Loan<Wire>, max_datagram: u32) -> Result<Self> {
-        let mut this = Self {
-            _bouncer: None,
-            own: None,
+        let needs_own = (wire.provider.as_ref()).is_none_or(Provider::needs_queue_pair);
+        if let Some(provider) = &wire.provider {
+            provider.set_group_mtu(mtu::for_datagram(max_datagram));
+        }
+        let sending = wire.clone();
+        Ok(Self {
+            _too_big_worker: Worker::start(&wire.too_big_worker, move || {
+                sending.send_too_big_errors()
+            })?,
+            lent: None,
+            own: (needs_own.then(|| Queues::new(family, wire, max_datagram))).transpose()?,
+            hca: family.hca.clone(),
             wire: wire.clone(),
-        };
-        if wire.provider().is_none_or(Provider::needs_queue_pair) {
-            this.own = Some(Queues::new(family, wire, max_datagram)?);
-        }
-        if let Some(enhanced) = &wire.enhanced {
-            enhanced
-                .provider
-                .set_group_mtu(mtu::for_datagram(max_datagram));
-            let wire = wire.clone();
-            let work = move || wire.enhanced.iter().for_each(|it| it.bounce_all());
-            this._bouncer = Some(Worker::start(&enhanced.bouncer, work)?);
-        }
-        Ok(this)
+        })
     }
 
     /// Our queues, if they carry the interface's traffic.
     pub(crate) fn basic(&mut self) -> Result<&mut Queues> {
-        let is_basic = self.wire.enhanced.is_none();
+        let is_basic = self.wire.provider.is_none();
         self.own.as_mut().filter(|_| is_basic).ok_or(EOPNOTSUPP)
     }
 
@@ -83,7 +84,7 @@ impl DataPath {
     }
 
     pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
-        if self.wire.enhanced.is_some() {
+        if self.wire.provider.is_some() {
             writeln!(out, "the adapter's driver owns the queues; see ethtool -S")?;
         }
         self.own.iter().try_for_each(|queues| queues.describe(out))
@@ -106,18 +107,32 @@ impl DataPath {
         if let Some(queues) = &mut self.own {
             queues.start(rtnl, binding)?;
         }
-        let provider = self.wire.provider();
-        let opened = provider.map_or(Ok(()), |it| it.open(rtnl, binding.partition.index));
-        if let (Err(_), Some(queues)) = (opened, &mut self.own) {
-            let _gone_either_way = queues.stop(rtnl);
-            queues.destroy();
+        let Some(provider) = &self.wire.provider else {
+            return Ok(());
+        };
+        let opened = provider.open(rtnl, binding.partition.index, self.hca.drain_deadline());
+        if opened == Err(EBUSY) {
+            self.hca.drain_overdue();
+        }
+        match (opened, &mut self.own) {
+            (Ok(()), _) => self.lent = None,
+            (Err(_), Some(queues)) => {
+                let _gone_either_way = queues.stop(rtnl);
+                queues.destroy();
+            }
+            (Err(_), None) => {}
         }
         opened
     }
 
     pub(crate) fn stop(&mut self, rtnl: &Rtnl, cause: Counter) -> Result {
-        if let Some(provider) = self.wire.provider() {
-            provider.close(rtnl);
+        let close = |provider: &Provider| provider.close(rtnl, self.hca.drain_deadline());
+        if let Some(Err(_)) = self.wire.provider.as_ref().map(close) {
+            self.hca.drain_overdue();
+            self.wire.warn(format_args!(
+                "the adapter has not finished its sends; leaving its queues open"
+            ));
+            self.lent = self.own.as_ref().and_then(Queues::keep_first);
         }
         let stopped = self.own.as_mut().map_or(Ok(()), |it| it.stop(rtnl));
         stopped.inspect(|()| self.wire.counters.count(cause))
@@ -126,9 +141,15 @@ impl DataPath {
     /// Has running queues suit the broadcast group, and returns the means to join others.
     pub(crate) fn accept(&mut self, qkey: u32, max_datagram: u32) -> Result<Attacher> {
         let own = self.own.as_mut().map(|it| it.accept(qkey)).transpose()?;
-        let Some(provider) = self.wire.provider() else {
+        let Some(provider) = &self.wire.provider else {
             return own.ok_or(ENETDOWN);
         };
+        if let Some(fixed) = provider.fixed_qkey().filter(|&fixed| fixed != qkey) {
+            self.wire.warn(format_args!(
+                "the adapter receives only with the Q_Key {fixed:#x}, and the partition has \
+                 {qkey:#x}; change that, or load the driver with ipoib_enhanced=0"
+            ));
+        }
         provider.set_group_mtu(mtu::for_datagram(max_datagram));
         Ok(provider.attacher(own))
     }

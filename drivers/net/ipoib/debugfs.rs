@@ -20,7 +20,10 @@ use net::{
     device::Name,
     Rtnl, //
 };
-use proto::address::Gid;
+use proto::{
+    port::LinkState,
+    resolution::Failure, //
+};
 use support::{
     debugfs::File,
     loan::Loan, //
@@ -52,26 +55,30 @@ impl Files {
         })
     }
 
-    /// Waits for readers, who take the interface's mutex.
-    pub(crate) fn remove(&self) {
+    /// Waits for readers, who take the interface's mutex. Returns whether there were files.
+    pub(crate) fn remove(&self) -> bool {
         let named = self.named.lock().take();
-        drop(named);
+        named.is_some()
     }
 
-    pub(crate) fn remove_if_misnamed(interface: &Interface, rtnl: &Rtnl) {
-        let present = interface.wire.device.name(rtnl);
+    /// Removes files that bear an old name. Returns whether there were any.
+    pub(crate) fn remove_if_misnamed(interface: &Interface, _rtnl: &Rtnl) -> bool {
+        let present = interface.wire.device.name();
         let named =
             (interface.files.named.lock()).take_if(|it| it.0.as_bytes() != present.as_bytes());
-        drop(named);
+        named.is_some()
     }
 
-    /// An interface goes without for as long as one in another namespace has its name.
-    pub(crate) fn add_if_missing(interface: &Loan<Interface>, rtnl: &Rtnl) {
-        if interface.files.named.lock().is_none() {
-            let name = interface.wire.device.name(rtnl);
-            let files = Self::create(interface, name.as_bytes());
-            *interface.files.named.lock() = files.ok().map(|files| (name, files));
+    /// Returns whether the interface has files now. It goes without for as long as one in
+    /// another namespace has its name.
+    pub(crate) fn add_if_missing(interface: &Loan<Interface>, _rtnl: &Rtnl) -> bool {
+        if interface.files.named.lock().is_some() {
+            return true;
         }
+        let name = interface.wire.device.name();
+        let files = Self::create(interface, name.as_bytes());
+        let added = files.map(|files| *interface.files.named.lock() = Some((name, files)));
+        added.is_ok()
     }
 
     fn create(interface: &Loan<Interface>, prefix: &[u8]) -> Result<KVec<File>> {
@@ -125,7 +132,8 @@ fn show_paths(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
 
 fn show_groups(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
     let groups = &interface.wire.groups;
-    let broadcast = groups.list_pinned(Gid::broadcast(interface.partition()));
+    let broadcast = interface.inspect(|control| control.resources.broadcast_address());
+    let broadcast = broadcast.and_then(|address| groups.list_pinned(address.gid));
     for group in Iterator::chain(broadcast.into_iter(), groups.list()) {
         writeln!(out, "GID: {}\n  created: {:10}", group.gid, group.created.0)?;
         writeln!(out, "  queuelen: {:9}", group.held)?;
@@ -138,10 +146,17 @@ fn show_groups(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
 fn show_state(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
     let path = interface
         .wire
-        .enhanced
+        .provider
         .as_ref()
         .map_or("basic", |_| "enhanced");
     writeln!(out, "data path: {path}")?;
+    let unanswered = LinkState::JoinFailed(Failure::Unanswered);
+    let is_silent = interface.inspect(|control| control.link()) == Some(unanswered);
+    let sa = match is_silent || interface.wire.sa.lock().is_silent() {
+        true => "silent",
+        false => "answers",
+    };
+    writeln!(out, "sa: {sa}")?;
     interface
         .inspect(|control| control.describe(out))
         .unwrap_or(Ok(()))

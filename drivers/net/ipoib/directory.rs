@@ -18,10 +18,8 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
-            Acquire,
             Atomic,
-            Relaxed,
-            Release, //
+            Relaxed, //
         },
         rcu,
     },
@@ -35,10 +33,14 @@ use proto::{
     limits::TableLimits,
     resolution::{
         self,
-        Failure,
+        Expiry,
         Task, //
     },
-    time::Time,
+    sa::Verdict,
+    time::{
+        Millis,
+        Time, //
+    },
 };
 use rdma::{
     sa::PathRecord,
@@ -83,8 +85,8 @@ struct Stamped {
     /// The epoch in which the route was last good. While that is the present one,
     /// sending writes nothing here. It is a hint, so it needs no ordering.
     stamp: Atomic<u32>,
-    /// How many channels, from the first, may use the route. It grows past a channel
-    /// under that one's transmit lock.
+    /// How many transmit queues, from the first, may use the route. The resolver moves it
+    /// past a queue under that one's lock.
     open_to: Atomic<usize>,
     /// When ARP or neighbour discovery last took the route, in enhanced mode.
     resolved_over: Atomic<u64>,
@@ -106,8 +108,12 @@ pub(crate) enum Errand {
     Ask {
         gid: Gid,
         subscribed: bool,
+        /// How long the entry has waited for its turn.
+        waited: Millis,
     },
     Forget(Gid),
+    /// Find out whether the SA could give an idle entry back.
+    Probe,
     /// Nothing for this entry, but another may be due.
     Skip,
 }
@@ -117,7 +123,6 @@ pub(crate) struct Directory {
     #[pin]
     routes: RcuMap<[u8; Gid::LEN], Stamped>,
     epoch: Atomic<u32>,
-    version: Atomic<u32>,
     /// There during a session.
     #[pin]
     table: BhLock<Option<Table>>,
@@ -129,33 +134,13 @@ impl Directory {
         try_pin_init!(Self {
             routes <- RcuMap::new(),
             epoch: Atomic::new(2),
-            version: Atomic::new(0),
             table <- new_bh_lock!(None, "Directory::table"),
             limits,
         })
     }
 
     fn with_table<R>(&self, f: impl FnOnce(&mut Table) -> Option<R>) -> Option<R> {
-        let result = (*self.table.lock()).as_mut().and_then(f);
-        self.note_change();
-        result
-    }
-
-    /// A route that was found after this was read can be kept, and used without another
-    /// look, for as long as the directory [has it](Self::has_version).
-    pub(crate) fn version(&self) -> u32 {
-        // Pairs with the addition in `note_change`.
-        self.version.load(Acquire)
-    }
-
-    #[inline]
-    pub(crate) fn has_version(&self, version: u32) -> bool {
-        self.version.read_once() == version
-    }
-
-    /// Follows anything that may have changed a route or its stamp.
-    fn note_change(&self) {
-        self.version.fetch_add(1, Release);
+        (*self.table.lock()).as_mut().and_then(f)
     }
 
     /// Finds the route to send with. One in doubt is used while it is checked.
@@ -167,10 +152,10 @@ impl Directory {
         readers: &'a rcu::Guard,
     ) -> Option<&'a Route> {
         let found = self.routes.get(&gid.0, readers)?;
-        if channel >= found.open_to.load(Relaxed) {
+        if channel >= found.open_to.read_once() {
             return None;
         }
-        if found.stamp.load(Relaxed) != self.epoch.load(Relaxed) {
+        if found.stamp.read_once() != self.epoch.read_once() {
             self.note_use(gid, found);
         }
         Some(&found.route)
@@ -196,33 +181,10 @@ impl Directory {
     /// Keeps `skb` until there is a route to `gid`, or says why it was dropped.
     #[cold]
     pub(crate) fn hold(&self, gid: Gid, mut skb: SkBuff) -> Result<(), Refused> {
-        skb.detach();
+        skb.unblock_socket();
         match &mut *self.table.lock() {
             Some(table) => table.hold(gid, skb),
             None => Err((skb, Counter::TxDropDown)),
-        }
-    }
-
-    /// Holds `skb`, unless the route has opened to `channel` since the caller looked: no
-    /// transmit lock orders a sender against [`open_route_to_all`](Self::open_route_to_all).
-    #[cold]
-    pub(crate) fn hold_unless_routed<'a>(
-        &'a self,
-        gid: Gid,
-        channel: usize,
-        mut skb: SkBuff,
-        readers: &'a rcu::Guard,
-    ) -> Result<(SkBuff, &'a Route), Option<Refused>> {
-        skb.detach();
-        let mut table = self.table.lock();
-        let found = self.routes.get(&gid.0, readers);
-        match (
-            found.filter(|it| channel < it.open_to.load(Relaxed)),
-            &mut *table,
-        ) {
-            (Some(found), _) => Ok((skb, &found.route)),
-            (None, Some(table)) => Err(table.hold(gid, skb).err()),
-            (None, None) => Err(Some((skb, Counter::TxDropDown))),
         }
     }
 
@@ -238,13 +200,14 @@ impl Directory {
         }
     }
 
-    /// A packet from `lid` gave `gid` as its sender. If that is news, asks again.
+    /// A packet from a LID that ends in `lid` gave `gid` as its sender. If that is news, asks
+    /// again.
     #[cold]
-    pub(crate) fn heard_from(&self, gid: &Gid, lid: u32) {
+    pub(crate) fn heard_from(&self, gid: &Gid, lid: u16) {
         let known = self
             .routes
             .get(&gid.0, &rcu::read_lock())
-            .map(|it| it.route.lid);
+            .map(|it| it.route.lid as u16);
         if known != Some(lid) {
             self.with_table(|table| {
                 table.update(gid, |entry| {
@@ -255,10 +218,6 @@ impl Directory {
                 })
             });
         }
-    }
-
-    pub(crate) fn has_route(&self, gid: &Gid) -> bool {
-        self.routes.get(&gid.0, &rcu::read_lock()).is_some()
     }
 
     /// The path to the port `gid`, and its LID.
@@ -281,7 +240,6 @@ impl Directory {
     pub(crate) fn doubt_all(&self) {
         self.epoch
             .store(self.epoch().0.wrapping_add(2).max(2), Relaxed);
-        self.note_change();
     }
 
     /// Cuts short the wait of each entry whose latest request failed.
@@ -314,22 +272,17 @@ impl Directory {
         let Some(table) = self.table.lock().take() else {
             return Fifo::default();
         };
-        let held = table.dissolve(|gid| self.routes.remove(&gid.0));
-        self.note_change();
-        held
+        table.dissolve(|gid| self.routes.remove(&gid.0))
     }
 
     /// Adds or replaces a route that has no entry, and stays until [`unpin`](Self::unpin).
     pub(crate) fn pin(&self, gid: Gid, route: Route) -> Result {
         let stamped = Stamped::new(route, self.epoch(), usize::MAX);
-        self.routes.insert(gid.0, stamped, GFP_KERNEL)?;
-        self.note_change();
-        Ok(())
+        self.routes.insert(gid.0, stamped, GFP_KERNEL)
     }
 
     pub(crate) fn unpin(&self, gid: &Gid) {
         self.routes.remove(&gid.0);
-        self.note_change();
     }
 
     /// Keeps asking for `gid` until it is granted.
@@ -347,20 +300,32 @@ impl Directory {
         .unwrap_or_default()
     }
 
-    /// Takes the next entry that is due. If none is, has the resolver woken then.
-    pub(crate) fn next_errand(&self) -> Option<Errand> {
+    /// Takes the next entry that is due. If none is, has the resolver woken then. `expiry`
+    /// decides on an idle entry, if the table has more than it always keeps.
+    pub(crate) fn next_errand(&self, expiry: Expiry) -> Option<Errand> {
         let now = clock::time();
         self.with_table(|table| {
-            let gid = table.first_due(now)?;
-            let (task, subscribed) = table.update(&gid, |entry| {
-                let task = entry
-                    .resolution
-                    .next(now, self.was_used(&gid), self.limits.idle);
-                (task, entry.resolution.is_subscribed())
+            let (due, gid) = table.first_due(now)?;
+            let expiry = match table.has_spare_entries() {
+                true => expiry,
+                false => Expiry::Keep,
+            };
+            let (task, subscribed) = table.update(&gid, |Entry { resolution, .. }| {
+                let task = resolution.next(now, self.was_used(&gid), self.limits.idle, expiry);
+                (task, resolution.is_subscribed())
             })?;
             Some(match task {
-                Task::Ask => Errand::Ask { gid, subscribed },
+                Task::Ask => Errand::Ask {
+                    gid,
+                    subscribed,
+                    waited: due.until(now),
+                },
                 Task::Wait => Errand::Skip,
+                Task::Probe => Errand::Probe,
+                Task::Doubt => {
+                    self.doubt(&gid);
+                    Errand::Skip
+                }
                 Task::Forget => {
                     self.routes.remove(&gid.0);
                     table.remove(&gid);
@@ -382,16 +347,12 @@ impl Directory {
             })
     }
 
-    /// Records the answer to a request made in `asked`. If it is the first, no channel
+    /// Records the answer to a request made in `asked`. If it is the first, no queue
     /// uses it before [`open_route`](Self::open_route).
     pub(crate) fn answer(&self, gid: Gid, route: Route, asked: Epoch) -> Result {
         let published = self.with_table(|table| {
             table.update(&gid, |entry| {
-                let open_to = match entry.resolution.is_resolved() {
-                    true => usize::MAX,
-                    false => 0,
-                };
-                let stamped = Stamped::new(route, asked, open_to);
+                let stamped = Stamped::new(route, asked, self.first_closed_queue(&gid));
                 self.routes.insert(gid.0, stamped, GFP_ATOMIC)?;
                 entry.resolution.succeeded(clock::time(), self.limits.idle);
                 Ok(())
@@ -400,38 +361,45 @@ impl Directory {
         published.unwrap_or(Err(ENOENT))
     }
 
-    /// Lets the next channel, whose transmit lock the caller holds, use the route.
-    /// Returns the packets that were held for it.
-    pub(crate) fn open_route(&self, gid: &Gid, channel: usize) -> Fifo {
+    /// The first transmit queue that may not use the route to `gid` yet.
+    pub(crate) fn first_closed_queue(&self, gid: &Gid) -> usize {
+        (self.routes.get(&gid.0, &rcu::read_lock())).map_or(0, |it| it.open_to.read_once())
+    }
+
+    /// Opens the route to the first closed transmit queue, whose lock the caller holds.
+    pub(crate) fn open_route(&self, gid: &Gid, queue: usize) {
         if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
-            let _open_already = found.open_to.cmpxchg(channel, channel + 1, Relaxed);
+            found.open_to.write_once(queue + 1);
         }
-        let take = |entry: &mut Entry| entry.held.extract(|skb| skb.queue() <= channel);
+    }
+
+    /// The transmit queue of the newest packet that is held for `gid`.
+    pub(crate) fn queue_of_latest_held(&self, gid: &Gid) -> Option<usize> {
+        self.with_table(|table| table.update(gid, |entry| entry.held.last_queue())?)
+    }
+
+    /// Returns the packets for `gid` that the transmit queues up to `last_queue` have held.
+    pub(crate) fn take_held(&self, gid: &Gid, last_queue: usize) -> Fifo {
+        let take = |entry: &mut Entry| entry.held.extract(|skb| skb.queue() <= last_queue);
         self.with_table(|table| table.update(gid, take))
             .unwrap_or_default()
     }
 
-    /// Returns the packets that are held for `gid`. Until the route opens, later ones are held.
-    pub(crate) fn take_held(&self, gid: &Gid) -> Fifo {
-        self.with_table(|table| table.update(gid, |entry| core::mem::take(&mut entry.held)))
-            .unwrap_or_default()
-    }
-
-    /// Lets all use the route, and returns the packets that were held for it.
-    pub(crate) fn open_route_to_all(&self, gid: &Gid) -> Fifo {
-        let held = self.with_table(|table| {
-            let readers = rcu::read_lock();
-            (self.routes.get(&gid.0, &readers)?.open_to).store(usize::MAX, Relaxed);
-            table.update(gid, |entry| core::mem::take(&mut entry.held))
-        });
-        held.unwrap_or_default()
+    /// Puts packets that were taken back, ahead of any that have been held since.
+    pub(crate) fn restore_held(&self, gid: &Gid, packets: Fifo) {
+        let restore = |entry: &mut Entry| {
+            let later = core::mem::replace(&mut entry.held, packets);
+            entry.held.append(later);
+        };
+        self.with_table(|table| table.update(gid, restore));
     }
 
     /// Records that a request failed, and returns the packets to drop.
-    pub(crate) fn fail(&self, gid: &Gid, failure: Failure) -> Fifo {
+    pub(crate) fn fail(&self, gid: &Gid, verdict: Verdict) -> Fifo {
         self.with_table(|table| {
             table.update(gid, |entry| {
-                let retrying = entry.resolution.failed(failure, clock::now());
+                let retrying =
+                    (entry.resolution).failed(verdict.failure, verdict.is_transient, clock::now());
                 match entry.resolution.is_resolved() {
                     true => self.doubt(gid),
                     false => self.routes.remove(&gid.0),

@@ -16,7 +16,10 @@ use net::{
     operations::Statistics,
 };
 use proto::{
-    port::LinkState,
+    port::{
+        LinkState,
+        Phase, //
+    },
     resolution::Failure, //
 };
 
@@ -56,7 +59,17 @@ impl Ethtool for Interface {
 
     /// Ethernet's terms have to do. The subnet manager stands for the link partner.
     fn link_fault(&self) -> Option<LinkFault> {
-        Some(match self.inspect(|control| control.link())? {
+        let mut link = self.inspect(|control| control.link())?;
+        // No event tells of a link that has come up, until a subnet manager activates it.
+        if matches!(link, LinkState::NoLink | LinkState::NoManager) {
+            link = match self.family.read_port(None).map(|it| it.setup.phase) {
+                Ok(Phase::Down) => LinkState::NoLink,
+                Ok(Phase::Unmanaged) => LinkState::NoManager,
+                Ok(Phase::Active) => LinkState::Joining,
+                Err(_) => link,
+            };
+        }
+        Some(match link {
             LinkState::Closed | LinkState::Connected => return None,
             LinkState::DeviceFailed | LinkState::QueuesFailed => LinkFault::Hardware,
             LinkState::NoLink => LinkFault::NoCable,

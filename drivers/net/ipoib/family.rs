@@ -3,9 +3,11 @@
 //! The interfaces of one port, and the worker that steps their state machines.
 //!
 //! The worker takes RTNL, so it belongs to no interface: those are stopped and
-//! removed under that lock, and could not wait for it.
+//! removed under that lock, and could not wait for it. It reads the port without RTNL,
+//! visits only the interfaces that have news, and releases RTNL after each.
 
 use crate::{
+    clock,
     debugfs::Files,
     hca::Hca,
     interface::{
@@ -13,28 +15,51 @@ use crate::{
         Options,
         Role, //
     },
+    port_state::{
+        PortState,
+        Reading, //
+    },
+    schedule::{
+        Schedule,
+        PARENT,
+        SLOTS, //
+    },
+    slots::{
+        Slot,
+        SlotSet, //
+    },
     wire::PendingFacts,
+};
+use core::{
+    iter::Flatten,
+    slice, //
 };
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{
         atomic::{
+            Atomic,
             AtomicFlag,
             Relaxed, //
         },
-        Mutex,
+        Arc, Mutex,
     },
 };
 use net::{
     device::Level,
+    Device,
     Rtnl,
     Unregistered, //
 };
 use proto::{
-    limits,
-    partition::PkeyTable,
-    port::Facts, //
+    address::Pkey,
+    port::Facts,
+    time::{
+        Backoff,
+        Millis,
+        Time, //
+    },
 };
 use rdma::{
     event::{
@@ -56,71 +81,127 @@ use support::{
     },
 };
 
+/// The least time between two offers of freed debugfs names, each of which may visit every
+/// interface.
+const NAMING_SPACING: Millis = 1_000;
+
+/// A port's interfaces, the parent first.
+type Members<'a> = Flatten<slice::Iter<'a, Option<Loan<Interface>>>>;
+
 #[pin_data]
 pub(crate) struct Family {
     pub(crate) port: Port,
     pub(crate) hca: Loan<Hca>,
-    pub(crate) waker: Waker,
+    pub(crate) schedule: Arc<Schedule>,
     /// Wakes a second worker, since freeing a child waits for all who hold it.
     pub(crate) undertaker: Waker,
     /// What events have said, for every member to hear.
     facts: PendingFacts,
     /// The parent's queues run. Kept, under RTNL, only if children receive through them.
     pub(crate) parent_receives: AtomicFlag,
-    /// Where children find their P_Keys. No other lock is taken inside this one.
+    /// How many members are up. The port is polled only while some are.
+    up: Atomic<i32>,
+    /// The members that have no debugfs files, because an interface elsewhere has their name.
+    unnamed: SlotSet,
+    is_name_freed: AtomicFlag,
+    /// No other lock of the driver's is taken inside this one.
     #[pin]
-    pub(crate) pkeys: Mutex<PkeyTable<KVVec<u16>>>,
-    /// The parent, then its children. A loan from here goes back before RTNL is
-    /// released, as that may be when the interface is freed.
+    pub(crate) port_state: Mutex<PortState>,
+    /// By slot. A loan from here goes back before RTNL is released, as that may be when
+    /// the interface is freed.
     #[pin]
-    members: Mutex<KVVec<Loan<Interface>>>,
+    members: Mutex<KVVec<Option<Loan<Interface>>>>,
+}
+
+/// What the worker keeps from one run to the next.
+#[derive(Default)]
+struct Round {
+    /// Where the search for the next child with news starts.
+    turn: Slot,
+    next_watch: Time,
+    next_naming: Time,
+    has_device_failed: bool,
 }
 
 impl Family {
     pub(crate) fn admit(&self, _rtnl: &Rtnl, member: Loan<Interface>) -> Result {
-        let mut members = self.members.lock();
-        if members.len() > limits::CHILDREN {
-            return Err(ENOSPC);
+        let (mut members, slot) = (self.members.lock(), member.wire.place.slot);
+        while members.len() <= slot {
+            members.push(None, GFP_KERNEL)?;
         }
-        Ok(members.push(member, GFP_KERNEL)?)
+        members[slot] = Some(member);
+        Ok(())
     }
 
     pub(crate) fn dismiss(&self, _rtnl: &Rtnl, member: &Interface) {
-        self.members
-            .lock()
-            .retain(|it| !core::ptr::eq(&**it, member));
+        if let Some(place) = self.members.lock().get_mut(member.wire.place.slot) {
+            *place = None;
+        }
+        // The parent's receive buffers may be able to shrink.
+        self.schedule.call(PARENT);
     }
 
-    /// The members, newest first. Each may be unregistered before the next is taken.
+    fn member(&self, _rtnl: &Rtnl, slot: Slot) -> Option<Loan<Interface>> {
+        self.members.lock().get(slot)?.clone()
+    }
+
+    /// The members, the parent first. Each may be unregistered before the next is taken.
     pub(crate) fn members<'a>(
         &'a self,
-        _rtnl: &'a Rtnl,
-    ) -> impl Iterator<Item = Loan<Interface>> + 'a {
+        rtnl: &'a Rtnl,
+    ) -> impl DoubleEndedIterator<Item = Loan<Interface>> + 'a {
         let count = self.members.lock().len();
-        (0..count)
-            .rev()
-            .filter_map(|index| self.members.lock().get(index).cloned())
+        (0..count).filter_map(|slot| self.member(rtnl, slot))
     }
 
-    pub(crate) fn parent(&self, _rtnl: &Rtnl) -> Option<Loan<Interface>> {
-        self.members.lock().first().cloned()
+    pub(crate) fn parent(&self, rtnl: &Rtnl) -> Option<Loan<Interface>> {
+        self.member(rtnl, PARENT)
     }
 
     /// Shows `f` the members without RTNL. None is dismissed meanwhile.
-    pub(crate) fn with_members<R>(&self, f: impl FnOnce(&[Loan<Interface>]) -> R) -> R {
-        f(&self.members.lock())
+    pub(crate) fn with_members<R>(&self, f: impl FnOnce(Members<'_>) -> R) -> R {
+        f(self.members.lock().iter().flatten())
+    }
+
+    /// A member has been set up, or down.
+    pub(crate) fn count_up(&self, up: bool) {
+        self.up.add(if up { 1 } else { -1 }, Relaxed);
+    }
+
+    fn tell_all(&self, facts: Facts) {
+        self.facts.add(facts);
+        self.schedule.worker.wake();
     }
 
     /// A change has every member stepped.
     pub(crate) fn set_parent_receives(&self, receives: bool) {
         if self.parent_receives.xchg(receives, Relaxed) != receives {
-            self.facts.add(Facts::NONE);
-            self.waker.wake();
+            self.tell_all(Facts::NONE);
         }
     }
 
+    /// Reads the port now, and checks that a child's `pkey` is still where it was. A change
+    /// has every member stepped.
+    pub(crate) fn read_port(&self, pkey: Option<Pkey>) -> Result<Reading> {
+        let mut state = self.port_state.lock();
+        let has_changed = support::without_io(|| {
+            pkey.inspect(|&pkey| state.confirm_pkey(pkey));
+            state.read()
+        });
+        if has_changed {
+            self.tell_all(Facts::NONE);
+        }
+        state.reading
+    }
+
+    /// A member's debugfs files are gone, so that another of that name can have them.
+    pub(crate) fn offer_freed_name(&self) {
+        self.is_name_freed.store(true, Relaxed);
+        self.schedule.worker.wake();
+    }
+
     fn record(&self, event: Event) {
-        self.facts.add(match event {
+        self.tell_all(match event {
             Event::DeviceFatal => Facts::DEVICE_FAILED,
             Event::PkeyChange | Event::GidChange => Facts::PORT_CHANGED,
             Event::PortActive
@@ -129,31 +210,113 @@ impl Family {
             | Event::ManagerChange
             | Event::ClientReregister => Facts::PORT_CHANGED.and(Facts::SUBNET_CHANGED),
         });
-        self.waker.wake();
     }
 
-    fn work(&self) {
+    /// Steps the parent, which thus recovers first, and one child. Further children are left
+    /// to further runs, each of which starts with the port's news.
+    fn work(&self, round: &mut Round) {
+        self.follow_port(round);
+        self.watch_members(round);
+        let due = &self.schedule.due;
+        if due.remove(PARENT) {
+            self.attend(PARENT);
+        }
+        if let Some(slot) = due.take(&mut round.turn) {
+            self.attend(slot);
+        }
+        if !due.is_empty() {
+            self.schedule.worker.wake();
+        }
+    }
+
+    /// Reads the port after an event, or when its time has come, and passes the news on.
+    fn follow_port(&self, round: &mut Round) {
+        let mut facts = self.facts.take();
+        let has = |wanted| facts.is_some_and(|facts| facts.has(wanted));
+        round.has_device_failed |= has(Facts::DEVICE_FAILED);
+        if !round.has_device_failed {
+            let (has_event, is_polled) = (has(Facts::PORT_CHANGED), self.up.load(Relaxed) > 0);
+            let mut state = self.port_state.lock();
+            if has_event {
+                state.doubt_pkeys();
+            }
+            let is_due = has_event || (is_polled && clock::time() >= state.next_reading);
+            if is_due && support::without_io(|| state.read()) {
+                facts = facts.or(Some(Facts::NONE));
+            }
+            if is_polled {
+                clock::wake_at(&self.schedule.worker, state.next_reading);
+            }
+        }
+        if let Some(facts) = facts {
+            self.with_members(|all| all.for_each(|member| member.wire.raise(facts)));
+        }
+    }
+
+    /// Does what no event asks for: watches the queues, and offers debugfs names again. A
+    /// name that another port has freed is found with the watch.
+    fn watch_members(&self, round: &mut Round) {
+        let now = clock::now();
+        if now.time >= round.next_watch {
+            round.next_watch = now.jittered(Backoff::LONGEST);
+            self.with_members(|all| all.for_each(|member| member.wire.watch_queues()));
+            self.is_name_freed.store(true, Relaxed);
+        }
+        clock::wake_at(&self.schedule.worker, round.next_watch);
+        if self.unnamed.is_empty() || !self.is_name_freed.load(Relaxed) {
+            return;
+        }
+        if now.time < round.next_naming {
+            return clock::wake_at(&self.schedule.worker, round.next_naming);
+        }
+        round.next_naming = now.time.after(NAMING_SPACING);
+        self.is_name_freed.store(false, Relaxed);
+        let mut from = 0;
+        while let Some(slot) = self.unnamed.first_from(from) {
+            self.name_files(&Rtnl::lock(), slot);
+            from = slot + 1;
+        }
+    }
+
+    /// Gives a member debugfs files under its present name.
+    fn name_files(&self, rtnl: &Rtnl, slot: Slot) {
+        self.unnamed.remove(slot);
+        let Some(member) = self.member(rtnl, slot) else {
+            return;
+        };
+        if Files::remove_if_misnamed(&member, rtnl) {
+            self.offer_freed_name();
+        }
+        if !Files::add_if_missing(&member, rtnl) {
+            self.unnamed.insert(slot);
+        }
+    }
+
+    fn attend(&self, slot: Slot) {
         let rtnl = Rtnl::lock();
-        let facts = self.facts.take();
-        if facts.is_some_and(|facts| facts.has(Facts::PORT_CHANGED)) {
-            self.pkeys.lock().doubt();
+        if let Some(member) = self.member(&rtnl, slot) {
+            member.attend(&rtnl);
         }
-        for member in self.members(&rtnl) {
-            member.attend(&rtnl, facts);
-            Files::remove_if_misnamed(&member, &rtnl);
-        }
-        self.size_buffers(&rtnl);
-        // Only now, as two may have swapped their names.
-        for member in self.members(&rtnl) {
-            Files::add_if_missing(&member, &rtnl);
+        self.name_files(&rtnl, slot);
+        if self.schedule.due.is_empty() {
+            self.shrink_buffers(&rtnl);
         }
     }
 
+    /// Unregisters the members that are to go, children first.
     fn unregister(&self, is_to_go: impl Fn(&Interface) -> bool) {
-        let rtnl = Rtnl::lock();
-        for member in self.members(&rtnl).filter(|member| is_to_go(member)) {
-            member.wire.device.clone().unregister(&rtnl);
+        // Closing takes the most time, so that is done with RTNL released after each.
+        let count = self.members.lock().len();
+        let is_chosen = |&slot: &Slot| self.members.lock()[slot].as_deref().is_some_and(&is_to_go);
+        for slot in (0..count).rev().filter(is_chosen) {
+            let rtnl = Rtnl::lock();
+            if let Some(member) = self.member(&rtnl, slot).filter(|it| is_to_go(it)) {
+                let _closed_below_otherwise = member.wire.device.request_up(&rtnl, false);
+            };
         }
+        let rtnl = Rtnl::lock();
+        let leaving = self.members(&rtnl).rev().filter(|member| is_to_go(member));
+        Device::unregister_many(&rtnl, leaving.map(|member| member.wire.device.clone()));
     }
 }
 
@@ -166,25 +329,28 @@ pub(crate) struct RunningFamily {
 impl RunningFamily {
     /// Registers the parent interface of `port`.
     pub(crate) fn start(port: Port, hca: Loan<Hca>) -> Result<Self> {
-        let waker = new_waker!(&hca.globals.control_queue)?;
+        let schedule = Schedule::new(new_waker!(&hca.globals.control_queue)?)?;
         let undertaker = new_waker!(&hca.globals.control_queue)?;
-        let entries = port.attributes()?.pkeys.into();
-        let pkeys = PkeyTable::new(KVVec::from_elem(0, entries, GFP_KERNEL)?);
+        let (port_state, unnamed) = (PortState::new(&port)?, SlotSet::new(SLOTS)?);
         let family = Lender::pin_init(pin_init!(Family {
             port,
             hca,
-            waker,
+            schedule,
             undertaker,
             facts: PendingFacts::new(),
             parent_receives: AtomicFlag::new(false),
-            pkeys <- new_mutex!(pkeys, "Family::pkeys"),
+            up: Atomic::new(0),
+            unnamed,
+            is_name_freed: AtomicFlag::new(false),
+            port_state <- new_mutex!(port_state, "Family::port_state"),
             members <- new_mutex!(KVVec::new()),
         }))?;
         let [listening, working, deleting] = [(); 3].map(|()| Lender::lend(&family));
+        let mut round = Round::default();
         // Before the port is first read, so that no change falls in between.
         let drivers = Some((
             Subscription::new(&family.port, move |event| listening.record(event))?,
-            Worker::start(&family.waker, move || working.work())?,
+            Worker::start(&family.schedule.worker, move || working.work(&mut round))?,
             Worker::start(&family.undertaker, move || {
                 deleting.unregister(Interface::is_doomed)
             })?,
@@ -197,7 +363,7 @@ impl RunningFamily {
     fn register_parent(&self) -> Result {
         let port = &self.family.port;
         // An mlx5 adapter can serve only one driver that way.
-        let room = match crate::ipoib_enhanced.get() != 0 && !crate::coexist.get() {
+        let room = match crate::ipoib_enhanced.get() != 0 && !crate::may_coexist() {
             true => port.provider_room()?,
             false => None,
         };
@@ -225,7 +391,7 @@ impl RunningFamily {
             device.log(Level::Info, format_args!("{path}"));
             // While the provider is closed this costs nothing, and a broadcast group with
             // the port's MTU then needs no change.
-            if let Some(provider) = parent.wire.provider() {
+            if let Some(provider) = &parent.wire.provider {
                 let _left_to_the_join = provider.lower().set_mtu(&rtnl, device.mtu());
             }
         }

@@ -57,7 +57,8 @@ use rdma::{
         JoinRequest,
         JoinState,
         Membership,
-        Notify, //
+        Notify,
+        Probe, //
     },
 };
 use support::{
@@ -197,7 +198,7 @@ impl Groups {
         let device = &self.wire.device;
         let mut count = 0;
         device.for_each_multicast_address(|_| count += 1);
-        let most = limits::GROUPS.entries_with_subscriptions;
+        let most = limits::GROUPS.subscriptions;
         if count > most {
             self.wire.warn(format_args!(
                 "joining only the first {most} multicast groups"
@@ -206,7 +207,9 @@ impl Groups {
         let mut list = KVVec::with_capacity(count.min(most), GFP_KERNEL)?;
         device.for_each_multicast_address(|address| {
             let address = address.first_chunk().map(LinkAddress::from_bytes);
-            if let Some(gid) = address.and_then(|it| it.subscription(self.terms.pkey)) {
+            if let Some(gid) =
+                address.and_then(|it| it.subscription(self.terms.pkey, self.terms.scope))
+            {
                 // A list that has grown since it was counted is reported again.
                 let _ = list.push_within_capacity(gid);
             }
@@ -262,11 +265,15 @@ impl Service for Groups {
         &wire.groups
     }
 
-    fn ask(&mut self, gid: Gid, subscribed: bool) -> Result<Join> {
+    fn ask(&mut self, gid: Gid, subscribed: bool, _timeout: Millis) -> Result<Join> {
         match subscribed {
             true => self.join(gid, JoinState::Full),
             false => self.join(gid, JoinState::SendOnlyFull),
         }
+    }
+
+    fn probe(&self, timeout: Millis) -> Result<Probe> {
+        self.administrator.probe(self.terms.lid, timeout)
     }
 
     fn conclude(&mut self, gid: Gid, open: &mut Option<Join>) -> Poll<Result<Route, Failure>> {
@@ -286,12 +293,6 @@ impl Service for Groups {
                     return Poll::Pending;
                 }
                 Err(Failure::Local)
-            }
-            (Err(Failure::Refused), JoinState::Full) if self.wire.is_member.load(Relaxed) => {
-                self.wire.warn(format_args!(
-                    "the subnet manager refused to join group {gid}"
-                ));
-                Err(Failure::Refused)
             }
             (Err(failure), _) => Err(failure),
         })

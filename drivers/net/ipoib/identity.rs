@@ -52,7 +52,7 @@ impl Family {
         address: Option<IpAddr>,
     ) -> Option<Held> {
         self.with_members(|members| {
-            let candidates = members.iter().filter(|member| {
+            let candidates = members.filter(|member| {
                 member.pkey() == pkey.full_member().get()
                     && gid.is_none_or(|gid| gid == member.wire.gid())
             });

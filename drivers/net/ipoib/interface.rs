@@ -4,18 +4,17 @@
 
 use crate::{
     children::Orders,
-    clock,
     control::{
         Control,
         Notices, //
     },
     debugfs::Files,
-    enhanced::{
-        self,
-        Enhanced, //
-    },
+    enhanced,
     family::Family,
-    offload, send, sysfs,
+    offload,
+    resources::Guid,
+    schedule::Place,
+    send, sysfs,
     wire::Wire,
 };
 use kernel::{
@@ -65,6 +64,7 @@ use support::{
         Loan, //
     },
     new_waker,
+    once::Once,
 };
 
 /// What can be chosen when an interface is made, and changed later.
@@ -72,8 +72,7 @@ use support::{
 pub(crate) struct Options {
     pub(crate) connected: bool,
     pub(crate) user_multicast: bool,
-    /// That of one of the port's further GIDs.
-    pub(crate) guid: Option<u64>,
+    pub(crate) guid: Option<Guid>,
 }
 
 /// Why an interface in enhanced mode refuses connected mode.
@@ -116,9 +115,12 @@ impl Interface {
         role: Role,
         options: Options,
     ) -> Result {
-        let enhance = |it| Enhanced::new(it, new_waker!(&family.hca.globals.resolver_queue)?);
-        let enhanced = provider.map(enhance).transpose()?;
-        let wire = Wire::new(&device.device(), family.waker.clone(), enhanced)?;
+        let wire = Wire::new(
+            &device.device(),
+            Place::new(&family.schedule)?,
+            provider,
+            new_waker!(&family.hca.globals.resolver_queue)?,
+        )?;
         wire.user_multicast.store(options.user_multicast, Relaxed);
         let this = Lender::pin_init(pin_init!(Self {
             control <- new_mutex!(None, "Interface::control"),
@@ -156,7 +158,8 @@ impl Interface {
             receive_checksums: family.port.device().verifies_checksums(),
             has_functions: !family.port.device().is_virtual_function(),
         });
-        this.set_pkey(rtnl, control.pkey())?;
+        let broadcast = control.resources.broadcast_address();
+        this.set_broadcast(rtnl, &broadcast, &broadcast)?;
         *this.control.lock() = Some(control);
 
         device.set_attributes(sysfs::files(role))?;
@@ -169,7 +172,7 @@ impl Interface {
 
     /// The P_Key, with its membership bit set.
     pub(crate) fn pkey(&self) -> u16 {
-        self.pkey.load(Relaxed) as u16
+        self.pkey.read_once() as u16
     }
 
     #[inline]
@@ -177,11 +180,10 @@ impl Interface {
         Pkey::new(self.pkey()).unwrap_or(Pkey::DEFAULT)
     }
 
-    fn set_pkey(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
+    fn set_broadcast(&self, rtnl: &Rtnl, old: &LinkAddress, new: &LinkAddress) -> Result {
+        let pkey = new.gid.partition().ok_or(EINVAL)?;
         self.pkey.store(pkey.get().into(), Relaxed);
-        self.wire
-            .device
-            .set_broadcast(rtnl, &LinkAddress::broadcast(pkey).to_bytes())
+        (self.wire.device).set_broadcast(rtnl, &old.to_bytes(), &new.to_bytes())
     }
 
     pub(crate) fn with_control<R>(
@@ -201,16 +203,10 @@ impl Interface {
         (*self.control.lock()).as_deref().map(f)
     }
 
-    /// Does what is left to the family's worker. `of_port` is what events have said.
-    pub(crate) fn attend(&self, rtnl: &Rtnl, of_port: Option<Facts>) {
+    /// Does what is left to the family's worker.
+    pub(crate) fn attend(&self, rtnl: &Rtnl) {
         self.follow_parent(rtnl);
-        let notices = self.with_control(rtnl, |control, rtnl| {
-            let notices = control.attend(rtnl, of_port);
-            if let Some(due) = control.next_step() {
-                clock::wake_at(&self.family.waker, due);
-            }
-            notices
-        });
+        let notices = self.with_control(rtnl, Control::attend);
         if let Some(notices) = notices.flatten() {
             self.tell_stack(rtnl, &notices);
         }
@@ -218,7 +214,9 @@ impl Interface {
 
     fn tell_stack(&self, rtnl: &Rtnl, notices: &Notices) {
         let device = &self.wire.device;
-        if let Some(Err(error)) = notices.new_pkey.map(|pkey| self.set_pkey(rtnl, pkey)) {
+        if let Some(Err(error)) =
+            (notices.broadcast).map(|(old, new)| self.set_broadcast(rtnl, &old, &new))
+        {
             self.wire
                 .warn(format_args!("cannot set the broadcast address: {error:?}"));
         }
@@ -246,7 +244,7 @@ impl Interface {
     }
 
     pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
-        if self.wire.enhanced.is_some() {
+        if self.wire.provider.is_some() {
             if connected {
                 self.wire.warn(format_args!(
                     "{}",
@@ -265,7 +263,7 @@ impl Interface {
         Ok(())
     }
 
-    pub(crate) fn chosen_guid(&self, _rtnl: &Rtnl) -> Option<u64> {
+    pub(crate) fn chosen_guid(&self, _rtnl: &Rtnl) -> Option<Guid> {
         self.inspect(|control| control.resources.guid)?
     }
 
@@ -274,8 +272,13 @@ impl Interface {
     }
 
     fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
-        self.with_control(rtnl, |control, rtnl| control.set_up(rtnl, up))
-            .ok_or(ENODEV)?;
+        let set_up = |control: &mut Control, rtnl: &Rtnl| {
+            if control.is_up() != up {
+                self.family.count_up(up);
+            }
+            control.set_up(rtnl, up);
+        };
+        self.with_control(rtnl, set_up).ok_or(ENODEV)?;
         self.lead_children(rtnl, up);
         Ok(())
     }
@@ -309,7 +312,9 @@ impl Operations for Interface {
 
     fn uninit(&self, rtnl: &Rtnl) {
         self.family.dismiss(rtnl, self);
-        self.files.remove();
+        if self.files.remove() {
+            self.family.offer_freed_name();
+        }
         let control = self.control.lock().take();
         drop(control);
     }
@@ -320,15 +325,9 @@ impl Operations for Interface {
     }
 
     #[inline]
-    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) {
-        if let Some(enhanced) = &self.wire.enhanced {
-            enhanced.transmit(&self.wire, || self.partition(), skb, context);
-        }
-    }
-
-    #[inline]
-    fn will_pass(&self, linear: &[u8], len: usize) -> bool {
-        enhanced::will_pass(&self.wire, self.partition(), linear, len)
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff> {
+        let provider = self.wire.provider.as_ref()?;
+        enhanced::transmit(&self.wire, provider, self.partition(), skb, context)
     }
 
     fn wants_first_queue(&self) -> bool {
@@ -368,8 +367,8 @@ impl Operations for Interface {
         self.change_address(rtnl, address)
     }
 
-    fn named(&self) {
-        self.family.waker.wake();
+    fn changed(&self) {
+        self.wire.raise(Facts::NONE);
     }
 
     fn multicast_changed(&self, _rtnl: &Rtnl) {

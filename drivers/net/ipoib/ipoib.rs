@@ -38,6 +38,7 @@ mod netlink;
 mod offload;
 mod path;
 mod poller;
+mod port_state;
 mod queues;
 mod recv;
 mod report;
@@ -45,10 +46,13 @@ mod requests;
 mod reset;
 mod resolver;
 mod resources;
+mod schedule;
 mod send;
 mod session;
 mod shared_queues;
+mod slots;
 mod sysfs;
+mod too_big;
 mod tuning;
 mod wire;
 
@@ -56,7 +60,7 @@ use interface::Interface;
 use kernel::prelude::*;
 use net::{
     link::KindRegistration,
-    renames::RenameWatch, //
+    notifier::Notifier, //
 };
 use proto::limits;
 use rdma::{
@@ -85,8 +89,24 @@ support::parameters! {
     max_nonsrq_conn_qp: u32 = 128, adjust = limits::max_nonsrq_conn_qp;
     /// Use the adapter driver's own queues where it offers them; 0 allows connected mode
     ipoib_enhanced: u32 = 1;
+}
+
+// Beside the C driver, `ip link add ... type ipoib` on one of our interfaces goes to that
+// driver, which takes it for its own and crashes. So no installed module has the parameter.
+#[cfg(IPOIB_COEXIST)]
+support::parameters! {
     /// Load beside ib_ipoib, for trials only
     coexist: bool = false;
+}
+
+#[cfg(IPOIB_COEXIST)]
+fn may_coexist() -> bool {
+    coexist.get()
+}
+
+#[cfg(not(IPOIB_COEXIST))]
+fn may_coexist() -> bool {
+    false
 }
 
 const NAME: &CStr = c"ib_ipoib_rs";
@@ -107,14 +127,14 @@ struct Globals {
 struct Ipoib {
     /// Dropped first, which removes every interface.
     _client: Registration<hca::Client>,
-    _renames: RenameWatch<Interface>,
+    _notifier: Notifier<Interface>,
     _globals: Lender<Globals>,
 }
 
 fn claim_link_kind() -> Result<Option<KindRegistration<Interface>>> {
     match KindRegistration::new() {
         Ok(kind) => Ok(Some(kind)),
-        Err(EEXIST) if coexist.get() => Ok(None),
+        Err(EEXIST) if may_coexist() => Ok(None),
         Err(EEXIST) => {
             pr_err!("ib_ipoib is loaded; to take over, run `modprobe -r ib_ipoib` first\n");
             // User space takes `EEXIST` to mean that this module is loaded.
@@ -136,7 +156,7 @@ impl kernel::Module for Ipoib {
             module,
         })?;
         Ok(Self {
-            _renames: RenameWatch::new()?,
+            _notifier: Notifier::new()?,
             _client: Registration::new(hca::Client(Lender::lend(&globals)))?,
             _globals: globals,
         })

@@ -8,10 +8,7 @@ use crate::{
 };
 use kernel::prelude::*;
 use net::{
-    skb::{
-        DropReason,
-        Segmentation, //
-    },
+    skb::Segmentation,
     SkBuff, //
 };
 use proto::{
@@ -30,24 +27,6 @@ use rdma::qp::{
 
 /// The bytes of a packet from the stack that do not travel.
 const SKIP: usize = LinkAddress::LEN;
-
-/// Packets that are too big for their routes, with the MTUs of those. The stack limits
-/// its ICMP errors too, so any more than fit here get none.
-#[derive(Default)]
-pub(crate) struct Oversize([Option<(SkBuff, u32)>; 16]);
-
-impl Oversize {
-    pub(crate) fn add(&mut self, skb: SkBuff, mtu: u32) {
-        match self.0.iter_mut().find(|place| place.is_none()) {
-            Some(place) => *place = Some((skb, mtu)),
-            None => skb.discard(DropReason::TooBig),
-        }
-    }
-
-    pub(crate) fn into_packets(self) -> impl Iterator<Item = (SkBuff, u32)> {
-        self.0.into_iter().flatten()
-    }
-}
 
 /// Reads a packet of `len` bytes from the stack, which starts with `linear`.
 #[inline]

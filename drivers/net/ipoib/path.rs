@@ -18,39 +18,19 @@ use core::task::Poll;
 use kernel::prelude::*;
 use proto::{
     address::Gid,
-    resolution::Failure, //
+    resolution::Failure,
+    time::Millis, //
 };
 use rdma::sa::{
     Administrator,
     PathQuery,
-    PathRequest, //
+    PathRequest,
+    Probe, //
 };
-use support::loan::Loan;
-
-/// Asks for what any SA would grant, and the kernel of a dead one's host would not.
-pub(crate) fn probe(administrator: &Administrator, own: Gid) -> Result<PathQuery> {
-    administrator.query_path(&PathRequest {
-        source: own.0,
-        destination: own.0,
-        like: None,
-    })
-}
-
-/// What the refusal before a [`probe`] meant, once that has ended.
-pub(crate) fn verdict(probe: &PathQuery) -> Option<Failure> {
-    (probe.answer()).map(|answer| answer.map_or(Failure::Unanswered, |_| Failure::Refused))
-}
-
-pub(crate) enum Request {
-    Path(PathQuery),
-    /// The path was refused, and there is a route to lose.
-    Probe(PathQuery),
-}
 
 pub(crate) struct Paths {
     pub(crate) administrator: Administrator,
     pub(crate) terms: Terms,
-    pub(crate) wire: Loan<Wire>,
 }
 
 impl Paths {
@@ -66,39 +46,31 @@ impl Paths {
 }
 
 impl Service for Paths {
-    type Request = Request;
+    type Request = PathQuery;
 
     fn directory(wire: &Wire) -> &Directory {
         &wire.paths
     }
 
-    fn ask(&mut self, gid: Gid, _subscribed: bool) -> Result<Request> {
-        let request = PathRequest {
+    fn ask(&mut self, gid: Gid, _subscribed: bool, timeout: Millis) -> Result<PathQuery> {
+        self.administrator.query_path(&PathRequest {
             source: self.terms.own.gid.0,
             destination: gid.0,
             like: Some((self.terms.pkey.get(), self.terms.broadcast.traffic_class())),
-        };
-        self.administrator.query_path(&request).map(Request::Path)
+            timeout,
+        })
+    }
+
+    fn probe(&self, timeout: Millis) -> Result<Probe> {
+        self.administrator.probe(self.terms.lid, timeout)
     }
 
     fn conclude(
         &mut self,
-        gid: Gid,
-        request: &mut Option<Request>,
+        _gid: Gid,
+        query: &mut Option<PathQuery>,
     ) -> Poll<Result<Route, Failure>> {
-        let answer = match request {
-            Some(Request::Path(query)) => match self.read(query) {
-                Some(Err(Failure::Refused)) if self.wire.paths.has_route(&gid) => {
-                    *request = probe(&self.administrator, self.terms.own.gid)
-                        .ok()
-                        .map(Request::Probe);
-                    request.is_none().then_some(Err(Failure::Local))
-                }
-                answer => answer,
-            },
-            Some(Request::Probe(query)) => verdict(query).map(Err),
-            None => None,
-        };
+        let answer = query.as_ref().and_then(|query| self.read(query));
         answer.map_or(Poll::Pending, Poll::Ready)
     }
 }

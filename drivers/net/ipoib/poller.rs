@@ -4,7 +4,6 @@
 
 use crate::{
     channel::Channel,
-    offload::Oversize,
     recv::ReceiveManager,
     send,
     wire::Wire, //
@@ -45,7 +44,6 @@ impl napi::Interrupt for Interrupts {
 pub(crate) struct Chores {
     /// Bytes that count against the queue's limit, but that the adapter has refused.
     pub(crate) unsent: u32,
-    pub(crate) oversize: Oversize,
     /// Spare receive pages are to be freed.
     pub(crate) trim: bool,
 }
@@ -90,9 +88,6 @@ fn do_chores(channel: &Channel, context: &napi::Context) -> bool {
         core::mem::take(&mut transmitter.chores)
     });
     channel.queue.count_completed(context, 0, chores.unsent);
-    for (skb, mtu) in chores.oversize.into_packets() {
-        skb.bounce(context, mtu);
-    }
     chores.trim
 }
 

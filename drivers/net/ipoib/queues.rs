@@ -218,7 +218,7 @@ impl Queues {
             max_message: self.max_datagram as usize,
             header_len: frame::HEADER_LEN,
         };
-        let (send_depth, transport) = match self.wire.enhanced {
+        let (send_depth, transport) = match self.wire.provider {
             Some(_) => (self.sizes.rings.send, Transport::BesideProvider(shape)),
             None => (room.send, Transport::Datagram(shape)),
         };
@@ -278,8 +278,8 @@ impl Queues {
         let wire = &self.wire;
         ends.stock_sends(self.sizes.rings.send)?;
         if channel == 0 {
-            ends.receiver
-                .stock(&wire.device, self.sizes.rings.receive)?;
+            let buffers = self.sizes.rings.receive;
+            ends.receiver.stock(&wire.device, buffers..=buffers)?;
         }
         let (receiving, sampling_receives) =
             Moderator::new(wire, Direction::Receive, ends.receiver.interrupt())?;
@@ -288,7 +288,9 @@ impl Queues {
         let queue_pair = queue_pair.init(binding.partition.index, self.qkey)?;
         ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
         let running = Running {
-            queue_pair: queue_pair.ready_to_receive()?.ready_to_send()?,
+            queue_pair: queue_pair
+                .ready_to_receive(&mut ends.receiver)?
+                .ready_to_send()?,
             moderators: [receiving, sending],
         };
         Ok((running, ends, [sampling_receives, sampling_sends]))
@@ -376,6 +378,11 @@ impl Queues {
         outcome
     }
 
+    /// Keeps the first channel's QP from being destroyed for as long as the result lives.
+    pub(crate) fn keep_first(&self) -> Option<Attacher> {
+        Some(self.running.first()?.queue_pair.attacher())
+    }
+
     /// Tells the adapter of the admin's choice of interrupt moderation.
     pub(crate) fn follow_pacing(&self) -> Result {
         let mut moderators = self.running.iter().flat_map(|it| &it.moderators);
@@ -391,6 +398,6 @@ impl Queues {
             }
             self.qkey = qkey;
         }
-        Ok(self.running.first().ok_or(ENETDOWN)?.queue_pair.attacher())
+        self.keep_first().ok_or(ENETDOWN)
     }
 }

@@ -27,6 +27,7 @@ use proto::{
 };
 use rdma::qp::{
     Arrival,
+    Buffers,
     Frame,
     Receiver, //
 };
@@ -62,16 +63,16 @@ pub(crate) struct ReceiveManager {
     wire: Loan<Wire>,
     channel: usize,
     own: Own,
-    /// How many idle buffers are worth a post.
-    chain: usize,
+    /// As they were before the latest post.
+    buffers: Buffers,
     /// The queue pair has failed. What is posted now would come straight back.
     failed: bool,
 }
 
 impl ReceiveManager {
-    pub(crate) fn new(mut receiver: Receiver, wire: Loan<Wire>, channel: usize, own: Own) -> Self {
+    pub(crate) fn new(receiver: Receiver, wire: Loan<Wire>, channel: usize, own: Own) -> Self {
         Self {
-            chain: (receiver.depth() as usize / 8).clamp(1, 32),
+            buffers: Buffers::default(),
             receiver,
             wire,
             channel,
@@ -127,11 +128,28 @@ impl ReceiveManager {
         (done, more)
     }
 
+    /// Lets a connection's queue, which has just been polled, grow to `wanted` buffers. No
+    /// call adds more than 64, which bounds the time that a poll takes.
+    #[inline]
+    pub(crate) fn grow(&mut self, wanted: usize) {
+        let Buffers { in_use, most, .. } = self.buffers;
+        if in_use < wanted.min(most) && !self.failed {
+            self.receiver.grow(wanted.min(in_use + 64));
+            self.post();
+        }
+    }
+
+    /// Posts the idle buffers once they are worth a doorbell: an eighth of all, or 32.
     #[inline]
     fn repost(&mut self) {
-        if self.failed || self.receiver.idle() < self.chain {
-            return;
+        self.buffers = self.receiver.buffers();
+        if !self.failed && self.buffers.idle >= (self.buffers.in_use / 8).clamp(1, 32) {
+            self.post();
         }
+    }
+
+    #[inline]
+    fn post(&mut self) {
         // A refusal means that a reset has begun, and will see to the buffers.
         let Ok(permit) = self.receiver.enter() else {
             return;
@@ -174,7 +192,8 @@ fn deliver(
     let len = message.payload_len() as u64;
     // GRO compares link headers, so this has nothing that varies within a flow.
     let link_header = frame::stack_header(None, protocol);
-    let packet = message.into_packet(context, &link_header);
+    let linear_len = frame::linear_len(protocol, message.payload_start(), context.has_gro());
+    let packet = message.into_packet(context, &link_header, linear_len);
     packet
         .ok_or(Counter::RxAllocFailed)?
         .deliver(protocol.0, packet_type);

@@ -24,6 +24,11 @@ impl Reporter {
         }
     }
 
+    /// Whether `state` has yet to be logged, because it came too soon.
+    pub(crate) fn owes(&self, state: LinkState) -> bool {
+        state != self.logged && state != LinkState::Joining
+    }
+
     pub(crate) fn report(&mut self, device: &net::Device, state: LinkState, pkey: Pkey) {
         if state == self.logged {
             return;
@@ -39,9 +44,9 @@ impl Reporter {
             LinkState::NoManager => {
                 Some("no subnet manager has activated the port; check that one is running")
             }
-            LinkState::NoGuid => Some(
-                "the port lacks the GUID in the link address; for networkd, set MACAddress=none",
-            ),
+            LinkState::NoGuid => {
+                Some("the port lacks the GUID in the link address; check the address")
+            }
             LinkState::NoPartition => Some("the port has no such P_Key; check the partitions"),
             LinkState::NoParent => {
                 Some("the parent, which receives for it, is down or cannot start; check that")

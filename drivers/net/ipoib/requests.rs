@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counting and tracing requests to the subnet administrator.
+//! Counting, tracing and logging requests to the subnet administrator.
 
 use crate::{
     counters::Counter,
     wire::Wire, //
 };
 use kernel::prelude::*;
+use net::device::Level;
 use proto::{
     address::Gid,
-    resolution::Failure, //
+    resolution::Failure,
+    sa::Standing, //
 };
 use rdma::trace::Subject;
 
@@ -48,6 +50,27 @@ impl Progress {
 }
 
 impl Wire {
+    /// Changes what is known of the SA, and logs when it falls silent or answers again.
+    pub(crate) fn learn_of_sa(&self, learn: impl FnOnce(&mut Standing)) {
+        let silence = {
+            let mut standing = self.sa.lock();
+            let was_silent = standing.is_silent();
+            learn(&mut standing);
+            (was_silent, standing.is_silent())
+        };
+        let (level, text) = match silence {
+            (false, true) => (
+                Level::Warning,
+                "does not answer; known peers stay in reach, new ones cannot be found",
+            ),
+            (true, false) => (Level::Info, "answers again"),
+            _ => return,
+        };
+        if self.sa_notices.allow() {
+            (self.device).log(level, format_args!("the subnet manager {text}"));
+        }
+    }
+
     pub(crate) fn record(&self, gid: &Gid, progress: Progress) {
         let is_group = gid.is_multicast();
         if let Some(counters) = progress.counters() {

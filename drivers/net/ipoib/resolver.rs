@@ -14,19 +14,26 @@ use crate::{
         Errand,
         Route, //
     },
+    enhanced,
     requests::Progress,
     wire::Wire,
 };
 use core::task::Poll;
-use kernel::{
-    prelude::*,
-    sync::atomic::Relaxed, //
-};
+use kernel::prelude::*;
 use proto::{
     address::Gid,
-    limits,
-    resolution::Failure, //
+    patience::SEND_WAIT,
+    resolution::Failure,
+    sa::{
+        Outcome,
+        Pace, //
+    },
+    time::{
+        Millis,
+        Time, //
+    },
 };
+use rdma::sa::Probe;
 use support::{
     loan::Loan,
     work::{
@@ -37,6 +44,9 @@ use support::{
 
 /// Errands in one run, after which other work gets its turn.
 const ERRANDS_IN_RUN: usize = 128;
+
+/// How soon held packets are offered again to a provider whose queue was full.
+const RELEASE_RETRY: Millis = 1;
 
 /// What an error of the SA's client means.
 pub(crate) fn failure(error: Error) -> Failure {
@@ -54,7 +64,11 @@ pub(crate) trait Service: Send + Sized + 'static {
 
     fn directory(wire: &Wire) -> &Directory;
 
-    fn ask(&mut self, gid: Gid, subscribed: bool) -> Result<Self::Request>;
+    /// Makes a request, which fails after `timeout` if the RDMA core takes one.
+    fn ask(&mut self, gid: Gid, subscribed: bool, timeout: Millis) -> Result<Self::Request>;
+
+    /// Sends a probe, whose answer wakes the resolver as that of a request does.
+    fn probe(&self, timeout: Millis) -> Result<Probe>;
 
     /// Takes the answer, if it has come. Until then it leaves `request` in place.
     fn conclude(
@@ -70,15 +84,70 @@ pub(crate) trait Service: Send + Sized + 'static {
     fn prepare(&mut self, _requests: &mut Requests<Self>) {}
 }
 
-struct Open<S: Service> {
-    gid: Gid,
-    asked: Epoch,
-    request: Option<S::Request>,
+/// How far a request has come.
+enum Stage<R> {
+    /// The SA has it.
+    Asked(Option<R>),
+    /// It has failed, and what that means depends on the next probe.
+    Failed(Failure),
+    /// It has failed, and that probe is under way.
+    Probing(Failure),
+    /// It was granted, and held packets wait for room in a provider's queue.
+    Releasing,
 }
 
-/// The requests under way: at most [`limits::OPEN_REQUESTS`].
+struct Open<S: Service> {
+    gid: Gid,
+    subscribed: bool,
+    epoch: Epoch,
+    since: Time,
+    stage: Stage<S::Request>,
+}
+
+impl<S: Service> Open<S> {
+    fn fail(&self, wire: &Wire, failure: Failure, probe: Option<Outcome>) {
+        let (gid, verdict) = (
+            self.gid,
+            wire.sa.lock().judge(failure, probe, clock::time()),
+        );
+        if verdict.failure == Failure::Refused && self.subscribed {
+            wire.warn(format_args!(
+                "the subnet manager refused to join group {gid}"
+            ));
+        }
+        wire.record(&gid, Progress::Failed(verdict.failure));
+        let held = S::directory(wire).fail(&gid, verdict);
+        wire.discard_all(held, Counter::TxDropUnresolved);
+    }
+
+    /// Opens a new route to one transmit queue after another, each of which starts with its
+    /// held packets, so that none is overtaken. Returns whether that is done.
+    fn release(&self, wire: &Wire) -> bool {
+        let (directory, gid) = (S::directory(wire), &self.gid);
+        let Some(provider) = &wire.provider else {
+            for channel in wire.channels().skip(directory.first_closed_queue(gid)) {
+                channel.queue.with_state(|transmitter| {
+                    directory.open_route(gid, channel.index);
+                    transmitter.release(wire, directory.take_held(gid, channel.index));
+                });
+            }
+            return true;
+        };
+        // A queue that stays full has stalled, and must not keep the resolver's window.
+        if self.since.until(clock::time()) >= SEND_WAIT {
+            wire.discard_all(directory.take_held(gid, usize::MAX), Counter::TxDropDown);
+        }
+        enhanced::open_route(wire, provider, gid)
+    }
+}
+
+/// The requests under way: at most [`Pace::WIDEST`].
 pub(crate) struct Requests<S: Service> {
     open: KVec<Open<S>>,
+    pace: Pace,
+    probe: Option<Result<Probe>>,
+    wants_probe: bool,
+    waker: Waker,
     wire: Loan<Wire>,
 }
 
@@ -91,83 +160,138 @@ impl<S: Service> Requests<S> {
         self.wire.discard_all(held, Counter::TxDropUnresolved);
     }
 
-    fn collect_answers(&mut self, service: &mut S) {
-        let wire = &*self.wire;
-        self.open.retain(|open| {
-            let Poll::Ready(answer) = service.conclude(open.gid, &mut open.request) else {
-                return true;
-            };
-            let published = answer.and_then(|route| {
-                Self::publish(wire, open.gid, route, open.asked).map_err(|_| Failure::Local)
-            });
-            if let Err(failure) = published {
-                Self::fail(wire, &open.gid, failure);
+    /// Takes the probe's outcome, if it has ended, and judges the failures that waited for it.
+    fn collect_probe(&mut self) {
+        let outcome = match &self.probe {
+            Some(Ok(probe)) => probe.answer().map(|answer| answer.map_err(failure)),
+            Some(Err(_)) => Some(Err(Failure::Local)),
+            None => None,
+        };
+        let (Some(outcome), wire) = (outcome, &*self.wire) else {
+            return;
+        };
+        self.probe = None;
+        wire.learn_of_sa(|sa| sa.probed(outcome, clock::time()));
+        self.open.retain(|open| match open.stage {
+            Stage::Probing(failure) => {
+                open.fail(wire, failure, Some(outcome));
+                false
             }
-            false
+            _ => true,
         });
     }
 
-    /// Each channel starts on a new route with its held packets, so none is overtaken.
-    fn publish(wire: &Wire, gid: Gid, route: Route, asked: Epoch) -> Result {
-        let directory = S::directory(wire);
-        directory.answer(gid, route, asked)?;
-        wire.record(&gid, Progress::Granted);
-        if let Some(enhanced) = &wire.enhanced {
-            enhanced.open_route(wire, &gid);
-            return Ok(());
+    /// Starts a probe if one is wanted and none is under way.
+    fn start_probe(&mut self, service: &S) {
+        if self.probe.is_some() || !core::mem::take(&mut self.wants_probe) {
+            return;
         }
-        for channel in wire.channels() {
-            channel.queue.with_state(|transmitter| {
-                transmitter.release(wire, directory.open_route(&gid, channel.index));
-            });
+        for open in &mut self.open {
+            if let Stage::Failed(failure) = open.stage {
+                open.stage = Stage::Probing(failure);
+            }
         }
-        Ok(())
+        if self
+            .probe
+            .insert(service.probe(self.pace.timeout()))
+            .is_err()
+        {
+            self.waker.wake();
+        }
     }
 
-    fn fail(wire: &Wire, gid: &Gid, failure: Failure) {
-        // While the broadcast group is refused too, there may be no SA behind this.
-        let is_settled = clock::time().0 >= wire.learning_until.load(Relaxed);
-        let failure = match failure {
-            Failure::Refused if !wire.is_member.load(Relaxed) || !is_settled => Failure::Unanswered,
-            _ => failure,
+    fn collect_answers(&mut self, service: &mut S) {
+        let (wire, now) = (&*self.wire, clock::time());
+        self.open.retain(|open| {
+            if let Stage::Asked(request) = &mut open.stage {
+                let Poll::Ready(answer) = service.conclude(open.gid, request) else {
+                    return true;
+                };
+                let outcome = answer.and_then(|route| {
+                    let recorded = S::directory(wire).answer(open.gid, route, open.epoch);
+                    recorded.map_err(|_| Failure::Local)
+                });
+                self.pace.record(outcome, open.since.until(now));
+                let needs_probe = wire.sa.lock().calls_for_probe(outcome);
+                self.wants_probe |= needs_probe;
+                open.stage = match outcome {
+                    Ok(()) => {
+                        wire.record(&open.gid, Progress::Granted);
+                        Stage::Releasing
+                    }
+                    Err(failure) if needs_probe => Stage::Failed(failure),
+                    Err(failure) => {
+                        open.fail(wire, failure, None);
+                        return false;
+                    }
+                };
+            }
+            if !matches!(open.stage, Stage::Releasing) {
+                return true;
+            }
+            let is_released = open.release(wire);
+            if !is_released {
+                clock::wake_at(&self.waker, clock::time().after(RELEASE_RETRY));
+            }
+            !is_released
+        });
+    }
+
+    fn ask(&mut self, service: &mut S, gid: Gid, subscribed: bool, waited: Millis) {
+        let (wire, now) = (&*self.wire, clock::time());
+        let mut open = Open {
+            gid,
+            subscribed,
+            epoch: S::directory(wire).epoch(),
+            since: now,
+            stage: Stage::Asked(None),
         };
-        wire.record(gid, Progress::Failed(failure));
-        let held = S::directory(wire).fail(gid, failure);
-        wire.discard_all(held, Counter::TxDropUnresolved);
+        if !subscribed && wire.sa.lock().is_hopeless(waited, now) {
+            return open.fail(wire, Failure::Unanswered, None);
+        }
+        wire.record(&gid, Progress::Asked);
+        match service.ask(gid, subscribed, self.pace.timeout()) {
+            Ok(request) => {
+                open.stage = Stage::Asked(Some(request));
+                let _within_the_window = self.open.push_within_capacity(open);
+            }
+            Err(_) => open.fail(wire, Failure::Local, None),
+        }
     }
 
-    /// Returns whether more may be due. An answer wakes a resolver that is full.
+    /// Returns whether more may be due. An answer wakes a resolver whose window is full.
     fn run_errands(&mut self, service: &mut S) -> bool {
-        let directory = S::directory(&self.wire);
+        let expiry = self.wire.sa.lock().expiry(clock::time());
         for _ in 0..ERRANDS_IN_RUN {
-            if self.open.len() >= limits::OPEN_REQUESTS {
+            if self.open.len() >= self.pace.window() {
                 return false;
             }
-            match directory.next_errand() {
-                Some(Errand::Ask { gid, subscribed }) => {
-                    self.wire.record(&gid, Progress::Asked);
-                    let asked = directory.epoch();
-                    let sent = service.ask(gid, subscribed).and_then(|request| {
-                        let request = Some(request);
-                        Ok(self.open.push_within_capacity(Open {
-                            gid,
-                            asked,
-                            request,
-                        })?)
-                    });
-                    if sent.is_err() {
-                        Self::fail(&self.wire, &gid, Failure::Local);
-                    }
-                }
+            match S::directory(&self.wire).next_errand(expiry) {
+                Some(Errand::Ask {
+                    gid,
+                    subscribed,
+                    waited,
+                }) => self.ask(service, gid, subscribed, waited),
                 Some(Errand::Forget(gid)) => {
                     self.wire.record(&gid, Progress::Ended);
                     service.forget(&gid);
                 }
+                Some(Errand::Probe) => self.wants_probe |= self.probe.is_none(),
                 Some(Errand::Skip) => {}
                 None => return false,
             }
         }
         true
+    }
+
+    fn work(&mut self, service: &mut S) {
+        service.prepare(self);
+        self.collect_probe();
+        self.collect_answers(service);
+        if self.run_errands(service) {
+            self.waker.wake();
+        }
+        self.start_probe(service);
     }
 }
 
@@ -186,19 +310,15 @@ impl Resolver {
         mut service: S,
     ) -> Result<Self> {
         let mut requests = Requests {
-            open: KVec::with_capacity(limits::OPEN_REQUESTS, GFP_KERNEL)?,
+            open: KVec::with_capacity(Pace::WIDEST, GFP_KERNEL)?,
+            pace: Pace::default(),
+            probe: None,
+            wants_probe: false,
+            waker: waker.clone(),
             wire: wire.clone(),
         };
-        let again = waker.clone();
-        let worker = Worker::start(waker, move || {
-            support::without_io(|| {
-                service.prepare(&mut requests);
-                requests.collect_answers(&mut service);
-                if requests.run_errands(&mut service) {
-                    again.wake();
-                }
-            });
-        })?;
+        let work = move || support::without_io(|| requests.work(&mut service));
+        let worker = Worker::start(waker, work)?;
         S::directory(wire).open(waker.clone());
         Ok(Self {
             worker: Some(worker),

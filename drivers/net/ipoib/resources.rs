@@ -20,31 +20,43 @@ use kernel::{
     prelude::*,
     sync::atomic::Relaxed, //
 };
-use net::Rtnl;
+use net::{
+    device::Level,
+    Rtnl, //
+};
 use proto::{
     address::{
         Gid,
         LinkAddress,
         Pkey,
+        Scope,
         ACCEPTS_CONNECTIONS, //
     },
-    mtu::Mtu,
-    partition::PortSetup,
-    patience,
+    mtu::{
+        self,
+        Mtu, //
+    },
     port::{
         Adapter,
         Binding,
         Failed,
         JoinStatus,
         LinkState,
-        Partition,
-        Phase,
         PortView, //
     },
     resolution::Failure,
+    sa::Standing,
 };
-use rdma::device::PortState;
 use support::loan::Loan;
+
+/// The GUID of a further GID of the port, for the link address.
+#[derive(Clone, Copy)]
+pub(crate) struct Guid {
+    pub(crate) value: u64,
+    /// There is no carrier while the port lacks it. If not, the port's own GUID serves
+    /// meanwhile: networkd makes one up for each child that it creates.
+    pub(crate) is_required: bool,
+}
 
 /// The fields are dropped from the top down.
 pub(crate) struct Resources {
@@ -57,11 +69,14 @@ pub(crate) struct Resources {
     /// Our LID, when the port was last read.
     pub(crate) lid: u32,
     /// The GUID that the admin chose, in place of that of the port's first GID.
-    pub(crate) guid: Option<u64>,
+    pub(crate) guid: Option<Guid>,
+    /// The scope of the broadcast address.
+    scope: Scope,
     /// Why the latest command failed.
     pub(crate) error: Error,
     /// The partition of a child. A parent follows the port's first.
     fixed_pkey: Option<Pkey>,
+    /// The largest datagram that can be sent.
     max_datagram: u32,
     family: Loan<Family>,
     wire: Loan<Wire>,
@@ -73,17 +88,22 @@ impl Resources {
         family: &Loan<Family>,
         wire: &Loan<Wire>,
         fixed_pkey: Option<Pkey>,
-        guid: Option<u64>,
+        guid: Option<Guid>,
     ) -> Result<KBox<Self>> {
-        let max_datagram = family.port.attributes()?.max_mtu;
+        let receivable = family.read_port(fixed_pkey)?.max_datagram;
+        let max_datagram = match wire.provider {
+            Some(_) => receivable,
+            None => mtu::largest_through_verbs(receivable),
+        };
         let this = Self {
             session: None,
             broadcast: None,
-            queues: DataPath::new(family, wire, max_datagram)?,
+            queues: DataPath::new(family, wire, receivable)?,
             mtu: Mtu::new(max_datagram),
             addresses: None,
             lid: 0,
             guid,
+            scope: Scope::LINK_LOCAL,
             error: EIO,
             fixed_pkey,
             max_datagram,
@@ -95,6 +115,7 @@ impl Resources {
 
     /// The means to command them, for as long as RTNL is held. A reset counts as `cause`.
     pub(crate) fn under<'a>(&'a mut self, rtnl: &'a Rtnl, cause: Counter) -> Commands<'a> {
+        self.follow_scope(rtnl);
         Commands {
             owned: self,
             rtnl,
@@ -134,9 +155,21 @@ impl Resources {
         self.addresses.map_or(Pkey::DEFAULT, |(_, pkey)| pkey)
     }
 
-    /// Of the join of the broadcast group.
+    /// The broadcast address that the interface is to have.
+    pub(crate) fn broadcast_address(&self) -> LinkAddress {
+        LinkAddress::broadcast(self.pkey(), self.scope)
+    }
+
+    /// Takes over the scope of a broadcast address that an admin has set.
+    fn follow_scope(&mut self, rtnl: &Rtnl) {
+        let shown = self.wire.device.broadcast(rtnl);
+        let shown = shown.first_chunk().map(LinkAddress::from_bytes);
+        self.scope = (shown.as_ref().and_then(Scope::of_broadcast)).unwrap_or(self.scope);
+    }
+
+    /// Records the progress of the join of the broadcast group.
     fn record(&self, progress: Progress) {
-        self.wire.record(&Gid::broadcast(self.pkey()), progress);
+        self.wire.record(&self.broadcast_address().gid, progress);
     }
 
     fn check<T>(&mut self, action: &str, result: Result<T>) -> Result<T, Failed> {
@@ -147,16 +180,19 @@ impl Resources {
         })
     }
 
-    /// Has a child's next reading of the port find its P_Key where the adapter has it now.
-    pub(crate) fn confirm_pkey(&self) {
-        if let Some(pkey) = self.fixed_pkey {
-            let query = |index| support::without_io(|| self.family.port.pkey(index));
-            self.family.pkeys.lock().confirm(pkey, query);
+    /// Prepares for the interface being set up. The port is not polled while all its
+    /// interfaces are down, so it is read now.
+    pub(crate) fn prepare_to_open(&self) {
+        let _logged_by_the_step = self.family.read_port(self.fixed_pkey);
+        let in_use = self.addresses.map(|(own, _)| own.gid.guid());
+        if (self.guid).is_some_and(|it| !it.is_required && Some(it.value) != in_use) {
+            let text = "the port lacks the GUID in the address given; using the port's own";
+            self.wire.device.log(Level::Info, format_args!("{text}"));
         }
     }
 
     fn shares_queues(&self) -> bool {
-        self.wire.provider().is_some_and(|it| it.shares_queues())
+        (self.wire.provider.as_ref()).is_some_and(|it| it.shares_queues())
     }
 
     /// If this is a parent that receives for its children, tells them whether it does now.
@@ -167,34 +203,30 @@ impl Resources {
     }
 
     fn view(&mut self) -> Result<PortView> {
-        let port = &self.family.port;
-        let attributes = port.attributes()?;
-        self.lid = attributes.lid;
-        let first = Gid(port.gid(0)?);
-        // Once the choice is the port's own GUID, the address follows the port again.
-        self.guid.take_if(|guid| *guid == first.guid());
-        let gid = Gid::new(first.prefix(), self.guid.unwrap_or(first.guid()));
-        let setup = PortSetup {
-            phase: match attributes.state {
-                PortState::Down => Phase::Down,
-                PortState::Initializing => Phase::Unmanaged,
-                PortState::Active => Phase::Active,
-            },
-            lid: attributes.lid,
-            manager_lid: attributes.manager_lid,
+        let (reading, partition) = {
+            let mut state = self.family.port_state.lock();
+            (state.reading?, state.partition(self.fixed_pkey)?)
         };
+        let (setup, first, port) = (reading.setup, reading.first_gid, &self.family.port);
+        self.lid = setup.lid;
+        // Once the choice is the port's own GUID, the address follows the port again.
+        self.guid.take_if(|guid| guid.value == first.guid());
+        let (gid, has_guid) = self.guid.map_or((first, true), |guid| {
+            let chosen = Gid::new(first.prefix(), guid.value);
+            let is_present = (1..reading.gids).any(|index| port.gid(index) == Ok(chosen.0));
+            match is_present || guid.is_required {
+                true => (chosen, is_present),
+                false => (first, true),
+            }
+        });
         Ok(PortView {
             phase: setup.phase,
             lid: setup.lid,
             manager_lid: setup.manager_lid,
             gid,
-            has_guid: gid == first || (1..attributes.gids).any(|it| port.gid(it) == Ok(gid.0)),
-            partition: match self.fixed_pkey {
-                Some(pkey) => (self.family.pkeys.lock())
-                    .find(pkey, setup, |index| port.pkey(index))?
-                    .map(|index| Partition { pkey, index }),
-                None => Pkey::new(port.pkey(0)?).map(|pkey| Partition { pkey, index: 0 }),
-            },
+            has_guid,
+            partition,
+            scope: self.scope,
             lacks_parent: self.shares_queues()
                 && self.fixed_pkey.is_some()
                 && !self.family.parent_receives.load(Relaxed),
@@ -210,12 +242,9 @@ impl Resources {
         let max_datagram = group.mtu().ok_or(EPROTO)?.min(self.max_datagram);
         let attacher = self.queues.accept(group.qkey(), max_datagram)?;
         self.session.take_if(|session| !session.suits(&group));
+        let is_again = self.session.is_some();
         let session = match &mut self.session {
-            Some(session) => {
-                let settled = clock::time().after(patience::LEARNING_TIME);
-                self.wire.learning_until.store(settled.0, Relaxed);
-                session
-            }
+            Some(session) => session,
             none => {
                 let terms = Terms {
                     own: LinkAddress {
@@ -224,6 +253,8 @@ impl Resources {
                     },
                     pkey_index: binding.partition.index,
                     pkey: binding.partition.pkey.full_member(),
+                    scope: binding.scope,
+                    lid: self.lid,
                     broadcast: group.clone(),
                     max_datagram,
                     domain: self.family.hca.domain.handle(),
@@ -236,7 +267,7 @@ impl Resources {
             }
         };
         session.adopt(&group)?;
-        self.wire.is_member.store(true, Relaxed);
+        (self.wire).learn_of_sa(|sa| sa.joined(is_again, clock::time()));
         self.mtu.follow_group(max_datagram);
         self.retry_requests();
         Ok(())
@@ -299,7 +330,7 @@ impl Adapter for Commands<'_> {
         if before.is_none_or(|(before, _)| before != address) {
             owned.wire.set_gid(gid);
             let mut bytes = address.to_bytes();
-            if owned.wire.enhanced.is_none() {
+            if owned.wire.provider.is_none() {
                 bytes[0] = ACCEPTS_CONNECTIONS;
             }
             let set = owned.wire.device.set_address(self.rtnl, &bytes);
@@ -310,10 +341,10 @@ impl Adapter for Commands<'_> {
     fn join_broadcast(&mut self, binding: Binding) -> Result<(), Failure> {
         let owned = &mut *self.owned;
         owned.broadcast = None;
-        owned.wire.is_member.store(false, Relaxed);
+        owned.wire.learn_of_sa(Standing::joining);
         owned.record(Progress::Asked);
         owned.broadcast = Some(
-            BroadcastJoin::new(&owned.family, &owned.wire, binding).map_err(|_| {
+            BroadcastJoin::new(&owned.family, &owned.wire, binding, owned.lid).map_err(|_| {
                 owned.record(Progress::Failed(Failure::Local));
                 Failure::Local
             })?,
@@ -326,6 +357,14 @@ impl Adapter for Commands<'_> {
         let status = join.map_or(JoinStatus::Lost, BroadcastJoin::status);
         if let JoinStatus::Failed(failure) = status {
             self.owned.record(Progress::Failed(failure));
+            // Without a session, the log gives this as the reason for having no carrier.
+            if self.owned.session.is_some() {
+                let probe = match failure {
+                    Failure::Refused => Ok(()),
+                    failure => Err(failure),
+                };
+                (self.owned.wire).learn_of_sa(|sa| sa.probed(probe, clock::time()));
+            }
         }
         status
     }
@@ -338,9 +377,7 @@ impl Adapter for Commands<'_> {
 
     fn leave_subnet(&mut self) {
         self.owned.session = None;
-        if let Some(enhanced) = &self.owned.wire.enhanced {
-            enhanced.forget_ways();
-        }
+        *self.owned.wire.sa.lock() = Standing::default();
         if self.owned.broadcast.take().is_some() {
             self.owned.record(Progress::Ended);
         }

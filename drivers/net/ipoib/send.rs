@@ -7,10 +7,7 @@
 
 use crate::{
     channel::Channel,
-    connected::{
-        Outboxes,
-        Verdict, //
-    },
+    connected::Outboxes,
     counters::Counter,
     offload,
     poller::{
@@ -48,7 +45,6 @@ use proto::{
         self,
         Unsendable, //
     },
-    mtu,
     patience::StallWatch,
     port::Facts,
     time::Time,
@@ -170,14 +166,6 @@ impl Transmitter {
         Some(&mut self.chores)
     }
 
-    #[cold]
-    fn bounce(&mut self, wire: &Wire, skb: SkBuff, max_message: u32) {
-        wire.counters.count(Counter::TxDropOversize);
-        if let Some(chores) = self.call_poller(wire) {
-            chores.oversize.add(skb, mtu::for_datagram(max_message));
-        }
-    }
-
     /// Stages `skb`, holds it for its route or for room, or drops it.
     #[inline]
     fn submit(&mut self, wire: &Wire, mut skb: SkBuff) {
@@ -205,15 +193,21 @@ impl Transmitter {
             .as_mut()
             .filter(|_| may_connect && frame::suits_connection(skb.linear()))
         {
-            skb = match outboxes.submit(wire, to, route.lid, skb) {
-                Verdict::Taken => return,
-                Verdict::Oversize(skb, most) => return self.bounce(wire, skb, most),
-                Verdict::Datagram(skb) => skb,
+            let Some(datagram) = outboxes.submit(wire, to, route.lid, skb) else {
+                return;
             };
+            skb = datagram;
         }
 
         if offload::longest_datagram(&skb, burst.as_ref()) > route.max_datagram {
-            return self.bounce(wire, skb, route.max_datagram);
+            return wire.refuse_oversize(skb, route.max_datagram);
+        }
+        let sends = burst.as_ref().map_or(1, |it| offload::sends(sender, it));
+        let needed = sender.room_needed(sends, &route.handle);
+        // The stack's queue runs only while there is room for one send.
+        if needed > 1 && needed > sender.room() {
+            self.needed = needed;
+            return self.backlog.push_front(skb);
         }
         let destination = Destination {
             handle: &route.handle,
@@ -222,14 +216,7 @@ impl Transmitter {
         };
         let staged = match burst {
             None => offload::stage(sender, skb, Some(&destination)),
-            Some(burst) if offload::sends(sender, &burst) <= sender.room() => {
-                offload::stage_burst(sender, skb, &burst, &destination)
-            }
-            Some(burst) => {
-                self.needed = offload::sends(sender, &burst);
-                self.backlog.push_front(skb);
-                Ok(())
-            }
+            Some(burst) => offload::stage_burst(sender, skb, &burst, &destination),
         };
         staged.unwrap_or_else(|cause| wire.counters.count(cause))
     }

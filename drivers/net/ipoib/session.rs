@@ -25,7 +25,8 @@ use proto::{
     address::{
         Gid,
         LinkAddress,
-        Pkey, //
+        Pkey,
+        Scope, //
     },
     resolution::Failure,
 };
@@ -54,6 +55,8 @@ pub(crate) struct Terms {
     /// With its membership bit set.
     pub(crate) pkey: Pkey,
     pub(crate) pkey_index: u16,
+    pub(crate) scope: Scope,
+    pub(crate) lid: u32,
     /// The model of every other group, and the limit of every path.
     pub(crate) broadcast: Group,
     pub(crate) max_datagram: u32,
@@ -122,7 +125,6 @@ impl Session {
         let paths = Paths {
             administrator: globals.administrators.administrator(port, answered),
             terms: terms.clone(),
-            wire: wire.clone(),
         };
         let paths = Resolver::start(wire, &waker, paths)?;
 
@@ -163,10 +165,7 @@ impl Session {
         let route = self.terms.route_to_group(broadcast).map_err(|_| ENOMEM)?;
         self.wire
             .groups
-            .pin(Gid::broadcast(self.terms.pkey), route)?;
-        if let Some(provider) = self.wire.provider() {
-            provider.lower().allow_batches();
-        }
+            .pin(Gid::broadcast(self.terms.pkey, self.terms.scope), route)?;
         let keys = Keys {
             pkey: self.terms.pkey,
             qkey: broadcast.qkey(),
@@ -189,12 +188,10 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let wire = &*self.wire;
-        if let Some(provider) = wire.provider() {
-            provider.lower().end_batches();
-        }
         for channel in wire.channels() {
             channel.queue.with_state(|it| it.leave(wire));
         }
-        wire.groups.unpin(&Gid::broadcast(self.terms.pkey));
+        wire.groups
+            .unpin(&Gid::broadcast(self.terms.pkey, self.terms.scope));
     }
 }

@@ -50,11 +50,11 @@ fn number<T: ParseInt>(text: &str) -> Result<T> {
     T::from_str(BStr::from_bytes(text.as_bytes()))
 }
 
-fn show_pkey(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
+fn show_pkey(interface: &Interface, contents: &mut Contents<'_>) -> Result {
     Ok(writeln!(contents, "{:#06x}", interface.pkey())?)
 }
 
-fn show_mode(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
+fn show_mode(interface: &Interface, contents: &mut Contents<'_>) -> Result {
     let mode = MODES[usize::from(interface.wire.is_connected_mode())];
     Ok(writeln!(contents, "{mode}")?)
 }
@@ -66,7 +66,7 @@ fn store_mode(interface: &Interface, rtnl: &Rtnl, text: &str) -> Result {
     interface.set_mode(rtnl, mode.ok_or(EINVAL)? != 0)
 }
 
-fn show_umcast(interface: &Interface, _: &Rtnl, contents: &mut Contents<'_>) -> Result {
+fn show_umcast(interface: &Interface, contents: &mut Contents<'_>) -> Result {
     Ok(writeln!(
         contents,
         "{}",
@@ -81,9 +81,9 @@ fn store_umcast(interface: &Interface, _: &Rtnl, text: &str) -> Result {
     Ok(())
 }
 
-fn show_parent(child: &Interface, rtnl: &Rtnl, contents: &mut Contents<'_>) -> Result {
-    let parent = child.family.members(rtnl).last().ok_or(ENODEV)?;
-    contents.push(parent.wire.device.name(rtnl).as_bytes())?;
+fn show_parent(child: &Interface, contents: &mut Contents<'_>) -> Result {
+    let name = (child.family).with_members(|mut all| Some(all.next()?.wire.device.name()));
+    contents.push(name.ok_or(ENODEV)?.as_bytes())?;
     contents.push(b"\n")
 }
 

@@ -4,35 +4,44 @@
 
 use crate::{
     channel::Channel,
+    clock,
     counters::Counters,
     directory::Directory,
-    enhanced::Enhanced,
-    moderation::Choices, //
+    moderation::Choices,
+    schedule::Place, //
 };
 use core::fmt;
 use kernel::{
+    new_spinlock,
     prelude::*,
-    sync::atomic::{
-        Atomic,
-        AtomicFlag,
-        Full,
-        Relaxed, //
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Full,
+            Relaxed, //
+        },
+        SpinLock,
     },
 };
 use net::{
     device::Level,
     dim::Direction,
-    queue_stats::Traffic, //
+    queue_stats::Traffic,
+    skb::TooBig, //
 };
 use proto::{
     address::Gid,
     limits,
-    port::Facts, //
+    port::Facts,
+    sa::Standing, //
 };
 use rdma::netdev::Provider;
 use support::{
     loan::Lender,
+    lock::BhLock,
     log::RateLimit,
+    new_bh_lock,
     work::Waker, //
 };
 
@@ -80,7 +89,7 @@ pub(crate) struct Wire {
     pub(crate) counters: Counters,
     /// There if the adapter's driver owns the queues. There is then one channel, which
     /// never sends.
-    pub(crate) enhanced: Option<Pin<KBox<Enhanced>>>,
+    pub(crate) provider: Option<Provider>,
     pub(crate) first: Pin<KBox<Channel>>,
     others: KVec<Pin<KBox<Channel>>>,
     in_use: Atomic<usize>,
@@ -95,15 +104,18 @@ pub(crate) struct Wire {
     /// Groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
     pub(crate) connected_mode: AtomicFlag,
-    /// The SA has granted our latest join of the broadcast group.
-    pub(crate) is_member: AtomicFlag,
-    /// Until this time, an SA that has just taken over may not know every port.
-    pub(crate) learning_until: Atomic<u64>,
+    /// For process context. No other lock is taken inside this one.
+    #[pin]
+    pub(crate) sa: SpinLock<Standing>,
+    #[pin]
+    pub(crate) too_big: BhLock<TooBig>,
+    pub(crate) too_big_worker: Waker,
     /// The two halves of the GID in the link address.
     gid: [Atomic<u64>; 2],
     pub(crate) device: net::Device,
-    control: Waker,
+    pub(crate) place: Place,
     warnings: RateLimit,
+    pub(crate) sa_notices: RateLimit,
 }
 
 impl Wire {
@@ -111,18 +123,19 @@ impl Wire {
     #[inline(never)]
     pub(crate) fn new(
         device: &net::Device,
-        control: Waker,
-        enhanced: Option<Pin<KBox<Enhanced>>>,
+        place: Place,
+        provider: Option<Provider>,
+        too_big_worker: Waker,
     ) -> Result<Lender<Self>> {
         static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
-        let channels = enhanced.as_ref().map_or(device.max_queues(), |_| 1);
+        let channels = provider.as_ref().map_or(device.max_queues(), |_| 1);
         let mut others = KVec::with_capacity(channels - 1, GFP_KERNEL)?;
         for index in 1..channels {
             others.push(Channel::new(device, index)?, GFP_KERNEL)?;
         }
         Lender::pin_init(try_pin_init!(Self {
             counters: Counters::new(),
-            enhanced,
+            provider,
             first: Channel::new(device, 0)?,
             others,
             in_use: Atomic::new(1),
@@ -133,17 +146,15 @@ impl Wire {
             facts: PendingFacts::new(),
             user_multicast: AtomicFlag::new(false),
             connected_mode: AtomicFlag::new(false),
-            is_member: AtomicFlag::new(false),
-            learning_until: Atomic::new(0),
+            sa <- new_spinlock!(Standing::default(), "Wire::sa"),
+            too_big <- new_bh_lock!(TooBig::default(), "Wire::too_big"),
+            too_big_worker,
             gid: [Atomic::new(0), Atomic::new(0)],
             device: device.clone(),
-            control,
+            place,
             warnings: RateLimit::new(),
+            sa_notices: RateLimit::new(),
         }))
-    }
-
-    pub(crate) fn provider(&self) -> Option<&Provider> {
-        self.enhanced.as_ref().map(|enhanced| &enhanced.provider)
     }
 
     /// Where the route to `gid` is.
@@ -202,7 +213,22 @@ impl Wire {
     /// Records `facts`, and has the state machine stepped. For any context.
     pub(crate) fn raise(&self, facts: Facts) {
         self.facts.add(facts);
-        self.control.wake();
+        self.place.call();
+    }
+
+    /// Reports a send that the adapter has kept for too long, and has spare receive pages
+    /// freed. A busy queue soon has those again.
+    pub(crate) fn watch_queues(&self) {
+        for channel in self.channels().take(self.channels_in_use()) {
+            if channel.queue.with_state(|it| it.is_stalled(clock::time())) {
+                self.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
+            }
+        }
+        self.first.queue.with_state(|transmitter| {
+            if let Some(chores) = transmitter.call_poller(self) {
+                chores.trim = true;
+            }
+        });
     }
 
     /// Logs a fault, unless there have been too many of late.

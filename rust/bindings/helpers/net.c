@@ -16,10 +16,12 @@
 #include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
 #include <net/rtnetlink.h>
+#include <net/sock.h>
 
 const netdev_features_t SHIM_NETIF_F_SG = NETIF_F_SG;
 const netdev_features_t SHIM_NETIF_F_HIGHDMA = NETIF_F_HIGHDMA;
 const netdev_features_t SHIM_NETIF_F_VLAN_CHALLENGED = NETIF_F_VLAN_CHALLENGED;
+const netdev_features_t SHIM_NETIF_F_GRO = NETIF_F_GRO;
 const netdev_features_t SHIM_NETIF_F_RXCSUM = NETIF_F_RXCSUM;
 const netdev_features_t SHIM_NETIF_F_TCP_UDP_CSUM = NETIF_F_IP_CSUM | NETIF_F_IPV6_CSUM;
 const netdev_features_t SHIM_NETIF_F_PLAIN_TSO = NETIF_F_TSO | NETIF_F_TSO6;
@@ -28,6 +30,7 @@ const u32 SHIM_ETHTOOL_COALESCE_PACING = ETHTOOL_COALESCE_USECS | ETHTOOL_COALES
 					 ETHTOOL_COALESCE_USE_ADAPTIVE;
 const u32 SHIM_ETHTOOL_OP_NEEDS_RTNL_FOR_LINK = ETHTOOL_OP_NEEDS_RTNL_GLINK;
 const unsigned int SHIM_SKB_ALIGNMENT = SMP_CACHE_BYTES;
+const gfp_t SHIM_GFP_WITHOUT_OOM_KILL = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
 const unsigned int SHIM_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 const unsigned int SHIM_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
 
@@ -76,10 +79,9 @@ void shim_netdev_xmit_set_more(bool more)
 	netdev_xmit_set_more(more);
 }
 
-int shim_dev_queue_xmit_on(struct sk_buff *skb, struct net_device *dev)
+void shim_netif_tx_disable(struct net_device *dev)
 {
-	skb->dev = dev;
-	return dev_queue_xmit(skb);
+	netif_tx_disable(dev);
 }
 
 bool shim_netif_is_l3_master(const struct net_device *dev)
@@ -227,6 +229,30 @@ void shim_skb_orphan(struct sk_buff *skb)
 	skb_orphan(skb);
 }
 
+bool shim_skb_has_tcp_socket(const struct sk_buff *skb)
+{
+	return skb->sk && sk_fullsock(skb->sk) && sk_is_tcp(skb->sk);
+}
+
+struct sk_buff *shim_alloc_zeroed_skb(unsigned int len)
+{
+	struct sk_buff *skb = alloc_skb(len, GFP_ATOMIC | __GFP_NOWARN);
+
+	if (skb)
+		skb_put_zero(skb, len);
+	return skb;
+}
+
+struct sk_buff *shim_skb_get(struct sk_buff *skb)
+{
+	return skb_get(skb);
+}
+
+bool shim_skb_shared(const struct sk_buff *skb)
+{
+	return skb_shared(skb);
+}
+
 void shim_skb_dst_drop(struct sk_buff *skb)
 {
 	skb_dst_drop(skb);
@@ -296,6 +322,11 @@ dma_addr_t shim_page_pool_get_dma_addr(const struct page *page)
 struct page *shim_page_pool_ring_consume(struct page_pool *pool)
 {
 	return ptr_ring_consume_bh(&pool->ring);
+}
+
+bool shim_is_online_node(int node)
+{
+	return node >= 0 && node < nr_node_ids && node_online(node);
 }
 
 void shim_get_page(struct page *page)

@@ -7,6 +7,14 @@
 
 const gfp_t SHIM_GFP_NOIO = GFP_NOIO;
 
+/* Rust cannot initialize the lock of a static XArray. */
+struct xarray *shim_sa_queries(void)
+{
+	static DEFINE_XARRAY(queries);
+
+	return &queries;
+}
+
 bool shim_rdma_protocol_ib(const struct ib_device *device, u32 port)
 {
 	return rdma_protocol_ib(device, port);

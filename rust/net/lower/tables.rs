@@ -3,7 +3,6 @@
 //! The `net_device_ops` of a device with a lower driver.
 
 use super::{
-    batch::BatchWatch,
     DevicePointer,
     Saved, //
 };
@@ -13,10 +12,6 @@ use crate::{
         Statistics, //
     },
     registration::Private,
-    skb::{
-        linear,
-        offload, //
-    },
     sriov,
     Operations,
     Rtnl, //
@@ -63,7 +58,7 @@ impl<T: Operations> Tables<T> {
         ndo_uninit: Some(Self::uninit),
         ndo_start_xmit: Some(Self::start_xmit),
         ndo_select_queue: None,
-        ndo_features_check: Some(Self::features_check),
+        ndo_features_check: None,
         ndo_fix_features: None,
         ndo_tx_timeout: Some(Self::tx_timeout),
         ndo_get_stats64: Some(Self::get_stats64),
@@ -102,7 +97,8 @@ impl<T: Operations> Tables<T> {
     unsafe extern "C" fn uninit(dev: DevicePointer) {
         // SAFETY: See the type's documentation. The core holds RTNL alone.
         let ((private, saved), rtnl) = unsafe { (Self::parts(dev), Rtnl::assume_held()) };
-        saved.uninit(&private.device(), &rtnl);
+        // SAFETY: A device that is on its way out is never opened again.
+        unsafe { saved.uninit(&private.device(), &rtnl) };
         private.driver.uninit(&rtnl);
     }
 
@@ -115,48 +111,6 @@ impl<T: Operations> Tables<T> {
     ) -> bindings::netdev_tx_t {
         // SAFETY: The core is calling `ndo_start_xmit`.
         unsafe { operations::Tables::<T>::transmit(skb, dev, T::transmit_to_lower) }
-    }
-
-    /// # Safety
-    ///
-    /// Only the core may call this, as `ndo_features_check` of these tables.
-    unsafe extern "C" fn features_check(
-        skb: *mut bindings::sk_buff,
-        dev: DevicePointer,
-        features: bindings::netdev_features_t,
-    ) -> bindings::netdev_features_t {
-        // SAFETY: See the type's documentation. The core lends the packet.
-        unsafe {
-            let batch = Self::parts(dev).1.gates.batch((*skb).queue_mapping.into());
-            match batch.filter(|it| !it.admits(linear(skb), offload::frame_bounds(skb))) {
-                None => features,
-                Some(batch) => Self::check_closely(skb, dev, features, batch),
-            }
-        }
-    }
-
-    /// Apart, so that the usual packet does not pay for its registers.
-    ///
-    /// # Safety
-    ///
-    /// As for [`features_check`](Self::features_check).
-    #[inline(never)]
-    unsafe fn check_closely(
-        skb: *mut bindings::sk_buff,
-        dev: DevicePointer,
-        features: bindings::netdev_features_t,
-        batch: &BatchWatch,
-    ) -> bindings::netdev_features_t {
-        // SAFETY: The caller vouches for the device and the packet.
-        let (driver, linear, len) = unsafe {
-            (
-                Private::<T>::driver(dev),
-                linear(skb),
-                offload::frame_bounds(skb).most,
-            )
-        };
-        batch.check(linear, len, driver.will_pass(linear, len));
-        features
     }
 
     /// # Safety

@@ -34,7 +34,7 @@ pub struct Settings {
     pub port: u16,
     /// Whether packets may come in fragments.
     pub scatter_gather: bool,
-    /// The most TCP segments that a packet may stand for. It needs fragments too.
+    /// The most TCP segments that a packet may stand for, unless a lower driver cuts it.
     pub max_segments: u16,
     /// Whether the adapter verifies the checksums of what it receives.
     pub receive_checksums: bool,
@@ -66,9 +66,9 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
             (*dev).dev_id = settings.port;
             if settings.scatter_gather {
                 (*dev).features |= bindings::NETIF_F_SG & !(*dev).hw_features;
-                bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
             }
             if !has_lower {
+                bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
                 (*dev).hw_features = settings.offloads();
             }
             if !has_lower || settings.receive_checksums {

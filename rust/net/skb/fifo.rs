@@ -51,6 +51,12 @@ impl Fifo {
         self.true_size
     }
 
+    /// The transmit queue that the stack chose for the newest packet.
+    pub fn last_queue(&self) -> Option<usize> {
+        // SAFETY: By the invariant `last` is null or a packet of ours.
+        unsafe { self.last.as_ref() }.map(|skb| skb.queue_mapping.into())
+    }
+
     /// Adds a packet at the end.
     pub fn push(&mut self, skb: SkBuff) {
         let true_size = skb.true_size();
@@ -101,11 +107,11 @@ impl Fifo {
         self.true_size += other.true_size;
     }
 
-    /// Calls [`SkBuff::detach`] on each packet.
-    pub fn detach_all(&mut self) {
+    /// Calls [`SkBuff::unblock_socket`] on each packet.
+    pub fn unblock_sockets(&mut self) {
         let mut packets = mem::take(self);
         while let Some(mut skb) = packets.pop() {
-            skb.detach();
+            skb.unblock_socket();
             self.push(skb);
         }
     }

@@ -7,7 +7,7 @@ use crate::{
     napi,
     page_pool::{
         HeadPool,
-        PoolPage, //
+        PoolBuffer, //
     },
 };
 use core::{
@@ -15,6 +15,7 @@ use core::{
         self,
         ManuallyDrop, //
     },
+    ops::Range,
     ptr::{
         self,
         NonNull, //
@@ -103,37 +104,34 @@ impl<'a> Incoming<'a> {
         }
     }
 
-    /// Appends the first `len` bytes of `page`.
+    /// Appends the bytes of `buffer` in `range`. The socket is charged for the whole buffer.
     ///
     /// # Safety
     ///
-    /// Those bytes must be initialized and visible to the CPU, and no device may
-    /// write to the page any more. The packet must have room for a fragment.
+    /// Those bytes must be within the buffer, initialized and visible to the CPU, and no
+    /// device may write to the buffer any more. The packet must have room for a fragment.
     #[inline]
-    pub unsafe fn append_page(&mut self, page: PoolPage, len: usize) {
-        let skb = self.raw.as_ptr();
-        // SAFETY: We own the packet and the page, and the caller vouches for the
-        // rest. The stack gives the page back to its pool.
+    pub unsafe fn append(&mut self, buffer: PoolBuffer, range: Range<usize>) {
+        let (skb, page) = (self.raw.as_ptr(), buffer.page());
+        let offset = buffer.offset().wrapping_add(range.start) as c_int;
+        let len = range.end.wrapping_sub(range.start) as c_int;
+        // SAFETY: We own the packet and the buffer, and the caller vouches for the
+        // rest. The stack gives the buffer back to its pool.
         unsafe {
             let index = (*shared_info(skb)).nr_frags.into();
-            let size = PAGE_SIZE as c_uint;
-            bindings::skb_add_rx_frag(skb, index, page.as_raw(), 0, len as c_int, size);
+            bindings::skb_add_rx_frag(skb, index, page, offset, len, buffer.size() as c_uint);
         }
-        mem::forget(page);
+        mem::forget(buffer);
     }
 
     /// Says that the adapter has verified the checksums, unless the admin has
     /// turned that off.
     #[inline]
     pub fn trust_checksum(&mut self) {
-        // SAFETY: We own the packet, and the instance that is being polled has a
-        // device. Its features change without a lock that we could take.
-        unsafe {
-            let features = ptr::read_volatile(&raw const (*(*self.poll.napi).dev).features);
-            if features & bindings::NETIF_F_RXCSUM != 0 {
-                let headers = (*self.raw.as_ptr()).__bindgen_anon_4.headers.as_mut();
-                headers.set_ip_summed(bindings::CHECKSUM_UNNECESSARY as u8);
-            }
+        if self.poll.features() & bindings::NETIF_F_RXCSUM != 0 {
+            // SAFETY: We own the packet.
+            let headers = unsafe { (*self.raw.as_ptr()).__bindgen_anon_4.headers.as_mut() };
+            headers.set_ip_summed(bindings::CHECKSUM_UNNECESSARY as u8);
         }
     }
 

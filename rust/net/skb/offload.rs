@@ -3,7 +3,6 @@
 //! What the stack leaves to the driver: checksums, segmentation and time stamps.
 
 use super::{
-    linear,
     shared_info,
     SkBuff, //
 };
@@ -50,29 +49,6 @@ pub(crate) unsafe fn segmentation(skb: *const bindings::sk_buff) -> Option<Segme
             is_volatile: u32::from((*info).flags) & bindings::SKBFL_SHARED_FRAG != 0,
         })
     }
-}
-
-/// Between which the length of a packet's longest frame lies.
-#[derive(Clone, Copy)]
-pub(crate) struct Bounds {
-    pub(crate) least: usize,
-    pub(crate) most: usize,
-}
-
-/// # Safety
-///
-/// As for [`segmentation`].
-#[inline]
-pub(crate) unsafe fn frame_bounds(skb: *const bindings::sk_buff) -> Bounds {
-    // SAFETY: The caller vouches for the packet.
-    let (least, most) = unsafe {
-        match segmentation(skb) {
-            None => ((*skb).len as usize, (*skb).len as usize),
-            // The linear part has the headers, and most often nothing else.
-            Some(how) => (1, linear(skb).len() + how.size),
-        }
-    };
-    Bounds { least, most }
 }
 
 impl SkBuff {

@@ -1,81 +1,253 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending on a provider's queues.
+//! Sending on a provider's queues, and waiting until those are empty.
+//!
+//! A provider that has been promised another packet (`xmit_more`) does not ring its doorbell.
+//! The stack's next packet may have no route, and would then leave the earlier ones in the
+//! ring. So a packet that comes with the promise is kept for one call, and is passed on once
+//! it is known whether another really follows.
 
+use super::Provider;
 use crate::AddressHandle;
 use ffi_bindings as bindings;
-use kernel::prelude::*;
-use net::{
-    lower,
-    queue::Transmitting,
-    SkBuff, //
+use kernel::{
+    prelude::*,
+    time::{
+        delay::fsleep,
+        Delta,
+        Instant,
+        Monotonic, //
+    },
 };
+use net::{
+    queue::{
+        Transmitting,
+        TxQueue, //
+    },
+    skb::Marker,
+    Device, SkBuff,
+};
+use support::Padded;
 
-pub(super) struct Outlet {
-    pub(super) send: unsafe extern "C" fn(
-        *mut bindings::net_device,
-        *mut bindings::sk_buff,
-        *mut bindings::ib_ah,
-        u32,
-    ) -> c_int,
-    /// The address of the `ib_device`.
-    pub(super) adapter: usize,
+/// A packet from the stack starts with its destination's link address, which does not travel.
+const ADDRESS_LEN: usize = 20;
+
+/// The IPoIB header, which follows the link address (RFC 4391, section 6).
+const HEADER_LEN: usize = 4;
+
+/// Where markers go. It is the highest unicast QP number, which no interface is likely to have.
+const MARKER_QPN: u32 = 0xff_fffe;
+
+type SendFunction = unsafe extern "C" fn(
+    *mut bindings::net_device,
+    *mut bindings::sk_buff,
+    *mut bindings::ib_ah,
+    u32,
+) -> c_int;
+
+/// A packet that the provider was not given.
+pub enum Unsent {
+    /// The queue is stopped, and the provider wakes it when there is room.
+    Busy(SkBuff),
+    /// The provider is closed, the queue is not in use, or the packet or the address handle
+    /// is unfit.
+    Refused(SkBuff),
 }
 
-/// A provider's transmit queue, with state `S` that the queue's lock protects.
-///
+/// What a transmit queue's lock protects.
+#[derive(Default)]
+struct State {
+    /// A packet that came with the promise of another, and its destination QP.
+    kept: Option<(SkBuff, u32)>,
+    /// The address handle of `kept`. On a provider that [must be emptied](Queues::must_empty)
+    /// it is that of some packet, for as long as the queue may have any.
+    handle: Option<AddressHandle>,
+    /// Follows the queue's last packet, while the queue is being emptied.
+    marker: Option<Marker>,
+}
+
 /// # Invariants
 ///
-/// `outlet` is that of the provider whose queue this is.
-pub struct Queue<S> {
-    pub(super) queue: lower::Queue<S>,
-    pub(super) outlet: Outlet,
+/// `send` is the function of the provider whose queues these are, and `adapter` the address of
+/// its `ib_device`. Each address handle in a `State` is of that adapter.
+pub(super) struct Queues {
+    queues: KVVec<Padded<TxQueue<State>>>,
+    send: SendFunction,
+    adapter: usize,
+    /// This is hfi1. Its `ndo_stop` frees packets that the hardware still has, and their late
+    /// completions corrupt its ring. It is promised nothing, since it can stop a queue with
+    /// promised packets unsubmitted, and then never wakes it. It takes no time stamps.
+    must_empty: bool,
 }
 
-impl<S> Queue<S> {
-    /// As [`lower::Queue::passage`].
+impl Queues {
+    /// # Safety
+    ///
+    /// `send` must be the function of the provider that has set `device` up for `adapter`.
+    pub(super) unsafe fn new(
+        device: &Device,
+        send: SendFunction,
+        adapter: *mut bindings::ib_device,
+        must_empty: bool,
+    ) -> Result<Self> {
+        let mut queues = KVVec::with_capacity(device.max_queues(), GFP_KERNEL)?;
+        for index in 0..device.max_queues() as u32 {
+            queues.push_within_capacity(Padded(TxQueue::new(device, index, State::default())?))?;
+        }
+        Ok(Self {
+            queues,
+            send,
+            adapter: adapter.addr(),
+            must_empty,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `context` must be of one of these queues, which is in use and not stopped. The provider
+    /// must be open, and `handle` be of its adapter. The packet's linear part must have the
+    /// link address and the IPoIB header.
     #[inline(always)]
-    pub fn passage<'a>(
-        &'a self,
-        context: &'a mut Transmitting,
-    ) -> Option<(&'a mut S, Passage<'a>)> {
-        let (state, passage) = self.queue.passage(context)?;
-        Some((state, Passage(passage, &self.outlet)))
+    unsafe fn pass(&self, context: &Transmitting, skb: SkBuff, handle: &AddressHandle, qpn: u32) {
+        let skb = skb.into_raw_for(context.queue(), ADDRESS_LEN);
+        // SAFETY: The queue is locked as for `ndo_start_xmit`, and the provider is open and
+        // has room. It takes the packet, and reads the handle only during the call.
+        unsafe { (self.send)(context.device(), skb, handle.as_raw(), qpn) };
     }
 
-    /// As [`lower::Queue::ahead_of_the_stack`].
-    pub fn ahead_of_the_stack<R>(&self, f: impl FnOnce(&mut Transmitting) -> R) -> R {
-        self.queue.ahead_of_the_stack(f)
-    }
-
-    /// As [`lower::Queue::with_state`].
-    pub fn with_state<R>(&self, f: impl FnOnce(&mut S) -> R) -> R {
-        self.queue.with_state(f)
+    /// Sends a marker behind a queue's packets, if there is room. Returns whether the queue
+    /// is empty. hfi1 frees a queue's packets in order, so the marker is the last.
+    ///
+    /// # Safety
+    ///
+    /// The provider must be open, and take no other packet meanwhile.
+    unsafe fn check_empty(&self, state: &mut State, context: &Transmitting) -> bool {
+        let Some(handle) = &state.handle else {
+            return true;
+        };
+        if state.marker.as_ref().is_some_and(Marker::is_back) {
+            *state = State::default();
+            return true;
+        }
+        if state.marker.is_none() && !context.is_stopped() {
+            state.marker = Marker::new(HEADER_LEN as u16, context.queue()).and_then(|(it, skb)| {
+                // SAFETY: The queue is locked and has room, the caller vouches for the provider,
+                // and by the invariant the handle is of its adapter. It takes the reference.
+                unsafe { (self.send)(context.device(), skb, handle.as_raw(), MARKER_QPN) };
+                // A marker that hfi1 has dropped at once was never behind the others.
+                (!it.is_back()).then_some(it)
+            });
+        }
+        false
     }
 }
 
-/// One packet's chance to reach the provider.
-pub struct Passage<'a>(lower::Passage<'a>, &'a Outlet);
-
-impl Passage<'_> {
-    /// Sends what follows the first `skip` bytes of `skb`. Gives it back if the provider
-    /// is closed or has no room, or if `handle` is of another adapter.
+impl Provider {
+    /// Sends a packet from the stack, which starts with its link header, to `qpn` at `handle`.
+    ///
+    /// If the stack has promised another packet, that must lead to this function or to
+    /// [`flush`](Self::flush).
     #[inline(always)]
     pub fn send(
-        self,
+        &self,
+        context: &mut Transmitting,
         skb: SkBuff,
-        skip: usize,
         handle: &AddressHandle,
         qpn: u32,
-    ) -> Result<(), SkBuff> {
-        let Self(passage, outlet) = self;
-        if handle.adapter().addr() != outlet.adapter {
-            return Err(skb);
+    ) -> Result<(), Unsent> {
+        let (queues, more) = (&*self.queues, context.more_to_come());
+        let is_fit = handle.adapter().addr() == queues.adapter
+            && skb.linear().len() >= ADDRESS_LEN + HEADER_LEN;
+        if !is_fit || !self.lower.takes_packets() || !context.is_in_use() {
+            self.flush(context);
+            return Err(Unsent::Refused(skb));
         }
-        passage.pass(skb, skip, |dev, skb| {
-            // SAFETY: The queue is locked as for `ndo_start_xmit`, and the provider is open and
-            // has room. It takes the packet, and reads the handle only during the call.
-            unsafe { (outlet.send)(dev, skb, handle.as_raw(), qpn) };
-        })
+        let queue = queues.queues.get(context.queue());
+        let Some((state, context)) = queue.and_then(|it| it.state_and_context(context)) else {
+            return Err(Unsent::Refused(skb));
+        };
+        if context.is_stopped() {
+            return Err(Unsent::Busy(skb));
+        }
+        if let (Some((kept, kept_qpn)), Some(kept_handle)) = (state.kept.take(), &state.handle) {
+            context.promise_more(true);
+            // SAFETY: All was checked above, and for this packet when it was kept.
+            unsafe { queues.pass(context, kept, kept_handle, kept_qpn) };
+            // A provider that stops the queue rings its doorbell, whatever it was promised.
+            if context.is_stopped() {
+                return Err(Unsent::Busy(skb));
+            }
+            context.promise_more(false);
+        }
+        if queues.must_empty {
+            state.handle.get_or_insert_with(|| handle.clone());
+            state.marker = None;
+            context.promise_more(false);
+            skb.stamp();
+        } else if more {
+            if !state.handle.as_ref().is_some_and(|it| it.is(handle)) {
+                state.handle = Some(handle.clone());
+            }
+            state.kept = Some((skb, qpn));
+            return Ok(());
+        }
+        // SAFETY: The queue, the provider, the handle and the packet were checked above.
+        unsafe { queues.pass(context, skb, handle, qpn) };
+        Ok(())
+    }
+
+    /// Ends a batch whose next packet is not to be sent: passes on the packet that was kept.
+    #[cold]
+    pub fn flush(&self, context: &mut Transmitting) {
+        let queue = self.queues.queues.get(context.queue());
+        let Some((state, context)) = queue.and_then(|it| it.state_and_context(context)) else {
+            return;
+        };
+        if !self.lower.takes_packets() || !context.is_in_use() || context.is_stopped() {
+            return;
+        }
+        if let (Some((kept, qpn)), Some(handle)) = (state.kept.take(), &state.handle) {
+            context.promise_more(false);
+            // SAFETY: The queue and the provider were checked above, and the packet and the
+            // handle when they were kept.
+            unsafe { self.queues.pass(context, kept, handle, qpn) };
+        }
+    }
+
+    /// Runs `f`, which must not sleep, with the means to [`send`](Self::send) on transmit
+    /// queue `index` ahead of the stack's next packet. For process context.
+    pub fn with_queue<R>(&self, index: usize, f: impl FnOnce(&mut Transmitting) -> R) -> Option<R> {
+        Some(self.queues.queues.get(index)?.as_transmitter(f))
+    }
+
+    /// Closes the provider. One that must be emptied first is only shut, and stays open, if
+    /// it still has packets at `deadline`. Returns whether it is closed. Sleeps.
+    pub(super) fn empty_and_close(&self, rtnl: &net::Rtnl, deadline: Instant<Monotonic>) -> bool {
+        let queues = &*self.queues;
+        if queues.must_empty && self.lower.is_open(rtnl) {
+            self.lower.shut(rtnl);
+            let is_busy = |queue: &&Padded<TxQueue<State>>| {
+                queue.as_transmitter(|context| {
+                    // SAFETY: The provider is open and shut, and RTNL keeps it so.
+                    let check = |(state, context)| unsafe { queues.check_empty(state, context) };
+                    queue.state_and_context(context).map(check) != Some(true)
+                })
+            };
+            let mut pause = Delta::from_micros(50);
+            // Each round visits all queues, so that they empty side by side.
+            while queues.queues.iter().filter(is_busy).count() != 0 {
+                if (deadline - Instant::now()).is_negative() {
+                    return false;
+                }
+                fsleep(pause);
+                pause = (pause + pause).min(Delta::from_millis(5));
+            }
+        }
+        // SAFETY: hfi1 has no packet now, and mlx5 waits for its hardware by itself.
+        unsafe { self.lower.close(rtnl) };
+        for queue in queues.queues.iter() {
+            queue.with_state(core::mem::take);
+        }
+        true
     }
 }

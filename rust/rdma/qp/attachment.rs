@@ -2,12 +2,10 @@
 
 //! Having the adapter copy a multicast group's datagrams to a queue pair.
 
-use super::{
-    hardware::RELEASE_ATTEMPTS,
-    shared::Shared, //
-};
+use super::shared::Shared;
 use crate::{
     netdev::Provider,
+    pd::RELEASE_ATTEMPTS,
     sa::Group, //
 };
 use ffi_bindings as bindings;
@@ -17,7 +15,7 @@ use kernel::{
     sync::Arc, //
 };
 
-/// Attaches a queue pair to groups, in any state. It counts as a part of it.
+/// Attaches a QP to groups, which rdmavt refuses in RESET. It counts as a part of the QP.
 #[derive(Clone)]
 pub struct Attacher {
     queue_pair: Option<Arc<Shared>>,
@@ -104,7 +102,13 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        // If this fails the core refuses to destroy the queue pair, which is leaked.
-        let _ = (0..RELEASE_ATTEMPTS).any(|_| self.detach().is_ok());
+        // The core refuses to destroy a QP that is still attached. A provider's own QP has
+        // no callback in this module.
+        let queue_pair = self.attacher.queue_pair.clone();
+        let mut detach = || self.detach().is_ok();
+        let _leaked_otherwise = match queue_pair {
+            Some(it) => it.hardware.domain.release("a multicast attachment", detach),
+            None => (0..RELEASE_ATTEMPTS).any(|_| detach()),
+        };
     }
 }

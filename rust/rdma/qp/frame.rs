@@ -3,8 +3,8 @@
 //! Receive buffers, and the messages that arrive in them.
 //!
 //! A buffer is a small header area, for a datagram's route header and the first
-//! bytes of the message, and whole pages for the rest. A 4 KiB datagram thus fits
-//! a single page, and a payload starts on a page boundary.
+//! bytes of the message, and equal parts of up to a page for the rest. A 4 KiB
+//! datagram thus fits a single page.
 
 use crate::dma::Mapper;
 use core::{
@@ -12,13 +12,13 @@ use core::{
     slice, //
 };
 use ffi_bindings as bindings;
-use kernel::page::PAGE_SIZE;
 use net::{
     napi,
     page_pool::{
+        Effort,
         HeadPool,
         PagePool,
-        PoolPage, //
+        PoolBuffer, //
     },
     skb::Incoming,
 };
@@ -41,14 +41,14 @@ const PULL_ROOM: usize = 104;
 /// # Invariants
 ///
 /// `header_entry` maps the header area at `header`, whose first `route_len` bytes
-/// are for a route header. `entries[i]` maps `pages[i]`. There is at least one
-/// page, and no more than a packet has fragments. `pool` and `mapper` are those
+/// are for a route header. `entries[i]` maps `parts[i]`, all of one size. There is at least
+/// one part, and no more than a packet has fragments. `pool` and `mapper` are those
 /// that the buffer was made with.
 pub(super) struct Buffer<'a> {
     pub(super) header: *const u8,
     pub(super) header_entry: &'a bindings::ib_sge,
     pub(super) route_len: usize,
-    pub(super) pages: &'a mut [PoolPage],
+    pub(super) parts: &'a mut [PoolBuffer],
     pub(super) entries: &'a mut [bindings::ib_sge],
     pub(super) pool: &'a mut PagePool,
     pub(super) heads: &'a mut HeadPool,
@@ -59,9 +59,9 @@ pub(super) struct Buffer<'a> {
 ///
 /// # Invariants
 ///
-/// The adapter has filled the header area and `len` bytes of the pages, and is
-/// done with the buffer. The header area and the first page are synced for the
-/// CPU; of that page, at `first`, `borrowed` bytes are still the buffer's.
+/// The adapter has filled the header area and `len` bytes of the parts, and is
+/// done with the buffer. The header area and the first part are synced for the
+/// CPU; of that part, at `first`, `borrowed` bytes are still the buffer's.
 pub struct Frame<'a> {
     buffer: Buffer<'a>,
     completion: &'a bindings::ib_wc,
@@ -80,14 +80,12 @@ impl<'a> Frame<'a> {
     pub(super) unsafe fn new(buffer: Buffer<'a>, completion: &'a bindings::ib_wc) -> Option<Self> {
         let header = buffer.header_entry;
         let len = completion.byte_len.checked_sub(header.length)? as usize;
-        if len > buffer.pages.len().wrapping_mul(PAGE_SIZE) {
+        let part = buffer.parts.first()?;
+        if len > buffer.parts.len().wrapping_mul(part.size()) {
             return None;
         }
-        let first = (
-            buffer.pages.first()?.address().cast_const(),
-            buffer.entries.first()?.addr,
-        );
-        let borrowed = len.min(PAGE_SIZE);
+        let first = (part.address().cast_const(), buffer.entries.first()?.addr);
+        let borrowed = len.min(part.size());
         // SAFETY: Both ranges are mapped, and the adapter is done with them.
         unsafe {
             buffer
@@ -112,10 +110,11 @@ impl<'a> Frame<'a> {
         self.completion.src_qp
     }
 
-    /// The LID that a datagram came from. A connection does not say.
+    /// The low 16 bits of the LID that a datagram came from: hfi1 reports no more of an
+    /// extended LID. A connection does not say.
     #[inline]
-    pub fn source_lid(&self) -> Option<u32> {
-        (self.buffer.route_len != 0).then_some(self.completion.slid)
+    pub fn source_lid(&self) -> Option<u16> {
+        (self.buffer.route_len != 0).then_some(self.completion.slid as u16)
     }
 
     /// A datagram's global route header, if it had one.
@@ -142,30 +141,34 @@ impl<'a> Frame<'a> {
         self.len
     }
 
-    /// The bytes after the header, as far as the first page holds them.
+    /// The bytes after the header, as far as the first part holds them.
     #[inline]
     pub fn payload_start(&self) -> &[u8] {
-        // SAFETY: The adapter has filled that much, and the page is still the buffer's.
+        // SAFETY: The adapter has filled that much, and the part is still the buffer's.
         unsafe { slice::from_raw_parts(self.first.0, self.borrowed) }
     }
 
-    /// Makes a packet of `link_header` and the payload.
+    /// Makes a packet of `link_header` and the payload. Its linear part has a short payload
+    /// whole, and of any other the first `linear_len` bytes, up to about 100.
     ///
-    /// A page leaves the buffer only once there is one to take its place. Short
+    /// A part leaves the buffer only once there is one to take its place. Short
     /// of memory the message is lost, but the queue never runs dry.
     #[inline]
     pub fn into_packet<'poll, const N: usize>(
         mut self,
         poll: &'poll napi::Context,
         link_header: &[u8; N],
+        linear_len: usize,
     ) -> Option<Incoming<'poll>> {
         let is_copied = self.len <= COPY_BREAK;
         // SAFETY: As in `payload_start`. These bytes are no part of the pool of heads.
         let start = unsafe { slice::from_raw_parts(self.first.0, self.borrowed) };
-        let mut packet = match is_copied {
-            true => Incoming::new(poll, self.buffer.heads, link_header, start, 0)?,
-            false => Incoming::new(poll, self.buffer.heads, link_header, &[], PULL_ROOM)?,
+        let mut copied = linear_len.min(PULL_ROOM);
+        let (bytes, spare) = match is_copied {
+            true => (start, 0),
+            false => (start.get(..copied)?, PULL_ROOM - copied),
         };
+        let mut packet = Incoming::new(poll, self.buffer.heads, link_header, bytes, spare)?;
         // No adapter says that it verifies a connection's messages.
         let is_verified = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_IP_CSUM_OK;
         if is_verified != 0 && self.buffer.route_len != 0 {
@@ -176,18 +179,18 @@ impl<'a> Frame<'a> {
         }
         let buffer = &mut self.buffer;
         let mut left = self.len;
-        for (page, entry) in buffer.pages.iter_mut().zip(&mut *buffer.entries) {
-            let fresh = buffer.pool.alloc(false)?;
-            let len = left.min(PAGE_SIZE);
-            let old = mem::replace(&mut entry.addr, buffer.mapper.page_address(&fresh));
-            let filled = mem::replace(page, fresh);
-            // SAFETY: The adapter filled `len` bytes of the page and is done with
-            // it. `new` synced the first page. A new packet has room for all.
+        for (part, entry) in buffer.parts.iter_mut().zip(&mut *buffer.entries) {
+            let fresh = buffer.pool.alloc(Effort::Atomic)?;
+            let len = left.min(part.size());
+            let old = mem::replace(&mut entry.addr, buffer.mapper.address_of(&fresh));
+            let filled = mem::replace(part, fresh);
+            // SAFETY: The adapter filled `len` bytes of the part and is done with it. `new`
+            // synced the first part, which has more than was copied. A new packet has room.
             unsafe {
                 if mem::take(&mut self.borrowed) == 0 {
                     buffer.mapper.sync_for_cpu(old, len);
                 }
-                packet.append_page(filled, len);
+                packet.append(filled, mem::take(&mut copied)..len);
             }
             left -= len;
             if left == 0 {

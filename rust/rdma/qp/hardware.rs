@@ -32,9 +32,6 @@ use kernel::{
 };
 use net::dim::Moderation;
 
-/// How often a verb that frees something is tried before that is leaked.
-pub(super) const RELEASE_ATTEMPTS: usize = 3;
-
 /// What the adapter reports of a queue pair.
 ///
 /// These may run in a hard interrupt, at the same time, and from within a change
@@ -85,8 +82,9 @@ impl Handler {
 
     #[inline]
     fn interrupted(&self, side: Side) {
-        // The poll that this leads to sees it, and arms the queue again.
-        self.armed[side as usize].store(false, Relaxed);
+        // Pairs with the load in `is_armed`. Mellanox drivers count the event just before this
+        // call, and the adapter ignores an arming that carries the count from before.
+        self.armed[side as usize].store(false, Release);
         self.report(|events| match side {
             Side::Send => events.sent(),
             Side::Receive => events.received(),
@@ -159,8 +157,8 @@ unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void
 }
 
 /// Tries to destroy `object`, and makes it null if that works.
-fn release<T>(object: &mut *mut T, destroy: impl Fn(*mut T) -> c_int) -> bool {
-    if object.is_null() || (0..RELEASE_ATTEMPTS).any(|_| destroy(*object) == 0) {
+fn release<T>(domain: &Domain, object: &mut *mut T, destroy: impl Fn(*mut T) -> c_int) -> bool {
+    if object.is_null() || domain.release("a queue", || destroy(*object) == 0) {
         *object = ptr::null_mut();
     }
     object.is_null()
@@ -222,9 +220,20 @@ impl Hardware {
             ..Default::default()
         };
         // SAFETY: The domain and all queues are valid, and outlive the queue pair.
-        this.qp = from_err_ptr(unsafe {
-            bindings::ib_create_qp_kernel(domain.as_raw(), &mut attributes, domain.owner())
-        })?;
+        let create = |mut attributes: bindings::ib_qp_init_attr| unsafe {
+            let qp =
+                bindings::ib_create_qp_kernel(domain.as_raw(), &mut attributes, domain.owner());
+            from_err_ptr(qp)
+        };
+        let steered = bindings::ib_qp_create_flags_IB_QP_CREATE_NETIF_QP as u32;
+        this.qp = match create(attributes) {
+            // mlx4 has only 256 QP numbers that flow rules can steer from.
+            Err(ENOMEM) if attributes.create_flags & steered != 0 => {
+                attributes.create_flags &= !steered;
+                create(attributes)
+            }
+            created => created,
+        }?;
         Ok(this)
     }
 
@@ -291,10 +300,20 @@ impl Hardware {
         let status = unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) };
         // SAFETY: The queue pair is valid, and its number fixed.
         trace::qp_state(unsafe { (*self.qp).qp_num }, state, status);
-        // In INIT, where a refused move to RTR leaves it, it has taken nothing.
-        if (state, status) == (bindings::ib_qp_state_IB_QPS_RESET, 0)
-            || (state == bindings::ib_qp_state_IB_QPS_RTR && status != 0)
-        {
+        let has_stopped_taking = match (state, status) {
+            (bindings::ib_qp_state_IB_QPS_RESET, 0) => {
+                // An interrupt that was lost would otherwise leave its CQ unarmed for good.
+                (self.handler.armed.iter()).for_each(|armed| armed.store(false, Relaxed));
+                true
+            }
+            // rdmavt flushes the buffer in hand during this move, under the lock that its
+            // receives hold. It raises no event if a failed send took the QP to ERR before.
+            (bindings::ib_qp_state_IB_QPS_ERR, 0) => self.domain.device().has_software_verbs(),
+            // In INIT, where a refused move to RTR leaves it, the QP has taken nothing.
+            (bindings::ib_qp_state_IB_QPS_RTR, _) => status != 0,
+            _ => false,
+        };
+        if has_stopped_taking {
             self.handler.taking.store(false, Relaxed);
         }
         to_result(status)
@@ -321,7 +340,8 @@ impl Hardware {
     /// Whether the next completion will bring an interrupt, or has just done so.
     #[inline]
     pub(super) fn is_armed(&self, side: Side) -> bool {
-        self.handler.armed[side as usize].load(Relaxed)
+        // Pairs with the store in `Handler::interrupted`.
+        self.handler.armed[side as usize].load(Acquire)
     }
 
     /// Has the adapter hold interrupts back, if it can. Sleeps.
@@ -379,13 +399,11 @@ impl Hardware {
         let destroy_cq = |cq| unsafe { bindings::ib_destroy_cq_user(cq, ptr::null_mut()) };
 
         let all_gone = !self.leaked
-            && release(&mut self.qp, destroy_qp)
-            && release(&mut self.send_cq, destroy_cq)
-            && release(&mut self.receive_cq, destroy_cq);
+            && release(&self.domain, &mut self.qp, destroy_qp)
+            && release(&self.domain, &mut self.send_cq, destroy_cq)
+            && release(&self.domain, &mut self.receive_cq, destroy_cq);
         if !all_gone && !mem::replace(&mut self.leaked, true) {
-            pr_err!("the adapter will not give up a queue; leaking it\n");
             self.handler.events.revoke();
-            self.domain.abandon();
         }
         self.qp.is_null()
     }

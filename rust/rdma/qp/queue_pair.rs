@@ -120,6 +120,10 @@ impl Transport<'_> {
         if device.has(bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK) {
             flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK;
         }
+        // A QP with a single receive only sends, and no flow rule needs to find it.
+        if matches!(self, Self::Datagram(shape) if shape.depth > 1) && device.steers_flows() {
+            flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_NETIF_QP;
+        }
         if device.offloads_sends() {
             flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO;
         }
@@ -238,14 +242,28 @@ impl<S> QueuePair<S> {
             .ok_or(EINVAL)
     }
 
-    /// Goes to RESET, and only then frees the buffers. Returns the sends lost.
-    fn reset_and_release(mut self, ends: &mut Ends) -> Result<(QueuePair<state::Reset>, u64)> {
+    /// Refuses a move to RTR with fewer receives than the adapter believes that it has.
+    fn check_ready(&self, receiver: &mut Receiver) -> Result {
+        let is_ready = Arc::ptr_eq(&receiver.0, &self.shared) && receiver.is_ready();
+        is_ready.then_some(()).ok_or(EINVAL)
+    }
+
+    /// Goes to RESET, and only then frees the buffers. Adds the sends to `reaped`.
+    fn reset_and_release(
+        mut self,
+        ends: &mut Ends,
+        reaped: &mut Reaped,
+    ) -> Result<QueuePair<state::Reset>> {
         self.check_own(ends)?;
         self.wind_down(bindings::ib_qp_state_IB_QPS_RESET)?;
         // SAFETY: We have the ends, and the queue pair is in RESET.
-        let lost = unsafe { self.shared.release_buffers() };
-        self.shared.overdue.store(false, Relaxed);
-        Ok((self.into_state(), lost))
+        unsafe {
+            if self.shared.overdue.xchg(false, Relaxed) {
+                self.shared.take_leftovers(reaped);
+            }
+            reaped.flushed += self.shared.release_buffers();
+        }
+        Ok(self.into_state())
     }
 }
 
@@ -330,13 +348,18 @@ impl QueuePair<state::Reset> {
 impl QueuePair<state::Init> {
     /// Goes through RTR to RTS, connected to the peer of `id`, whose request or
     /// reply has come. Opens the send shutter.
-    pub fn connect(mut self, id: &cm::Id) -> Result<QueuePair<state::ReadyToSend>> {
+    pub fn connect(
+        mut self,
+        id: &cm::Id,
+        receiver: &mut Receiver,
+    ) -> Result<QueuePair<state::ReadyToSend>> {
         /// 5.12 ms. The core's choice, zero, means 655 ms.
         const NOT_READY_PAUSE: u8 = 18;
 
         if !id.is_of(self.shared.hardware.domain.device()) {
             return Err(EINVAL);
         }
+        self.check_ready(receiver)?;
         for state in [
             bindings::ib_qp_state_IB_QPS_RTR,
             bindings::ib_qp_state_IB_QPS_RTS,
@@ -348,8 +371,12 @@ impl QueuePair<state::Init> {
         self.open_sends()
     }
 
-    /// Takes a datagram queue pair to RTR.
-    pub fn ready_to_receive(mut self) -> Result<QueuePair<state::ReadyToReceive>> {
+    /// Takes a datagram queue pair to RTR, once the buffers of `receiver` are posted.
+    pub fn ready_to_receive(
+        mut self,
+        receiver: &mut Receiver,
+    ) -> Result<QueuePair<state::ReadyToReceive>> {
+        self.check_ready(receiver)?;
         self.advance(bindings::ib_qp_state_IB_QPS_RTR, 0, Default::default())?;
         Ok(self.into_state())
     }
@@ -413,7 +440,7 @@ impl QueuePair<state::Flushing> {
 impl QueuePair<state::Drained> {
     /// Goes to RESET, and frees the receive buffers.
     pub fn reset(self, ends: &mut Ends) -> Result<QueuePair<state::Reset>> {
-        Ok(self.reset_and_release(ends)?.0)
+        self.reset_and_release(ends, &mut Reaped::default())
     }
 }
 
@@ -429,8 +456,6 @@ impl QueuePair<state::Overdue> {
         ends: &mut Ends,
         reaped: &mut Reaped,
     ) -> Result<QueuePair<state::Reset>> {
-        let (queue_pair, lost) = self.reset_and_release(ends)?;
-        reaped.flushed += lost;
-        Ok(queue_pair)
+        self.reset_and_release(ends, reaped)
     }
 }

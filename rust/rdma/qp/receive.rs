@@ -16,10 +16,12 @@ use super::{
     },
     srq::SharedQueue,
     stock::{
+        Buffers,
         Layout,
         Stock, //
     },
 };
+use core::ops::RangeInclusive;
 use ffi_bindings as bindings;
 use kernel::{
     prelude::*,
@@ -76,6 +78,13 @@ impl Supply {
 pub(super) struct ReceiveRing {
     pub(super) supply: Supply,
     completions: KVVec<bindings::ib_wc>,
+    /// The fewest buffers that must be posted before the QP next enters RTR.
+    ///
+    /// rdmavt caches the number of posted receives, and keeps that through ERR and RESET.
+    /// Until it has counted down, it takes entries without looking whether they were posted,
+    /// and would write to buffers that have been freed. The count is at most the number of
+    /// buffers that were in use, so that many are posted again.
+    floor: u32,
 }
 
 impl ReceiveRing {
@@ -83,6 +92,7 @@ impl ReceiveRing {
         Ok(Self {
             supply,
             completions: KVVec::from_elem(Default::default(), POLL_BATCH, GFP_KERNEL)?,
+            floor: 0,
         })
     }
 
@@ -115,7 +125,7 @@ impl ReceiveRing {
     /// Whether the queue pair has no buffer.
     pub(super) fn is_empty(&self, hardware: &Hardware) -> bool {
         match &self.supply {
-            Supply::Own(_, stock) => stock.as_ref().is_none_or(Stock::is_all_idle),
+            Supply::Own(_, stock) => stock.as_ref().is_none_or(|it| it.posted() == 0),
             Supply::Shared(_) => !hardware.takes_buffers(),
         }
     }
@@ -148,9 +158,12 @@ impl ReceiveRing {
     ///
     /// The adapter must have none: the ring is empty, or the queue pair is in
     /// RESET or gone.
-    pub(super) unsafe fn release(&mut self) {
+    pub(super) unsafe fn release(&mut self, hardware: &Hardware) {
         if let Supply::Own(_, stock) = &mut self.supply {
-            *stock = None;
+            let has_floor = hardware.domain.device().has_software_verbs();
+            if let Some(stock) = stock.take().filter(|_| has_floor) {
+                self.floor = stock.buffers().in_use as u32;
+            }
         }
     }
 
@@ -172,34 +185,39 @@ impl Receiver {
         (&self.0, unsafe { &mut *self.0.receive_ring.get() })
     }
 
-    /// Allocates `depth` buffers, or as many as fit, unless the queue is a shared one.
-    /// They last until the next reset, and are listed as those of `owner`. Sleeps.
-    pub fn stock(&mut self, owner: &net::Device, depth: u32) -> Result {
+    /// Allocates the least of `buffers`, and room to [grow](Self::grow) to the most, as far
+    /// as they fit, unless the queue is a shared one. They last until the next reset, and are
+    /// listed as those of `owner`. Sleeps.
+    ///
+    /// On rdmavt, a queue that had more before the reset starts with as many again, and
+    /// shrinks as messages arrive.
+    pub fn stock(&mut self, owner: &net::Device, buffers: RangeInclusive<u32>) -> Result {
         let (shared, ring) = self.parts();
         if let Supply::Own(layout, stock @ None) = &mut ring.supply {
-            *stock = Some(Stock::new(
-                &shared.hardware.domain,
-                layout.limited_to(depth),
-                owner,
-            )?);
+            let layout = layout.limited_to(*buffers.end());
+            let least = layout.depth.min(*buffers.start()).max(ring.floor);
+            *stock = Some(Stock::new(&shared.hardware.domain, layout, least, owner)?);
         }
         Ok(())
     }
 
-    /// How many buffers the queue has.
-    pub fn depth(&mut self) -> u32 {
-        let supply = &mut self.parts().1.supply;
-        supply.with_stock(|stock| stock.depth()).unwrap_or(0)
+    /// Whether enough buffers are posted for the QP to enter RTR.
+    pub(super) fn is_ready(&mut self) -> bool {
+        let ring = self.parts().1;
+        let posted = ring.supply.with_stock(|stock| stock.posted());
+        posted.unwrap_or(0) >= ring.floor as usize
     }
 
-    /// How many buffers wait for [`ReceivePermit::post`].
+    /// How many buffers the queue has.
     #[inline]
-    pub fn idle(&mut self) -> usize {
-        self.parts()
-            .1
-            .supply
-            .with_stock(|stock| stock.idle())
-            .unwrap_or(0)
+    pub fn buffers(&mut self) -> Buffers {
+        let supply = &mut self.parts().1.supply;
+        supply.with_stock(|it| it.buffers()).unwrap_or_default()
+    }
+
+    /// Adds idle buffers until there are `wanted`, as far as memory is ample. Does not sleep.
+    pub fn grow(&mut self, wanted: usize) {
+        self.parts().1.supply.with_stock(|it| it.grow(wanted));
     }
 
     /// Frees up to `most` pages that a burst has left over. Returns whether there may be more.

@@ -11,7 +11,8 @@
 //! ```
 //!
 //! Only the last send of a chain is signalled. Sends complete in order, so its
-//! completion stands for all before it.
+//! completion stands for all before it. hfi1 keeps that order only within a service
+//! level, so there the ring holds the datagrams of one service level at a time.
 
 mod ends;
 mod slot;
@@ -113,6 +114,8 @@ pub(super) struct SendRing {
     max_entries: usize,
     is_datagram: bool,
     offloads: bool,
+    /// Datagrams of different service levels may complete out of order.
+    orders_by_level: bool,
     producer: Padded<UnsafeCell<Producer>>,
     published: Padded<Atomic<u64>>,
     consumer: Padded<UnsafeCell<Consumer>>,
@@ -131,6 +134,7 @@ impl SendRing {
             slots: UnsafeCell::new(KVVec::new()),
             room,
             offloads,
+            orders_by_level: domain.device().has_software_verbs(),
             mapper: Mapper::new(domain),
             domain: domain.as_raw(),
             is_datagram,
@@ -153,6 +157,11 @@ impl SendRing {
 
     pub(super) fn max_entries(&self) -> u32 {
         self.max_entries as u32
+    }
+
+    /// The most sends that the adapter's queue takes.
+    pub(super) fn depth(&self) -> usize {
+        self.room as usize
     }
 
     /// Gives an empty ring `depth` slots, which last until it is released.

@@ -131,6 +131,23 @@ impl Shared {
         }
     }
 
+    /// Empties the CQs of a QP in RESET. rdmavt leaves completions in them, which after the
+    /// next start would fit no work request, and count as errors.
+    ///
+    /// # Safety
+    ///
+    /// As for [`drain`](Self::drain).
+    pub(super) unsafe fn take_leftovers(&self, reaped: &mut Reaped) {
+        // SAFETY: The caller has the use of both rings to itself.
+        unsafe {
+            (*self.receive_ring.get()).discard_completions(&self.hardware);
+            // No more can be waiting, however many the adapter makes up.
+            for _ in 0..=self.send_ring.depth() / POLL_BATCH {
+                self.send_ring.reap(&self.hardware, None, reaped);
+            }
+        }
+    }
+
     /// Frees every buffer, and returns how many sends had not completed.
     ///
     /// # Safety
@@ -139,7 +156,7 @@ impl Shared {
     pub(super) unsafe fn release_buffers(&self) -> u64 {
         // SAFETY: The caller vouches for both.
         unsafe {
-            (*self.receive_ring.get()).release();
+            (*self.receive_ring.get()).release(&self.hardware);
             self.send_ring.release()
         }
     }

@@ -2,14 +2,11 @@
 
 //! A receive queue that many connections take their buffers from.
 
-use super::{
-    hardware::RELEASE_ATTEMPTS,
-    stock::{
-        Layout,
-        Shape,
-        Stock,
-        MOST_IDLE_PAGES, //
-    },
+use super::stock::{
+    Layout,
+    Shape,
+    Stock,
+    MOST_IDLE_BYTES, //
 };
 use crate::{
     pd::Domain,
@@ -19,6 +16,7 @@ use core::ptr;
 use ffi_bindings as bindings;
 use kernel::{
     error::from_err_ptr,
+    page::PAGE_SIZE,
     prelude::*,
     sync::Arc, //
 };
@@ -56,11 +54,9 @@ impl PinnedDrop for Created {
     fn drop(self: Pin<&mut Self>) {
         let _nothing_is_posted = self.shutter.shut();
         // SAFETY: The queue is valid. The core refuses while a queue pair uses it.
-        let destroy = |_| unsafe { bindings::ib_destroy_srq_user(self.raw, ptr::null_mut()) } == 0;
+        let destroy = || unsafe { bindings::ib_destroy_srq_user(self.raw, ptr::null_mut()) } == 0;
         // A shared queue is never flushed: its buffers are free only once it is gone.
-        if !(0..RELEASE_ATTEMPTS).any(destroy) {
-            pr_err!("the adapter will not give up a shared receive queue; leaking it\n");
-            self.domain.abandon();
+        if !self.domain.release("a shared receive queue", destroy) {
             let stock = self.stock.lock().take();
             Stock::abandon(stock);
         }
@@ -79,12 +75,12 @@ impl SharedQueue {
         unsafe { (*device.as_raw()).ops.create_srq }.is_some() && device.limits().max_srq > 0
     }
 
-    /// Makes a queue on behalf of `owner`, and posts its buffers. It is no deeper
-    /// than the adapter allows. Sleeps.
-    pub fn new(domain: &Domain, shape: &Shape, owner: &net::Device) -> Result<Self> {
+    /// Makes a queue on behalf of `owner`, and posts `buffers` to it. It can
+    /// [grow](super::Receiver::grow) to its shape's depth, as far as the adapter allows. Sleeps.
+    pub fn new(domain: &Domain, shape: &Shape, buffers: u32, owner: &net::Device) -> Result<Self> {
         let depth = shape.depth.min(domain.device().limits().max_srq_wr);
         let layout = Layout::new(&Shape { depth, ..*shape }, 0)?;
-        let stock = Stock::new(domain, layout, owner)?;
+        let stock = Stock::new(domain, layout, buffers.min(depth), owner)?;
         let mut attributes = bindings::ib_srq_init_attr::default();
         attributes.attr.max_wr = depth;
         attributes.attr.max_sge = layout.entries();
@@ -108,7 +104,7 @@ impl SharedQueue {
     pub fn trim(&self) {
         const BATCH: usize = 64;
         // Pages keep coming back while the queue is busy.
-        for _ in 0..MOST_IDLE_PAGES / BATCH {
+        for _ in 0..MOST_IDLE_BYTES / (BATCH * PAGE_SIZE) {
             if !(*self.lock())
                 .as_mut()
                 .is_some_and(|stock| stock.trim(BATCH))

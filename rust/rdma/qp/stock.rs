@@ -26,15 +26,20 @@ use kernel::{
 };
 use net::{
     page_pool::{
+        Effort,
         HeadPool,
         PagePool,
-        PoolPage, //
+        PoolBuffer, //
     },
     skb::MAX_FRAGMENTS,
 };
 
 /// What a pool keeps for reuse until it is trimmed.
-pub(super) const MOST_IDLE_PAGES: usize = 8192;
+pub(super) const MOST_IDLE_BYTES: usize = 32 << 20;
+
+/// A queue grows only while more memory than this is available. Taking the last of it would
+/// leave the next allocation, whoever makes it, to the OOM killer.
+const SPARED_BYTES: usize = 32 << 20;
 
 /// The buffers that a receive queue is to have.
 #[derive(Clone, Copy)]
@@ -58,7 +63,10 @@ impl Shape {
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     pub(super) depth: u32,
-    pages: usize,
+    /// The parts that a buffer's payload lies in, and the size of each. That is a page,
+    /// unless a smaller power of two holds the whole payload.
+    parts: usize,
+    part_size: usize,
     route_len: usize,
     header_len: usize,
 }
@@ -66,18 +74,18 @@ pub(super) struct Layout {
 impl Layout {
     /// Each buffer starts with `route_len` bytes that are not the message's.
     pub(super) fn new(shape: &Shape, route_len: usize) -> Result<Self> {
-        let pages = shape
-            .max_message
-            .saturating_sub(shape.header_len)
-            .div_ceil(PAGE_SIZE);
+        let payload = shape.max_message.saturating_sub(shape.header_len);
+        let part_size = (payload.clamp(PagePool::LEAST_BUFFER_SIZE, PAGE_SIZE)).next_power_of_two();
+        let parts = payload.div_ceil(part_size);
         // Some adapters read an entry of no bytes as one of 2 GiB.
         let header_fits = (1..=HEADER_ROOM).contains(&shape.header_len.saturating_add(route_len));
-        if !header_fits || !(1..=MAX_FRAGMENTS).contains(&pages) || shape.depth == 0 {
+        if !header_fits || !(1..=MAX_FRAGMENTS).contains(&parts) || shape.depth == 0 {
             return Err(EINVAL);
         }
         Ok(Self {
             depth: shape.depth,
-            pages,
+            parts,
+            part_size,
             route_len,
             header_len: shape.header_len,
         })
@@ -90,7 +98,7 @@ impl Layout {
 
     /// The scatter entries in each request.
     pub(super) fn entries(&self) -> u32 {
-        1 + self.pages as u32
+        1 + self.parts as u32
     }
 }
 
@@ -100,25 +108,41 @@ struct Slot {
     posted: bool,
 }
 
+/// How many buffers a receive queue has.
+#[derive(Clone, Copy, Default)]
+pub struct Buffers {
+    /// Those that are posted, or wait to be.
+    pub in_use: usize,
+    /// Those that wait for [`ReceivePermit::post`](super::ReceivePermit::post).
+    pub idle: usize,
+    /// The most that it can [grow](super::Receiver::grow) to.
+    pub most: usize,
+}
+
 /// Dropping it frees the buffers, so the adapter must have none.
 ///
 /// # Invariants
 ///
-/// - Slot `i` has the `i`th `layout.pages` of `pages`, and the `i`th
-///   `layout.entries()` of `entries`, which map its header area and those pages.
-/// - `idle` lists the slots that are not posted, each once, and has room for all.
+/// - Slot `i` has the `i`th `layout.parts` of `parts`, and the `i`th
+///   `layout.entries()` of `entries`, which map its header area and those parts.
+/// - `idle` lists the slots that are neither posted nor retired, each once.
+/// - No vector is ever reallocated.
 pub(super) struct Stock {
     slots: KVVec<Slot>,
     entries: KVVec<bindings::ib_sge>,
-    pages: KVVec<PoolPage>,
+    parts: KVVec<PoolBuffer>,
     idle: KVVec<u32>,
     /// The header areas lie in these.
-    header_pages: KVVec<PoolPage>,
-    /// Dropped after the pages, as that ends their mappings.
+    headers: KVVec<PoolBuffer>,
+    /// Dropped after the buffers, as that ends their mappings.
     pool: PagePool,
     heads: HeadPool,
     mapper: Mapper,
     layout: Layout,
+    /// Slots beyond the layout's depth. Each message that arrives retires one.
+    surplus: usize,
+    /// Slots that are never posted again.
+    retired: usize,
     /// The upper half of each ID, so that a completion left over from before a
     /// reset fits no buffer.
     generation: u32,
@@ -129,76 +153,101 @@ pub(super) struct Stock {
 unsafe impl Send for Stock {}
 
 impl Stock {
-    /// Allocates the buffers, on behalf of `owner`. Sleeps.
-    pub(super) fn new(domain: &Domain, layout: Layout, owner: &net::Device) -> Result<Self> {
-        const AREAS_IN_PAGE: usize = PAGE_SIZE / HEADER_ROOM;
+    /// Allocates `buffers`, on behalf of `owner`. Fewer than the layout's depth can be added
+    /// to, and any more are used once. Sleeps.
+    pub(super) fn new(
+        domain: &Domain,
+        layout: Layout,
+        buffers: u32,
+        owner: &net::Device,
+    ) -> Result<Self> {
+        const TCP_WINDOW_SHARE: usize = 64 << 10;
         static GENERATION: Atomic<u32> = Atomic::new(0);
 
-        let (adapter, depth) = (domain.device(), layout.depth as usize);
+        let (node, dma) = (domain.device().numa_node(), domain.device().dma_device());
+        let slots = layout.depth.max(buffers) as usize;
         // Enough to take back a TCP window's worth of packets without freeing any.
-        let idle_pages = (depth * layout.pages.max(16)).clamp(256, MOST_IDLE_PAGES) as u32;
+        let idle_bytes = (layout.depth as usize * TCP_WINDOW_SHARE).clamp(1 << 20, MOST_IDLE_BYTES);
+        let headers = (slots * HEADER_ROOM).div_ceil(layout.part_size);
         let mut this = Self {
-            slots: KVVec::with_capacity(depth, GFP_KERNEL)?,
-            entries: KVVec::with_capacity(depth * layout.entries() as usize, GFP_KERNEL)?,
-            pages: KVVec::with_capacity(depth * layout.pages, GFP_KERNEL)?,
-            idle: KVVec::with_capacity(depth, GFP_KERNEL)?,
-            header_pages: KVVec::with_capacity(depth.div_ceil(AREAS_IN_PAGE), GFP_KERNEL)?,
-            pool: PagePool::new(owner, idle_pages, adapter.numa_node(), adapter.dma_device())?,
-            heads: HeadPool::new(owner, adapter.numa_node())?,
+            slots: KVVec::with_capacity(slots, GFP_KERNEL)?,
+            entries: KVVec::with_capacity(slots * layout.entries() as usize, GFP_KERNEL)?,
+            parts: KVVec::with_capacity(slots * layout.parts, GFP_KERNEL)?,
+            idle: KVVec::with_capacity(slots, GFP_KERNEL)?,
+            headers: KVVec::with_capacity(headers, GFP_KERNEL)?,
+            pool: PagePool::new(owner, layout.part_size, idle_bytes, node, dma)?,
+            heads: HeadPool::new(owner, node)?,
             mapper: Mapper::new(domain),
             layout,
+            surplus: slots - layout.depth as usize,
+            retired: 0,
             generation: GENERATION.fetch_add(1, Relaxed),
         };
-        for index in 0..layout.depth {
-            let offset = index as usize % AREAS_IN_PAGE * HEADER_ROOM;
-            if offset == 0 {
-                let page = this.pool.alloc(true).ok_or(ENOMEM)?;
-                this.header_pages.push(page, GFP_KERNEL)?;
-            }
-            this.add_buffer(offset)?;
-            this.idle.push(index, GFP_KERNEL)?;
+        for _ in 0..buffers {
+            this.add_buffer(Effort::Reclaiming).ok_or(ENOMEM)?;
         }
         Ok(this)
     }
 
-    /// Adds a buffer whose header area is at `offset` in the last header page.
-    fn add_buffer(&mut self, offset: usize) -> Result {
-        let (layout, mapper) = (&self.layout, &self.mapper);
-        let page = self.header_pages.last().ok_or(ENOMEM)?;
-        let area = mapper.page_address(page) + offset as u64;
+    /// Adds an idle buffer, or nothing if memory is short.
+    fn add_buffer(&mut self, effort: Effort) -> Option<()> {
+        let (layout, mapper, index) = (&self.layout, &self.mapper, self.slots.len());
+        // An earlier call may have failed halfway.
+        self.parts.truncate(index * layout.parts);
+        self.entries.truncate(index * layout.entries() as usize);
+
+        let position = index * HEADER_ROOM;
+        let (shared_by, offset) = (position / layout.part_size, position % layout.part_size);
+        if shared_by == self.headers.len() {
+            let headers = self.pool.alloc(effort)?;
+            self.headers.push_within_capacity(headers).ok()?;
+        }
+        let headers = self.headers.get(shared_by)?;
+        let area = mapper.address_of(headers) + offset as u64;
+        let entry = mapper.entry(area, (layout.route_len + layout.header_len) as u32);
+        self.entries.push_within_capacity(entry).ok()?;
+        for _ in 0..layout.parts {
+            let part = self.pool.alloc(effort)?;
+            let entry = mapper.entry(mapper.address_of(&part), layout.part_size as u32);
+            self.entries.push_within_capacity(entry).ok()?;
+            self.parts.push_within_capacity(part).ok()?;
+        }
         let slot = Slot {
             request: Default::default(),
-            header: page.address().wrapping_add(offset),
+            header: headers.address().wrapping_add(offset),
             posted: false,
         };
-        let header_len = (layout.route_len + layout.header_len) as u32;
-        self.entries
-            .push(mapper.entry(area, header_len), GFP_KERNEL)?;
-        for _ in 0..layout.pages {
-            let page = self.pool.alloc(true).ok_or(ENOMEM)?;
-            let entry = mapper.entry(mapper.page_address(&page), PAGE_SIZE as u32);
-            self.entries.push(entry, GFP_KERNEL)?;
-            self.pages.push(page, GFP_KERNEL)?;
-        }
-        Ok(self.slots.push(slot, GFP_KERNEL)?)
+        self.slots.push_within_capacity(slot).ok()?;
+        self.idle.push_within_capacity(index as u32).ok()
     }
 
-    pub(super) fn depth(&self) -> u32 {
-        self.layout.depth
+    /// Adds idle buffers until there are `wanted`, while memory is ample. Does not sleep.
+    pub(super) fn grow(&mut self, wanted: usize) {
+        // SAFETY: No preconditions. It only reads counters.
+        let is_ample =
+            || unsafe { bindings::si_mem_available() } as usize > SPARED_BYTES / PAGE_SIZE;
+        while self.slots.len() < wanted.min(self.layout.depth as usize)
+            && is_ample()
+            && self.add_buffer(Effort::Optional).is_some()
+        {}
+    }
+
+    #[inline]
+    pub(super) fn buffers(&self) -> Buffers {
+        Buffers {
+            in_use: self.slots.len().wrapping_sub(self.retired),
+            idle: self.idle.len(),
+            most: self.layout.depth as usize,
+        }
     }
 
     pub(super) fn trim(&mut self, most: usize) -> bool {
         self.pool.trim(most) || self.heads.trim(most)
     }
 
-    #[inline]
-    pub(super) fn idle(&self) -> usize {
-        self.idle.len()
-    }
-
-    /// Whether the adapter has no buffer.
-    pub(super) fn is_all_idle(&self) -> bool {
-        self.idle.len() == self.slots.len()
+    /// How many buffers the adapter has.
+    pub(super) fn posted(&self) -> usize {
+        self.buffers().in_use - self.idle.len()
     }
 
     /// Takes back the buffer that `completion` is for.
@@ -206,22 +255,26 @@ impl Stock {
     pub(super) fn claim(&mut self, completion: &bindings::ib_wc) -> Option<Buffer<'_>> {
         // SAFETY: Every request here is posted with a number, not a pointer.
         let id = unsafe { completion.__bindgen_anon_1.wr_id };
-        let (index, pages) = (id as u32 as usize, self.layout.pages);
+        let (index, parts) = (id as u32 as usize, self.layout.parts);
         let slot = self.slots.get_mut(index)?;
         if (id >> 32) as u32 != self.generation || !mem::take(&mut slot.posted) {
             return None;
         }
-        self.idle.push_within_capacity(id as u32).ok()?;
-        let first_page = index.wrapping_mul(pages);
-        let entries = self.entries.get_mut(first_page.wrapping_add(index)..)?;
+        if self.surplus != 0 && completion.status == bindings::ib_wc_status_IB_WC_SUCCESS {
+            (self.surplus, self.retired) = (self.surplus - 1, self.retired + 1);
+        } else {
+            self.idle.push_within_capacity(id as u32).ok()?;
+        }
+        let first_part = index.wrapping_mul(parts);
+        let entries = self.entries.get_mut(first_part.wrapping_add(index)..)?;
         let (header_entry, entries) = entries.split_first_mut()?;
         // INVARIANT: These are the parts of one slot, in a layout that was checked.
         Some(Buffer {
             header: slot.header,
             header_entry,
             route_len: self.layout.route_len,
-            pages: self.pages.get_mut(first_page..)?.get_mut(..pages)?,
-            entries: entries.get_mut(..pages)?,
+            parts: self.parts.get_mut(first_part..)?.get_mut(..parts)?,
+            entries: entries.get_mut(..parts)?,
             pool: &mut self.pool,
             heads: &mut self.heads,
             mapper: &self.mapper,
@@ -285,8 +338,8 @@ impl Stock {
     /// Leaks the buffers, still mapped.
     pub(super) fn abandon(this: Option<Self>) {
         if let Some(this) = this {
-            this.pages.into_iter().for_each(mem::forget);
-            this.header_pages.into_iter().for_each(mem::forget);
+            this.parts.into_iter().for_each(mem::forget);
+            this.headers.into_iter().for_each(mem::forget);
             this.pool.abandon();
         }
     }

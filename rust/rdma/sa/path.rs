@@ -4,6 +4,10 @@
 
 use super::{
     components,
+    query::{
+        self,
+        Query, //
+    },
     Administrator, //
 };
 use crate::{
@@ -16,15 +20,8 @@ use core::ptr;
 use ffi_bindings as bindings;
 use kernel::{
     error::to_result,
-    prelude::*,
-    sync::{
-        Arc,
-        SetOnce, //
-    },
+    prelude::*, //
 };
-
-/// The core sends the query ten times within this many milliseconds.
-const TIMEOUT: c_ulong = 1000;
 
 // Components of a PathRecord (InfiniBand, volume 1, 15.2.5.16).
 const DGID: u32 = 2;
@@ -41,22 +38,26 @@ pub struct PathRequest {
     pub destination: Gid,
     /// The partition and the traffic class, unless any will do.
     pub like: Option<(u16, u8)>,
+    /// The core sends the query ten times within this many milliseconds.
+    pub timeout: u32,
 }
 
-struct Pending {
-    answer: SetOnce<Result<bindings::sa_path_rec>>,
-    administrator: Administrator,
+/// A query for a path that is under way or answered. Dropping it does not sleep.
+pub struct PathQuery {
+    query: Query,
+    port: Port,
 }
-
-/// A query for a path.
-///
-/// Dropping it neither waits nor cancels: the core's cancellation races with the
-/// answer. The query runs out by itself, and holds the adapter until then.
-pub struct PathQuery(Arc<Pending>);
 
 impl Administrator {
     /// Asks for one path. Sleeps. `EAGAIN` means that no SA is known yet.
     pub fn query_path(&self, request: &PathRequest) -> Result<PathQuery> {
+        Ok(PathQuery {
+            query: self.send_path_query(request)?,
+            port: self.port.clone(),
+        })
+    }
+
+    pub(super) fn send_path_query(&self, request: &PathRequest) -> Result<Query> {
         let (pkey, traffic_class) = request.like.unwrap_or_default();
         let mask = match request.like {
             None => const { components(&[DGID, SGID, NUMBER_OF_PATHS]) },
@@ -78,33 +79,22 @@ impl Administrator {
             },
             ..Default::default()
         };
-        let pending = Pending {
-            answer: SetOnce::new(),
-            administrator: self.clone(),
-        };
-        let pending = Arc::new(pending, GFP_KERNEL)?;
-        let context = pending.clone().into_raw();
-        let mut query = ptr::null_mut();
-        // SAFETY: The client, device and port are valid, and `context` keeps them
-        // until the callback. The core copies the record, and has done with
-        // `query` when it returns.
-        let id = unsafe {
+        // SAFETY: The client, device and port are valid. The core copies the record, has done
+        // with the last argument when it returns, and keeps the client until its callbacks end.
+        Query::new(self, |context| unsafe {
             bindings::ib_sa_path_rec_get(
                 self.client.raw.get(),
                 self.port.device().as_raw(),
                 self.port.number(),
                 &mut record,
                 mask,
-                TIMEOUT,
+                request.timeout as c_ulong,
                 bindings::GFP_NOIO,
                 Some(answered),
-                context.cast_mut().cast(),
-                &mut query,
+                context,
+                &mut ptr::null_mut(),
             )
-        };
-        // SAFETY: After an error no callback comes to take the reference.
-        to_result(id).inspect_err(|_| drop(unsafe { Arc::from_raw(context) }))?;
-        Ok(PathQuery(pending))
+        })
     }
 }
 
@@ -117,21 +107,17 @@ unsafe extern "C" fn answered(
     _count: c_uint,
     context: *mut c_void,
 ) {
-    // SAFETY: The core calls back once for a query that is not cancelled, with
-    // the reference that `query_path` gave it.
-    let pending = unsafe { Arc::from_raw(context.cast_const().cast::<Pending>()) };
     // SAFETY: On success the core lends at least one record.
     let answer = to_result(status).and_then(|()| unsafe { record.as_ref() }.copied().ok_or(EIO));
-    pending.answer.populate(answer);
-    pending.administrator.notify.notify(answer.map(drop));
+    query::complete(context, answer);
 }
 
 impl PathQuery {
     /// The answer, once there is one: `EINVAL` if the SA knows no such path, and
     /// `ETIMEDOUT` if it is silent.
     pub fn answer(&self) -> Option<Result<Path<'_>>> {
-        let port = &self.0.administrator.port;
-        Some(self.0.answer.as_ref()?.map(|record| Path { record, port }))
+        let port = &self.port;
+        Some(self.query.answer()?.map(|record| Path { record, port }))
     }
 }
 

@@ -2,12 +2,13 @@
 
 //! Where interrupts, the data path and the connector leave word for each other.
 
-use super::slots::{
-    Slot,
-    SlotSet, //
-};
+use super::new_slot_set;
 use crate::{
     poller::Poller,
+    slots::{
+        Slot,
+        SlotSet, //
+    },
     wire::Wire, //
 };
 use kernel::{
@@ -49,14 +50,14 @@ impl Board {
     ) -> Result<Self> {
         let mut channels = KVec::with_capacity(pollers.len(), GFP_KERNEL)?;
         for polling in pollers {
-            channels.push((SlotSet::new()?, polling), GFP_KERNEL)?;
+            channels.push((new_slot_set()?, polling), GFP_KERNEL)?;
         }
         Ok(Self {
-            in_use: SlotSet::new()?,
-            sent: SlotSet::new()?,
+            in_use: new_slot_set()?,
+            sent: new_slot_set()?,
             channels,
-            calling: SlotSet::new()?,
-            failed: SlotSet::new()?,
+            calling: new_slot_set()?,
+            failed: new_slot_set()?,
             waker,
             wire: wire.clone(),
             sweep: AtomicFlag::new(false),

@@ -5,10 +5,7 @@
 use super::{
     board::Board,
     link::Link,
-    slots::{
-        Slot,
-        SlotSet, //
-    },
+    new_slot_set,
     workshop::{
         Direction,
         Workshop, //
@@ -16,7 +13,11 @@ use super::{
 };
 use crate::{
     clock,
-    counters::Counter, //
+    counters::Counter,
+    slots::{
+        Slot,
+        SlotSet, //
+    },
 };
 use kernel::{
     prelude::*,
@@ -85,7 +86,7 @@ impl Connector {
             listeners,
             links: RBTree::new(),
             incoming: 0,
-            ticking: SlotSet::new()?,
+            ticking: new_slot_set()?,
             next_tick: Time::default(),
             next_sweep: Time::default(),
             sweeping: None,
@@ -97,10 +98,14 @@ impl Connector {
         let board = self.shop.board.clone();
         self.tick(&board);
         self.sweep(&board);
+        self.shop.waiting.begin_run();
         let mut from = 0;
         while let Some(slot) = board.calling.first_from(from) {
             board.calling.remove(slot);
             self.step(slot);
+            while let Some(next) = self.shop.waiting.call_next() {
+                self.step(next);
+            }
             from = slot + 1;
         }
         // After the steps, which may have made room.

@@ -8,13 +8,13 @@ use super::{
         Outbox, //
     },
     share::Inbound,
-    slots::Slot,
     workshop::{
         Direction,
         Workshop, //
     },
 };
 use crate::{
+    clock,
     counters::Counter,
     recv::{
         Own,
@@ -22,6 +22,7 @@ use crate::{
     },
     reset::reset,
     send,
+    slots::Slot,
     wire::Wire,
 };
 use core::mem;
@@ -47,6 +48,7 @@ use proto::{
         Service, //
     },
     port::Failed,
+    turns::Attempt,
 };
 use rdma::{
     cm,
@@ -68,7 +70,7 @@ enum Stage {
     #[default]
     Closed,
     /// We have asked the peer, which is at this LID. Nothing is posted.
-    Asking(QueuePair<state::Init>, Ends, u32),
+    Asking(QueuePair<state::Init>, Ends, u32, Attempt),
     /// A share has the receiver. The outbox has the other ends, or else this has.
     Open(QueuePair<state::ReadyToSend>, Option<(Sender, Reaper)>),
 }
@@ -155,7 +157,7 @@ impl Commands<'_> {
             .queue_pair(link.slot, link.direction, link.queue.as_ref())
     }
 
-    fn ask(&mut self, service: Service) -> Result {
+    fn ask(&mut self, service: Service, attempt: Attempt) -> Result {
         let peer = self.link.peer;
         let (path, lid) = self
             .shop
@@ -172,8 +174,8 @@ impl Commands<'_> {
             &queue_pair,
             &self.shop.greeting,
         )?;
-        self.link.stage = Stage::Asking(queue_pair, ends, lid);
-        self.shop.asking += 1;
+        self.link.stage = Stage::Asking(queue_pair, ends, lid, attempt);
+        self.shop.waiting.turns.begin(attempt, clock::time());
         Ok(())
     }
 
@@ -182,7 +184,8 @@ impl Commands<'_> {
         let (shop, slot) = (&*self.shop, self.link.slot);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         ends.receiver.enter().map_err(|_| EBUSY)?.post()?;
-        let queue_pair = queue_pair.connect(self.link.id.as_ref().ok_or(EINVAL)?)?;
+        let queue_pair =
+            queue_pair.connect(self.link.id.as_ref().ok_or(EINVAL)?, &mut ends.receiver)?;
         self.link.interrupts = Some([ends.receiver.interrupt(), ends.reaper.interrupt()]);
         self.link.stage = Stage::Open(queue_pair, Some((ends.sender, ends.reaper)));
 
@@ -214,7 +217,9 @@ impl Commands<'_> {
 
     fn take_stage(&mut self) -> Stage {
         let stage = mem::take(&mut self.link.stage);
-        self.shop.asking -= usize::from(matches!(stage, Stage::Asking(..)));
+        if let Stage::Asking(.., attempt) = stage {
+            self.shop.waiting.turns.end(attempt);
+        }
         stage
     }
 
@@ -229,7 +234,7 @@ impl Commands<'_> {
                 .reject(id, cm::Rejection::Consumer, "its reply is malformed");
             return Err(ECONNRESET);
         };
-        let Stage::Asking(queue_pair, ends, lid) = self.take_stage() else {
+        let Stage::Asking(queue_pair, ends, lid, _) = self.take_stage() else {
             return Err(EINVAL);
         };
         self.open(queue_pair, ends)?;
@@ -320,14 +325,18 @@ impl connection::Link for Commands<'_> {
         }
     }
 
-    fn may_request(&self) -> bool {
-        self.shop.asking < proto::limits::OPEN_CONNECTS
+    fn take_turn(&mut self, attempt: Attempt) -> bool {
+        self.shop.waiting.take_turn(self.link.slot, attempt)
     }
 
-    fn request(&mut self, service: Service) -> Result<(), Failed> {
+    fn is_turn_wanted(&self) -> bool {
+        self.shop.waiting.is_turn_wanted()
+    }
+
+    fn request(&mut self, service: Service, attempt: Attempt) -> Result<(), Failed> {
         self.shop.wire.counters.count(Counter::Connects);
         self.trace(c"asking");
-        let asked = self.ask(service);
+        let asked = self.ask(service, attempt);
         self.check("ask for", asked)
     }
 

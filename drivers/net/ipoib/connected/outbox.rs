@@ -6,14 +6,12 @@
 //! other. Its packets wait here, within a budget of their own, and go on counting
 //! against their sockets for as long as the connection moves.
 
-use super::{
-    board::Board,
-    slots::Slot, //
-};
+use super::board::Board;
 use crate::{
     counters::Counter,
     offload,
     send,
+    slots::Slot,
     wire::Wire, //
 };
 use core::mem;
@@ -43,16 +41,6 @@ use rdma::qp::{
     Sender, //
 };
 use support::loan::Loan;
-
-/// What has become of a packet.
-pub(crate) enum Verdict {
-    /// It is staged, waits, or has been counted as a drop.
-    Taken,
-    /// It is to go as a datagram.
-    Datagram(SkBuff),
-    /// The peer takes no message larger than this.
-    Oversize(SkBuff, u32),
-}
 
 /// An established connection.
 pub(super) struct Line {
@@ -126,7 +114,7 @@ impl Outbox {
                 break;
             };
             if send::message_len(&skb) > line.max_message {
-                wire.discard(skb, Counter::TxDropOversize);
+                wire.refuse_oversize(skb, line.max_message);
             } else {
                 line.stage(wire, skb);
             }
@@ -144,7 +132,7 @@ impl Outbox {
 
     pub(super) fn disconnect(&mut self) -> Option<Line> {
         self.delivered = false;
-        self.waiting.detach_all();
+        self.waiting.unblock_sockets();
         self.line.take()
     }
 
@@ -152,7 +140,7 @@ impl Outbox {
     pub(super) fn requeue(&mut self, last: Fifo) {
         let mut packets = mem::take(&mut self.unsent);
         packets.append(last);
-        packets.detach_all();
+        packets.unblock_sockets();
         packets.append(mem::take(&mut self.waiting));
         self.waiting = packets;
     }
@@ -169,8 +157,8 @@ impl Outbox {
     pub(super) fn unburden(&mut self) {
         if let (Some(line), Health::Moving) = (&mut self.line, self.health) {
             self.health = Health::Stalled;
-            line.sender.detach_all(&mut line.reaper);
-            self.waiting.detach_all();
+            line.sender.unblock_sockets(&mut line.reaper);
+            self.waiting.unblock_sockets();
         }
     }
 
@@ -237,7 +225,8 @@ impl Outboxes {
         Some(())
     }
 
-    /// Takes a packet for `peer`, whose path now leads to `lid`.
+    /// Takes a packet for `peer`, whose path now leads to `lid`. Gives it back if it is to
+    /// go as a datagram.
     #[inline]
     pub(crate) fn submit(
         &mut self,
@@ -245,14 +234,14 @@ impl Outboxes {
         peer: LinkAddress,
         lid: u32,
         mut skb: SkBuff,
-    ) -> Verdict {
+    ) -> Option<SkBuff> {
         if self.staged_for.is_some_and(|other| other != peer) {
             self.flush(wire);
         }
         let Some(outbox) = self.by_peer.get_mut(&peer) else {
             return match self.add(peer) {
                 Some(()) => self.submit(wire, peer, lid, skb),
-                None => Verdict::Datagram(skb),
+                None => Some(skb),
             };
         };
         outbox.used = true;
@@ -260,18 +249,19 @@ impl Outboxes {
             self.board.call(outbox.slot);
         }
         if outbox.steering == Steering::Datagram {
-            return Verdict::Datagram(skb);
+            return Some(skb);
         }
         match &outbox.line {
             Some(line) if send::message_len(&skb) > line.max_message => {
-                return Verdict::Oversize(skb, line.max_message);
+                wire.refuse_oversize(skb, line.max_message);
+                return None;
             }
             Some(line) if line.lid != lid => outbox.fail(&self.board),
             _ => {}
         }
         let is_moving = outbox.line.is_some() && outbox.health == Health::Moving;
         if !is_moving {
-            skb.detach();
+            skb.unblock_socket();
         }
 
         let is_next = outbox.waiting.is_empty();
@@ -290,7 +280,7 @@ impl Outboxes {
         } else {
             wire.discard(skb, Counter::TxDropConnectionLimit);
         }
-        Verdict::Taken
+        None
     }
 
     /// Posts what is staged.

@@ -2,14 +2,17 @@
 
 //! A channel's share of the connections, which its poller takes in turn.
 
-use super::{
-    board::Board,
+use super::board::Board;
+use crate::{
+    recv::ReceiveManager,
     slots::Slot, //
 };
-use crate::recv::ReceiveManager;
 use kernel::rbtree::RBTree;
 use net::napi;
-use proto::address::LinkAddress;
+use proto::{
+    address::LinkAddress,
+    limits, //
+};
 use support::loan::Loan;
 
 /// Completion queues of each direction that one poll visits.
@@ -29,6 +32,8 @@ pub(crate) struct Share {
     pub(super) receivers: RBTree<Slot, Inbound>,
     send_turn: Slot,
     receive_turn: Slot,
+    /// The messages that have been received since the poller last caught up.
+    burst: usize,
     channel: usize,
     board: Loan<Board>,
 }
@@ -39,6 +44,7 @@ impl Share {
             receivers: RBTree::new(),
             send_turn: 0,
             receive_turn: 0,
+            burst: 0,
             channel,
             board,
         }
@@ -80,6 +86,7 @@ impl Share {
                 break;
             }
             let Some(slot) = received.take(&mut self.receive_turn) else {
+                self.burst = 0;
                 return (done, more_sent);
             };
             let Some(inbound) = self.receivers.get_mut(&slot) else {
@@ -88,6 +95,8 @@ impl Share {
             let (taken, more) = inbound.manager.receive(context, budget - done);
             inbound.used |= taken != 0;
             done += taken;
+            self.burst = self.burst.saturating_add(taken);
+            inbound.manager.grow(limits::connection_buffers(self.burst));
             if inbound.manager.has_failed() {
                 self.board.fail(slot);
             } else if more || inbound.manager.arm() {

@@ -7,13 +7,14 @@ use super::{
         Board,
         Events, //
     },
-    slots::Slot,
+    turns::Waiting,
 };
 use crate::{
     counters::Counter,
     family::Family,
     hca::Hca,
     session::Terms,
+    slots::Slot,
     wire::Wire, //
 };
 use kernel::prelude::*;
@@ -68,8 +69,7 @@ impl Direction {
 
 pub(super) struct Workshop {
     pub(super) greeting: [u8; 8],
-    /// Requests of ours that are under way.
-    pub(super) asking: usize,
+    pub(super) waiting: Waiting,
     /// Connections that have been accepted, which go to each channel in turn.
     accepted: usize,
     /// Each is made when its first connection is.
@@ -89,14 +89,14 @@ impl Workshop {
         wire: &Loan<Wire>,
         terms: &Terms,
         board: Loan<Board>,
-    ) -> Self {
+    ) -> Result<Self> {
         let greeting = Greeting {
             qpn: terms.own.qpn,
             max_message: super::max_message(family.port.device()),
         };
-        Self {
+        Ok(Self {
             greeting: greeting.to_bytes(),
-            asking: 0,
+            waiting: Waiting::new()?,
             accepted: 0,
             queues: Default::default(),
             retired: Default::default(),
@@ -105,7 +105,7 @@ impl Workshop {
             port: family.port.clone(),
             hca: family.hca.clone(),
             wire: wire.clone(),
-        }
+        })
     }
 
     pub(super) fn can_share(&self) -> bool {
@@ -121,7 +121,9 @@ impl Workshop {
     fn shape(&self, direction: Direction) -> Shape {
         Shape {
             depth: match direction {
-                Direction::Incoming(_) => crate::recv_queue_size.get(),
+                // Each connection's CQ is as deep. Mellanox adapters add an entry, and round
+                // that up to a power of two.
+                Direction::Incoming(_) => (crate::recv_queue_size.get() - 1).max(2),
                 Direction::Outgoing if self.can_share() => SHARED_RETURN_BUFFERS,
                 Direction::Outgoing => OWN_RETURN_BUFFERS,
             },
@@ -136,6 +138,7 @@ impl Workshop {
             let queue = SharedQueue::new(
                 &self.terms.domain,
                 &self.shape(direction),
+                limits::LEAST_CONNECTION_BUFFERS,
                 &self.wire.device,
             );
             self.queues[direction.place()] = Some(queue?);
@@ -179,8 +182,8 @@ impl Workshop {
         if direction == Direction::Outgoing {
             ends.stock_sends(config.send_depth)?;
         }
-        ends.receiver
-            .stock(&self.wire.device, self.shape(direction).depth)?;
+        let buffers = limits::LEAST_CONNECTION_BUFFERS..=self.shape(direction).depth;
+        ends.receiver.stock(&self.wire.device, buffers)?;
         Ok((queue_pair.init_connected(self.terms.pkey_index)?, ends))
     }
 

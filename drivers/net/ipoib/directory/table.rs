@@ -30,10 +30,18 @@ use proto::{
 };
 use support::work::Waker;
 
+/// Senders and subscriptions take turns at the SA, so that neither waits behind thousands
+/// of the other.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Lane {
+    Senders,
+    Subscriptions,
+}
+
 /// An entry's node in the agenda. It is kept, so that rescheduling cannot fail.
 enum Appointment {
-    At(Time),
-    Spare(RBTreeNodeReservation<(Time, Gid), ()>),
+    At(Lane, Time),
+    Spare(RBTreeNodeReservation<(Lane, Time, Gid), ()>),
 }
 
 pub(super) struct Entry {
@@ -48,25 +56,41 @@ impl Entry {
     fn counts_as_unresolved(&self) -> bool {
         !self.resolution.is_resolved() && !self.resolution.is_subscribed()
     }
+
+    fn lane(&self) -> Lane {
+        match self.resolution.is_subscribed() && self.held.is_empty() {
+            true => Lane::Subscriptions,
+            false => Lane::Senders,
+        }
+    }
 }
 
 /// What the entries use of the limits.
 #[derive(Default)]
 struct Usage {
-    entries: usize,
+    /// Entries that only sending has made.
+    for_senders: usize,
+    subscriptions: usize,
     unresolved: usize,
     held_bytes: usize,
 }
 
 impl Usage {
+    fn count_of(&mut self, entry: &Entry) -> &mut usize {
+        match entry.resolution.is_subscribed() {
+            true => &mut self.subscriptions,
+            false => &mut self.for_senders,
+        }
+    }
+
     fn add(&mut self, entry: &Entry) {
-        self.entries += 1;
+        *self.count_of(entry) += 1;
         self.unresolved += usize::from(entry.counts_as_unresolved());
         self.held_bytes += entry.held.true_size();
     }
 
     fn subtract(&mut self, entry: &Entry) {
-        self.entries -= 1;
+        *self.count_of(entry) -= 1;
         self.unresolved -= usize::from(entry.counts_as_unresolved());
         self.held_bytes -= entry.held.true_size();
     }
@@ -75,7 +99,9 @@ impl Usage {
 /// Used under a spinlock, so nothing here sleeps.
 pub(super) struct Table {
     entries: RBTree<Gid, Entry>,
-    agenda: RBTree<(Time, Gid), ()>,
+    agenda: RBTree<(Lane, Time, Gid), ()>,
+    /// The lanes, in the order of their next turns.
+    turns: [Lane; 2],
     usage: Usage,
     limits: &'static TableLimits,
     resolver: Waker,
@@ -86,6 +112,7 @@ impl Table {
         Self {
             entries: RBTree::new(),
             agenda: RBTree::new(),
+            turns: [Lane::Senders, Lane::Subscriptions],
             usage: Usage::default(),
             limits,
             resolver,
@@ -100,21 +127,25 @@ impl Table {
         let result = f(entry);
         self.usage.add(entry);
 
-        let due = entry.resolution.due();
-        if due == before && matches!(entry.appointment, Some(Appointment::At(_))) {
+        let (due, lane) = (entry.resolution.due(), entry.lane());
+        if due == before && matches!(entry.appointment, Some(Appointment::At(it, _)) if it == lane)
+        {
             return Some(result);
         }
         let spare = match entry.appointment.take()? {
-            Appointment::At(at) => self.agenda.remove_node(&(at, *gid))?.into_reservation(),
+            Appointment::At(lane, at) => self
+                .agenda
+                .remove_node(&(lane, at, *gid))?
+                .into_reservation(),
             Appointment::Spare(spare) => spare,
         };
         entry.appointment = Some(match due {
             Some(due) => {
                 // What is overdue lines up behind what has waited longer.
                 let at = due.max(clock::time());
-                self.agenda.insert(spare.into_node((at, *gid), ()));
+                self.agenda.insert(spare.into_node((lane, at, *gid), ()));
                 clock::wake_at(&self.resolver, at);
-                Appointment::At(at)
+                Appointment::At(lane, at)
             }
             None => Appointment::Spare(spare),
         });
@@ -137,27 +168,27 @@ impl Table {
             appointment: Some(Appointment::Spare(RBTreeNodeReservation::new(flags)?)),
         };
         self.entries.insert(RBTreeNode::new(gid, entry, flags)?);
-        self.usage.entries += 1;
+        self.usage.for_senders += 1;
         self.usage.unresolved += 1;
         Ok(())
     }
 
     pub(super) fn hold(&mut self, gid: Gid, skb: SkBuff) -> Result<(), Refused> {
-        let room = self.usage.entries < self.limits.entries
+        let room = self.usage.for_senders < self.limits.entries
             && self.usage.unresolved < limits::UNRESOLVED_ENTRIES;
         if self.ensure(gid, room).is_err() {
             return Err((skb, Counter::TxDropHeldLimit));
         }
-        let fits = self.usage.held_bytes + skb.true_size() <= limits::HELD_BYTES;
+        let total = self.usage.held_bytes;
         let held = self.update(&gid, |entry| {
-            // With an answer, the packet only waits for its channel's turn.
+            // With an answer, the packet only waits for its queue's turn.
             if !entry.resolution.is_resolved() {
                 entry.resolution.demand();
             }
             if !entry.resolution.may_hold(clock::time()) {
                 return Err((skb, Counter::TxDropUnresolved));
             }
-            if !fits || entry.held.len() >= limits::HELD_PACKETS {
+            if !limits::may_hold(entry.held.len(), total) {
                 return Err((skb, Counter::TxDropHeldLimit));
             }
             entry.held.push(skb);
@@ -168,10 +199,7 @@ impl Table {
     }
 
     pub(super) fn subscribe(&mut self, gid: Gid) -> Result {
-        self.ensure(
-            gid,
-            self.usage.entries < self.limits.entries_with_subscriptions,
-        )?;
+        self.ensure(gid, self.usage.subscriptions < self.limits.subscriptions)?;
         self.update(&gid, |entry| entry.resolution.subscribe())
             .ok_or(ENOENT)
     }
@@ -180,8 +208,8 @@ impl Table {
     pub(super) fn remove(&mut self, gid: &Gid) -> Option<Fifo> {
         let entry = self.entries.remove(gid)?;
         self.usage.subtract(&entry);
-        if let Some(Appointment::At(at)) = entry.appointment {
-            self.agenda.remove(&(at, *gid));
+        if let Some(Appointment::At(lane, at)) = entry.appointment {
+            self.agenda.remove(&(lane, at, *gid));
         }
         Some(entry.held)
     }
@@ -192,14 +220,23 @@ impl Table {
         Some((gid, self.entries.get(&gid)?))
     }
 
-    /// The entry that has been due longest. If none is, sets the resolver's timer.
-    pub(super) fn first_due(&self, now: Time) -> Option<Gid> {
-        let &(at, gid) = self.agenda.keys().next()?;
-        if now < at {
-            clock::wake_at(&self.resolver, at);
-            return None;
-        }
-        Some(gid)
+    /// Whether there are more entries than the table keeps however idle they are.
+    pub(super) fn has_spare_entries(&self) -> bool {
+        self.usage.for_senders > self.limits.kept
+    }
+
+    /// The entry that has been due longest in the lane whose turn it is, and since when. If
+    /// none is due, sets the resolver's timer.
+    pub(super) fn first_due(&mut self, now: Time) -> Option<(Time, Gid)> {
+        self.turns.reverse();
+        self.turns.into_iter().find_map(|lane| {
+            let start = (lane, Time::default(), Gid::default());
+            let &(found, at, gid) = self.agenda.cursor_lower_bound(&start)?.current().0;
+            if found == lane && now < at {
+                clock::wake_at(&self.resolver, at);
+            }
+            (found == lane && now >= at).then_some((at, gid))
+        })
     }
 
     /// Shows `visit` each destination, and returns the packets that were held.

@@ -23,8 +23,14 @@ impl Gid {
 
     /// The broadcast group of a partition.
     #[inline]
-    pub fn broadcast(pkey: Pkey) -> Self {
-        Self::BROADCAST.in_partition(pkey)
+    pub fn broadcast(pkey: Pkey, scope: Scope) -> Self {
+        Self::BROADCAST.in_partition(pkey).in_scope(scope)
+    }
+
+    #[inline]
+    fn in_scope(mut self, scope: Scope) -> Self {
+        self.0[1] = (self.0[1] & 0xf0) | scope.0;
+        self
     }
 
     /// The partition that an IPoIB multicast group is in (RFC 4391, section 4).
@@ -38,10 +44,11 @@ impl Gid {
         self.0[0] == 0xff
     }
 
-    /// Whether this is the broadcast group of any partition.
+    /// Whether this is the broadcast group of any partition and scope.
     #[inline]
     pub fn is_broadcast(&self) -> bool {
-        self.0[..4] == Self::BROADCAST.0[..4] && self.0[6..] == Self::BROADCAST.0[6..]
+        self.in_scope(Scope::LINK_LOCAL).in_partition(Pkey::DEFAULT)
+            == Self::broadcast(Pkey::DEFAULT, Scope::LINK_LOCAL)
     }
 
     /// The same group in another partition.
@@ -73,6 +80,24 @@ impl fmt::Display for Gid {
         (0..7)
             .rev()
             .try_for_each(|group| write!(f, ":{:x}", (value >> (16 * group)) as u16))
+    }
+}
+
+/// How far the multicast groups of an IPoIB link reach. They all have the scope of its
+/// broadcast group (RFC 4391, section 4.1).
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Scope(u8);
+
+impl Scope {
+    /// One InfiniBand subnet, which is the default.
+    pub const LINK_LOCAL: Self = Self(2);
+
+    /// The scope of a broadcast address, unless it is another kind of address, or the scope
+    /// is reserved or narrower than a subnet.
+    pub fn of_broadcast(address: &LinkAddress) -> Option<Self> {
+        let scope = address.gid.0[1] & 0x0f;
+        let is_broadcast = address.qpn == Qpn::MULTICAST && address.gid.is_broadcast();
+        (is_broadcast && (2..=14).contains(&scope)).then_some(Self(scope))
     }
 }
 
@@ -155,10 +180,10 @@ impl LinkAddress {
     pub const LEN: usize = 20;
 
     /// The broadcast address of a partition.
-    pub fn broadcast(pkey: Pkey) -> Self {
+    pub fn broadcast(pkey: Pkey, scope: Scope) -> Self {
         Self {
             qpn: Qpn::MULTICAST,
-            gid: Gid::broadcast(pkey),
+            gid: Gid::broadcast(pkey, scope),
         }
     }
 
@@ -182,10 +207,12 @@ impl LinkAddress {
 
     /// The group that an entry of the stack's multicast list asks for.
     ///
-    /// Gives nothing for the broadcast group, which is joined in any case, and
-    /// for an entry that is no link-local group.
-    pub fn subscription(&self, pkey: Pkey) -> Option<Gid> {
-        let is_group = self.qpn == Qpn::MULTICAST && self.gid.0[..2] == Gid::BROADCAST.0[..2];
-        (is_group && !self.gid.is_broadcast()).then(|| self.gid.in_partition(pkey))
+    /// Gives nothing for the broadcast group, which is joined in any case, and for an entry
+    /// that is no group of the interface's `scope`. A link-local entry counts as one, since
+    /// IPv6 lists its first groups before an admin can change the scope.
+    pub fn subscription(&self, pkey: Pkey, scope: Scope) -> Option<Gid> {
+        let is_in = |scope| self.gid.0[..2] == Gid::BROADCAST.in_scope(scope).0[..2];
+        let is_group = self.qpn == Qpn::MULTICAST && (is_in(scope) || is_in(Scope::LINK_LOCAL));
+        (is_group && !self.gid.is_broadcast()).then(|| self.gid.in_partition(pkey).in_scope(scope))
     }
 }

@@ -16,6 +16,10 @@ use crate::{
         Now,
         Time, //
     },
+    turns::{
+        Attempt,
+        FIRST_TURN, //
+    },
 };
 
 /// How soon a connection that returns [`Next::Tick`] is stepped again.
@@ -36,10 +40,6 @@ pub const INCOMING_IDLE: Millis = 600_000;
 
 /// How long a send may stay posted before its socket is let go, to serve other peers.
 pub const BURDEN_WAIT: Millis = 500;
-
-/// How long packets are held while there is no room for a request. Requests to
-/// absent peers can take all of it, for any length of time.
-const ROOM_WAIT: Millis = 500;
 
 /// Failed attempts in a row after which packets go as datagrams.
 pub const FAILURES_BELIEVED: u8 = 3;
@@ -104,12 +104,15 @@ pub trait Link {
     /// Reads the data path.
     fn activity(&mut self) -> Activity;
 
-    /// Whether there is room for another request under way.
-    fn may_request(&self) -> bool;
+    /// Whether a request may be made now. If not, the connection is stepped when its turn comes.
+    fn take_turn(&mut self, attempt: Attempt) -> bool;
+
+    /// Whether other first attempts wait for a turn, and none has had one for a while.
+    fn is_turn_wanted(&self) -> bool;
 
     /// Makes a queue pair and asks the peer. Nothing is open. Whatever the
     /// result, a [`close`](Self::close) follows in the end.
-    fn request(&mut self, service: Service) -> Result<(), Failed>;
+    fn request(&mut self, service: Service, attempt: Attempt) -> Result<(), Failed>;
 
     /// How what is open stands.
     fn status(&mut self) -> Status;
@@ -127,7 +130,7 @@ pub trait Link {
     fn unburden(&mut self);
 }
 
-/// When to step again, apart from any change of status or first packet.
+/// When to step again, apart from any change of status, first packet or turn to ask.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Next {
     /// After [`TICK`].
@@ -162,8 +165,8 @@ pub struct Connection {
     retry: Backoff,
     /// When the latest request was made.
     asked: Time,
-    /// When the next one first found no room.
-    crowded: Option<Time>,
+    /// The kind of that request while it is open, and otherwise of the next.
+    attempt: Attempt,
     expiry: Time,
 }
 
@@ -177,7 +180,7 @@ impl Connection {
             wanted: false,
             retry: Backoff::default(),
             asked: now,
-            crowded: None,
+            attempt: Attempt::First,
             expiry: now.after(OUTGOING_IDLE),
         }
     }
@@ -228,6 +231,10 @@ impl Connection {
             }
             self.wanted |= activity.is_busy();
             if self.wanted && self.retry.is_due(now.time) {
+                // Our own crowd says nothing about this peer, so its packets go on waiting.
+                if !link.take_turn(self.attempt) {
+                    return Next::Rest;
+                }
                 self.request(link, now);
             }
         }
@@ -253,6 +260,7 @@ impl Connection {
     fn fail(&mut self, link: &mut impl Link, ending: Ending, now: Now) {
         self.close(link, ending);
         self.retry.fail(now);
+        self.attempt = Attempt::Repeated;
         link.steer(match self.retry.failures() < FAILURES_BELIEVED {
             true => Steering::Hold,
             false => Steering::Datagram,
@@ -260,14 +268,8 @@ impl Connection {
     }
 
     fn request(&mut self, link: &mut impl Link, now: Now) {
-        if !link.may_request() {
-            if self.crowded.get_or_insert(now.time).until(now.time) >= ROOM_WAIT {
-                link.steer(Steering::Datagram);
-            }
-            return;
-        }
-        (self.wanted, self.asked, self.crowded) = (false, now.time, None);
-        match link.request(self.service) {
+        (self.wanted, self.asked) = (false, now.time);
+        match link.request(self.service, self.attempt) {
             Ok(()) => {
                 let deadline = now.time.after(REQUEST_WAIT);
                 self.phase = Phase::Offered { deadline };
@@ -277,7 +279,15 @@ impl Connection {
     }
 
     fn await_answer(&mut self, link: &mut impl Link, deadline: Time, now: Now) {
+        let has_had_its_turn = self.outgoing
+            && self.attempt == Attempt::First
+            && self.asked.until(now.time) >= FIRST_TURN;
         match link.status() {
+            Status::Pending if has_had_its_turn && link.is_turn_wanted() => {
+                self.close(link, Ending::Unneeded);
+                (self.attempt, self.wanted) = (Attempt::Repeated, true);
+                self.retry.restart(now.time.after(TICK));
+            }
             Status::Pending if now.time < deadline => {}
             Status::Accepted if link.establish().is_ok() => {
                 self.phase = Phase::Established {
@@ -318,6 +328,7 @@ impl Connection {
             }
         } else if proven {
             self.close(link, Ending::Lost);
+            self.attempt = Attempt::First;
             // At once, unless the peer closes each connection as soon as it is made.
             self.retry.restart(self.asked.after(Backoff::SHORTEST));
             link.steer(Steering::Hold);

@@ -162,6 +162,29 @@ pub fn audience(
     }
 }
 
+/// How much of a large received packet belongs in its linear part, where filters look for
+/// its headers.
+///
+/// GRO merges packets best if no payload is linear. It reads TCP's headers from a fragment,
+/// and moves them to the linear part of the packet that it makes.
+#[inline]
+pub fn linear_len(protocol: EtherType, payload: &[u8], has_gro: bool) -> usize {
+    const TCP: u8 = 6;
+    const UDP: u8 = 17;
+    const UDP_HEADER_LEN: usize = 8;
+
+    let transport = match (protocol, payload.first_chunk::<10>()) {
+        (EtherType::IPV4, Some(header)) => Some((header[9], usize::from(header[0] & 0x0f) * 4)),
+        (EtherType::IPV6, Some(header)) => Some((header[6], 40)),
+        _ => None,
+    };
+    match transport {
+        Some((TCP, _)) if has_gro => 0,
+        Some((UDP, offset)) => offset + UDP_HEADER_LEN,
+        _ => usize::MAX,
+    }
+}
+
 /// The port that an ARP or neighbour discovery packet gives as its sender's.
 ///
 /// With the packet's source LID, that shows when a peer has moved.

@@ -18,4 +18,6 @@ pub mod partition;
 pub mod patience;
 pub mod port;
 pub mod resolution;
+pub mod sa;
 pub mod time;
+pub mod turns;

@@ -4,27 +4,35 @@
 
 use crate::time::Millis;
 
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
 /// The bounds of a table of destinations.
 pub struct TableLimits {
     /// Entries that sending can create.
     pub entries: usize,
-    /// Entries that subscriptions can fill the table up to.
-    pub entries_with_subscriptions: usize,
-    /// How long an entry stays without traffic: at least this, at most twice.
+    /// Entries that subscriptions can create, besides those.
+    pub subscriptions: usize,
+    /// Entries that are kept however idle they are, as the SA may be away when they are
+    /// next needed.
+    pub kept: usize,
+    /// How long any further entry stays without traffic: at least this, at most twice.
     pub idle: Millis,
 }
 
 /// Paths. A subnet has at most 49,151 unicast LIDs, but a port may have many GIDs.
 pub const PATHS: TableLimits = TableLimits {
     entries: 131_072,
-    entries_with_subscriptions: 0,
+    subscriptions: 0,
+    kept: 49_152,
     idle: 600_000,
 };
 
 /// Groups. Each holds a multicast LID of the subnet, so idle ones go soon.
 pub const GROUPS: TableLimits = TableLimits {
     entries: 8_192,
-    entries_with_subscriptions: 16_384,
+    subscriptions: 16_384,
+    kept: 0,
     idle: 60_000,
 };
 
@@ -44,38 +52,56 @@ pub const LEAST_SENDS: u32 = crate::offload::MAX_SEGMENTS as u32;
 /// The fewest receive buffers.
 pub const LEAST_RECEIVES: u32 = 32;
 
-/// Entries in a table that have no answer yet, subscriptions aside.
-pub const UNRESOLVED_ENTRIES: usize = 2_048;
+/// Entries in a table that have no answer yet, subscriptions aside. That is room for a job
+/// that starts on 4,000 nodes at once.
+pub const UNRESOLVED_ENTRIES: usize = 6_144;
 
 /// Packets held for one destination.
 pub const HELD_PACKETS: usize = 64;
 
-/// Memory of all packets held in a table.
-pub const HELD_BYTES: usize = 2 << 20;
+/// The memory that the first packets to many new peers may take together, both while they
+/// wait for paths and while they wait for connections.
+const FIRST_PACKETS_BYTES: usize = 128 * MIB;
 
-/// Requests that a table has at the subnet administrator at once.
-pub const OPEN_REQUESTS: usize = 32;
+/// Whether another packet may wait for the SA, when `own` packets wait for its destination
+/// already, and `total` bytes for all.
+///
+/// A flood to a few destinations cannot take the room of the others' first three packets.
+pub fn may_hold(own: usize, total: usize) -> bool {
+    match own {
+        0..3 => total < FIRST_PACKETS_BYTES,
+        _ => own < HELD_PACKETS && total < 8 * MIB,
+    }
+}
+
+/// The memory of the packets that wait for their ICMP "too big" error. Further ones get none.
+pub const TOO_BIG_BYTES: usize = 8 * MIB;
 
 /// Connections in each direction. Further peers are sent datagrams, or rejected.
 pub const CONNECTIONS: usize = 16_384;
 
-/// Requests for connections that are under way at once.
-pub const OPEN_CONNECTS: usize = 128;
-
 /// Whether another packet may wait for a connection, when `own` bytes wait for it
 /// already, and `total` for all.
 ///
-/// One that is not moving gets little, and no more than its first packets of the
-/// upper half, so that dead peers leave room for live ones.
+/// A working connection may queue 8 MiB. One that is stalled or not yet open may queue
+/// 2 MiB, or 128 KiB once all together hold 32 MiB, so that dead peers cannot use up the
+/// 64 MiB for all. Beyond those, each connection can still queue one packet.
 pub fn may_wait(own: usize, total: usize, is_moving: bool) -> bool {
-    const KIB: usize = 1 << 10;
-    const MIB: usize = 1 << 20;
+    let has_share = match is_moving {
+        true => own < 8 * MIB,
+        false => own < 128 * KIB || (own < 2 * MIB && total < 32 * MIB),
+    };
+    (has_share && total < 64 * MIB) || (own == 0 && total < FIRST_PACKETS_BYTES)
+}
 
-    total < 64 * MIB
-        && match is_moving {
-            true => own < 8 * MIB,
-            false => own < 128 * KIB || (own < 2 * MIB && total < 32 * MIB),
-        }
+/// The receive buffers without which no incoming connection is accepted.
+pub const LEAST_CONNECTION_BUFFERS: u32 = 4;
+
+/// The receive buffers, of 64 KiB each, that incoming connections should have after `burst`
+/// messages have arrived faster than they were polled. A sender that finds no buffer tries
+/// again for 31 ms, which gives the queue time to grow.
+pub fn connection_buffers(burst: usize) -> usize {
+    burst.saturating_mul(4).max(64)
 }
 
 /// The incoming connections of an adapter with no shared receive queue, for the

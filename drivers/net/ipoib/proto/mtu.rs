@@ -16,6 +16,12 @@ pub fn for_datagram(size: u32) -> u32 {
     size.saturating_sub(HEADER_LEN as u32)
 }
 
+/// The largest datagram that verbs send on a port that carries `size` bytes. hfi1 keeps the
+/// limit as a logarithm, so Omni-Path's 10240 becomes 8192. All other sizes are powers of two.
+pub fn largest_through_verbs(size: u32) -> u32 {
+    size.checked_ilog2().map_or(0, |bits| 1 << bits)
+}
+
 /// An MTU that the port cannot carry, or that IPv4 cannot work with.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct OutOfRange;
@@ -98,6 +104,13 @@ pub enum Demand {
     Pending,
     /// The MTU of its broadcast group, which no peer exceeds.
     Group(u32),
+}
+
+impl Demand {
+    /// Whether this keeps buffers for an MTU of `present` from shrinking.
+    pub fn needs_all_of(self, present: u32) -> bool {
+        self != Self::None && for_shared_buffers(present, [self]) >= present
+    }
 }
 
 /// The MTU to size shared receive buffers for, if they now suit `present`.

@@ -3,7 +3,7 @@
 //! A copy of a port's P_Key table, and when to read that from the adapter again.
 //!
 //! The RDMA core's copy follows only the event for a changed table, which mlx5 drops
-//! while it probes. Reading takes a firmware command for each entry, so all children of
+//! while it probes. Reading takes a firmware command for each entry, so all interfaces of
 //! a port share this copy, and it is read only after some sign of a change.
 
 use crate::{
@@ -53,21 +53,34 @@ impl<S: DerefMut<Target = [u16]>> PkeyTable<S> {
         }
     }
 
+    /// Reads the table if it is in doubt, or the port has been set up anew. Returns whether
+    /// an entry has changed.
+    pub fn update<E>(
+        &mut self,
+        setup: PortSetup,
+        mut query: impl FnMut(u16) -> Result<u16, E>,
+    ) -> Result<bool, E> {
+        let mut has_changed = false;
+        if self.read_with != Some(setup) {
+            self.doubt();
+            for (index, entry) in (0..=u16::MAX).zip(self.entries.iter_mut()) {
+                let value = query(index)?;
+                has_changed |= core::mem::replace(entry, value) != value;
+            }
+            self.read_with = Some(setup);
+        }
+        Ok(has_changed)
+    }
+
     /// The index of the partition of `pkey`: of its full member's key if the table has
     /// that, and else of its limited member's.
     pub fn find<E>(
         &mut self,
         pkey: Pkey,
         setup: PortSetup,
-        mut query: impl FnMut(u16) -> Result<u16, E>,
+        query: impl FnMut(u16) -> Result<u16, E>,
     ) -> Result<Option<u16>, E> {
-        if self.read_with != Some(setup) {
-            self.doubt();
-            for (index, entry) in (0..=u16::MAX).zip(self.entries.iter_mut()) {
-                *entry = query(index)?;
-            }
-            self.read_with = Some(setup);
-        }
+        self.update(setup, query)?;
         let keys = [pkey.full_member(), pkey.limited_member()];
         Ok(keys.into_iter().find_map(|key| self.position(key.get())))
     }

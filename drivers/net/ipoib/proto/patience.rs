@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How long to wait for an adapter that may have stopped working, and for a new manager.
+//! How long to wait for an adapter that may have stopped working.
 
 use crate::time::{
     Millis,
@@ -40,10 +40,6 @@ impl Patience {
         self.restored = now.after(SAME_STOP);
     }
 }
-
-/// How long a subnet administrator may go on learning the subnet after it has let us
-/// rejoin. Its refusals prove nothing meanwhile.
-pub const LEARNING_TIME: Millis = 10_000;
 
 /// How long the adapter may hold a send before the queue pair is reset.
 pub const SEND_WAIT: Millis = 10_000;

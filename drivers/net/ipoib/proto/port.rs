@@ -129,9 +129,10 @@ impl Machine {
         self.join_retry.restart(Time::default());
     }
 
-    /// Brings the adapter in line. Returns when to step again at the latest.
+    /// Brings the adapter in line. Returns when to step again, if something is to be retried.
     ///
-    /// The caller also steps when a fact is recorded or the join's status changes.
+    /// The caller also steps when a fact is recorded, when a reading of the port differs from
+    /// the last, and when the join's status changes.
     pub fn step(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) -> Option<Time> {
         self.learn(adapter, facts, now);
         self.undo(adapter, facts, now);
@@ -142,7 +143,7 @@ impl Machine {
         self.start_queues(adapter, now);
         self.join(adapter, now);
         self.report(adapter);
-        self.next_step(now)
+        self.next_step()
     }
 
     fn learn(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) {
@@ -177,6 +178,7 @@ impl Machine {
         Some(Binding {
             gid: view.gid,
             partition: view.partition.filter(|_| view.has_guid)?,
+            scope: view.scope,
         })
     }
 
@@ -330,7 +332,7 @@ impl Machine {
         }
     }
 
-    fn next_step(&self, now: Now) -> Option<Time> {
+    fn next_step(&self) -> Option<Time> {
         if !self.up || self.device_failed {
             return None;
         }
@@ -346,7 +348,6 @@ impl Machine {
         ]
         .into_iter()
         .filter_map(|(waiting, retry)| waiting.then_some(retry.not_before()))
-        .chain([now.jittered(Backoff::LONGEST)])
         .min()
     }
 }

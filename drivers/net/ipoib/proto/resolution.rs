@@ -43,6 +43,20 @@ pub fn is_repetition(before: Time, now: Time) -> bool {
     (500..=2_500).contains(&before.until(now))
 }
 
+/// How soon an idle entry is looked at again, when that depends on a probe of the SA.
+pub const PROBE_WAIT: Millis = 1_000;
+
+/// What is to become of an answer that no packet has used for a while.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Expiry {
+    /// It goes, as the SA could give it back.
+    Forget,
+    /// It stays.
+    Keep,
+    /// That depends on whether the SA answers a probe.
+    Undecided,
+}
+
 /// What is to be done about a destination that has come due.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Task {
@@ -50,6 +64,10 @@ pub enum Task {
     Ask,
     /// Remove the entry.
     Forget,
+    /// Keep the idle answer, but ask again when it is next used.
+    Doubt,
+    /// Probe the SA.
+    Probe,
     /// Nothing until [`Resolution::due`].
     Wait,
 }
@@ -122,7 +140,7 @@ impl Resolution {
 
     /// Decides, once due. `used` says whether packets went out with the answer
     /// since the last call, and `idle` is how long the entry stays without any.
-    pub fn next(&mut self, now: Time, used: bool, idle: Millis) -> Task {
+    pub fn next(&mut self, now: Time, used: bool, idle: Millis, expiry: Expiry) -> Task {
         if self.due().is_none_or(|due| now < due) {
             Task::Wait
         } else if self.wanted {
@@ -132,8 +150,14 @@ impl Resolution {
         } else if used {
             self.review = now.after(idle);
             Task::Wait
-        } else {
+        } else if !self.resolved || expiry == Expiry::Forget {
             Task::Forget
+        } else if expiry == Expiry::Keep {
+            self.review = now.after(idle);
+            Task::Doubt
+        } else {
+            self.review = now.after(PROBE_WAIT);
+            Task::Probe
         }
     }
 
@@ -146,8 +170,9 @@ impl Resolution {
         self.review = now.after(idle);
     }
 
-    /// The request failed. Returns whether held packets wait for another.
-    pub fn failed(&mut self, failure: Failure, now: Now) -> bool {
+    /// The request failed. If that `is_transient`, another may well succeed. Returns whether
+    /// held packets wait for one.
+    pub fn failed(&mut self, failure: Failure, is_transient: bool, now: Now) -> bool {
         self.asking = false;
         self.backoff.fail(now);
         if failure == Failure::Refused {
@@ -160,7 +185,7 @@ impl Resolution {
         } else {
             lingered
         };
-        let retry = failure == Failure::Local && self.may_hold(now.time);
+        let retry = is_transient && self.may_hold(now.time);
         self.wanted |= retry || self.subscribed;
         retry
     }

@@ -6,12 +6,15 @@ use super::{
     Producer,
     Reaped, //
 };
-use crate::qp::{
-    hardware::Side,
-    shared::{
-        Interrupt,
-        Shared, //
+use crate::{
+    qp::{
+        hardware::Side,
+        shared::{
+            Interrupt,
+            Shared, //
+        },
     },
+    AddressHandle,
 };
 use core::ptr;
 use ffi_bindings as bindings;
@@ -65,6 +68,18 @@ impl Sender {
         ring.slots().len().saturating_sub(in_use as usize)
     }
 
+    /// The [room](Self::room) that the ring must have before it takes `sends` datagrams to
+    /// `handle`. That is all of it, if they could overtake those of another service level.
+    #[inline]
+    pub fn room_needed(&self, sends: usize, handle: &AddressHandle) -> usize {
+        let ring = &self.0.send_ring;
+        let differs = |latest: &AddressHandle| latest.service_level() != handle.service_level();
+        match ring.orders_by_level && self.producer().current.as_ref().is_some_and(differs) {
+            true => ring.slots().len().max(sends),
+            false => sends,
+        }
+    }
+
     /// How many sends wait for [`SendPermit::post`].
     #[inline]
     pub fn staged(&self) -> usize {
@@ -90,9 +105,9 @@ impl Sender {
         self.producer().signalled.max(reaped) < self.producer().posted
     }
 
-    /// Has each packet in the ring let go of its socket, which can then send to
-    /// others. Does nothing unless `reaper` is of the same queue pair.
-    pub fn detach_all(&mut self, reaper: &mut Reaper) {
+    /// Calls [`unblock_socket`](net::SkBuff::unblock_socket) on each packet in the ring.
+    /// Does nothing unless `reaper` is of the same queue pair.
+    pub fn unblock_sockets(&mut self, reaper: &mut Reaper) {
         if !Arc::ptr_eq(&self.0, &reaper.0) {
             return;
         }
@@ -101,7 +116,7 @@ impl Sender {
             // SAFETY: We are both producer and consumer, and the adapter reads
             // only a packet's bytes.
             if let Some(skb) = unsafe { &mut (*ring.slot(number)).skb } {
-                skb.detach();
+                skb.unblock_socket();
             }
         }
     }

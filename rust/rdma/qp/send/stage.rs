@@ -186,7 +186,7 @@ impl Sender {
         });
         if !suits || offloaded && !ring.offloads {
             Err(EINVAL)
-        } else if self.room() < sends {
+        } else if self.room() < to.map_or(sends, |to| self.room_needed(sends, to.handle)) {
             Err(ENOSPC)
         } else {
             Ok(())
@@ -194,7 +194,8 @@ impl Sender {
     }
 
     /// Adds `skb`, less its first `skip` bytes, to the next chain. On failure it
-    /// is dropped: `ENOSPC` without room, `ENOMEM` if it cannot be mapped. A
+    /// is dropped: `ENOSPC` without the [room needed](Self::room_needed),
+    /// `ENOMEM` if it cannot be mapped. A
     /// datagram must say where it goes, and a connection's message must not.
     #[inline]
     pub fn stage(

@@ -5,15 +5,16 @@
 use crate::{
     address::{
         Gid,
-        Pkey, //
+        Pkey,
+        Scope, //
     },
     resolution::Failure,
 };
 
 /// What asynchronous callbacks have recorded since the last step.
 ///
-/// These only hurry the machine. Each step reads the port, and steps come at
-/// least every 16 s, so it also finds what a lost event would have told it.
+/// These only hurry the machine. Each step looks at the port, and the port is
+/// read every 16 s, so the machine also finds what a lost event would have told it.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Facts(pub u32);
 
@@ -82,6 +83,8 @@ pub struct PortView {
     pub has_guid: bool,
     /// The interface's partition, if the port is a member.
     pub partition: Option<Partition>,
+    /// The scope of the broadcast address.
+    pub scope: Scope,
     /// The interface receives through its parent's queues, and those are stopped.
     pub lacks_parent: bool,
 }
@@ -93,6 +96,8 @@ pub struct Binding {
     pub gid: Gid,
     /// The interface's partition.
     pub partition: Partition,
+    /// The scope of the broadcast address.
+    pub scope: Scope,
 }
 
 /// How the latest join of the broadcast group stands.
@@ -141,7 +146,7 @@ pub struct Failed;
 
 /// The commands of the port machine. Each has finished when it returns.
 pub trait Adapter {
-    /// Reads the port.
+    /// What the port said when it was last read.
     fn read_port(&mut self) -> Result<PortView, Failed>;
 
     /// Makes a queue pair, in RESET, and its completion queues. There are none.

@@ -17,8 +17,8 @@ const RECEIVE: &str = "
     }";
 
 const START: &str = "
-    fn start(qp: QueuePair<Reset>) -> Result<QueuePair<ReadyToSend>> {
-        qp.init(0, 0)?.ready_to_receive()?.ready_to_send()
+    fn start(qp: QueuePair<Reset>, rx: &mut Receiver) -> Result<QueuePair<ReadyToSend>> {
+        qp.init(0, 0)?.ready_to_receive(rx)?.ready_to_send()
     }";
 
 const STOP: &str = "
@@ -118,14 +118,14 @@ fn forging_the_drains_proof() {
 
 #[test]
 fn going_from_reset_straight_to_rts() {
-    let edit = (".init(0, 0)?.ready_to_receive()?", "");
+    let edit = (".init(0, 0)?.ready_to_receive(rx)?", "");
     assert_refused(START, edit, "[E0599]: no method named `ready_to_send`");
 }
 
 const ACCEPT: &str = "
-    fn accept(qp: QueuePair<Reset>, id: &mut rdma::cm::Id) -> Result {
+    fn accept(qp: QueuePair<Reset>, id: &mut rdma::cm::Id, rx: &mut Receiver) -> Result {
         let qp = qp.init_connected(0)?;
-        let qp = qp.connect(id)?;
+        let qp = qp.connect(id, rx)?;
         id.reply(&qp, &[])
     }";
 
@@ -137,6 +137,29 @@ fn connecting_from_reset() {
 
 #[test]
 fn replying_before_the_queue_pair_can_receive() {
-    let edit = ("let qp = qp.connect(id)?;", "");
+    let edit = ("let qp = qp.connect(id, rx)?;", "");
     assert_refused(ACCEPT, edit, "[E0308]: mismatched types");
+}
+
+#[test]
+fn unregistering_from_a_callback() {
+    let source = "
+        fn remove(rtnl: &net::rtnl::RtnlGuard, device: net::Device) {
+            net::Device::unregister_many(rtnl, [device].into_iter())
+        }";
+    assert_refused(
+        source,
+        ("rtnl::RtnlGuard", "Rtnl"),
+        "[E0308]: mismatched types",
+    );
+}
+
+#[test]
+fn closing_a_provider_that_may_have_packets() {
+    let source = "fn stop(lower: &net::lower::Lower, rtnl: &net::Rtnl) { lower.shut(rtnl) }";
+    assert_refused(
+        source,
+        ("shut", "close"),
+        "[E0133]: call to unsafe function",
+    );
 }

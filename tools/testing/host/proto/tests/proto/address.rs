@@ -11,7 +11,8 @@ use proto::address::{
     Gid,
     LinkAddress,
     Pkey,
-    Qpn, //
+    Qpn,
+    Scope, //
 };
 use std::net::Ipv6Addr;
 
@@ -51,14 +52,17 @@ fn an_address_is_flags_then_qpn_then_gid() {
 #[test]
 fn the_default_broadcast_address_is_that_of_the_c_driver() {
     assert_eq!(
-        LinkAddress::broadcast(Pkey::DEFAULT).to_bytes(),
+        LinkAddress::broadcast(Pkey::DEFAULT, Scope::LINK_LOCAL).to_bytes(),
         bytes("00:ff:ff:ff:ff:12:40:1b:ff:ff:00:00:00:00:00:00:ff:ff:ff:ff")
     );
 }
 
 #[test]
 fn a_limited_member_uses_the_full_members_broadcast_group() {
-    assert_eq!(Gid::broadcast(pkey(0x12)), gid("ff12:401b:8012::ffff:ffff"));
+    assert_eq!(
+        Gid::broadcast(pkey(0x12), Scope::LINK_LOCAL),
+        gid("ff12:401b:8012::ffff:ffff")
+    );
 }
 
 #[test]
@@ -93,14 +97,17 @@ fn a_subscription_follows_the_interfaces_key() {
         ("ff12:401b:ffff::2", "ff12:401b:8006::2"),
         ("ff12:601b:ffff::2", "ff12:601b:8006::2"),
     ] {
-        assert_eq!(group(listed).subscription(pkey(6)), Some(gid(joined)));
+        assert_eq!(
+            group(listed).subscription(pkey(6), Scope::LINK_LOCAL),
+            Some(gid(joined))
+        );
     }
 }
 
 #[test]
 fn broadcast_other_scopes_and_ports_are_no_subscriptions() {
     for address in [
-        LinkAddress::broadcast(pkey(6)),
+        LinkAddress::broadcast(pkey(6), Scope::LINK_LOCAL),
         group("ff15:401b:ffff::2"),
         group("fe80::1"),
         LinkAddress {
@@ -108,7 +115,42 @@ fn broadcast_other_scopes_and_ports_are_no_subscriptions() {
             ..group("ff12:401b:ffff::2")
         },
     ] {
-        assert_eq!(address.subscription(Pkey::DEFAULT), None, "{address:?}");
+        assert_eq!(
+            address.subscription(Pkey::DEFAULT, Scope::LINK_LOCAL),
+            None,
+            "{address:?}"
+        );
+    }
+}
+
+#[test]
+fn groups_take_the_scope_of_the_broadcast_address() {
+    let site = Scope::of_broadcast(&group("ff15:401b:ffff::ffff:ffff")).unwrap();
+    assert_eq!(
+        Gid::broadcast(pkey(6), site),
+        gid("ff15:401b:8006::ffff:ffff")
+    );
+    for listed in ["ff12:601b:ffff::1", "ff15:601b:ffff::1"] {
+        assert_eq!(
+            group(listed).subscription(pkey(6), site),
+            Some(gid("ff15:601b:8006::1"))
+        );
+    }
+    for listed in ["ff18:601b:ffff::1", "ff15:401b:ffff::ffff:ffff"] {
+        assert_eq!(group(listed).subscription(pkey(6), site), None);
+    }
+}
+
+#[test]
+fn only_a_broadcast_address_with_a_usable_scope_has_one() {
+    for other in [
+        "ff15:401b:ffff::2",
+        "ff11:401b:ffff::ffff:ffff",
+        "ff1f:401b:ffff::ffff:ffff",
+        "ff05:401b:ffff::ffff:ffff",
+        "::",
+    ] {
+        assert_eq!(Scope::of_broadcast(&group(other)), None, "{other}");
     }
 }
 

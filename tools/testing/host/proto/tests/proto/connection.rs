@@ -38,6 +38,7 @@ use proto::{
         Millis,
         Time, //
     },
+    turns::Attempt,
 };
 
 const ACCEPT: Event = Answer(Status::Accepted);
@@ -133,23 +134,37 @@ fn packets_wait_12_s_for_a_silent_peer() {
 }
 
 #[test]
-fn packets_wait_half_a_second_for_room_to_ask() {
-    let end = End::new(true).after(&[Crowd(true)]);
-    assert_eq!(time_until(end, sends_datagrams), 500);
+fn waiting_for_a_turn_is_no_reason_to_send_datagrams() {
+    let mut end = End::new(true).after(&[Crowd(true)]);
+    assert!(!end.run(1_000_000, |it| sends_datagrams(it)));
+    assert!(end.after(&[Crowd(false), Step]).link.open.is_some());
+}
+
+#[test]
+fn a_first_attempt_gives_way_after_half_a_second_and_the_next_does_not() {
+    let is_closed = |end: &End| end.link.open.is_none();
+    let end = asking().after(&[Crowd(true)]);
+    assert_eq!(time_until(end.clone(), is_closed), 500);
+
+    let end = end.after(&[Pass(1_000), Crowd(false), Step, Crowd(true)]);
+    assert_eq!(
+        (end.link.attempt, end.link.failures),
+        (Attempt::Repeated, 0)
+    );
+    assert_eq!(time_until(end, is_closed), 4_000);
 }
 
 #[test]
 fn packets_wait_under_70_s_for_the_slowest_of_peers() {
-    let late = |answer| [Crowd(false), Step, Pass(3_999), answer, Crowd(true), Step];
-    let mut end = established().after(&[AcknowledgeOne, Crowd(true), Pass(10_000)]);
+    let mut end = established().after(&[AcknowledgeOne, Pass(10_000)]);
     while !sends_datagrams(&end) {
-        end.apply(Pass(499));
+        assert!(end.run(17_000, |it| it.link.status_is(Status::Pending)));
         let answer = match end.link.service {
             Service::Linux => UNKNOWN,
             Service::Rfc => ACCEPT,
         };
-        end = end.after(&late(answer));
-        assert!(end.link.open.is_none() || end.run(11_000, |it| it.link.open.is_none()));
+        end = end.after(&[Pass(3_999), answer, Step]);
+        assert!(!end.link.is_established() || end.run(11_000, |it| it.link.open.is_none()));
     }
     assert!((50_000..LONGEST_HOLD).contains(&end.link.age(Time(0))));
 }

@@ -300,3 +300,26 @@ proptest! {
         parsers::received_frame(&[&protocol.0.to_be_bytes()[..], &[0, 0], &packet].concat());
     }
 }
+
+#[test]
+fn a_large_packets_headers_are_linear_unless_gro_will_move_them() {
+    use proto::frame::{
+        linear_len,
+        EtherType, //
+    };
+
+    let ipv4 = |first, protocol| [first, 0, 0, 0, 0, 0, 0, 0, 64, protocol];
+    let ipv6 = |protocol| [0x60, 0, 0, 0, 0, 0, protocol, 64, 0, 0];
+    for (protocol, packet, with_gro, without) in [
+        (EtherType::IPV4, ipv4(0x45, 6), 0, usize::MAX),
+        (EtherType::IPV6, ipv6(6), 0, usize::MAX),
+        (EtherType::IPV4, ipv4(0x45, 17), 28, 28),
+        (EtherType::IPV4, ipv4(0x4f, 17), 68, 68),
+        (EtherType::IPV6, ipv6(17), 48, 48),
+        (EtherType::IPV4, ipv4(0x45, 1), usize::MAX, usize::MAX),
+        (EtherType::TIPC, ipv4(0x45, 6), usize::MAX, usize::MAX),
+    ] {
+        let lengths = [true, false].map(|has_gro| linear_len(protocol, &packet, has_gro));
+        assert_eq!(lengths, [with_gro, without], "{packet:?}");
+    }
+}

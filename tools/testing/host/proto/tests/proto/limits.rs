@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Module parameters.
+//! Module parameters, and the budgets of packets that wait.
 
 use crate::parsers;
 use proto::limits::{
+    connection_buffers,
     max_nonsrq_conn_qp,
+    may_hold,
+    may_wait,
     recv_queue_size,
     send_queue_size, //
 };
@@ -35,5 +38,39 @@ fn connections_without_a_shared_queue_are_capped_as_by_the_c_driver() {
     assert_eq!(
         requested.map(max_nonsrq_conn_qp),
         [0, 0, 0, 1, 128, 4_096, 4_096, 4_096, 4_096]
+    );
+}
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn a_job_of_4000_nodes_gets_its_first_packets_held() {
+    // An 8,000-byte packet can take 16 KiB and its `sk_buff`.
+    let total = 4_000 * 17_000;
+    assert!(may_hold(0, total));
+    assert!(may_wait(0, total, false));
+}
+
+#[test]
+fn floods_cannot_take_the_room_of_first_packets() {
+    assert_eq!([2, 3].map(|own| may_hold(own, 8 * MIB)), [true, false]);
+    assert_eq!([63, 64].map(|own| may_hold(own, 0)), [true, false]);
+    assert_eq!(
+        [0, 1].map(|own| may_wait(own, 64 * MIB, true)),
+        [true, false]
+    );
+}
+
+#[test]
+fn even_first_packets_have_a_limit() {
+    assert!(!may_hold(0, 128 * MIB));
+    assert!(!may_wait(0, 128 * MIB, true));
+}
+
+#[test]
+fn only_a_burst_calls_for_more_than_64_connection_buffers() {
+    assert_eq!(
+        [0, 16, 17, 64, usize::MAX].map(connection_buffers),
+        [64, 64, 68, 256, usize::MAX]
     );
 }

@@ -15,7 +15,9 @@ mod partition;
 mod patience;
 mod port;
 mod resolution;
+mod sa;
 mod time;
+mod turns;
 
 use proptest::test_runner::{
     Config,

@@ -4,6 +4,7 @@
 
 use proto::mtu::{
     for_shared_buffers,
+    largest_through_verbs,
     Demand,
     Mtu,
     OutOfRange, //
@@ -119,4 +120,27 @@ fn shared_buffers_do_not_shrink_until_the_groups_are_known() {
     assert_eq!(for_shared_buffers(4_092, [Demand::None; 2]), 4_092);
     assert_eq!(for_shared_buffers(2_044, [narrow, Demand::Pending]), 2_044);
     assert_eq!(for_shared_buffers(2_044, [wide, Demand::Pending]), 4_092);
+}
+
+#[test]
+fn a_joining_or_equally_wide_interface_keeps_the_buffers_as_they_are() {
+    let demands = [
+        Demand::None,
+        Demand::Group(2_044),
+        Demand::Pending,
+        Demand::Group(4_092),
+    ];
+    assert_eq!(
+        demands.map(|it| it.needs_all_of(4_092)),
+        [false, false, true, true]
+    );
+}
+
+#[test]
+fn verbs_send_only_omni_paths_largest_size_short() {
+    let sizes = [256, 2_048, 4_096, 8_192, 10_240];
+    assert_eq!(
+        sizes.map(largest_through_verbs),
+        [256, 2_048, 4_096, 8_192, 8_192]
+    );
 }

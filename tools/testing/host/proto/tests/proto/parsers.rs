@@ -7,7 +7,8 @@ use proto::{
         Gid,
         LinkAddress,
         Pkey,
-        Qpn, //
+        Qpn,
+        Scope, //
     },
     frame::{
         self,
@@ -45,8 +46,8 @@ pub fn link_address(input: &[u8]) {
         address.gid.to_string().parse(),
         Ok(Ipv6Addr::from(address.gid.0))
     );
-    if let Some(group) = address.subscription(pkey) {
-        assert!(group.is_multicast() && group != Gid::broadcast(pkey));
+    if let Some(group) = address.subscription(pkey, Scope::LINK_LOCAL) {
+        assert!(group.is_multicast() && group != Gid::broadcast(pkey, Scope::LINK_LOCAL));
         assert_same_group_in_partition(group, &bytes[4..], pkey);
     }
 }

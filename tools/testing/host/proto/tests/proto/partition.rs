@@ -81,3 +81,15 @@ fn a_reading_that_fails_halfway_is_not_used() {
     assert_eq!(table.find(pkey(0xffff), other, query), Err(()));
     assert_eq!(find(&mut table, 0xffff, ACTIVE, BEFORE), (Some(0), 4));
 }
+
+#[test]
+fn an_update_says_whether_an_entry_has_changed() {
+    let mut table = PkeyTable::new(vec![0; 2]);
+    let mut update = |second: u16| {
+        table.doubt();
+        table.update(ACTIVE, |index| {
+            Ok::<_, ()>([0xffff, second][usize::from(index)])
+        })
+    };
+    assert_eq!([1, 1, 2].map(&mut update), [Ok(true), Ok(false), Ok(true)]);
+}

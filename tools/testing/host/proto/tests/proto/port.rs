@@ -131,6 +131,18 @@ fn a_member_asks_once() {
 }
 
 #[test]
+fn a_member_needs_no_timer() {
+    assert_eq!(connected().retry, None);
+}
+
+#[test]
+fn another_scope_is_another_broadcast_group() {
+    let mut node = connected().after(&[Port(Change::Scope)]);
+    assert_ne!(node.step(0).tried & JOIN, 0);
+    assert_eq!(node.adapter.link, LinkState::Joining);
+}
+
+#[test]
 fn an_event_ends_the_back_off() {
     let (node, _) = requests(REFUSAL, 0);
     assert_eq!(node.after(&[Step(0), Notice]).recover(), 0);

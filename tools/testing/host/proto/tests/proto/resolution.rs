@@ -19,6 +19,7 @@ use proptest::{
 };
 use proto::{
     resolution::{
+        Expiry,
         Failure,
         Resolution,
         Task, //
@@ -42,6 +43,10 @@ enum Event {
     Subscribe,
     Hurry,
     Answer(Result<(), Failure>),
+    /// A request has timed out at an SA that answers others.
+    Overload,
+    /// The SA falls silent, or answers again.
+    Silence(bool),
     Pass(Millis),
     /// The table's worker runs: at once, or when the entry is due.
     Work,
@@ -57,6 +62,7 @@ struct Entry {
     used: bool,
     subscribed: bool,
     asking: bool,
+    is_sa_silent: bool,
     /// Something needs a request that has not gone out.
     owed: bool,
     /// Refusals since the last answer, if there was one.
@@ -74,7 +80,11 @@ impl Entry {
     fn work(&mut self) -> Task {
         let due = self.resolution.due().is_some_and(|due| due <= self.time);
         let used = due && !self.owed && take(&mut self.used);
-        let task = self.resolution.next(self.time, used, IDLE);
+        let expiry = match self.is_sa_silent {
+            true => Expiry::Keep,
+            false => Expiry::Forget,
+        };
+        let task = self.resolution.next(self.time, used, IDLE, expiry);
         match task {
             Task::Ask => {
                 assert!(!self.asking, "asked twice at once");
@@ -84,13 +94,20 @@ impl Entry {
             }
             Task::Forget => {
                 assert!(!(self.asking || self.owed || self.subscribed || used));
+                assert!(
+                    self.refusals.is_none() || !self.is_sa_silent,
+                    "lost an answer for good"
+                );
                 *self = Self {
                     time: self.time,
                     entropy: self.entropy,
                     ..Self::default()
                 };
             }
-            Task::Wait => assert!(self.resolution.due().is_none_or(|due| due > self.time)),
+            Task::Probe => unreachable!("the expiry was decided"),
+            Task::Wait | Task::Doubt => {
+                assert!(self.resolution.due().is_none_or(|due| due > self.time))
+            }
         }
         task
     }
@@ -101,6 +118,10 @@ impl Entry {
     }
 
     fn answer(&mut self, outcome: Result<(), Failure>) {
+        self.conclude(outcome, outcome == Err(Failure::Local));
+    }
+
+    fn conclude(&mut self, outcome: Result<(), Failure>, is_transient: bool) {
         self.asking = false;
         let Err(failure) = outcome else {
             self.resolution.succeeded(self.time, IDLE);
@@ -111,7 +132,7 @@ impl Entry {
             time: self.time,
             entropy: self.entropy,
         };
-        let held = self.resolution.failed(failure, now);
+        let held = self.resolution.failed(failure, is_transient, now);
         assert!(!held || self.resolution.may_hold(self.time));
         self.owed |= held || self.subscribed;
         self.quiet_until = self.time.after(125 - most_jitter(125));
@@ -148,8 +169,9 @@ impl System for Entry {
         if self.asking {
             let failures = [Failure::Local, Failure::Unanswered, Failure::Refused];
             events.extend(failures.map(|failure| Answer(Err(failure))));
-            events.push(Answer(Ok(())));
+            events.extend([Answer(Ok(())), Overload]);
         }
+        events.push(Silence(!self.is_sa_silent));
         events
     }
 
@@ -169,6 +191,8 @@ impl System for Entry {
                 self.owed |= self.subscribed;
             }
             Event::Answer(outcome) => self.answer(outcome),
+            Event::Overload => self.conclude(Err(Failure::Unanswered), true),
+            Event::Silence(is_silent) => self.is_sa_silent = is_silent,
             Event::Pass(span) => self.time = self.time.after(span),
             Event::Work => drop(self.work()),
             Event::WorkWhenDue => drop(self.work_when_due()),
@@ -178,7 +202,7 @@ impl System for Entry {
     }
 
     fn check_future(&self) {
-        let mut entry = self.clone();
+        let mut entry = self.clone().after(&[Event::Silence(false)]);
         if entry.asking {
             entry.answer(Ok(()));
         }
@@ -267,6 +291,37 @@ fn an_entry_in_use_stays() {
     }
     assert_eq!(entry.work_when_due(), Task::Forget);
     assert_eq!(Time(0).until(entry.time), 11 * IDLE);
+}
+
+#[test]
+fn an_idle_answer_stays_while_the_sa_is_silent() {
+    let mut entry = failing(Failure::Refused, 0).after(&[Event::Silence(true)]);
+    for _ in 0..100 {
+        assert_eq!(entry.work_when_due(), Task::Doubt);
+    }
+    entry.apply(Event::Silence(false));
+    assert_eq!(entry.work_when_due(), Task::Forget);
+}
+
+#[test]
+fn an_idle_answer_waits_a_second_for_a_probe() {
+    let mut resolution = failing(Failure::Refused, 0).resolution;
+    let due = resolution.due().unwrap();
+    assert_eq!(
+        resolution.next(due, false, IDLE, Expiry::Undecided),
+        Task::Probe
+    );
+    assert_eq!(resolution.due(), Some(due.after(1_000)));
+}
+
+#[test]
+fn packets_outlast_four_time_outs_at_a_busy_sa() {
+    let mut entry = Entry::default().after(&[Event::Demand]);
+    for _ in 0..5 {
+        assert_eq!(entry.work_when_due(), Task::Ask);
+        entry.apply(Event::Overload);
+    }
+    assert_eq!(entry.work_when_due(), Task::Forget);
 }
 
 proptest! {

@@ -7,6 +7,7 @@ use crate::explore::System;
 use proto::{
     connection::{
         Connection,
+        Link,
         Next,
         Status,
         Steering,
@@ -20,7 +21,7 @@ use proto::{
     },
 };
 
-/// One stalled connection, and three attempts that each use up every wait.
+/// One stalled connection, and three attempts that each use up every wait but that for a turn.
 pub(super) const LONGEST_HOLD: Millis = 70_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -119,7 +120,7 @@ impl End {
             let wait = if link.outgoing { 4_000 } else { 20_000 };
             assert!(link.age(open.since) <= wait + TICK, "still unanswered");
         }
-        if let Some(since) = link.held {
+        if let Some(since) = link.held.filter(|_| !link.awaits_turn) {
             assert!(link.age(since) <= LONGEST_HOLD, "packets are still held");
         }
         // One sweep may pass before the last packet is seen, and one after the limit.
@@ -169,7 +170,7 @@ impl System for End {
         let mut events = vec![Packet, Step, FaultyStep, Stop];
         events.extend([100, 500, 4_000, 10_000, self.idle_limit()].map(Pass));
         if link.outgoing {
-            events.extend([Crowd(!link.crowded), LeaveMode]);
+            events.extend([Crowd(!link.is_turn_wanted()), LeaveMode]);
         }
         if link.status_is(Status::Pending) {
             events.extend([Answer(Status::Accepted), Answer(Status::Ended)]);
@@ -194,7 +195,7 @@ impl System for End {
             Event::Answer(status) => link.answer(status),
             Event::AcknowledgeOne => link.acknowledge(false),
             Event::AcknowledgeAll => link.acknowledge(true),
-            Event::Crowd(crowded) => link.crowded = crowded,
+            Event::Crowd(crowded) => link.set_crowded(crowded),
             Event::LeaveMode => (link.unwanted, link.called) = (true, true),
             Event::Stop => {
                 self.machine.stop(link);
@@ -215,7 +216,7 @@ impl System for End {
 
     fn check_future(&self) {
         let mut end = self.clone();
-        end.link.crowded = false;
+        end.link.set_crowded(false);
         if end.link.outgoing && !end.link.unwanted && !end.is_forgotten() {
             // Packets that wait must get through with no help from another.
             if end.link.held.is_none() {

@@ -17,6 +17,7 @@ use proto::{
         Millis,
         Time, //
     },
+    turns::Attempt,
 };
 use std::mem::take;
 
@@ -49,7 +50,12 @@ pub(super) struct Model {
     /// Since when packets have waited, or been posted, with none getting through.
     pub(super) held: Option<Time>,
     pub(super) unwanted: bool,
-    pub(super) crowded: bool,
+    /// Other connections have all the turns, and more wait for one.
+    crowded: bool,
+    /// This one has been refused a turn, and is stepped when the crowd has gone.
+    pub(super) awaits_turn: bool,
+    /// The kind of the latest request.
+    pub(super) attempt: Attempt,
     /// Requests and establishing fail.
     pub(super) faulty: bool,
     /// The machine is owed a step.
@@ -79,6 +85,8 @@ impl Model {
             held: None,
             unwanted: false,
             crowded: false,
+            awaits_turn: false,
+            attempt: Attempt::First,
             faulty: false,
             called: !outgoing,
             failures: 0,
@@ -141,6 +149,15 @@ impl Model {
         }
     }
 
+    pub(super) fn set_crowded(&mut self, crowded: bool) {
+        self.crowded = crowded;
+        if !crowded && take(&mut self.awaits_turn) {
+            self.called = true;
+            // The wait for a turn has no limit of its own.
+            self.held = self.held.map(|_| self.time);
+        }
+    }
+
     pub(super) fn answer(&mut self, status: Status) {
         self.open.as_mut().unwrap().status = status;
         self.called = true;
@@ -193,11 +210,21 @@ impl Link for Model {
         activity
     }
 
-    fn may_request(&self) -> bool {
+    fn take_turn(&mut self, _attempt: Attempt) -> bool {
+        self.awaits_turn = self.crowded;
         !self.crowded
     }
 
-    fn request(&mut self, service: Service) -> Result<(), Failed> {
+    fn is_turn_wanted(&self) -> bool {
+        self.crowded
+    }
+
+    fn request(&mut self, service: Service, attempt: Attempt) -> Result<(), Failed> {
+        assert!(
+            self.failures == 0 || attempt == Attempt::Repeated,
+            "jumped the queue"
+        );
+        self.attempt = attempt;
         assert_eq!(self.open, None, "two are open at once");
         assert!(self.outgoing && !self.crowded && !self.unwanted);
         assert!(self.time >= self.quiet_until, "asked too soon");
@@ -249,7 +276,7 @@ impl Link for Model {
         assert_eq!(self.open, None);
         self.steering = steering;
         if steering == Steering::Datagram {
-            assert!(self.failures >= 3 || self.crowded, "gave up on the peer");
+            assert!(self.failures >= 3, "gave up on the peer");
             self.held = None;
         }
     }

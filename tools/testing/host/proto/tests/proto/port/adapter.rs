@@ -6,7 +6,8 @@ use crate::address::pkey;
 use proto::{
     address::{
         Gid,
-        Pkey, //
+        Pkey,
+        Scope, //
     },
     port::{
         Adapter,
@@ -90,6 +91,7 @@ impl Model {
             gid: Gid([2; Gid::LEN]),
             has_guid: true,
             partition: partition(0xffff, 0),
+            scope: Scope::LINK_LOCAL,
             lacks_parent: false,
         };
         Self {

@@ -12,8 +12,12 @@ use super::adapter::{
     Record,
     READ, //
 };
-use crate::explore::System;
+use crate::{
+    address::group,
+    explore::System, //
+};
 use proto::{
+    address::Scope,
     port::{
         Binding,
         Facts,
@@ -43,6 +47,7 @@ pub(crate) enum Change {
     PkeyValue,
     PkeyIndex,
     ParentPresence,
+    Scope,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +66,7 @@ pub(crate) enum Event {
     SetUp(bool),
     /// A step at once, in which these commands fail.
     Step(Commands),
-    /// The same, at the time that the machine asked for.
+    /// The same, at the time that the machine asked for, or at the next reading of the port.
     Timer(Commands),
 }
 
@@ -71,6 +76,8 @@ pub(crate) struct Node {
     pub(crate) adapter: Model,
     pub(crate) time: Time,
     pub(crate) entropy: u32,
+    /// When the machine has asked to be stepped again.
+    pub(crate) retry: Option<Time>,
     timer: Option<Time>,
     facts: Facts,
     /// Something has asked for a step.
@@ -89,6 +96,7 @@ impl Node {
             adapter,
             time: Time(1_000),
             entropy: 0,
+            retry: None,
             timer: None,
             facts: Facts::NONE,
             woken: false,
@@ -116,6 +124,10 @@ impl Node {
             (Change::Gid, _) => port.gid.0[7] ^= 1,
             (Change::GuidPresence, _) => port.has_guid ^= true,
             (Change::ParentPresence, _) => port.lacks_parent ^= true,
+            (Change::Scope, _) if port.scope != Scope::LINK_LOCAL => port.scope = Scope::LINK_LOCAL,
+            (Change::Scope, _) => {
+                port.scope = Scope::of_broadcast(&group("ff15:401b:ffff::ffff:ffff")).unwrap();
+            }
             (Change::PkeyPresence, Some(_)) => port.partition = None,
             (Change::PkeyValue, Some((key, index))) => port.partition = partition(key ^ 1, index),
             (Change::PkeyIndex, Some((key, index))) => port.partition = partition(key, index ^ 1),
@@ -133,9 +145,12 @@ impl Node {
             entropy: self.entropy,
         };
         self.adapter.failing = failing;
-        self.timer = self
+        self.retry = self
             .machine
             .step(&mut self.adapter, take(&mut self.facts), now);
+        // The driver reads the port at least this often, and steps if that has changed.
+        let reading = self.is_wanted().then(|| now.jittered(16_000));
+        self.timer = [self.retry, reading].into_iter().flatten().min();
         (self.adapter.failing, self.woken) = (0, false);
         self.check_step(failing);
         take(&mut self.adapter.record)
@@ -154,6 +169,7 @@ impl Node {
         let binding = Binding {
             gid: port.gid,
             partition: port.partition.filter(|_| port.has_guid)?,
+            scope: port.scope,
         };
         let is_usable = port.phase == Phase::Active && !port.lacks_parent;
         (self.is_wanted() && is_usable).then_some((binding, port.lid))
@@ -275,6 +291,7 @@ impl System for Node {
                 Change::PkeyValue,
                 Change::PkeyIndex,
                 Change::ParentPresence,
+                Change::Scope,
             ]
             .map(Event::Port),
         );

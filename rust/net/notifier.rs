@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Telling a driver what its devices are called.
+//! Telling a driver of changes that the core makes to its devices without asking it.
 
 use crate::{
     operations::Tables,
@@ -18,23 +18,23 @@ use kernel::{
     types::Opaque, //
 };
 
-/// Has [`Operations::named`] called for the devices of `T`. Making and dropping it wait
+/// Has [`Operations::changed`] called for the devices of `T`. Making and dropping it wait
 /// for namespaces that are being dismantled, so they are for a module's start and end.
 ///
 /// # Invariants
 ///
 /// The block is registered.
-pub struct RenameWatch<T>(
+pub struct Notifier<T>(
     KBox<Opaque<bindings::notifier_block>>,
     PhantomData<fn() -> T>,
 );
 
 // SAFETY: Only the core touches the block, under its own locks.
-unsafe impl<T> Send for RenameWatch<T> {}
+unsafe impl<T> Send for Notifier<T> {}
 // SAFETY: As above.
-unsafe impl<T> Sync for RenameWatch<T> {}
+unsafe impl<T> Sync for Notifier<T> {}
 
-impl<T: Operations> RenameWatch<T> {
+impl<T: Operations> Notifier<T> {
     /// Starts to listen, in all namespaces.
     pub fn new() -> Result<Self> {
         let block = bindings::notifier_block {
@@ -56,8 +56,9 @@ impl<T: Operations> RenameWatch<T> {
         info: *mut c_void,
     ) -> c_int {
         // A move to another namespace registers the device anew.
-        if let bindings::netdev_cmd_NETDEV_CHANGENAME | bindings::netdev_cmd_NETDEV_REGISTER =
-            event as bindings::netdev_cmd
+        if let bindings::netdev_cmd_NETDEV_CHANGENAME
+        | bindings::netdev_cmd_NETDEV_CHANGEADDR
+        | bindings::netdev_cmd_NETDEV_REGISTER = event as bindings::netdev_cmd
         {
             // SAFETY: These events come with a registered device, and RTNL keeps it so.
             // Only the tables of `T` have that entry.
@@ -65,7 +66,7 @@ impl<T: Operations> RenameWatch<T> {
                 let dev = (*info.cast::<bindings::netdev_notifier_info>()).dev;
                 let entries = ((*(*dev).netdev_ops).ndo_open).zip(Tables::<T>::DEVICE.ndo_open);
                 if entries.is_some_and(|(theirs, ours)| ptr::fn_addr_eq(theirs, ours)) {
-                    Private::<T>::driver(dev).named();
+                    Private::<T>::driver(dev).changed();
                 }
             }
         }
@@ -73,7 +74,7 @@ impl<T: Operations> RenameWatch<T> {
     }
 }
 
-impl<T> Drop for RenameWatch<T> {
+impl<T> Drop for Notifier<T> {
     fn drop(&mut self) {
         // SAFETY: By the invariant it is registered. This waits for calls under way.
         unsafe { bindings::unregister_netdevice_notifier(self.0.get()) };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sets of connections that any context can change without a lock or an allocation.
+//! Sets of small numbers that any context can change without a lock or an allocation.
 
 use kernel::{
     prelude::*,
@@ -11,25 +11,24 @@ use kernel::{
         Relaxed, //
     },
 };
-use proto::limits;
 
-/// The number that a connection goes by.
-pub(super) type Slot = usize;
+/// The number that a connection goes by in its interface, or an interface in its port.
+pub(crate) type Slot = usize;
 
 const BITS: usize = u64::BITS as usize;
-const WORDS: usize = (2 * limits::CONNECTIONS).div_ceil(BITS);
 
-pub(super) struct SlotSet {
+pub(crate) struct SlotSet {
     words: KVVec<Atomic<u64>>,
     /// How many words have ever been used. Low slots are handed out first, so
-    /// that few connections make a short search.
+    /// that few of them make a short search.
     extent: Atomic<usize>,
 }
 
 impl SlotSet {
-    pub(super) fn new() -> Result<Self> {
-        let mut words = KVVec::with_capacity(WORDS, GFP_KERNEL)?;
-        for _ in 0..WORDS {
+    /// Makes an empty set with room for at least the slots below `count`.
+    pub(crate) fn new(count: usize) -> Result<Self> {
+        let mut words = KVVec::with_capacity(count.div_ceil(BITS), GFP_KERNEL)?;
+        for _ in 0..count.div_ceil(BITS) {
             words.push(Atomic::new(0), GFP_KERNEL)?;
         }
         Ok(Self {
@@ -58,7 +57,7 @@ impl SlotSet {
 
     /// Returns whether the slot is new to the set.
     #[inline]
-    pub(super) fn insert(&self, slot: Slot) -> bool {
+    pub(crate) fn insert(&self, slot: Slot) -> bool {
         let needed = slot / BITS + 1;
         let mut extent = self.extent.load(Relaxed);
         while extent < needed {
@@ -70,17 +69,18 @@ impl SlotSet {
         !self.set(slot, true)
     }
 
-    pub(super) fn remove(&self, slot: Slot) {
-        self.set(slot, false);
+    /// Returns whether the slot was in the set.
+    pub(crate) fn remove(&self, slot: Slot) -> bool {
+        self.set(slot, false)
     }
 
-    pub(super) fn contains(&self, slot: Slot) -> bool {
+    pub(crate) fn contains(&self, slot: Slot) -> bool {
         (self.words.get(slot / BITS)).is_some_and(|it| it.load(Acquire) & (1 << (slot % BITS)) != 0)
     }
 
     /// The lowest slot in the set that is not below `from`.
     #[inline]
-    pub(super) fn first_from(&self, from: Slot) -> Option<Slot> {
+    pub(crate) fn first_from(&self, from: Slot) -> Option<Slot> {
         let used = self.words.get(from / BITS..self.extent.load(Relaxed))?;
         let mut mask = u64::MAX << (from % BITS);
         (from / BITS..).zip(used).find_map(|(index, word)| {
@@ -90,13 +90,13 @@ impl SlotSet {
     }
 
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.first_from(0).is_none()
     }
 
     /// Takes out the next slot after the one last taken, so that each has its turn.
     #[inline]
-    pub(super) fn take(&self, turn: &mut Slot) -> Option<Slot> {
+    pub(crate) fn take(&self, turn: &mut Slot) -> Option<Slot> {
         let slot = self.first_from(*turn).or_else(|| self.first_from(0))?;
         self.remove(slot);
         *turn = slot + 1;
@@ -104,7 +104,7 @@ impl SlotSet {
     }
 
     /// Inserts the lowest slot that is not in the set.
-    pub(super) fn claim(&self) -> Option<Slot> {
+    pub(crate) fn claim(&self) -> Option<Slot> {
         loop {
             let slot = (0..).zip(&self.words).find_map(|(index, word)| {
                 let taken = word.load(Relaxed).trailing_ones() as usize;

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding out whether an SA is running.
+//!
+//! Once a subnet manager has died, the kernel of its host turns down each request in its
+//! place, and the RDMA core reports that like a refusal by the SA. Only an SA can grant a
+//! request, so the probe asks for something that any would grant.
+//!
+//! On InfiniBand that is our port's GUIDInfoRecord. A path would not do, because the core
+//! first offers those queries to a local resolver such as `ibacm`, which has a cache. Omni-Path
+//! has no such record, and there the core sends path queries straight to the SA.
+
+use super::{
+    components,
+    query::{
+        self,
+        Query, //
+    },
+    Administrator,
+    PathRequest, //
+};
+use core::ptr;
+use ffi_bindings as bindings;
+use kernel::{
+    error::to_result,
+    prelude::*, //
+};
+
+// Components of a GUIDInfoRecord (InfiniBand, volume 1, 15.2.5.18).
+const LID: u32 = 0;
+const BLOCK_NUMBER: u32 = 1;
+
+/// A probe that is under way or answered.
+pub struct Probe(Query);
+
+impl Administrator {
+    /// Starts a probe from our port, whose LID is `lid`. The core sends it ten times within
+    /// `timeout` milliseconds. Sleeps. `EAGAIN` means that no SA is known yet.
+    pub fn probe(&self, lid: u32, timeout: u32) -> Result<Probe> {
+        if self.port.is_omni_path() {
+            let own = self.port.gid(0)?;
+            let request = PathRequest {
+                source: own,
+                destination: own,
+                like: None,
+                timeout,
+            };
+            return self.send_path_query(&request).map(Probe);
+        }
+        let mut record = bindings::ib_sa_guidinfo_rec {
+            lid: u16::try_from(lid)?.to_be(),
+            ..Default::default()
+        };
+        // SAFETY: The client, device and port are valid. The core copies the record, has done
+        // with the last argument when it returns, and keeps the client until its callbacks end.
+        let send = |context| unsafe {
+            bindings::ib_sa_guid_info_rec_query(
+                self.client.raw.get(),
+                self.port.device().as_raw(),
+                self.port.number(),
+                &mut record,
+                const { components(&[LID, BLOCK_NUMBER]) },
+                bindings::IB_MGMT_METHOD_GET as u8,
+                timeout as c_ulong,
+                bindings::GFP_NOIO,
+                Some(answered),
+                context,
+                &mut ptr::null_mut(),
+            )
+        };
+        Query::new(self, send).map(Probe)
+    }
+}
+
+extern "C" fn answered(
+    status: c_int,
+    _record: *mut bindings::ib_sa_guidinfo_rec,
+    context: *mut c_void,
+) {
+    query::complete(context, to_result(status).map(|()| Default::default()));
+}
+
+impl Probe {
+    /// The answer, once there is one. `EINVAL` and `ETIMEDOUT` mean that no SA has answered.
+    pub fn answer(&self) -> Option<Result> {
+        self.0.answer().map(|answer| answer.map(drop))
+    }
+}
