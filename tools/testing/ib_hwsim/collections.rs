@@ -65,6 +65,15 @@ impl<T: Copy + Default> Ring<T> {
         (0..self.len).filter_map(|offset| self.slots.get(self.wrap(self.first + offset)).copied())
     }
 
+    pub(crate) fn update(&mut self, change: impl Fn(&mut T)) {
+        for offset in 0..self.len {
+            let index = self.wrap(self.first + offset);
+            if let Some(value) = self.slots.get_mut(index) {
+                change(value);
+            }
+        }
+    }
+
     pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         for _ in 0..self.len {
             if let Some(value) = self.pop().filter(&keep) {

@@ -63,8 +63,8 @@ pub(crate) struct Connection {
     /// When it may send again, in the adapter's microseconds.
     pub(crate) paused_until: Option<u64>,
     pub(crate) has_received: bool,
-    /// `LAST_WQE_REACHED` is on its way, or has arrived.
-    pub(crate) last_wqe_raised: bool,
+    /// `LAST_WQE_REACHED` is on its way, has arrived, or will never come.
+    pub(crate) last_wqe_settled: bool,
     /// It has reached RTR, and the client has not yet heard of `LAST_WQE_REACHED`.
     pub(crate) uses_srq: bool,
 }

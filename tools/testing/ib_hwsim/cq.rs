@@ -21,6 +21,8 @@ pub(crate) struct Entry {
     pub(crate) qp: QpId,
     /// The request's place in its queue.
     pub(crate) sequence: u32,
+    /// Its QP has been reset since, and no longer has the request.
+    pub(crate) outlived_reset: bool,
     pub(crate) completion: Completion,
 }
 

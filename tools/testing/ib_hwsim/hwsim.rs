@@ -31,6 +31,7 @@ mod port;
 mod provider;
 mod qp;
 mod queue;
+mod receive_count;
 mod script;
 mod smp;
 mod stats;

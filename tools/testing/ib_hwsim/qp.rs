@@ -32,6 +32,7 @@ use crate::{
         Watch,
         WorkQueue, //
     },
+    receive_count::ReceiveCount,
     stats::{
         Counter,
         Stats,
@@ -81,6 +82,7 @@ pub(crate) struct Qp {
     /// One for each slot of `sends`, if the QP has offloads.
     pub(crate) large_sends: KVVec<LargeSend>,
     pub(crate) receives: WorkQueue<()>,
+    receive_count: ReceiveCount,
     pub(crate) notifier: Arc<QpNotifier>,
     /// It is on the adapter's list of QPs with work.
     pub(crate) busy: bool,
@@ -114,6 +116,7 @@ impl Qp {
             large_sends: filled(if config.offloads { sends.slots() } else { 0 })?,
             sends,
             receives: WorkQueue::new(config.recv_depth, config.recv_sges, watch(Watch::Receives))?,
+            receive_count: ReceiveCount::default(),
             notifier,
             busy: false,
             connection: Connection::default(),
@@ -135,6 +138,14 @@ impl Qp {
         matches!(self.attr.state, QpState::Rtr | QpState::Rts | QpState::Sqe)
     }
 
+    /// Notes that a message is about to take a receive from the QP's own queue.
+    pub(crate) fn count_receive(&mut self, stats: &Stats) {
+        if self.config.rdmavt && self.receive_count.overruns(self.receives.waiting()) {
+            let what = "rdmavt would use a receive that is not posted";
+            self.violation(stats, Violation::StaleRecvCount, what);
+        }
+    }
+
     pub(crate) fn next_work(&self, hold: Hold) -> Option<Work> {
         let allowed = |held| hold != held || !self.is_client();
         match self.attr.state {
@@ -147,7 +158,7 @@ impl Qp {
             QpState::Err if self.receives.has_waiting() => {
                 allowed(Hold::Flushes).then_some(Work::FlushReceive)
             }
-            QpState::Err if self.config.srq.is_some() && !self.connection.last_wqe_raised => {
+            QpState::Err if self.config.srq.is_some() && !self.connection.last_wqe_settled => {
                 allowed(Hold::Flushes).then_some(Work::RaiseLastWqe)
             }
             _ => None,

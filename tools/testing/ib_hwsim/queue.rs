@@ -223,6 +223,11 @@ impl<T: Default> WorkQueue<T> {
         self.posted != self.executed
     }
 
+    /// How many requests are not yet executed.
+    pub(crate) fn waiting(&self) -> u32 {
+        self.posted.wrapping_sub(self.executed)
+    }
+
     pub(crate) fn post(&mut self, id: u64, list: &SgList<'_>, detail: T) -> Result<(), PostError> {
         if self.outstanding() >= self.depth {
             return Err(PostError::Full);

@@ -27,6 +27,7 @@ named_enum! {
         IllegalTransition = "illegal_transition",
         SendQueueOverrun = "send_queue_overrun",
         RecvQueueOverrun = "recv_queue_overrun",
+        StaleRecvCount = "stale_recv_count",
         SrqOverrun = "srq_overrun",
         CqOverrun = "cq_overrun",
         ResetWithWork = "reset_with_work",

@@ -118,7 +118,7 @@ impl Hca {
             Signal::CqError(id) => Call::CqError(self.cqs.get(id.0)?.notifier.clone()),
             Signal::Qp(id, event) => {
                 let qp = self.qps.get_mut(id.0)?;
-                if event == QpEvent::LastWqe && qp.connection.last_wqe_raised {
+                if event == QpEvent::LastWqe && qp.connection.last_wqe_settled {
                     qp.connection.uses_srq = false;
                 }
                 Call::Qp(qp.notifier.clone(), event)
@@ -149,6 +149,7 @@ impl Hca {
         if !cq.entries.push(Entry {
             qp,
             sequence,
+            outlived_reset: false,
             completion,
         }) {
             self.stats
@@ -172,9 +173,13 @@ impl Hca {
     pub(crate) fn poll_cq(&mut self, id: CqId, out: &mut Completions<'_>) -> Result {
         let cq = self.cqs.get_mut(id.0).ok_or(EINVAL)?;
         while !out.is_full() && has_visible_entries(cq, self.faults.hold) {
-            // A QP's entries are erased when it is reset or destroyed, so it is still there.
+            // A QP's entries are erased when it is destroyed, so it is still there.
             let entry = cq.entries.pop().ok_or(EIO)?;
             let qp = self.qps.get_mut(entry.qp.0).ok_or(EIO)?;
+            out.push(&qp.notifier, &entry.completion);
+            if entry.outlived_reset {
+                continue;
+            }
             if !entry.completion.is_receive {
                 qp.sends.retire(entry.sequence, &self.stats);
             } else if let Some(srq) = qp.config.srq.and_then(|srq| self.srqs.get_mut(srq.0)) {
@@ -182,7 +187,6 @@ impl Hca {
             } else {
                 qp.receives.retire(entry.sequence, &self.stats);
             }
-            out.push(&qp.notifier, &entry.completion);
         }
         Ok(())
     }

@@ -185,6 +185,7 @@ impl Hca {
             return Ok(());
         }
 
+        qp.count_receive(&self.stats);
         let work = qp
             .receives
             .execute(&self.stats)

@@ -114,7 +114,10 @@ impl Hca {
         let qp = self.qps.get_mut(id.0)?;
         let work = match qp.config.srq {
             Some(srq) => self.srqs.get_mut(srq.0)?.execute(id, &self.stats),
-            None => qp.receives.execute(&self.stats),
+            None => {
+                qp.count_receive(&self.stats);
+                qp.receives.execute(&self.stats)
+            }
         };
         let Some(work) = work else {
             return Some(Answer::NotReady(qp.connection.rnr_timer));
@@ -182,6 +185,8 @@ impl Hca {
             Outcome::Complete(status) => {
                 if status != Status::Success {
                     qp.attr.state = QpState::Err;
+                    // hfi1 raises no event here, and a later move to ERR finds nothing to do.
+                    qp.connection.last_wqe_settled |= qp.config.rdmavt;
                 }
                 let completion = Completion {
                     id: message.request_id,

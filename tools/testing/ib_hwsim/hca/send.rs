@@ -96,7 +96,7 @@ impl Hca {
             Work::FlushSend => self.flush(id, false).and(None),
             Work::FlushReceive => self.flush(id, true).and(None),
             Work::RaiseLastWqe => {
-                qp.connection.last_wqe_raised = true;
+                qp.connection.last_wqe_settled = true;
                 self.raise_on_qp(id, QpEvent::LastWqe);
                 None
             }

@@ -152,13 +152,16 @@ impl Hca {
         Ok((QpId(index), number))
     }
 
-    /// Empties a QP's queues and, as hardware does, erases its unpolled completions.
+    /// Empties a QP's queues and erases its unpolled completions, which only a RESET on rdmavt
+    /// leaves in their CQs.
     fn discard_work(&mut self, id: QpId, violation: Violation) {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
         };
         let srq = qp.config.srq.and_then(|srq| self.srqs.get_mut(srq.0));
-        let awaits_last_wqe = srq.is_some() && qp.connection.uses_srq && !self.faults.fatal;
+        // On rdmavt a QP has let go of its SRQ by the time that it is in ERR.
+        let has_let_go = self.faults.fatal || qp.config.rdmavt && qp.attr.state == QpState::Err;
+        let awaits_last_wqe = srq.is_some() && qp.connection.uses_srq && !has_let_go;
         let has_sends = qp.sends.outstanding() > 0;
         let has_receives = match srq {
             Some(srq) => srq.reclaim(id, &self.stats),
@@ -173,14 +176,17 @@ impl Hca {
         } else if awaits_last_wqe && works(qp.config.send_cq) && works(qp.config.recv_cq) {
             qp.violation(&self.stats, violation, "LAST_WQE_REACHED has not come");
         }
-        if !has_sends && !has_receives {
-            return;
-        }
+        let keeps_entries = qp.config.rdmavt && violation == Violation::ResetWithWork;
         qp.sends.clear(&self.stats);
         qp.receives.clear(&self.stats);
         for cq in [qp.config.send_cq, qp.config.recv_cq] {
-            if let Some(cq) = self.cqs.get_mut(cq.0) {
-                cq.entries.retain(|entry| entry.qp != id);
+            let Some(Cq { entries, .. }) = self.cqs.get_mut(cq.0) else {
+                continue;
+            };
+            if keeps_entries {
+                entries.update(|entry| entry.outlived_reset |= entry.qp == id);
+            } else {
+                entries.retain(|entry| entry.qp != id);
             }
         }
     }
@@ -319,6 +325,10 @@ impl Hca {
     /// `node` holds `key` and a count of 1.
     pub(crate) fn attach(&mut self, key: &GroupKey, node: RBTreeNode<GroupKey, u32>) -> Result {
         self.admit(Verb::AttachMcast)?;
+        let qp = self.qps.get(key.qp.0).ok_or(EINVAL)?;
+        if qp.config.rdmavt && qp.attr.state == QpState::Reset {
+            return Err(EINVAL);
+        }
         if self.stats.get(Counter::LiveMcast) >= MAX_ATTACHMENTS.into() {
             return Err(ENOMEM);
         }

@@ -46,6 +46,10 @@ use kernel::{
 
 pub(crate) const MAX_CHAIN: usize = 8;
 const QUEUE_DEPTH: u32 = 4;
+/// Enough receives for rdmavt to trust its count of them.
+const DEEP_QUEUE_DEPTH: u32 = 32;
+const GROUP: [u8; 16] = [0xff; 16];
+const GROUP_LID: u16 = 0xdfff;
 const PORT: u32 = 1;
 const QKEY: u32 = 0x1234;
 /// A request's ID is the slot of its buffer. All sends share this one, and receives use the others.
@@ -65,6 +69,8 @@ pub(crate) enum Service {
     Offloading,
     /// Datagram, with no receive queue.
     SendOnly,
+    /// Datagram, with a longer receive queue and a CQ to match.
+    Deep,
     /// Datagram, with `IB_QP_CREATE_NETDEV_USE`.
     NetdevUse,
     Reliable,
@@ -185,6 +191,11 @@ impl Client {
         // SAFETY: The device is registered.
         this.pd = from_err_ptr(unsafe { c::ib_alloc_pd(device) })?;
 
+        let (receive_depth, cq_depth) = match service {
+            Service::SendOnly => (0, cq_depth),
+            Service::Deep => (DEEP_QUEUE_DEPTH, DEEP_QUEUE_DEPTH + cq_depth),
+            _ => (QUEUE_DEPTH, cq_depth),
+        };
         let attr = c::ib_cq_init_attr {
             cqe: cq_depth,
             ..Default::default()
@@ -208,7 +219,6 @@ impl Client {
             this.srq = from_err_ptr(unsafe { c::ib_create_srq(this.pd, &mut attr) })?;
         }
 
-        let receives = u32::from(service != Service::SendOnly);
         let mut attr = c::ib_qp_init_attr {
             srq: this.srq,
             event_handler: Some(on_event),
@@ -217,9 +227,9 @@ impl Client {
             recv_cq: this.cq,
             cap: c::ib_qp_cap {
                 max_send_wr: QUEUE_DEPTH,
-                max_recv_wr: receives * QUEUE_DEPTH,
+                max_recv_wr: receive_depth,
                 max_send_sge: 2,
-                max_recv_sge: receives * 2,
+                max_recv_sge: receive_depth.min(2),
                 ..Default::default()
             },
             sq_sig_type: c::ib_sig_type_IB_SIGNAL_REQ_WR,
@@ -283,6 +293,15 @@ impl Client {
         to_result(unsafe { c::ib_modify_qp(self.qp, &mut attr, mask as c_int) })?;
         self.last_set.set(state);
         Ok(())
+    }
+
+    /// Attaches the QP to a group, and detaches it again.
+    pub(crate) fn try_attach(&self) -> Result {
+        let mut group = c::ib_gid { raw: GROUP };
+        // SAFETY: The QP is live.
+        to_result(unsafe { c::ib_attach_mcast(self.qp, &mut group, GROUP_LID) })?;
+        // SAFETY: The QP is live.
+        to_result(unsafe { c::ib_detach_mcast(self.qp, &mut group, GROUP_LID) })
     }
 
     pub(crate) fn state(&self) -> Result<QpState> {

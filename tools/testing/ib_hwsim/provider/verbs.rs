@@ -221,6 +221,11 @@ impl Identity {
         u8::try_from(port).is_ok_and(|port| self.link(port) == Some(LinkLayer::InfiniBand))
     }
 
+    /// Whether its verbs are those of rdmavt, the software layer under hfi1.
+    pub(crate) fn is_rdmavt(&self) -> bool {
+        self.model.dma == DmaMode::Virtual
+    }
+
     /// As on hardware, the mlx-like flavour can and the hfi1-like one cannot.
     pub(crate) fn can_block_loopback(&self) -> bool {
         self.model.dma == DmaMode::Real
@@ -279,6 +284,8 @@ pub(crate) struct QpConfig {
     pub(crate) offloads: bool,
     /// Its unicast packets are for a net device of hfi1.
     pub(crate) netdev_use: bool,
+    /// It is a client's QP, on an adapter that behaves as rdmavt.
+    pub(crate) rdmavt: bool,
 }
 
 /// How long an armed CQ may wait with its interrupt.

@@ -8,6 +8,8 @@
 use super::{
     c,
     Client,
+    GROUP,
+    GROUP_LID,
     PORT,
     QKEY, //
 };
@@ -22,8 +24,6 @@ use kernel::{
 };
 
 const ADDRESS_LEN: u8 = 20;
-const GROUP: [u8; 16] = [0xff; 16];
-const GROUP_LID: u16 = 0xdfff;
 const MTU: c_int = 2044;
 const PACKET_LEN: u32 = 64;
 

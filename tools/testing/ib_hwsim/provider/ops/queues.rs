@@ -103,6 +103,7 @@ impl<T: Verbs> Ops<T> {
                 block_loopback: init.create_flags & BLOCK_LOOPBACK != 0,
                 offloads: init.create_flags & LSO != 0,
                 netdev_use: init.create_flags & NETDEV_USE != 0,
+                rdmavt: kind.is_client() && provider.identity.is_rdmavt(),
             };
             // SAFETY: By the contract. The core frees the QP after a failure, or after
             // `destroy_qp`. Both close the notifier.
