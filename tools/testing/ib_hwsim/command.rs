@@ -75,6 +75,8 @@ named_enum! {
         Lid = "lid",
         State = "state",
         PathMtu = "path_mtu",
+        PathSl = "path_sl",
+        Congest = "congest",
         Irq = "irq",
         Event = "event",
         Mute = "mute",
@@ -163,6 +165,7 @@ pub(crate) enum AdapterCommand {
     CmService(Option<u8>),
     Kill,
     Hold(Hold),
+    Congest(Option<u8>),
     LoseSaReplies(u64),
     Fail(Option<Failure>),
     VfStats(usize, VfStats),
@@ -175,6 +178,7 @@ pub(crate) enum PortCommand {
     Lid(Option<u16>),
     HoldInInit(bool),
     PathMtu(Option<u16>),
+    PathSl(Option<u8>),
     Event(Event),
     Qp(QpFault),
     Inject(Injection),
@@ -191,6 +195,10 @@ fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
 fn on_or_off(word: &str) -> Option<bool> {
     let on = word.eq_ignore_ascii_case("on");
     (on || word.eq_ignore_ascii_case("off")).then_some(on)
+}
+
+fn service_level(word: &str) -> Option<u8> {
+    number(word).filter(|sl| *sl < 16)
 }
 
 fn max_period(word: &str) -> Option<u16> {
@@ -465,6 +473,14 @@ impl<'a> Words<'a> {
             .map(PortCommand::PathMtu)
     }
 
+    fn path_sl(&mut self) -> Result<PortCommand, Refused> {
+        if self.accept("sm") {
+            return Ok(PortCommand::PathSl(None));
+        }
+        let sl = self.take(service_level, "expected `sm` or 0 to 15")?;
+        Ok(PortCommand::PathSl(Some(sl)))
+    }
+
     fn inject(&mut self) -> Result<PortCommand, Refused> {
         let mut injection =
             Injection::new(hex_bytes(self.take(Some, "expected hex digits or -")?)?);
@@ -539,6 +555,7 @@ impl<'a> Words<'a> {
             Keyword::Lid => return self.on_port(Self::lid),
             Keyword::State => return self.on_port(Self::state),
             Keyword::PathMtu => return self.on_port(Self::path_mtu),
+            Keyword::PathSl => return self.on_port(Self::path_sl),
             Keyword::Inject => return self.on_port(Self::inject),
             Keyword::Client => return self.client(),
             Keyword::Guid => return self.alias(),
@@ -570,6 +587,10 @@ impl<'a> Words<'a> {
             Keyword::Hold => AdapterCommand::Hold(
                 self.take(Hold::parse, "expected none, sends, completions or flushes")?,
             ),
+            Keyword::Congest if self.accept("none") => AdapterCommand::Congest(None),
+            Keyword::Congest => AdapterCommand::Congest(Some(
+                self.take(service_level, "expected `none` or 0 to 15")?,
+            )),
             Keyword::LoseSa if self.accept("all") => AdapterCommand::LoseSaReplies(u64::MAX),
             Keyword::LoseSa if self.accept("none") => AdapterCommand::LoseSaReplies(0),
             Keyword::LoseSa => AdapterCommand::LoseSaReplies(

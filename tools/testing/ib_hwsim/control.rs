@@ -374,6 +374,7 @@ fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> R
         AdapterCommand::CmService(service) => hca.faults.cm.service = service,
         AdapterCommand::Kill => subnet.kill(index)?,
         AdapterCommand::Hold(hold) => hca.set_hold(hold),
+        AdapterCommand::Congest(sl) => hca.congest(sl),
         AdapterCommand::LoseSaReplies(count) => hca.faults.sa_replies_to_lose = count,
         AdapterCommand::Fail(failure) => hca.faults.failure = failure,
         AdapterCommand::VfStats(vf, stats) => hca.vfs.get_mut(vf).ok_or(EINVAL)?.stats = stats,
@@ -402,6 +403,7 @@ fn run_on_port(subnet: &mut Subnet, index: u8, port: u8, command: &PortCommand) 
         PortCommand::PathMtu(mtu) => {
             hca.change_port(port, |port| port.overrides.path_mtu = *mtu)?
         }
+        PortCommand::PathSl(sl) => hca.change_port(port, |port| port.overrides.path_sl = *sl)?,
         PortCommand::Event(event) => hca.raise(port, *event),
         PortCommand::Qp(QpFault::Err) => hca.break_qps(Qps::Datagram(port)),
         PortCommand::Qp(QpFault::Sqe) => hca.fail_next_sends(port),

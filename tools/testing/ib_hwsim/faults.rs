@@ -104,6 +104,8 @@ impl Events {
 #[derive(Default)]
 pub(crate) struct Faults {
     pub(crate) hold: Hold,
+    /// Datagrams of clients with this SL cannot leave.
+    pub(crate) congested_sl: Option<u8>,
     pub(crate) muted: Events,
     /// The adapter has died, for good.
     pub(crate) fatal: bool,

@@ -263,6 +263,11 @@ impl Hca {
         self.resume_netdevs();
     }
 
+    pub(crate) fn congest(&mut self, sl: Option<u8>) {
+        self.faults.congested_sl = sl;
+        self.for_client_qps(Qps::All, Self::ring_doorbell);
+    }
+
     /// Takes QPs to ERR with `QP_FATAL`.
     pub(crate) fn break_qps(&mut self, which: Qps) {
         self.for_client_qps(which, Self::break_qp);

@@ -88,6 +88,8 @@ pub(crate) struct Overrides {
     pub(crate) held_in_init: bool,
     /// In bytes, for unicast to and from the port.
     pub(crate) path_mtu: Option<u16>,
+    /// Of the paths to and from the port.
+    pub(crate) path_sl: Option<u8>,
 }
 
 #[derive(Clone)]

@@ -5,7 +5,10 @@
 use crate::{
     collections::filled,
     connection::Connection,
-    faults::Hold,
+    faults::{
+        Faults,
+        Hold, //
+    },
     hca::port_index,
     hca::NetdevId,
     named::Named,
@@ -66,6 +69,9 @@ static_assert!(size_of::<LargeSend>() == 130);
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
     Send,
+    /// Let later sends overtake the next one, which has this congested SL.
+    Defer(u8),
+    SendDeferred,
     SendReliably,
     FlushSend,
     FlushReceive,
@@ -79,6 +85,8 @@ pub(crate) struct Qp {
     /// The state that the client last set or read. The adapter may since have left it.
     pub(crate) known_state: QpState,
     pub(crate) sends: WorkQueue<Send>,
+    /// The SL of the sends that are deferred, if any are.
+    pub(crate) deferred_sl: u8,
     /// One for each slot of `sends`, if the QP has offloads.
     pub(crate) large_sends: KVVec<LargeSend>,
     pub(crate) receives: WorkQueue<()>,
@@ -115,6 +123,7 @@ impl Qp {
             known_state: QpState::Reset,
             large_sends: filled(if config.offloads { sends.slots() } else { 0 })?,
             sends,
+            deferred_sl: 0,
             receives: WorkQueue::new(config.recv_depth, config.recv_sges, watch(Watch::Receives))?,
             receive_count: ReceiveCount::default(),
             notifier,
@@ -146,13 +155,32 @@ impl Qp {
         }
     }
 
-    pub(crate) fn next_work(&self, hold: Hold) -> Option<Work> {
-        let allowed = |held| hold != held || !self.is_client();
+    /// What becomes of the next datagram while `sl` is congested. hfi1 has a DMA engine for each
+    /// virtual lane, and keeps no order between them. Other adapters wait.
+    #[cold]
+    fn work_around(&self, sl: u8) -> Option<Work> {
+        let address = self.sends.peek()?.address.as_ref()?;
+        if address.attr.sl != sl || !self.is_client() {
+            return Some(Work::Send);
+        }
+        self.config.rdmavt.then_some(Work::Defer(sl))
+    }
+
+    pub(crate) fn next_work(&self, faults: &Faults) -> Option<Work> {
+        let allowed = |held| faults.hold != held || !self.is_client();
+        let has_deferred = self.sends.has_deferred();
+        if has_deferred && faults.congested_sl != Some(self.deferred_sl) {
+            return allowed(Hold::Sends).then_some(Work::SendDeferred);
+        }
         match self.attr.state {
             QpState::Rts if !self.sends.has_waiting() || !allowed(Hold::Sends) => None,
-            QpState::Rts if !self.is_reliable() => Some(Work::Send),
+            QpState::Rts if !self.is_reliable() => match faults.congested_sl {
+                None => Some(Work::Send),
+                Some(sl) => self.work_around(sl),
+            },
             QpState::Rts if self.connection.paused_until.is_none() => Some(Work::SendReliably),
-            QpState::Sqe | QpState::Err if self.sends.has_waiting() => {
+            // hfi1 flushes no send while a DMA engine has one.
+            QpState::Sqe | QpState::Err if self.sends.has_waiting() && !has_deferred => {
                 allowed(Hold::Flushes).then_some(Work::FlushSend)
             }
             QpState::Err if self.receives.has_waiting() => {

@@ -5,6 +5,7 @@
 //! A request is posted, then executed, then retired when its completion (or a later one) is
 //! polled. Until then its buffers are the adapter's, and its slot is taken.
 
+mod deferred;
 mod shared;
 
 pub(crate) use self::shared::SharedQueue;
@@ -36,6 +37,17 @@ pub(crate) enum Watch {
     Receives,
 }
 
+/// Where a request stands in a queue whose requests have overtaken each other.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Order {
+    #[default]
+    InTurn,
+    /// Later requests may be executed before it.
+    Deferred,
+    /// The client has it back, but an earlier request keeps its slot from being free.
+    Returned,
+}
+
 #[derive(Default)]
 pub(crate) struct Request<T> {
     pub(crate) id: u64,
@@ -49,6 +61,7 @@ pub(crate) struct Request<T> {
     witness: Buffer,
     fingerprint: u64,
     released: bool,
+    order: Order,
 }
 
 /// A bit for each buffer whose page is in use.
@@ -160,6 +173,7 @@ impl<T: Default> Slots<T> {
             witness,
             fingerprint: witness.fingerprint(),
             released: false,
+            order: Order::InTurn,
         };
         Ok(())
     }
@@ -192,6 +206,10 @@ pub(crate) struct WorkQueue<T> {
     posted: u32,
     executed: u32,
     retired: u32,
+    /// How many requests are [`Order::Deferred`].
+    deferred: u32,
+    /// A request has been deferred since the queue was last empty.
+    out_of_order: bool,
 }
 
 impl<T: Default> WorkQueue<T> {
@@ -202,6 +220,8 @@ impl<T: Default> WorkQueue<T> {
             posted: 0,
             executed: 0,
             retired: 0,
+            deferred: 0,
+            out_of_order: false,
         })
     }
 
@@ -260,10 +280,17 @@ impl<T: Default> WorkQueue<T> {
         self.executed = self.executed.wrapping_sub(1);
     }
 
-    /// Gives the client back every request up to and including `last`.
+    /// Gives the client back every request up to and including `last`, unless it is deferred.
     pub(crate) fn retire(&mut self, last: u32, stats: &Stats) {
         let count = last.wrapping_add(1).wrapping_sub(self.retired);
-        for _ in 0..count.min(self.outstanding()) {
+        // The completion of a request that overtook this one has retired it already.
+        if count > self.outstanding() {
+            return;
+        }
+        if self.out_of_order {
+            return self.retire_out_of_order(count, stats);
+        }
+        for _ in 0..count {
             self.slots.vacate(self.retired, stats);
             self.retired = self.retired.wrapping_add(1);
         }
@@ -271,6 +298,7 @@ impl<T: Default> WorkQueue<T> {
 
     /// Gives the client back every request, without completions.
     pub(crate) fn clear(&mut self, stats: &Stats) {
+        while self.execute_deferred(stats).is_some() {}
         self.retire(self.posted.wrapping_sub(1), stats);
         self.executed = self.posted;
     }

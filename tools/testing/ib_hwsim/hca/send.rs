@@ -70,7 +70,7 @@ impl Hca {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
         };
-        if !qp.busy && qp.next_work(self.faults.hold).is_some() {
+        if !qp.busy && qp.next_work(&self.faults).is_some() {
             qp.busy = self.busy.push(id);
             self.request_interrupt();
         }
@@ -90,8 +90,15 @@ impl Hca {
         };
         let qp = self.qps.get_mut(id.0)?;
         qp.busy = false;
-        let turn = match qp.next_work(self.faults.hold)? {
-            Work::Send => self.send(id, gather).map(Turn::Datagram),
+        let turn = match qp.next_work(&self.faults)? {
+            work @ (Work::Send | Work::SendDeferred) => {
+                self.send(id, work, gather).map(Turn::Datagram)
+            }
+            Work::Defer(sl) => {
+                qp.deferred_sl = sl;
+                qp.sends.defer();
+                None
+            }
             Work::SendReliably => return Some(Turn::Reliable(id)),
             Work::FlushSend => self.flush(id, false).and(None),
             Work::FlushReceive => self.flush(id, true).and(None),
@@ -130,10 +137,13 @@ impl Hca {
         Some(())
     }
 
-    fn send<'a>(&mut self, id: QpId, gather: &'a mut Gather) -> Option<Departure<'a>> {
+    fn send<'a>(&mut self, id: QpId, which: Work, gather: &'a mut Gather) -> Option<Departure<'a>> {
         let qp = self.qps.get_mut(id.0)?;
         let port = self.ports.get(port_index(qp.attr.port))?;
-        let work = qp.sends.execute(&self.stats)?;
+        let work = match which {
+            Work::SendDeferred => qp.sends.execute_deferred(&self.stats)?,
+            _ => qp.sends.execute(&self.stats)?,
+        };
         let (send, len) = (&work.request.detail, work.request.len);
 
         let is_lso = matches!(send.offload, Offload::Segments(_));
@@ -189,7 +199,7 @@ impl Hca {
             })
         });
 
-        if outcome.is_err() {
+        if outcome.is_err() && qp.attr.state == QpState::Rts {
             qp.attr.state = QpState::Sqe;
         }
         if send.signalled || outcome.is_err() {

@@ -14,10 +14,13 @@ use crate::{
 /// Offsets in a reply that holds a path record.
 const DLID: usize = 96;
 const SLID: usize = 98;
+const SL: usize = 109;
 const MTU: usize = 110;
 
 /// The rest of that byte is a selector.
 const MTU_MASK: u8 = 0x3f;
+/// The rest of the SL's byte belongs to the QoS class.
+const SL_MASK: u8 = 0x0f;
 
 impl Subnet {
     fn find_port(&self, wanted: impl Fn(&Port) -> bool) -> Option<(u8, &Port)> {
@@ -39,6 +42,9 @@ impl Subnet {
                 continue;
             };
             [mad[end], mad[end + 1]] = (port.lid() | lid & port.path_mask()).to_be_bytes();
+            if let Some(sl) = port.overrides.path_sl {
+                mad[SL] = mad[SL] & !SL_MASK | sl;
+            }
             if let Some(bytes) = port.overrides.path_mtu {
                 // 1 stands for 256 bytes.
                 let code = (bytes >> 7).trailing_zeros() as u8;
