@@ -49,6 +49,7 @@ named_enum! {
         NetdevNoQkey = "netdev_no_qkey",
         NetdevBadMtu = "netdev_bad_mtu",
         NetdevUnrung = "netdev_unrung",
+        NetdevInFlight = "netdev_in_flight",
     }
 }
 

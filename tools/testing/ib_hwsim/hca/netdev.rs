@@ -47,6 +47,9 @@ pub(crate) struct NetdevState {
     initialised: bool,
     /// While it is open.
     queues: Option<Queues>,
+    /// The last stop freed sends that had not completed. On hfi1 their completions then mark
+    /// entries of the emptied ring, which the poll trusts after the next open.
+    stopped_in_flight: bool,
 
     /// The client's QP, which the address named at `ndo_init`.
     qp: Option<QpId>,
@@ -73,6 +76,7 @@ impl NetdevState {
             port,
             initialised: false,
             queues: None,
+            stopped_in_flight: false,
             qp: None,
             qpn: 0,
             pkey_index: None,
@@ -257,7 +261,12 @@ impl Hca {
             );
         }
         self.findable_qp(id)?;
-        self.netdev(id)?.pkey_is_fresh = false;
+        let state = self.netdevs.get_mut(id.0).ok_or(ENODEV)?;
+        state.pkey_is_fresh = false;
+        if core::mem::take(&mut state.stopped_in_flight) {
+            let what = "opened after a stop with sends in flight";
+            state.violation(&self.stats, Violation::NetdevInFlight, what);
+        }
         self.stats.count(Counter::NetdevOpens);
         Ok(())
     }

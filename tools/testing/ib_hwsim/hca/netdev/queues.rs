@@ -67,6 +67,11 @@ impl Channel {
     pub(super) fn limit(&self, device: Netdev) -> usize {
         device.tx_queue_len().min(self.sends.capacity() - 1)
     }
+
+    /// Whether hfi1 would wake the queue. It never does with a `txqueuelen` of 1.
+    fn is_below_half(&self, device: Netdev) -> bool {
+        self.sends.len() < device.tx_queue_len().min(self.sends.capacity()) / 2
+    }
 }
 
 /// Dropping it frees the packets that are left.
@@ -143,10 +148,15 @@ impl Hca {
         let state = self.netdevs.get_mut(id.0)?;
         let queues = state.queues.take()?;
         for channel in &queues.channels {
+            let completed = match self.faults.hold {
+                Hold::Completions => 0,
+                _ => channel.done,
+            };
+            state.stopped_in_flight |= channel.sends.len() > completed;
             let unrung = (channel.sends.len() - channel.rung) as u64;
             self.stats.add(Counter::LiveUnrung, unrung.wrapping_neg());
-            // hfi1 frees them, but leaves them on the list that its next send submits. No
-            // client can help that if hfi1 itself has stopped the batch.
+            // hfi1 frees them, but leaves them on the list that its next send submits. If hfi1
+            // itself has stopped the batch, only the next open is the client's fault.
             if unrung != 0 && !channel.cut_short {
                 state.violation(&self.stats, Violation::NetdevUnrung, "closed in a batch");
             }
@@ -221,8 +231,7 @@ impl Hca {
             (channel.done, channel.rung) = (channel.done - 1, channel.rung - 1);
         }
         if let Some(queue) = channel.queue.filter(|_| completed > 0) {
-            let is_half_empty = channel.sends.len() <= channel.limit(state.device) / 2;
-            if is_half_empty && core::mem::take(&mut channel.filled) {
+            if channel.is_below_half(state.device) && core::mem::take(&mut channel.filled) {
                 queue.wake();
             }
         }
