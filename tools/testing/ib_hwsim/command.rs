@@ -130,6 +130,8 @@ named_enum! {
         Vfs = "vfs",
         Function = "function",
         Personality = "personality",
+        Opa = "opa",
+        Steering = "steering",
     }
 }
 
@@ -324,8 +326,8 @@ impl<'a> Words<'a> {
         let mut model = Model::new(personality.ok_or(invalid("personality is basic or hfi1"))?);
         for word in &mut self.0 {
             let (key, value) = add_option(word).ok_or(invalid(
-                "the options are dma=, ports=, srq=, offloads=, moderation=, vfs=, function= and \
-                 personality=",
+                "the options are dma=, ports=, srq=, offloads=, moderation=, vfs=, function=, \
+                 personality=, opa= and steering=",
             ))?;
             match key {
                 AddOption::Personality => (),
@@ -338,6 +340,13 @@ impl<'a> Words<'a> {
                 }
                 AddOption::Srq => {
                     model.has_srqs = on_or_off(value).ok_or(invalid("srq is on or off"))?;
+                }
+                AddOption::Opa => {
+                    model.omni_path = on_or_off(value).ok_or(invalid("opa is on or off"))?;
+                }
+                AddOption::Steering => {
+                    model.flow_steering =
+                        on_or_off(value).ok_or(invalid("steering is on or off"))?;
                 }
                 AddOption::Offloads => {
                     model.offloads =
@@ -364,6 +373,12 @@ impl<'a> Words<'a> {
             && (model.dma, model.offloads) != (DmaMode::Virtual, Offloads::None)
         {
             return Err(invalid("hfi1 has virtual DMA and no offloads"));
+        }
+        if model.omni_path && model.personality != Personality::Hfi1 {
+            return Err(invalid("only hfi1 has Omni-Path ports"));
+        }
+        if model.flow_steering && model.dma != DmaMode::Real {
+            return Err(invalid("flow steering needs real DMA"));
         }
         Ok(Command::Add(model))
     }

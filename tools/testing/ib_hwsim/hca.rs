@@ -146,7 +146,9 @@ impl Hca {
             faults: Faults::default(),
             sockets: [None; MAX_PORTS],
             vfs: filled(identity.model.vfs.into())?,
-            ports: [1, 2].map(|port| Port::new(identity.node_guid + port)),
+            ports: [1, 2].map(|port| {
+                Port::new(identity.node_guid + port).with_omni_path(identity.model.omni_path)
+            }),
             events,
             qps: Table::new(MAX_QPS)?,
             cqs: Table::new(MAX_CQS)?,

@@ -28,7 +28,9 @@ pub(crate) const MULTICAST_QPN: u32 = 0xff_ffff;
 pub(crate) const FULL_MEMBER: u16 = 0x8000;
 
 const SA_CLASS: u8 = 0x03;
+const FIRST_RESPONSE: u8 = 0x80;
 const PATH_RECORD: u16 = 0x35;
+const MEMBER_RECORD: u16 = 0x38;
 
 /// The value of an address handle.
 pub(crate) struct Address {
@@ -114,6 +116,15 @@ pub(crate) fn is_path_reply(mad: &Mad) -> bool {
         && (mad[3] == GET_RESPONSE || mad[3] == GET_TABLE_RESPONSE && is_first_segment)
 }
 
+/// Whether a MAD is a request or a reply of the SA about a multicast group.
+pub(crate) fn is_member_record(mad: &Mad) -> bool {
+    (mad[1], attribute(mad)) == (SA_CLASS, MEMBER_RECORD)
+}
+
+pub(crate) fn is_reply(mad: &Mad) -> bool {
+    mad[3] >= FIRST_RESPONSE
+}
+
 pub(crate) fn attribute(mad: &Mad) -> u16 {
     u16::from_be_bytes([mad[16], mad[17]])
 }
@@ -163,8 +174,6 @@ impl<'a> Packet<'a> {
     pub(crate) fn sa_message(&self) -> Option<SaMessage> {
         const SET: u8 = 0x02;
         const DELETE: u8 = 0x15;
-        const FIRST_RESPONSE: u8 = 0x80;
-        const MEMBER_RECORD: u16 = 0x38;
 
         if self.header.destination_qpn != 1 {
             return None;

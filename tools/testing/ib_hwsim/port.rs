@@ -12,6 +12,7 @@ use crate::{
         Gid,
         PortAttr,
         GIDS,
+        OMNI_PATH_MTU,
         PKEYS, //
     },
     smp::{
@@ -98,6 +99,8 @@ pub(crate) struct Port {
     info: PortInfo,
     state: u8,
     disabled: bool,
+    /// Its host sees an Omni-Path port. The subnet manager sees no difference.
+    pub(crate) omni_path: bool,
     pub(crate) guids: [u64; GIDS],
     /// The table that the subnet manager reads and writes.
     pub(crate) sm_pkeys: [u16; PKEYS],
@@ -131,6 +134,7 @@ impl Port {
             },
             state: DOWN,
             disabled: false,
+            omni_path: false,
             guids: core::array::from_fn(|index| if index == 0 { guid } else { 0 }),
             sm_pkeys: core::array::from_fn(|index| if index == 0 { 0xffff } else { 0 }),
             overrides: Overrides::default(),
@@ -145,6 +149,10 @@ impl Port {
             state: ACTIVE,
             ..self
         }
+    }
+
+    pub(crate) fn with_omni_path(self, omni_path: bool) -> Self {
+        Self { omni_path, ..self }
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -222,7 +230,11 @@ impl Port {
     }
 
     pub(crate) fn max_payload(&self) -> usize {
-        128 << self.mtu()
+        if self.omni_path {
+            OMNI_PATH_MTU
+        } else {
+            128 << self.mtu()
+        }
     }
 
     pub(crate) fn pkey(&self, index: u16) -> Option<u16> {
@@ -276,6 +288,11 @@ impl Port {
             sm_lid: self.sm_lid(),
             sm_sl: self.info.neighbour_mtu_and_sm_sl & 0xf,
             mtu: self.mtu(),
+            physical_mtu: if self.omni_path {
+                OMNI_PATH_MTU as u32
+            } else {
+                0
+            },
             subnet_timeout: self.info.subnet_timeout,
         }
     }

@@ -277,6 +277,14 @@ impl Qp {
             Some(destination) => self.address(destination, stats)?,
             None => Send::default(),
         };
+        let port = ports.get(port_index(self.attr.port));
+        if let Some(port) = port.filter(|port| port.omni_path && send.address.is_some()) {
+            // hfi1 keeps only the logarithm of the MTU in an address handle.
+            if request.buffers.bytes() > 1 << port.max_payload().ilog2() {
+                stats.count(Counter::DropTooLong);
+                return Err(EINVAL);
+            }
+        }
         send.signalled = request.signalled || self.config.signal_all;
         if request.wants_checksum || request.is_lso {
             send.offload = self.offload(&request, ports, stats)?;
@@ -339,6 +347,9 @@ impl fmt::Display for Qp {
             self.sends.outstanding(),
             self.receives.outstanding(),
         )?;
+        if self.config.netif {
+            f.write_str(" netif")?;
+        }
         match &self.connection.peer {
             Some(peer) => write!(f, " peer {:#08x} lid {:#x}", peer.qpn, peer.address.dlid),
             None => Ok(()),

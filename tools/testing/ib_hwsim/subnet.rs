@@ -3,6 +3,7 @@
 //! The adapters, the switch and the cables between them.
 
 mod offloaded;
+mod omni_path;
 mod overrides;
 mod reliable;
 
@@ -20,6 +21,7 @@ use crate::{
     },
     offload::Offload,
     packet::{
+        is_member_record,
         is_path_reply,
         Header,
         Packet,
@@ -247,6 +249,9 @@ impl Subnet {
     #[inline(never)]
     fn transmit_mad(&mut self, index: u8, departure: Departure<'_>) {
         let mut mad = departure.packet.to_mad();
+        if is_member_record(&mad) {
+            self.translate_group_mtu(&departure.packet.header, &mut mad);
+        }
         if is_path_reply(&mad) {
             self.amend_path(&mut mad);
         } else if is_cm_message(&mad) {

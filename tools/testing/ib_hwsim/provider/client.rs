@@ -56,6 +56,8 @@ const QKEY: u32 = 0x1234;
 const SEND_SLOT: usize = 0;
 /// Out of order, to show that a send is gathered.
 const SEND_SPANS: [Span; 2] = [(8, 8), (0, 8)];
+/// Two of these make a send of just over 8192 bytes.
+const LONG_SGE: u32 = 4097;
 
 /// A reliable client gives up on silence after half a second, and on RNR after two.
 const TIMEOUT: u8 = 16;
@@ -93,6 +95,7 @@ pub(crate) enum Flaw {
     Opcode,
     Sges,
     Short,
+    Long,
     Psn,
     Qpn,
     Lid,
@@ -324,6 +327,7 @@ impl Client {
             addr: base + offset as u64,
             length: match flaw {
                 Some(Flaw::Short) => 4,
+                Some(Flaw::Long) => LONG_SGE,
                 Some(Flaw::EmptySge) => 0,
                 _ => len as u32,
             },

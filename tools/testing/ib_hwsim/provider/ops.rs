@@ -47,11 +47,20 @@ fn port_number(raw: u32) -> Result<u8> {
 ///
 /// `raw` must be as the core passes it to a verb, with the source of its global route filled in.
 unsafe fn address(raw: &c::rdma_ah_attr) -> Result<AhAttr> {
-    if raw.type_ != c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB {
-        return Err(EINVAL);
-    }
-    // SAFETY: The type says that this member of the union is in use.
-    let local = unsafe { raw.__bindgen_anon_1.ib };
+    let (dlid, path_bits) = match raw.type_ {
+        c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB => {
+            // SAFETY: The type says that this member of the union is in use.
+            let local = unsafe { raw.__bindgen_anon_1.ib };
+            (local.dlid, local.src_path_bits)
+        }
+        c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_OPA => {
+            // SAFETY: The type says that this member of the union is in use.
+            let local = unsafe { &raw.__bindgen_anon_1.opa };
+            // The subnet has no extended LIDs.
+            (local.dlid.try_into()?, local.src_path_bits)
+        }
+        _ => return Err(EINVAL),
+    };
     let mut global = None;
     if u32::from(raw.ah_flags) & c::ib_ah_flags_IB_AH_GRH != 0 {
         global = Some(GlobalRoute {
@@ -67,9 +76,9 @@ unsafe fn address(raw: &c::rdma_ah_attr) -> Result<AhAttr> {
     }
     Ok(AhAttr {
         port: port_number(raw.port_num)?,
-        dlid: local.dlid,
+        dlid,
         sl: raw.sl,
-        path_bits: local.src_path_bits,
+        path_bits,
         global,
     })
 }
@@ -192,6 +201,10 @@ impl<T: Verbs> Ops<T> {
             if identity.model.offloads != Offloads::None {
                 attr.device_cap_flags = c::ib_device_cap_flags_IB_DEVICE_UD_IP_CSUM as u64;
             }
+            if identity.model.flow_steering {
+                attr.device_cap_flags |=
+                    c::ib_device_cap_flags_IB_DEVICE_MANAGED_FLOW_STEERING as u64;
+            }
             if identity.model.max_cq_period != 0 {
                 attr.cq_caps.max_cq_moderation_count = u16::MAX;
                 attr.cq_caps.max_cq_moderation_period = identity.model.max_cq_period;
@@ -226,6 +239,7 @@ impl<T: Verbs> Ops<T> {
                 subnet_timeout: port.subnet_timeout,
                 active_mtu: port.mtu.into(),
                 max_mtu: c::ib_mtu_IB_MTU_4096,
+                phys_mtu: port.physical_mtu,
                 max_msg_sz: 1 << 30,
                 gid_tbl_len: GIDS as c_int,
                 pkey_tbl_len: PKEYS as u16,
@@ -244,10 +258,15 @@ impl<T: Verbs> Ops<T> {
         immutable: *mut c::ib_port_immutable,
     ) -> c_int {
         // SAFETY: By the contract.
-        let (core_cap_flags, max_mad_size) = if unsafe { Self::is_infiniband(device, port) } {
-            (c::PORT_IBA_IB, MAD_SIZE as u32)
-        } else {
+        let Ok(Provider { identity, .. }) = (unsafe { Self::provider(device) }) else {
+            return EINVAL.to_errno();
+        };
+        let (core_cap_flags, max_mad_size) = if !identity.is_infiniband(port) {
             (c::PORT_RAW_PACKET, 0)
+        } else if identity.model.omni_path {
+            (c::PORT_OPA, c::OPA_MAD_SIZE)
+        } else {
+            (c::PORT_IBA_IB, MAD_SIZE as u32)
         };
         // libibumad gives up on an adapter if any of its ports lacks these tables.
         let value = c::ib_port_immutable {
@@ -330,7 +349,7 @@ impl<T: Verbs> Ops<T> {
         _size: *mut usize,
         _pkey_index: *mut u16,
     ) -> c_int {
-        // SAFETY: By the contract; a MAD of our ports has `MAD_SIZE` bytes.
+        // SAFETY: By the contract; a MAD of our ports has at least `MAD_SIZE` bytes.
         let (verbs, mut mad) = unsafe { (Self::verbs(device), request.cast::<Mad>().read()) };
         let (Ok(verbs), Ok(port)) = (verbs, port_number(port)) else {
             return c::ib_mad_result_IB_MAD_RESULT_FAILURE as c_int;

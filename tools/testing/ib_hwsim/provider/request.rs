@@ -50,6 +50,12 @@ impl SgList<'_> {
         }
     }
 
+    /// The total of the entries' lengths.
+    pub(crate) fn bytes(&self) -> usize {
+        let entries = self.entries.unwrap_or_default();
+        entries.iter().map(|sge| sge.length as usize).sum()
+    }
+
     /// Fills the front of `out` and returns it. `None` for a bad key, address or count.
     pub(crate) fn resolve<'b>(&self, out: &'b mut [Buffer]) -> Option<&'b [Buffer]> {
         let entries = self.entries?;

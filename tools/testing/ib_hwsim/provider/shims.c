@@ -19,6 +19,8 @@
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 
 static const u32 SHIM_PORT_IBA_IB __maybe_unused = RDMA_CORE_PORT_IBA_IB;
+static const u32 SHIM_PORT_OPA __maybe_unused = RDMA_CORE_PORT_INTEL_OPA | RDMA_CORE_CAP_OPA_AH;
+static const u32 SHIM_OPA_MAD_SIZE __maybe_unused = OPA_MGMT_MAD_SIZE;
 static const u32 SHIM_PORT_RAW_PACKET __maybe_unused = RDMA_CORE_PORT_RAW_PACKET;
 static const int SHIM_VF_NODE_GUID __maybe_unused = IFLA_VF_IB_NODE_GUID;
 static const int SHIM_VF_PORT_GUID __maybe_unused = IFLA_VF_IB_PORT_GUID;

@@ -37,6 +37,7 @@ pub(crate) const MAX_VFS: u8 = 64;
 pub(crate) const PKEYS: usize = 32;
 pub(crate) const GIDS: usize = 8;
 pub(crate) const MAD_SIZE: usize = 256;
+pub(crate) const OMNI_PATH_MTU: usize = 10240;
 
 /// A management datagram.
 pub(crate) type Mad = [u8; MAD_SIZE];
@@ -172,6 +173,9 @@ pub(crate) struct Model {
     pub(crate) function: Function,
     pub(crate) vfs: u8,
     pub(crate) personality: Personality,
+    pub(crate) omni_path: bool,
+    /// It has device-managed flow steering, as an mlx4 can.
+    pub(crate) flow_steering: bool,
     /// The receive queues that it offers a net device.
     pub(crate) channels: u8,
 }
@@ -194,6 +198,8 @@ impl Model {
             function: Function::Physical,
             vfs: 0,
             personality,
+            omni_path: false,
+            flow_steering: false,
             channels: cpus.clamp(1, COMP_VECTORS) as u8,
         }
     }
@@ -243,6 +249,8 @@ pub(crate) struct PortAttr {
     pub(crate) sm_lid: u16,
     pub(crate) sm_sl: u8,
     pub(crate) mtu: u8,
+    /// In bytes. Zero unless the port is Omni-Path.
+    pub(crate) physical_mtu: u32,
     pub(crate) subnet_timeout: u8,
 }
 
@@ -284,6 +292,8 @@ pub(crate) struct QpConfig {
     pub(crate) offloads: bool,
     /// Its unicast packets are for a net device of hfi1.
     pub(crate) netdev_use: bool,
+    /// Flow rules may take its unicast packets.
+    pub(crate) netif: bool,
     /// It is a client's QP, on an adapter that behaves as rdmavt.
     pub(crate) rdmavt: bool,
 }

@@ -17,13 +17,13 @@ const SLID: usize = 98;
 const SL: usize = 109;
 const MTU: usize = 110;
 
-/// The rest of that byte is a selector.
-const MTU_MASK: u8 = 0x3f;
+/// The rest of an MTU's byte is a selector.
+pub(super) const MTU_MASK: u8 = 0x3f;
 /// The rest of the SL's byte belongs to the QoS class.
 const SL_MASK: u8 = 0x0f;
 
 impl Subnet {
-    fn find_port(&self, wanted: impl Fn(&Port) -> bool) -> Option<(u8, &Port)> {
+    pub(super) fn find_port(&self, wanted: impl Fn(&Port) -> bool) -> Option<(u8, &Port)> {
         (1..switch::PORTS)
             .filter_map(|socket| Some((socket, self.far_end(socket)?)))
             .find(|(_, port)| wanted(port))

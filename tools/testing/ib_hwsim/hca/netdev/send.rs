@@ -75,9 +75,9 @@ impl NetdevState {
     }
 
     /// hfi1 goes by the MTU that its client has published.
-    fn check_length(&self, skb: &Outgoing, stats: &Stats) -> Result {
+    fn check_length(&self, skb: &Outgoing, largest: usize, stats: &Stats) -> Result {
         let mtu = usize::try_from(self.device.client_mtu()).unwrap_or(0);
-        if !(MIN_IP_MTU..=MAX_PAYLOAD - IPOIB_HEADER).contains(&mtu) {
+        if !(MIN_IP_MTU..=largest - IPOIB_HEADER).contains(&mtu) {
             self.violation(stats, Violation::NetdevBadMtu, "no link has that MTU");
         }
         if skb.len() > mtu + IPOIB_HEADER {
@@ -100,8 +100,10 @@ impl Hca {
         let state = self.netdevs.get_mut(id.0)?;
         let (packet, stats) = (skb.as_ref()?, &*self.stats);
         let index = packet.queue();
+        let port = self.ports.get(port_index(state.port))?;
+        let largest = port.max_payload().max(MAX_PAYLOAD);
         let checked = state.check_send(packet, handle, stats).and_then(|address| {
-            state.check_length(packet, stats)?;
+            state.check_length(packet, largest, stats)?;
             self.faults.check(Verb::PostSend, stats)?;
             Ok(address)
         });

@@ -49,6 +49,7 @@ impl<T: Verbs> Ops<T> {
             c::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32;
         const LSO: u32 = c::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32;
         const NETDEV_USE: u32 = c::ib_qp_create_flags_IB_QP_CREATE_NETDEV_USE as u32;
+        const NETIF: u32 = c::ib_qp_create_flags_IB_QP_CREATE_NETIF_QP as u32;
 
         status(|| {
             // SAFETY: By the contract.
@@ -70,6 +71,9 @@ impl<T: Verbs> Ops<T> {
             }
             if kind.is_client() && provider.identity.model.personality == Personality::Hfi1 {
                 offered |= NETDEV_USE;
+            }
+            if kind == QpKind::Ud && provider.identity.model.flow_steering {
+                offered |= NETIF;
             }
             let shared = !init.srq.is_null();
             if init.create_flags & !offered != 0 || shared && kind != QpKind::Rc {
@@ -103,6 +107,7 @@ impl<T: Verbs> Ops<T> {
                 block_loopback: init.create_flags & BLOCK_LOOPBACK != 0,
                 offloads: init.create_flags & LSO != 0,
                 netdev_use: init.create_flags & NETDEV_USE != 0,
+                netif: init.create_flags & NETIF != 0,
                 rdmavt: kind.is_client() && provider.identity.is_rdmavt(),
             };
             // SAFETY: By the contract. The core frees the QP after a failure, or after
