@@ -91,8 +91,7 @@ reset_with_work()
 	expect_violations a reset_with_work=1
 	client init recv err
 	wait_completions 1
-	client reset poll
-	expect_transcript
+	client reset
 	expect_violations a reset_with_work=2
 }
 

@@ -25,7 +25,9 @@ malformed_commands_change_nothing()
 		'inject a 1 00 ttl=1' 'client a' 'client a err dance' 'client a send=9' \
 		'client a poll=1' 'add c offloads=all' 'add c moderation=0' 'add c moderation=65536' \
 		'add c vfs=65' 'add c function=both' 'add c vfs=1 function=virtual' 'guid a 1' \
-		'guid a 1 0=1' 'guid a 1 8=1' 'guid a 1 1=0' 'guid a 2 1=1' 'vf_stats a 0 1 2 3 4 5'; do
+		'guid a 1 0=1' 'guid a 1 8=1' 'guid a 1 1=0' 'guid a 2 1=1' \
+		'vf_stats a 0 1 2 3 4 5' 'congest a 16' 'path_sl a 1 16' 'add c opa=on' \
+		'add c steering=on'; do
 		refused Invalid fabric_ctl "$command"
 	done
 	expect_eq "$(cat "$FABRIC_DIR"/a/{checker,counters,qps} \

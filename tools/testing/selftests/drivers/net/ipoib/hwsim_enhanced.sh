@@ -119,6 +119,25 @@ full_hfi1_queue_rings_no_doorbell()
 	expect_violations a
 }
 
+# stop_in_flight sends|completions: only opening the device again is a violation.
+stop_in_flight()
+{
+	netdev "${OPENED[@]}" net_attach
+	fabric_hold a "$1"
+	client net_send net_stop
+	fabric_hold a none
+	expect_violations a
+	client net_open
+	expect_violations a netdev_in_flight=1
+
+	client net_send
+	wait_for netdevs_match a 'sends 0'
+	client net_stop net_open
+	fabric_hold a "$1"
+	client net_send net_detach net_stop net_uninit net_destructor
+	expect_violations a netdev_in_flight=1
+}
+
 faults_reach_the_netdev()
 {
 	netdev "${OPENED[@]}" net_attach
@@ -282,5 +301,5 @@ everything_is_given_back()
 run_fabric_cases options_are_checked batch_waits_for_its_last_packet order_is_checked \
 	sends_are_checked pkey_index_goes_stale faults_reach_the_netdev forgotten_netdev_is_a_leak \
 	hfi1_needs_its_clients_qp hfi1_fills_its_queue full_hfi1_queue_rings_no_doorbell \
-	carries_traffic hfi1_leaves_multicast_to_the_qp children_work \
-	survives_faults everything_is_given_back
+	"stop_in_flight "{sends,completions} carries_traffic hfi1_leaves_multicast_to_the_qp \
+	children_work survives_faults everything_is_given_back

@@ -84,7 +84,8 @@ rnr_retries_run_out()
 	wait_completions 2
 	expect_polled "send RNR retry counter exceeded" "send WR flushed" ERR
 	expect_counter a rc_not_ready 4
-	wait_for last_wqe_came
+	# hwsim_rdmavt.sh has the other kind of adapter.
+	[[ $DMA == virtual ]] || wait_for last_wqe_came
 }
 
 # unanswered FLAW
