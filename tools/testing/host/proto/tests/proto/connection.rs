@@ -158,7 +158,7 @@ fn a_first_attempt_gives_way_after_half_a_second_and_the_next_does_not() {
 fn packets_wait_under_70_s_for_the_slowest_of_peers() {
     let mut end = established().after(&[AcknowledgeOne, Pass(10_000)]);
     while !sends_datagrams(&end) {
-        assert!(end.run(17_000, |it| it.link.status_is(Status::Pending)));
+        assert!(end.link.open.is_some() || end.run(17_000, |it| it.link.open.is_some()));
         let answer = match end.link.service {
             Service::Linux => UNKNOWN,
             Service::Rfc => ACCEPT,
