@@ -22,6 +22,9 @@
 # shellcheck source=processes.sh
 . "$(dirname "${BASH_SOURCE[0]}")/processes.sh"
 
+# shellcheck disable=SC2034 # for fabric.sh
+FABRIC_PROMPTS_SM=1
+
 # Cases run in subshells, so what outlives them is kept in files.
 STATE=$HOSTS_RUN/state
 FLOODS=$HOSTS_RUN/floods

@@ -70,8 +70,24 @@ fabric_unload()
 	fabric_remove_all
 }
 
+# Has every running OpenSM sweep the subnet, and read its partition file.
+fabric_sm_sweep()
+{
+	local pidfile
+
+	for pidfile in "$FABRIC_RUN"/opensm.*.pid; do
+		[[ ! -e $pidfile ]] || kill -HUP "$(<"$pidfile")" || return
+	done
+}
+
+# With FABRIC_PROMPTS_SM set, a link that comes up does not depend on its trap. OpenSM
+# ignores a switch's traps after ten with under 5 s between them. It also clears the
+# switch's flag for a changed port only after it has read the ports. A simulated link comes
+# back within one sweep, so with both its port would stay in INIT for good.
+fabric_link_came_up() { [[ -z ${FABRIC_PROMPTS_SM:-} ]] || fabric_sm_sweep; }
+
 # fabric_cable HCA PORT in|out
-fabric_cable() { fabric_ctl cable "$@"; }
+fabric_cable() { fabric_ctl cable "$@" && { [[ $3 != in ]] || fabric_link_came_up; }; }
 # fabric_pkey HCA PORT INDEX=VALUE...|sm
 fabric_pkey() { fabric_ctl pkey "$@"; }
 # fabric_irq HCA MICROSECONDS
@@ -186,12 +202,8 @@ fabric_port_guid()
 # IPoIB partition, and has every running OpenSM read it.
 fabric_partitions()
 {
-	local pidfile
-
-	printf '%s\n' "${@:-$FABRIC_DEFAULT_PARTITIONS}" >"$FABRIC_RUN/partitions.conf" || return
-	for pidfile in "$FABRIC_RUN"/opensm.*.pid; do
-		[[ ! -e $pidfile ]] || kill -HUP "$(<"$pidfile")" || return
-	done
+	printf '%s\n' "${@:-$FABRIC_DEFAULT_PARTITIONS}" >"$FABRIC_RUN/partitions.conf" &&
+		fabric_sm_sweep
 }
 
 # Without a syslog socket, OpenSM writes to the console.

@@ -7,7 +7,7 @@ FABRIC_DIR=/sys/kernel/debug/ib_hwsim
 
 fabric_load_drivers() { modprobe -a ib_umad ib_hwsim; }
 fabric_remove_all() { [[ ! -d $FABRIC_DIR ]] || rmmod ib_hwsim; }
-fabric_add() { fabric_ctl add "$@"; }
+fabric_add() { fabric_ctl add "$@" && fabric_link_came_up; }
 fabric_remove() { fabric_ctl remove "$1"; }
 fabric_report() { fabric_read "$FABRIC_DIR/$1/$2"; }
 
