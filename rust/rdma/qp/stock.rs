@@ -224,10 +224,9 @@ impl Stock {
     /// Adds idle buffers until there are `wanted`, while memory is ample. Does not sleep.
     pub(super) fn grow(&mut self, wanted: usize) {
         // SAFETY: No preconditions. It only reads counters.
-        let is_ample =
-            || unsafe { bindings::si_mem_available() } as usize > SPARED_BYTES / PAGE_SIZE;
+        let available = || unsafe { bindings::si_mem_available() };
         while self.slots.len() < wanted.min(self.layout.depth as usize)
-            && is_ample()
+            && available() as usize > SPARED_BYTES / PAGE_SIZE
             && self.add_buffer(Effort::Optional).is_some()
         {}
     }
