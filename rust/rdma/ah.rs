@@ -78,6 +78,25 @@ impl AddressHandle {
         Ok(Self(Arc::new(created, GFP_KERNEL)?))
     }
 
+    /// Makes a handle for `port` itself, with this one's PD and service level. Sleeps.
+    pub(crate) fn to_own_port(&self, port: &Port) -> Result<Self> {
+        let (device, lid) = (port.device().as_raw(), port.attributes()?.lid);
+        // SAFETY: The device and port are valid. The attributes start as zeros, and without a
+        // GRH they hold no reference.
+        unsafe {
+            Self::new(&self.0.domain, port, |attributes| {
+                bindings::rdma_ah_init_local(
+                    attributes,
+                    device,
+                    port.number(),
+                    lid,
+                    self.service_level(),
+                );
+                0
+            })
+        }
+    }
+
     #[inline]
     pub(crate) fn as_raw(&self) -> *mut bindings::ib_ah {
         self.0.raw

@@ -191,6 +191,8 @@ impl Family {
         if has_changed {
             self.tell_all(Facts::NONE);
         }
+        // The worker sets its timer for the next reading.
+        self.schedule.worker.wake();
         state.reading
     }
 

@@ -4,6 +4,7 @@
 
 use crate::{
     children::Orders,
+    clock,
     control::{
         Control,
         Notices, //
@@ -56,6 +57,7 @@ use proto::{
     offload::MAX_SEGMENTS,
     patience::SEND_WAIT,
     port::Facts,
+    time::Backoff,
 };
 use rdma::netdev::Provider;
 use support::{
@@ -239,6 +241,8 @@ impl Interface {
         if let Err(error) = self.wire.device.request_mtu(rtnl, mtu) {
             self.wire
                 .warn(format_args!("cannot change the MTU to {mtu}: {error:?}"));
+            let retry = clock::time().after(Backoff::LONGEST);
+            self.with_control(rtnl, |control, _| control.step_at(retry));
         }
         self.applying_mtu.store(false, Relaxed);
     }

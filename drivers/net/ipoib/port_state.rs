@@ -18,7 +18,8 @@ use proto::{
     },
     port::{
         Partition,
-        Phase, //
+        Phase,
+        READ_FAILURES_BELIEVED, //
     },
     time::{
         Backoff,
@@ -64,6 +65,7 @@ impl Reading {
 }
 
 pub(crate) struct PortState {
+    /// A good reading outlasts a few that fail.
     pub(crate) reading: Result<Reading>,
     /// When to read the port again, in case an event is lost or the reading has failed.
     pub(crate) next_reading: Time,
@@ -120,6 +122,10 @@ impl PortState {
             Err(_) => self.retry.fail(now),
         }
         self.next_reading = self.retry.not_before();
+        let is_glitch = self.reading.is_ok() && self.retry.failures() < READ_FAILURES_BELIEVED;
+        if reading.is_err() && is_glitch {
+            return false;
+        }
         core::mem::replace(&mut self.reading, reading) != reading || has_new_pkeys
     }
 

@@ -32,7 +32,10 @@ use net::{
         self,
         Scheduler, //
     },
-    queue::Transmitting,
+    queue::{
+        Transmitting,
+        TxQueue, //
+    },
     skb::Fifo,
     SkBuff, //
 };
@@ -284,14 +287,20 @@ impl Transmitter {
 
     /// Takes over the sender of a channel that has started, and is not yet polled.
     pub(crate) fn start(&mut self, wire: &Wire, sender: Sender, polling: Scheduler<Poller>) {
-        wire.channel(self.channel).queue.reset_count();
         self.outlet = Some((sender, polling));
-        self.pace(wire);
+        if let Some(queue) = self.stack_queue(wire) {
+            queue.reset_count();
+            // The first packet of the backlog may have asked for all of a larger ring.
+            self.needed = 1;
+            self.pace(wire);
+        }
     }
 
     /// Stops the stack's queue, and gives up the sender.
     pub(crate) fn stop(&mut self, wire: &Wire) -> Option<Sender> {
-        wire.channel(self.channel).queue.stop();
+        if let Some(queue) = self.stack_queue(wire) {
+            queue.stop();
+        }
         self.chores = Chores::default();
         let (mut sender, _) = self.outlet.take()?;
         wire.counters
@@ -301,10 +310,17 @@ impl Transmitter {
 
     /// For a channel that is not in use. The stack's watchdog looks at those too.
     pub(crate) fn retire(&mut self, wire: &Wire) {
-        let queue = &wire.channel(self.channel).queue;
         self.drop_backlog(wire);
-        queue.reset_count();
-        queue.wake();
+        if let Some(queue) = self.stack_queue(wire) {
+            queue.reset_count();
+            queue.wake();
+        }
+    }
+
+    /// The stack's transmit queue, unless a provider owns it. A provider that could not be
+    /// closed carries on through our reset, so only it may stop and wake its queues.
+    fn stack_queue<'a>(&self, wire: &'a Wire) -> Option<&'a TxQueue<Self>> {
+        (wire.provider.is_none()).then(|| &*wire.channel(self.channel).queue)
     }
 
     /// Ends a session.

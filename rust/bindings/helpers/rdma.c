@@ -30,6 +30,15 @@ bool shim_rdma_cap_opa_ah(struct ib_device *device, u32 port)
 	return rdma_cap_opa_ah(device, port);
 }
 
+void shim_rdma_ah_init_local(struct rdma_ah_attr *attr, struct ib_device *device, u32 port,
+			     u32 lid, u8 sl)
+{
+	attr->type = rdma_ah_find_type(device, port);
+	rdma_ah_set_port_num(attr, port);
+	rdma_ah_set_dlid(attr, lid);
+	rdma_ah_set_sl(attr, sl);
+}
+
 struct net *shim_rdma_dev_net(struct ib_device *device)
 {
 	return rdma_dev_net(device);

@@ -97,7 +97,9 @@ impl<T: Operations> Tables<T> {
     unsafe extern "C" fn uninit(dev: DevicePointer) {
         // SAFETY: See the type's documentation. The core holds RTNL alone.
         let ((private, saved), rtnl) = unsafe { (Self::parts(dev), Rtnl::assume_held()) };
-        // SAFETY: A device that is on its way out is never opened again.
+        // SAFETY: A device that is on its way out is never opened again, so no late completion
+        // meets a reused ring. If an adapter has been stuck through an earlier attempt to close
+        // it, it may still read packets that are freed here; unregistration cannot be refused.
         unsafe { saved.uninit(&private.device(), &rtnl) };
         private.driver.uninit(&rtnl);
     }

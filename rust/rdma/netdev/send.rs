@@ -118,11 +118,20 @@ impl Queues {
     /// Sends a marker behind a queue's packets, if there is room. Returns whether the queue
     /// is empty. hfi1 frees a queue's packets in order, so the marker is the last.
     ///
+    /// The marker goes to `own_port`. Without that it follows an earlier packet, which may have
+    /// gone to a group, whose members then each drop it.
+    ///
     /// # Safety
     ///
-    /// The provider must be open, and take no other packet meanwhile.
-    unsafe fn check_empty(&self, state: &mut State, context: &Transmitting) -> bool {
-        let Some(handle) = &state.handle else {
+    /// The provider must be open, and take no other packet meanwhile. `own_port` must be a
+    /// handle of its adapter.
+    unsafe fn check_empty(
+        &self,
+        state: &mut State,
+        context: &Transmitting,
+        own_port: Option<&AddressHandle>,
+    ) -> bool {
+        let Some(handle) = state.handle.as_ref().map(|it| own_port.unwrap_or(it)) else {
             return true;
         };
         if state.marker.as_ref().is_some_and(Marker::is_back) {
@@ -226,10 +235,15 @@ impl Provider {
         let queues = &*self.queues;
         if queues.must_empty && self.lower.is_open(rtnl) {
             self.lower.shut(rtnl);
+            let used = (queues.queues.iter()).find_map(|it| it.with_state(|it| it.handle.clone()));
+            let own_port = used.and_then(|handle| handle.to_own_port(&self.port).ok());
             let is_busy = |queue: &&Padded<TxQueue<State>>| {
                 queue.as_transmitter(|context| {
-                    // SAFETY: The provider is open and shut, and RTNL keeps it so.
-                    let check = |(state, context)| unsafe { queues.check_empty(state, context) };
+                    // SAFETY: The provider is open and shut, and RTNL keeps it so. The new
+                    // handle is for its port.
+                    let check = |(state, context)| unsafe {
+                        queues.check_empty(state, context, own_port.as_ref())
+                    };
                     queue.state_and_context(context).map(check) != Some(true)
                 })
             };

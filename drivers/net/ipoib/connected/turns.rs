@@ -20,7 +20,7 @@ use proto::turns::{
 pub(super) struct Waiting {
     pub(super) turns: Turns,
     /// By [`Attempt`]: those that wait, and where the search for the next starts.
-    queues: [(SlotSet, Slot); 2],
+    queues: [(SlotSet, Slot); 3],
     /// The connection that is being stepped because its turn has come.
     called: Option<Slot>,
     /// The turns were stuck when the connector's present run began.
@@ -31,7 +31,11 @@ impl Waiting {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             turns: Turns::default(),
-            queues: [(new_slot_set()?, 0), (new_slot_set()?, 0)],
+            queues: [
+                (new_slot_set()?, 0),
+                (new_slot_set()?, 0),
+                (new_slot_set()?, 0),
+            ],
             called: None,
             is_stuck: false,
         })
@@ -50,7 +54,8 @@ impl Waiting {
     /// Whether `slot` may send its request now. If not, it waits.
     pub(super) fn take_turn(&mut self, slot: Slot, attempt: Attempt) -> bool {
         let (queue, _) = &self.queues[attempt as usize];
-        let is_next = self.called == Some(slot) || queue.is_empty();
+        let mut ahead = self.queues[..=attempt as usize].iter();
+        let is_next = self.called == Some(slot) || ahead.all(|(queue, _)| queue.is_empty());
         let may_ask = is_next && self.turns.has_room(attempt);
         if !may_ask {
             queue.insert(slot);
@@ -58,15 +63,12 @@ impl Waiting {
         may_ask
     }
 
-    /// The next connection whose turn has come, which the caller then steps. First attempts
-    /// go ahead of repeated ones.
+    /// The next connection whose turn has come, which the caller then steps.
     pub(super) fn call_next(&mut self) -> Option<Slot> {
-        self.called = [Attempt::First, Attempt::Repeated]
-            .into_iter()
-            .find_map(|attempt| {
-                let (queue, turn) = &mut self.queues[attempt as usize];
-                self.turns.has_room(attempt).then(|| queue.take(turn))?
-            });
+        self.called = Attempt::ALL.into_iter().find_map(|attempt| {
+            let (queue, turn) = &mut self.queues[attempt as usize];
+            self.turns.has_room(attempt).then(|| queue.take(turn))?
+        });
         self.called
     }
 }

@@ -260,11 +260,12 @@ impl Connection {
     fn fail(&mut self, link: &mut impl Link, ending: Ending, now: Now) {
         self.close(link, ending);
         self.retry.fail(now);
-        self.attempt = Attempt::Repeated;
-        link.steer(match self.retry.failures() < FAILURES_BELIEVED {
-            true => Steering::Hold,
-            false => Steering::Datagram,
-        });
+        let (attempt, steering) = match self.retry.failures() < FAILURES_BELIEVED {
+            true => (Attempt::Repeated, Steering::Hold),
+            false => (Attempt::Background, Steering::Datagram),
+        };
+        self.attempt = attempt;
+        link.steer(steering);
     }
 
     fn request(&mut self, link: &mut impl Link, now: Now) {

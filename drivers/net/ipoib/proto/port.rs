@@ -44,7 +44,7 @@ const RESTART_SPACING: Millis = 20;
 const REBUILD_SPACING: Millis = 500;
 
 /// Failed readings in a row after which the last good one no longer counts.
-const READ_FAILURES_BELIEVED: u8 = 4;
+pub const READ_FAILURES_BELIEVED: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 enum Queues {

@@ -18,20 +18,27 @@ pub const OPEN_REQUESTS: usize = 96;
 /// How long a first attempt keeps its turn while others wait. A live peer takes milliseconds.
 pub const FIRST_TURN: Millis = 500;
 
-/// Whether a peer has left a request without a connection since it last had one that worked.
+/// The kinds of request, in the order in which they get their turns.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Attempt {
-    /// It has not.
+    /// No request to the peer has come to nothing since it last had a connection that worked.
     First,
-    /// It has.
+    /// One has, and packets still wait for the connection.
     Repeated,
+    /// So many have that the peer's packets go as datagrams. It counts as a repeated attempt.
+    Background,
+}
+
+impl Attempt {
+    /// All kinds, the most urgent first.
+    pub const ALL: [Self; 3] = [Self::First, Self::Repeated, Self::Background];
 }
 
 /// The requests that are under way.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Turns {
     /// By [`Attempt`].
-    open: [usize; 2],
+    open: [usize; 3],
     /// When a first attempt last got its turn.
     moved: Time,
 }
@@ -39,7 +46,7 @@ pub struct Turns {
 impl Turns {
     /// Whether another request may be made now.
     pub fn has_room(&self, attempt: Attempt) -> bool {
-        let [first, repeated] = self.open;
+        let (first, repeated) = (self.open[0], self.open[1] + self.open[2]);
         first + repeated < OPEN_REQUESTS
             && (attempt == Attempt::First || repeated < OPEN_REQUESTS / 2)
     }

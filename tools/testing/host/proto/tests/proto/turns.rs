@@ -23,7 +23,8 @@ fn fill(turns: &mut Turns, attempt: Attempt, now: Time) -> usize {
 #[test]
 fn repeated_attempts_leave_half_of_the_room_to_first_ones() {
     let mut turns = Turns::default();
-    assert_eq!(fill(&mut turns, Attempt::Repeated, Time(0)), 48);
+    turns.begin(Attempt::Background, Time(0));
+    assert_eq!(fill(&mut turns, Attempt::Repeated, Time(0)), 47);
     assert_eq!(fill(&mut turns, Attempt::First, Time(0)), 48);
     turns.end(Attempt::First);
     assert_eq!(fill(&mut turns, Attempt::Repeated, Time(0)), 0);

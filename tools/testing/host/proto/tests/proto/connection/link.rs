@@ -221,8 +221,12 @@ impl Link for Model {
 
     fn request(&mut self, service: Service, attempt: Attempt) -> Result<(), Failed> {
         assert!(
-            self.failures == 0 || attempt == Attempt::Repeated,
+            self.failures == 0 || attempt != Attempt::First,
             "jumped the queue"
+        );
+        assert_eq!(
+            attempt == Attempt::Background,
+            self.steering == Steering::Datagram
         );
         self.attempt = attempt;
         assert_eq!(self.open, None, "two are open at once");
