@@ -70,6 +70,8 @@ down_while_held()
 	host_ip a "link set iba up"
 	fabric_hold a none
 	expect_traffic
+	# The streams take all transmit queues, none of which may have been left stopped.
+	parallel_streams a b
 	# Withheld completions also keep the driver's own QP from draining.
 	[[ $1 == sends ]] || forced_stops a
 }

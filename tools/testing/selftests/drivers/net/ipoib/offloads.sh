@@ -156,6 +156,17 @@ sends_are_time_stamped()
 	EOF
 }
 
+# An mlx4 with managed flow steering takes unicast only on a QP that was made for that.
+flow_steering_can_take_unicast()
+{
+	from_scratch
+	DMA=real replug a steering=on
+	hosts_start
+	wait_connected
+	expect_traffic
+	expect_match "$(fabric_show a qps)" 'recvs [1-9][0-9]+ netif' "the list of QPs"
+}
+
 run_driver_cases only_a_right_checksum_is_trusted sends_are_time_stamped stack_cuts_with_tso_off \
 	connected_mode_has_none "tcp_is_cut "{none,lso} "$(only_full 'tcp_is_cut csum')" \
-	adapter_refuses_part_of_a_packet
+	adapter_refuses_part_of_a_packet flow_steering_can_take_unicast

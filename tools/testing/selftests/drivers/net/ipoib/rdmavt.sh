@@ -20,7 +20,20 @@ load()
 	wait_connected
 }
 
-# rdmavt still counts the receives of the longer ring, and would go beyond the shorter.
+# burst_to_a COUNT: sends that many frames while a cannot repost, and expects a drop.
+burst_to_a()
+{
+	fabric_hold a completions
+	counter_rises a drop_no_buffer 1 \
+		traffic frame from=b device=ibb protocol=0x0800 payload=45000014 "count=$1" \
+		"destination=$(<"$HOSTS_RUN/a/class/net/iba/address")"
+	fabric_hold a none
+	expect_no_violations
+	wait_for answers b "${IPV4[a]}"
+}
+
+# After a reset rdmavt still counts the receives of the longer ring, and would go beyond a
+# shorter one. So the ring shrinks as datagrams arrive.
 # receive_ring_shrinks up|down
 receive_ring_shrinks()
 {
@@ -28,22 +41,16 @@ receive_ring_shrinks()
 
 	adapters
 	load
+	link_read a address
+	address=$REPLY
 	host_ip a "link set iba $1"
 	on a ethtool -G iba rx 32
 	host_ip a "link set iba up"
 	expect_match "$(on a ethtool -g iba | xargs)" 'settings: RX: 32 '
 	wait_connected
 
-	fabric_hold a completions
-	counter_rises a drop_no_buffer 1 \
-		traffic frame from=b device=ibb protocol=0x0800 payload=45000014 count=64 \
-		"destination=$(<"$HOSTS_RUN/a/class/net/iba/address")"
-	fabric_hold a none
-	expect_no_violations
-	wait_for answers b "${IPV4[a]}"
-
-	link_read a address
-	address=$REPLY
+	burst_to_a 300
+	burst_to_a 64
 	on a ethtool -G iba rx 512
 	expect_traffic
 	expect_link a address "$address"
@@ -90,7 +97,7 @@ dead_peer_spares_other_connections()
 }
 
 # Unicast has SL 1 and the broadcast group SL 0. hfi1 would let either overtake the other.
-# one_sl_is_congested 0|1
+# one_sl_is_congested 0|1 [SEND_RING]
 one_sl_is_congested()
 {
 	local addresses=(192.0.2.255 "${IPV4[b]}") sl sender senders=() resets
@@ -98,6 +105,10 @@ one_sl_is_congested()
 	adapters
 	fabric_ctl path_sl a 1 1
 	load
+	if (($# > 1)); then
+		on a ethtool -G iba tx "$2"
+		wait_connected
+	fi
 	lift_byte_limit a "${IPV4[b]}"
 	resets=$(statistic a qp_resets)
 
@@ -149,4 +160,4 @@ omni_path_mtu()
 }
 
 run_driver_cases "receive_ring_shrinks "{up,down} dead_peer_spares_other_connections \
-	"one_sl_is_congested "{0,1} omni_path_mtu
+	"one_sl_is_congested "{0,1,"0 16"} omni_path_mtu
