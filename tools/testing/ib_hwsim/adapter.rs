@@ -10,7 +10,8 @@ use crate::{
     faults::Verb,
     hca::{
         GroupKey,
-        Hca, //
+        Hca,
+        IrqLines, //
     },
     packet::Address,
     provider::{
@@ -20,6 +21,7 @@ use crate::{
         CqId,
         CqNotifier,
         Gid,
+        Interrupt,
         InterruptHandler,
         Mad,
         Moderation,
@@ -96,10 +98,25 @@ impl InterruptHandler for Adapter {
     }
 }
 
+impl Adapter {
+    /// Makes the interrupts that the adapter's [`Hca`] will own.
+    pub(crate) fn irq_lines(&self) -> Result<IrqLines> {
+        let timer = |action: fn(&mut Hca)| {
+            let adapter = self.clone();
+            Interrupt::new(Alarm { adapter, action })
+        };
+        Ok(IrqLines {
+            main: Interrupt::new(self.clone())?,
+            pause_timer: timer(Hca::end_pauses)?,
+            moderation_timer: timer(Hca::end_periods)?,
+        })
+    }
+}
+
 /// An adapter's timer.
-pub(crate) struct Alarm {
-    pub(crate) adapter: Adapter,
-    pub(crate) action: fn(&mut Hca),
+struct Alarm {
+    adapter: Adapter,
+    action: fn(&mut Hca),
 }
 
 impl InterruptHandler for Alarm {

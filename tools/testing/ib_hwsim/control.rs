@@ -279,7 +279,8 @@ impl Control {
 
     fn plug(&self, adapter: &Adapter, identity: Identity) -> Result<Plugged, Refused> {
         let events = PortNotifier::new()?;
-        let mut hca = Some(Hca::new(identity, adapter.clone(), events.clone())?);
+        let (stats, irqs) = (adapter.stats.clone(), adapter.irq_lines()?);
+        let mut hca = Some(Hca::new(identity, stats, irqs, events.clone())?);
         let added = self.subnet.lock().add(&mut hca);
         added.map_err(|error| Refused(error, "the switch has too few free ports"))?;
         adapter.stats.forget_objects();

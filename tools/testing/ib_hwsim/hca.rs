@@ -33,7 +33,6 @@ use self::{
     timer::Timer, //
 };
 use crate::{
-    adapter::Adapter,
     collections::{
         filled,
         Ring,
@@ -49,7 +48,7 @@ use crate::{
         CqId,
         Event,
         Identity,
-        Interrupt,
+        IrqLine,
         Personality,
         PortNotifier,
         QpId,
@@ -88,6 +87,16 @@ pub(crate) enum Qps {
     Reliable,
 }
 
+/// An adapter's interrupts. Their handlers take the subnet's lock, so a higher layer makes them.
+pub(crate) struct IrqLines {
+    /// Executes posted work requests, and calls the clients' handlers.
+    pub(crate) main: Arc<dyn IrqLine>,
+    /// Calls [`Hca::end_pauses`].
+    pub(crate) pause_timer: Arc<dyn IrqLine>,
+    /// Calls [`Hca::end_periods`].
+    pub(crate) moderation_timer: Arc<dyn IrqLine>,
+}
+
 /// Dropping it sleeps.
 pub(crate) struct Hca {
     pub(crate) identity: Identity,
@@ -110,7 +119,7 @@ pub(crate) struct Hca {
     /// How often each QP is attached to each group.
     groups: RBTree<GroupKey, u32>,
 
-    interrupt: Pin<KBox<Interrupt<Adapter>>>,
+    interrupt: Arc<dyn IrqLine>,
     interrupt_delay_us: u32,
     /// An interrupt is coming, or is running and will look for more to do before it ends.
     interrupt_pending: bool,
@@ -133,7 +142,8 @@ impl Hca {
     #[inline(never)]
     pub(crate) fn new(
         identity: Identity,
-        adapter: Adapter,
+        stats: Arc<Stats>,
+        irqs: IrqLines,
         events: Arc<PortNotifier>,
     ) -> Result<KBox<Self>> {
         let netdevs = match identity.model.personality {
@@ -142,7 +152,7 @@ impl Hca {
         };
         let hca = Self {
             identity,
-            stats: adapter.stats.clone(),
+            stats,
             faults: Faults::default(),
             sockets: [None; MAX_PORTS],
             vfs: filled(identity.model.vfs.into())?,
@@ -158,15 +168,15 @@ impl Hca {
             // Different on each adapter, so that a client cannot confuse its QPN with a peer's.
             generation: u32::from(identity.index) * 64,
             groups: RBTree::new(),
-            interrupt: Interrupt::new(adapter.clone())?,
+            interrupt: irqs.main,
             interrupt_delay_us: 0,
             interrupt_pending: false,
             busy: Ring::new(MAX_QPS)?,
             busy_netdevs: Ring::new(netdevs)?,
             signals: Ring::new(3 * MAX_QPS + 2 * MAX_CQS + netdevs)?,
-            pause_timer: Timer::new(adapter.clone(), Self::end_pauses)?,
+            pause_timer: Timer::new(irqs.pause_timer),
             held_cqs: Ring::new(MAX_CQS)?,
-            moderation_timer: Timer::new(adapter, Self::end_periods)?,
+            moderation_timer: Timer::new(irqs.moderation_timer),
         };
         Ok(KBox::new(hca, GFP_KERNEL)?)
     }

@@ -35,7 +35,8 @@ pub(crate) use self::{
     },
     interrupt::{
         Interrupt,
-        InterruptHandler, //
+        InterruptHandler,
+        IrqLine, //
     },
     memory::{
         checksum,

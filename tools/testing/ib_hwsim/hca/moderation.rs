@@ -51,7 +51,7 @@ impl Hca {
         self.signal_if_armed(id);
     }
 
-    pub(super) fn end_periods(&mut self) {
+    pub(crate) fn end_periods(&mut self) {
         let now = self.moderation_timer.expire();
         loop {
             let Some((id, _)) = self.held_cqs.iter().find(|(_, end)| *end <= now) else {

@@ -201,7 +201,7 @@ impl Hca {
     }
 
     /// Lets the QPs whose pause is over send again.
-    pub(super) fn end_pauses(&mut self) {
+    pub(crate) fn end_pauses(&mut self) {
         let now = self.pause_timer.expire();
         self.for_client_qps(Qps::Reliable, |hca, id| {
             let Some(qp) = hca.qps.get_mut(id.0) else {

@@ -2,16 +2,9 @@
 
 //! A timer that many deadlines share.
 
-use super::Hca;
-use crate::{
-    adapter::{
-        Adapter,
-        Alarm, //
-    },
-    provider::Interrupt, //
-};
+use crate::provider::IrqLine;
 use kernel::{
-    prelude::*,
+    sync::Arc,
     time::{
         Instant,
         Monotonic, //
@@ -20,19 +13,20 @@ use kernel::{
 
 /// Times are in microseconds since it was made. Dropping it sleeps.
 pub(super) struct Timer {
-    alarm: Pin<KBox<Interrupt<Alarm>>>,
+    alarm: Arc<dyn IrqLine>,
     due: Option<u64>,
     epoch: Instant<Monotonic>,
 }
 
 impl Timer {
-    /// `action` must call [`Self::expire`], and then set the timer for each deadline that is left.
-    pub(super) fn new(adapter: Adapter, action: fn(&mut Hca)) -> Result<Self> {
-        Ok(Self {
-            alarm: Interrupt::new(Alarm { adapter, action })?,
+    /// The handler of `alarm` must call [`Self::expire`], and then set the timer for each deadline
+    /// that is left.
+    pub(super) fn new(alarm: Arc<dyn IrqLine>) -> Self {
+        Self {
+            alarm,
             due: None,
             epoch: Instant::now(),
-        })
+        }
     }
 
     fn now(&self) -> u64 {

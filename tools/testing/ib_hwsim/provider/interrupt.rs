@@ -10,12 +10,19 @@ use super::bindings as c;
 use kernel::{
     container_of,
     prelude::*,
+    sync::Arc,
     types::Opaque, //
 };
 
 pub(crate) trait InterruptHandler: Send + Sync + 'static {
     /// Runs in hard interrupt context, possibly on two CPUs at once.
     fn handle(&self);
+}
+
+/// An [`Interrupt`] without its handler's type, so that its owner need not know the handler.
+pub(crate) trait IrqLine: Send + Sync {
+    /// Has the handler run after `delay_us`. Any context.
+    fn raise(&self, delay_us: u32);
 }
 
 /// Dropping it sleeps, until the handler has stopped running.
@@ -40,7 +47,8 @@ unsafe impl<H: InterruptHandler> Send for Interrupt<H> {}
 unsafe impl<H: InterruptHandler> Sync for Interrupt<H> {}
 
 impl<H: InterruptHandler> Interrupt<H> {
-    pub(crate) fn new(handler: H) -> Result<Pin<KBox<Self>>> {
+    /// An `Arc` pins the value and, unlike a pinned `KBox`, coerces to a trait object.
+    pub(crate) fn new(handler: H) -> Result<Arc<Self>> {
         let init = pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and pinned.
             tasklet <- Opaque::ffi_init(|slot| unsafe {
@@ -61,18 +69,7 @@ impl<H: InterruptHandler> Interrupt<H> {
             }),
             handler,
         });
-        KBox::pin_init(init, GFP_KERNEL)
-    }
-
-    /// Has the handler run after `delay_us`. Any context.
-    pub(crate) fn raise(&self, delay_us: u32) {
-        if delay_us == 0 {
-            // SAFETY: The tasklet is initialised, and `drop` waits for it.
-            unsafe { c::tasklet_schedule(self.tasklet.get()) };
-        } else {
-            // SAFETY: The timer is initialised, and `drop` cancels it.
-            unsafe { c::hrtimer_start(self.timer.get(), delay_us) };
-        }
+        Arc::pin_init(init, GFP_KERNEL)
     }
 
     /// # Safety
@@ -101,6 +98,18 @@ impl<H: InterruptHandler> Interrupt<H> {
         // SAFETY: By the requirement above.
         unsafe { &(*container_of!(Opaque::cast_from(timer), Self, timer)).handler }.handle();
         c::hrtimer_restart::HRTIMER_NORESTART
+    }
+}
+
+impl<H: InterruptHandler> IrqLine for Interrupt<H> {
+    fn raise(&self, delay_us: u32) {
+        if delay_us == 0 {
+            // SAFETY: The tasklet is initialised, and `drop` waits for it.
+            unsafe { c::tasklet_schedule(self.tasklet.get()) };
+        } else {
+            // SAFETY: The timer is initialised, and `drop` cancels it.
+            unsafe { c::hrtimer_start(self.timer.get(), delay_us) };
+        }
     }
 }
 
