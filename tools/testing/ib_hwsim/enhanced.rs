@@ -21,6 +21,7 @@ use crate::{
         Handle,
         Netdev,
         Outgoing,
+        Poll,
         RdmaNetdev,
         MAX_QUEUES, //
     },
@@ -31,7 +32,8 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    rbtree::RBTreeNodeReservation, //
+    rbtree::RBTreeNodeReservation,
+    sync::Arc, //
 };
 
 /// The most sends that a transmit queue's ring holds.
@@ -39,10 +41,10 @@ const MAX_SEND_DEPTH: usize = 8192;
 
 /// A reference to one net device of an adapter.
 #[derive(Clone)]
-pub(crate) struct Link {
+struct Link {
     adapter: Adapter,
     id: NetdevId,
-    pub(crate) device: Netdev,
+    device: Netdev,
 }
 
 impl Link {
@@ -123,7 +125,8 @@ impl Interface {
         self.check_lock_is_free("open");
         let lock = link.device.instance_lock();
         let senders = link.device.tx_queues().min(MAX_QUEUES);
-        let mut queues = Queues::new(link, senders, self.send_depth, self.receivers)?;
+        let poll: Arc<dyn Poll> = Arc::new(link.clone(), GFP_KERNEL)?;
+        let mut queues = Queues::new(link.device, &poll, senders, self.send_depth, self.receivers)?;
         link.with(Hca::prepare_open)?;
         queues.start(&lock);
         let mut queues = Some(queues);

@@ -5,7 +5,6 @@
 use super::NetdevId;
 use crate::{
     collections::Fifo,
-    enhanced::Link,
     faults::Hold,
     hca::{
         completion::Signal,
@@ -17,6 +16,7 @@ use crate::{
         InstanceLock,
         Netdev,
         Outgoing,
+        Poll,
         Pollers,
         TxQueue, //
     },
@@ -25,7 +25,10 @@ use crate::{
         Violation, //
     }, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
 /// The packets that a receive ring holds.
 const RECEIVE_DEPTH: usize = 512;
@@ -81,13 +84,14 @@ pub(crate) struct Queues {
     pub(super) receivers: usize,
     /// The channel that has sent last.
     pub(super) turn: usize,
-    pollers: Pollers<Link>,
+    pollers: Pollers,
 }
 
 impl Queues {
     /// Sleeps.
     pub(crate) fn new(
-        link: &Link,
+        device: Netdev,
+        poll: &Arc<dyn Poll>,
         senders: usize,
         send_depth: usize,
         receivers: usize,
@@ -99,7 +103,7 @@ impl Queues {
                 sends: Fifo::new(depth(senders, send_depth))?,
                 done: 0,
                 rung: 0,
-                queue: link.device.tx_queue(index).filter(|_| index < senders),
+                queue: device.tx_queue(index).filter(|_| index < senders),
                 filled: false,
                 cut_short: false,
                 received: Fifo::new(depth(receivers, RECEIVE_DEPTH))?,
@@ -108,7 +112,7 @@ impl Queues {
             channels.push(channel, GFP_KERNEL)?;
         }
         Ok(Self {
-            pollers: Pollers::new(channels.len(), link)?,
+            pollers: Pollers::new(channels.len(), poll)?,
             channels,
             receivers,
             turn: 0,

@@ -11,10 +11,11 @@ use core::mem::ManuallyDrop;
 use kernel::{
     container_of,
     prelude::*,
+    sync::Arc,
     types::Opaque, //
 };
 
-pub(crate) trait Poll: Clone + Send + Sync + 'static {
+pub(crate) trait Poll: Send + Sync + 'static {
     /// Returns how many packets it has received, at most `budget`.
     fn poll(&self, channel: usize, napi: &Napi, budget: usize) -> usize;
 }
@@ -36,13 +37,13 @@ impl Napi {
     }
 }
 
-struct Poller<P> {
+struct Poller {
     napi: Opaque<c::napi_struct>,
     channel: usize,
-    handler: P,
+    handler: Arc<dyn Poll>,
 }
 
-impl<P: Poll> Poller<P> {
+impl Poller {
     /// # Safety
     ///
     /// `napi` must be that field of a live `Self`, and be due for a poll.
@@ -62,16 +63,16 @@ impl<P: Poll> Poller<P> {
 /// # Invariants
 ///
 /// The instances are added to a device, and enabled, if and only if `started`. They never move.
-pub(crate) struct Pollers<P> {
-    all: ManuallyDrop<KVVec<Poller<P>>>,
+pub(crate) struct Pollers {
+    all: ManuallyDrop<KVVec<Poller>>,
     started: bool,
 }
 
-// SAFETY: The instances synchronise their own use, and `P` is `Send`.
-unsafe impl<P: Poll> Send for Pollers<P> {}
+// SAFETY: The instances synchronise their own use, and a `Poll` is `Send` and `Sync`.
+unsafe impl Send for Pollers {}
 
-impl<P: Poll> Pollers<P> {
-    pub(crate) fn new(count: usize, handler: &P) -> Result<Self> {
+impl Pollers {
+    pub(crate) fn new(count: usize, handler: &Arc<dyn Poll>) -> Result<Self> {
         let mut all = KVVec::with_capacity(count, GFP_KERNEL)?;
         for channel in 0..count {
             let poller = Poller {
@@ -94,7 +95,7 @@ impl<P: Poll> Pollers<P> {
         }
         let device = lock.device;
         for poller in self.all.iter() {
-            let (napi, poll) = (poller.napi.get(), Poller::<P>::poll);
+            let (napi, poll) = (poller.napi.get(), Poller::poll);
             // SAFETY: The instance is not in use and stays in place, and the device's lock is held.
             unsafe {
                 c::netif_napi_add_tx_locked(device.raw(), napi, Some(poll));
@@ -127,7 +128,7 @@ impl<P: Poll> Pollers<P> {
     }
 }
 
-impl<P> Drop for Pollers<P> {
+impl Drop for Pollers {
     fn drop(&mut self) {
         if !self.started {
             // SAFETY: No device knows the instances, and the field is not used again.
