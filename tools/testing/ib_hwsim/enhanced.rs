@@ -11,7 +11,6 @@ use crate::{
     adapter::Adapter,
     hca::{
         Hca,
-        NetdevId,
         NetdevState,
         Queues, //
     },
@@ -25,6 +24,7 @@ use crate::{
         RdmaNetdev,
         MAX_QUEUES, //
     },
+    qp::NetdevId,
     stats::{
         Counter,
         Violation, //

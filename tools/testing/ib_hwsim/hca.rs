@@ -14,7 +14,6 @@ mod verbs;
 pub(crate) use self::{
     netdev::{
         Harvest,
-        NetdevId,
         NetdevState,
         Queues, //
     },
@@ -43,7 +42,10 @@ use crate::{
         Faults,
         Hold, //
     },
-    port::Port,
+    port::{
+        port_index,
+        Port, //
+    },
     provider::{
         CqId,
         Event,
@@ -58,13 +60,16 @@ use crate::{
         MAX_QPS,
         MAX_SRQS, //
     },
-    qp::Qp,
-    queue::SharedQueue,
-    smp::{
-        Node,
-        NodeKind,
-        Smp, //
+    qp::{
+        NetdevId,
+        Qp, //
     },
+    queue::SharedQueue,
+    sma::{
+        Node,
+        NodeKind, //
+    },
+    smp::Smp,
     stats::{
         Counter,
         Stats, //
@@ -296,9 +301,4 @@ impl Hca {
             }
         });
     }
-}
-
-/// Out of range for port 0.
-pub(crate) fn port_index(number: u8) -> usize {
-    usize::from(number).wrapping_sub(1)
 }

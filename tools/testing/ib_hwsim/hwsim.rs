@@ -33,6 +33,7 @@ mod qp;
 mod queue;
 mod receive_count;
 mod script;
+mod sma;
 mod smp;
 mod stats;
 mod subnet;

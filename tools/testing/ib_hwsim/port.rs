@@ -370,3 +370,8 @@ impl Port {
         .filter_map(|(event, happened)| happened.then_some(event))
     }
 }
+
+/// Out of range for port 0.
+pub(crate) fn port_index(number: u8) -> usize {
+    usize::from(number).wrapping_sub(1)
+}

@@ -9,15 +9,16 @@ use crate::{
         Faults,
         Hold, //
     },
-    hca::port_index,
-    hca::NetdevId,
     named::Named,
     offload::{
         LargeSend,
         Offload, //
     },
     packet::Address,
-    port::Port,
+    port::{
+        port_index,
+        Port, //
+    },
     provider::{
         Destination,
         QpAttr,
@@ -47,6 +48,10 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+
+/// The index of a net device in its adapter's table.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct NetdevId(pub(crate) u16);
 
 /// The parts of a send that are not buffers.
 #[derive(Default)]

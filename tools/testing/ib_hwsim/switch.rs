@@ -7,10 +7,12 @@ use crate::{
     packet::FIRST_MULTICAST_LID,
     port::Port,
     provider::MULTICAST_LIDS,
+    sma::{
+        Node,
+        NodeKind, //
+    },
     smp::{
         Data,
-        Node,
-        NodeKind,
         Refusal,
         Smp, //
     }, //

@@ -4,7 +4,6 @@
 
 use super::{
     Hca,
-    NetdevId,
     Qps, //
 };
 use crate::{
@@ -27,6 +26,7 @@ use crate::{
         QpState,
         Status, //
     },
+    qp::NetdevId,
     stats::{
         Counter,
         Violation, //

@@ -26,6 +26,7 @@ use crate::{
         QpState,
         MAX_QPS, //
     },
+    qp::NetdevId,
     stats::{
         Counter,
         Stats,
@@ -36,9 +37,6 @@ use kernel::{
     fmt,
     prelude::*, //
 };
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct NetdevId(pub(super) u16);
 
 pub(crate) struct NetdevState {
     device: Netdev,

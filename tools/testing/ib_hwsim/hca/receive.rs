@@ -3,7 +3,6 @@
 //! Packets that arrive at an adapter.
 
 use super::{
-    port_index,
     GroupKey,
     Hca,
     Qps, //
@@ -19,6 +18,7 @@ use crate::{
         GRH_SIZE,
         MULTICAST_QPN, //
     },
+    port::port_index,
     provider::{
         Completion,
         Gid,

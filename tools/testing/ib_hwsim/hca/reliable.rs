@@ -6,7 +6,6 @@
 //! list of busy QPs until an alarm goes off, so it delays no other.
 
 use super::{
-    port_index,
     send::gathered,
     Gather,
     Hca,
@@ -21,6 +20,7 @@ use crate::{
         pkeys_match,
         Header, //
     },
+    port::port_index,
     provider::{
         Buffer,
         Completion,

@@ -2,10 +2,7 @@
 
 //! The adapter's work on posted requests: sending them, or flushing them.
 
-use super::{
-    port_index,
-    Hca, //
-};
+use super::Hca;
 use crate::{
     offload::{
         LargeSend,
@@ -17,6 +14,7 @@ use crate::{
         Payload,
         PERMISSIVE_LID, //
     },
+    port::port_index,
     provider::{
         Buffer,
         Completion,

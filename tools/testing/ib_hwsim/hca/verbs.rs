@@ -4,7 +4,6 @@
 
 use super::{
     completion::Signal,
-    port_index,
     Hca, //
 };
 use crate::{
@@ -15,6 +14,7 @@ use crate::{
         Address,
         MULTICAST_QPN, //
     },
+    port::port_index,
     provider::{
         CqId,
         Gid,

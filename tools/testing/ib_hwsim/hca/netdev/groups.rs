@@ -2,7 +2,6 @@
 
 //! The multicast groups of a net device.
 
-use super::NetdevId;
 use crate::{
     hca::{
         GroupKey,
@@ -13,6 +12,7 @@ use crate::{
         QpId,
         QpState, //
     },
+    qp::NetdevId,
     stats::{
         Counter,
         Violation, //

@@ -2,7 +2,6 @@
 
 //! The rings of an open net device, their interrupt, and what NAPI takes from them.
 
-use super::NetdevId;
 use crate::{
     collections::Fifo,
     faults::Hold,
@@ -20,6 +19,7 @@ use crate::{
         Pollers,
         TxQueue, //
     },
+    qp::NetdevId,
     stats::{
         Counter,
         Violation, //

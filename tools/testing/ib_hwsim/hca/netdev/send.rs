@@ -4,7 +4,6 @@
 
 use super::{
     queues::Posted,
-    NetdevId,
     NetdevState, //
 };
 use crate::{
@@ -13,7 +12,6 @@ use crate::{
         Verb, //
     },
     hca::{
-        port_index,
         Departure,
         Gather,
         Hca, //
@@ -27,11 +25,13 @@ use crate::{
         IPOIB_HEADER,
         MAX_PAYLOAD, //
     },
+    port::port_index,
     provider::{
         AhAttr,
         Handle,
         Outgoing, //
     },
+    qp::NetdevId,
     stats::{
         Counter,
         Stats,
