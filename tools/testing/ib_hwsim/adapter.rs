@@ -4,16 +4,16 @@
 //!
 //! Objects are allocated before its lock is taken, and freed after it is released.
 
+mod netdev;
+
 use crate::{
-    cq::Cq,
-    enhanced::Interface,
+    adapter::netdev::Interface,
     faults::Verb,
     hca::{
         GroupKey,
         Hca,
         IrqLines, //
     },
-    packet::Address,
     provider::{
         AhAttr,
         ClientOps,
@@ -40,15 +40,21 @@ use crate::{
         Vf,
         VfVerb, //
     },
-    qp::Qp,
-    queue::SharedQueue,
-    smp::Smp,
+    queue::{
+        cq::Cq,
+        qp::Qp,
+        wq::SharedQueue, //
+    },
     stats::{
         Counter,
         Stats,
         Violation, //
     },
-    subnet::Subnet, //
+    subnet::Subnet,
+    wire::{
+        packet::Address,
+        smp::Smp, //
+    }, //
 };
 use kernel::{
     prelude::*,

@@ -2,11 +2,11 @@
 
 //! The debugfs interface: carries out commands, and owns the adapters.
 
-use crate::{
-    adapter::Adapter,
-    collections::filled,
+mod command;
+mod script;
+
+use self::{
     command::{
-        self,
         AdapterCommand,
         Alias,
         Command,
@@ -15,28 +15,29 @@ use crate::{
         QpFault,
         Refused, //
     },
+    script::Transcript, //
+};
+use crate::{
+    adapter::Adapter,
+    collections::filled,
     hca::{
         Hca,
         Qps, //
     },
-    packet::MAX_PAYLOAD,
-    port::Port,
+    node::port::Port,
     provider::{
         Identity,
         Model,
         PortNotifier,
         Registration, //
     },
-    script::{
-        self,
-        Transcript, //
-    },
     stats::Stats,
     subnet::{
         adapter_guid,
         Subnet,
         MAX_ADAPTERS, //
-    }, //
+    },
+    wire::packet::MAX_PAYLOAD, //
 };
 use kernel::{
     debugfs::{

@@ -2,10 +2,14 @@
 
 //! The switches that make an adapter misbehave.
 
+pub(crate) mod cm;
+
 use crate::{
-    cm::CmFaults,
-    named::named_enum,
-    provider::Event,
+    faults::cm::CmFaults,
+    provider::{
+        named_enum,
+        Event, //
+    },
     stats::{
         Counter,
         Stats, //

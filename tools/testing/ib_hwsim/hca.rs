@@ -5,8 +5,8 @@
 mod completion;
 mod moderation;
 mod netdev;
+mod rc;
 mod receive;
-mod reliable;
 mod send;
 mod timer;
 mod verbs;
@@ -17,8 +17,8 @@ pub(crate) use self::{
         NetdevState,
         Queues, //
     },
+    rc::Message,
     receive::Injection,
-    reliable::Message,
     send::{
         Departure,
         Gather,
@@ -37,14 +37,19 @@ use crate::{
         Ring,
         Table, //
     },
-    cq::Cq,
     faults::{
         Faults,
         Hold, //
     },
-    port::{
-        port_index,
-        Port, //
+    node::{
+        port::{
+            port_index,
+            Port, //
+        },
+        sma::{
+            Node,
+            NodeKind, //
+        }, //
     },
     provider::{
         CqId,
@@ -60,20 +65,19 @@ use crate::{
         MAX_QPS,
         MAX_SRQS, //
     },
-    qp::{
-        NetdevId,
-        Qp, //
+    queue::{
+        cq::Cq,
+        qp::{
+            NetdevId,
+            Qp, //
+        },
+        wq::SharedQueue, //
     },
-    queue::SharedQueue,
-    sma::{
-        Node,
-        NodeKind, //
-    },
-    smp::Smp,
     stats::{
         Counter,
         Stats, //
-    }, //
+    },
+    wire::smp::Smp, //
 };
 use kernel::{
     prelude::*,

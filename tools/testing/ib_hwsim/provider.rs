@@ -8,10 +8,11 @@ mod alias;
 mod bindings;
 mod client;
 mod device;
-mod gate;
 mod interrupt;
 mod memory;
+mod named;
 mod netdev;
+mod notifier;
 mod ops;
 mod parent;
 mod request;
@@ -28,11 +29,6 @@ pub(crate) use self::{
         MAX_CHAIN, //
     },
     device::Registration,
-    gate::{
-        CqNotifier,
-        PortNotifier,
-        QpNotifier, //
-    },
     interrupt::{
         Interrupt,
         InterruptHandler,
@@ -43,6 +39,10 @@ pub(crate) use self::{
         Buffer,
         Reader,
         Scatter, //
+    },
+    named::{
+        named_enum,
+        Named, //
     },
     netdev::{
         Audience,
@@ -59,6 +59,11 @@ pub(crate) use self::{
         RdmaNetdev,
         TxQueue,
         MAX_QUEUES, //
+    },
+    notifier::{
+        CqNotifier,
+        PortNotifier,
+        QpNotifier, //
     },
     request::{
         Completion,

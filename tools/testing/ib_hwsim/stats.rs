@@ -2,7 +2,7 @@
 
 //! An adapter's activity counters and the checker's counts. They outlive the adapter.
 
-use crate::named::{
+use crate::provider::{
     named_enum,
     Named, //
 };

@@ -5,42 +5,46 @@
 mod offloaded;
 mod omni_path;
 mod overrides;
-mod reliable;
+mod rc;
 
 use crate::{
-    cm::is_cm_message,
     collections::{
         filled,
         Table, //
     },
+    faults::cm::is_cm_message,
     hca::{
         Departure,
         Hca,
         Qps,
         Turn, //
     },
-    offload::Offload,
-    packet::{
-        is_member_record,
-        is_path_reply,
-        Header,
-        Packet,
-        SaMessage,
-        FIRST_MULTICAST_LID,
-        MAX_PAYLOAD,
-        PERMISSIVE_LID, //
+    node::{
+        port::Port,
+        switch::{
+            self,
+            Switch, //
+        }, //
     },
-    port::Port,
     provider::{
         Buffer,
         Event,
         MAX_SEND_SGE, //
     },
-    smp::Smp,
     stats::Counter,
-    switch::{
-        self,
-        Switch, //
+    wire::{
+        offload::Offload,
+        packet::{
+            is_member_record,
+            is_path_reply,
+            Header,
+            Packet,
+            SaMessage,
+            FIRST_MULTICAST_LID,
+            MAX_PAYLOAD,
+            PERMISSIVE_LID, //
+        },
+        smp::Smp, //
     }, //
 };
 use kernel::prelude::*;

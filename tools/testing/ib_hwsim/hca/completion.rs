@@ -7,10 +7,6 @@ use super::{
     Qps, //
 };
 use crate::{
-    cq::{
-        Cq,
-        Entry, //
-    },
     faults::{
         Hold,
         Verb, //
@@ -26,7 +22,13 @@ use crate::{
         QpState,
         Status, //
     },
-    qp::NetdevId,
+    queue::{
+        cq::{
+            Cq,
+            Entry, //
+        },
+        qp::NetdevId, //
+    },
     stats::{
         Counter,
         Violation, //

@@ -18,7 +18,6 @@ use super::{
 };
 use crate::{
     faults::Verb,
-    packet::FULL_MEMBER,
     provider::{
         Netdev,
         QpId,
@@ -26,12 +25,13 @@ use crate::{
         QpState,
         MAX_QPS, //
     },
-    qp::NetdevId,
+    queue::qp::NetdevId,
     stats::{
         Counter,
         Stats,
         Violation, //
-    }, //
+    },
+    wire::packet::FULL_MEMBER, //
 };
 use kernel::{
     fmt,

@@ -8,17 +8,7 @@ use super::{
     Qps, //
 };
 use crate::{
-    packet::{
-        pkeys_match,
-        Header,
-        Packet,
-        SaMessage,
-        FIRST_MULTICAST_LID,
-        FULL_MEMBER,
-        GRH_SIZE,
-        MULTICAST_QPN, //
-    },
-    port::port_index,
+    node::port::port_index,
     provider::{
         Completion,
         Gid,
@@ -29,8 +19,18 @@ use crate::{
         Status,
         MAX_QPS, //
     },
-    qp::Qp,
-    stats::Counter, //
+    queue::qp::Qp,
+    stats::Counter,
+    wire::packet::{
+        pkeys_match,
+        Header,
+        Packet,
+        SaMessage,
+        FIRST_MULTICAST_LID,
+        FULL_MEMBER,
+        GRH_SIZE,
+        MULTICAST_QPN, //
+    }, //
 };
 use kernel::prelude::*;
 

@@ -4,17 +4,7 @@
 
 use super::Hca;
 use crate::{
-    offload::{
-        LargeSend,
-        Offload, //
-    },
-    packet::{
-        Header,
-        Packet,
-        Payload,
-        PERMISSIVE_LID, //
-    },
-    port::port_index,
+    node::port::port_index,
     provider::{
         Buffer,
         Completion,
@@ -26,8 +16,20 @@ use crate::{
         MAX_QPS,
         MAX_SEND_SGE, //
     },
-    qp::Work,
-    stats::Counter, //
+    queue::qp::Work,
+    stats::Counter,
+    wire::{
+        offload::{
+            LargeSend,
+            Offload, //
+        },
+        packet::{
+            Header,
+            Packet,
+            Payload,
+            PERMISSIVE_LID, //
+        }, //
+    }, //
 };
 
 /// A Q_Key with this bit stands for the sending QP's own.

@@ -7,14 +7,8 @@ use super::{
     Hca, //
 };
 use crate::{
-    connection::Connection,
-    cq::Cq,
     faults::Verb,
-    packet::{
-        Address,
-        MULTICAST_QPN, //
-    },
-    port::port_index,
+    node::port::port_index,
     provider::{
         CqId,
         Gid,
@@ -31,11 +25,19 @@ use crate::{
         MAX_QPS,
         PKEYS, //
     },
-    qp::Qp,
-    queue::SharedQueue,
+    queue::{
+        cq::Cq,
+        qp::Qp,
+        rc::Connection,
+        wq::SharedQueue, //
+    },
     stats::{
         Counter,
         Violation, //
+    },
+    wire::packet::{
+        Address,
+        MULTICAST_QPN, //
     }, //
 };
 use kernel::{

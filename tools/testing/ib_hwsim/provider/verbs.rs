@@ -14,7 +14,7 @@ use super::{
     RecvChain,
     SendChain, //
 };
-use crate::named::{
+use crate::provider::{
     named_enum,
     Named, //
 };

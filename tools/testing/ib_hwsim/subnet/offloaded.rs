@@ -5,16 +5,18 @@
 use super::Subnet;
 use crate::{
     hca::Departure,
-    offload::{
-        self,
-        Frame,
-        Offload, //
-    },
-    packet::{
-        Packet,
-        Payload, //
-    },
-    provider::Reader, //
+    provider::Reader,
+    wire::{
+        offload::{
+            self,
+            Frame,
+            Offload, //
+        },
+        packet::{
+            Packet,
+            Payload, //
+        }, //
+    }, //
 };
 
 impl Subnet {

@@ -7,11 +7,11 @@ use super::{
     Subnet, //
 };
 use crate::{
-    packet::{
+    provider::Mad,
+    wire::packet::{
         is_reply,
         Header, //
-    },
-    provider::Mad, //
+    }, //
 };
 
 /// The offset of the MTU in a MAD that holds a multicast member record.

@@ -6,9 +6,11 @@
 
 use super::Subnet;
 use crate::{
-    port::Port,
-    provider::Mad,
-    switch, //
+    node::{
+        port::Port,
+        switch, //
+    },
+    provider::Mad, //
 };
 
 /// Offsets in a reply that holds a path record.

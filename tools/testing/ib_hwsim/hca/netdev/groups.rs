@@ -12,7 +12,7 @@ use crate::{
         QpId,
         QpState, //
     },
-    qp::NetdevId,
+    queue::qp::NetdevId,
     stats::{
         Counter,
         Violation, //

@@ -19,7 +19,7 @@ use crate::{
         Pollers,
         TxQueue, //
     },
-    qp::NetdevId,
+    queue::qp::NetdevId,
     stats::{
         Counter,
         Violation, //

@@ -5,19 +5,21 @@
 use super::NetdevState;
 use crate::{
     hca::Hca,
-    offload::flow_hash,
-    packet::{
-        Header,
-        Packet,
-        GRH_SIZE,
-        IPOIB_HEADER, //
-    },
     provider::{
         Audience,
         Incoming,
         QpId, //
     },
-    stats::Counter, //
+    stats::Counter,
+    wire::{
+        offload::flow_hash,
+        packet::{
+            Header,
+            Packet,
+            GRH_SIZE,
+            IPOIB_HEADER, //
+        }, //
+    }, //
 };
 
 /// The part of the link-layer header that is not on the wire.

@@ -16,26 +16,28 @@ use crate::{
         Gather,
         Hca, //
     },
-    offload::Offload,
-    packet::{
-        Header,
-        Packet,
-        Payload,
-        FULL_MEMBER,
-        IPOIB_HEADER,
-        MAX_PAYLOAD, //
-    },
-    port::port_index,
+    node::port::port_index,
     provider::{
         AhAttr,
         Handle,
         Outgoing, //
     },
-    qp::NetdevId,
+    queue::qp::NetdevId,
     stats::{
         Counter,
         Stats,
         Violation, //
+    },
+    wire::{
+        offload::Offload,
+        packet::{
+            Header,
+            Packet,
+            Payload,
+            FULL_MEMBER,
+            IPOIB_HEADER,
+            MAX_PAYLOAD, //
+        }, //
     }, //
 };
 use kernel::prelude::*;

@@ -4,23 +4,17 @@
 
 use crate::{
     collections::filled,
-    connection::Connection,
     faults::{
         Faults,
         Hold, //
     },
-    named::Named,
-    offload::{
-        LargeSend,
-        Offload, //
-    },
-    packet::Address,
-    port::{
+    node::port::{
         port_index,
         Port, //
     },
     provider::{
         Destination,
+        Named,
         QpAttr,
         QpChange,
         QpConfig,
@@ -31,16 +25,26 @@ use crate::{
         SgList, //
     },
     queue::{
-        PostError,
-        Request,
-        Watch,
-        WorkQueue, //
+        rc::Connection,
+        receive_count::ReceiveCount,
+        wq::{
+            PostError,
+            Request,
+            Watch,
+            WorkQueue, //
+        }, //
     },
-    receive_count::ReceiveCount,
     stats::{
         Counter,
         Stats,
         Violation, //
+    },
+    wire::{
+        offload::{
+            LargeSend,
+            Offload, //
+        },
+        packet::Address, //
     }, //
 };
 use kernel::{

@@ -4,17 +4,21 @@
 
 use crate::{
     collections::filled,
-    packet::FIRST_MULTICAST_LID,
-    port::Port,
-    provider::MULTICAST_LIDS,
-    sma::{
-        Node,
-        NodeKind, //
+    node::{
+        port::Port,
+        sma::{
+            Node,
+            NodeKind, //
+        }, //
     },
-    smp::{
-        Data,
-        Refusal,
-        Smp, //
+    provider::MULTICAST_LIDS,
+    wire::{
+        packet::FIRST_MULTICAST_LID,
+        smp::{
+            Data,
+            Refusal,
+            Smp, //
+        }, //
     }, //
 };
 use kernel::prelude::*;

@@ -12,15 +12,7 @@ use super::{
     Qps, //
 };
 use crate::{
-    connection::{
-        Answer,
-        Outcome, //
-    },
-    packet::{
-        pkeys_match,
-        Header, //
-    },
-    port::port_index,
+    node::port::port_index,
     provider::{
         Buffer,
         Completion,
@@ -31,7 +23,15 @@ use crate::{
         Scatter,
         Status, //
     },
-    stats::Counter, //
+    queue::rc::{
+        Answer,
+        Outcome, //
+    },
+    stats::Counter,
+    wire::packet::{
+        pkeys_match,
+        Header, //
+    }, //
 };
 
 /// One try at the oldest send of a QP.

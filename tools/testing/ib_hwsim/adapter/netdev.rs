@@ -24,7 +24,7 @@ use crate::{
         RdmaNetdev,
         MAX_QUEUES, //
     },
-    qp::NetdevId,
+    queue::qp::NetdevId,
     stats::{
         Counter,
         Violation, //

@@ -3,10 +3,6 @@
 //! Datagrams on the wire, and the address handles that they are sent with.
 
 use crate::{
-    offload::{
-        self,
-        Frame, //
-    },
     provider::{
         AhAttr,
         Buffer,
@@ -16,6 +12,10 @@ use crate::{
         Reader,
         Scatter,
         MAD_SIZE, //
+    },
+    wire::offload::{
+        self,
+        Frame, //
     }, //
 };
 

@@ -3,12 +3,12 @@
 //! The subnet management agent (SMA): the attributes that adapters and the switch both have.
 
 use crate::{
-    port::Port,
+    node::port::Port,
     provider::{
         GIDS,
         PKEYS, //
     },
-    smp::{
+    wire::smp::{
         padded,
         Data,
         Refusal,

@@ -3,12 +3,12 @@
 //! The faults that are made by rewriting messages of the connection manager.
 
 use crate::{
-    packet::attribute,
     provider::Mad,
     stats::{
         Counter,
         Stats, //
-    }, //
+    },
+    wire::packet::attribute, //
 };
 
 const CLASS: u8 = 0x07;

@@ -25,7 +25,7 @@ macro_rules! named_enum {
         #[derive(Clone, Copy, PartialEq)]
         $vis enum $type { $($(#[$doc])* $value,)+ }
 
-        impl $crate::named::Named for $type {
+        impl $crate::provider::Named for $type {
             const ALL: &'static [Self] = &[$(Self::$value,)+];
 
             fn name(self) -> &'static str {

@@ -4,18 +4,18 @@
 
 use super::Subnet;
 use crate::{
-    connection::Answer,
     hca::{
         Departure,
         Gather,
         Message, //
     },
-    packet::Header,
-    port::Port,
+    node::port::Port,
     provider::{
         Mad,
         QpId, //
-    }, //
+    },
+    queue::rc::Answer,
+    wire::packet::Header, //
 };
 
 impl Subnet {

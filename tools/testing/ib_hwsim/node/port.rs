@@ -3,10 +3,6 @@
 //! The state of one port, of an adapter or of the switch, as subnet management sees it.
 
 use crate::{
-    packet::{
-        pkeys_match,
-        Header, //
-    },
     provider::{
         Event,
         Gid,
@@ -15,9 +11,15 @@ use crate::{
         OMNI_PATH_MTU,
         PKEYS, //
     },
-    smp::{
-        Data,
-        Refusal, //
+    wire::{
+        packet::{
+            pkeys_match,
+            Header, //
+        },
+        smp::{
+            Data,
+            Refusal, //
+        }, //
     }, //
 };
 use kernel::prelude::*;

@@ -4,17 +4,11 @@
 
 use crate::{
     adapter::Adapter,
-    named::{
-        named_enum,
-        Named, //
-    },
-    packet::{
-        GRH_SIZE,
-        MAX_PAYLOAD, //
-    },
     provider::{
+        named_enum,
         Client,
         Flaw,
+        Named,
         NetCall,
         NetFlaw,
         Polled,
@@ -22,6 +16,10 @@ use crate::{
         Registration,
         Service,
         MAX_CHAIN, //
+    },
+    wire::packet::{
+        GRH_SIZE,
+        MAX_PAYLOAD, //
     }, //
 };
 use kernel::{

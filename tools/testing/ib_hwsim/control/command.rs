@@ -3,34 +3,31 @@
 //! The language of the control file.
 
 use crate::{
-    cm::{
-        PrivateData,
-        Refuse, //
-    },
+    control::script::Step,
     faults::{
+        cm::{
+            PrivateData,
+            Refuse, //
+        },
         Events,
         Failure,
         Hold,
         Verb, //
     },
     hca::Injection,
-    named::{
-        named_enum,
-        Named, //
+    node::{
+        port::PkeyOverrides,
+        switch::UNICAST_LIDS, //
     },
-    packet::{
-        FIRST_MULTICAST_LID,
-        MAX_PAYLOAD,
-        MULTICAST_QPN, //
-    },
-    port::PkeyOverrides,
     provider::{
+        named_enum,
         DmaMode,
         Event,
         Function,
         Gid,
         LinkLayer,
         Model,
+        Named,
         Offloads,
         Personality,
         VfStats,
@@ -39,8 +36,11 @@ use crate::{
         MAX_VFS,
         PKEYS, //
     },
-    script::Step,
-    switch::UNICAST_LIDS, //
+    wire::packet::{
+        FIRST_MULTICAST_LID,
+        MAX_PAYLOAD,
+        MULTICAST_QPN, //
+    }, //
 };
 use core::str::SplitAsciiWhitespace;
 use kernel::prelude::*;

@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A send or receive queue, and the watch that it keeps on posted buffers.
+//!
+//! A request is posted, then executed, then retired when its completion (or a later one) is
+//! polled. Until then its buffers are the adapter's, and its slot is taken.
+
+mod deferred;
+mod srq;
+
+pub(crate) use self::srq::SharedQueue;
+
+use crate::{
+    collections::filled,
+    provider::{
+        Buffer,
+        SgList, //
+    },
+    stats::{
+        Stats,
+        Violation, //
+    }, //
+};
+use kernel::prelude::*;
+
+/// Mixed with a sequence number, to mark a posted receive buffer.
+const STAMP: u64 = 0x6877_7369_0000_0000;
+
+/// How a queue notices that a client has taken a buffer back.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Watch {
+    /// QP0 and QP1 are not under test.
+    Nothing,
+    /// Only the first buffer must not change: the others may be pages shared with user space.
+    Sends,
+    /// The longest buffer is stamped: a short one may be a scratch area that requests share.
+    Receives,
+}
+
+/// Where a request stands in a queue whose requests have overtaken each other.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Order {
+    #[default]
+    InTurn,
+    /// Later requests may be executed before it.
+    Deferred,
+    /// The client has it back, but an earlier request keeps its slot from being free.
+    Returned,
+}
+
+#[derive(Default)]
+pub(crate) struct Request<T> {
+    pub(crate) id: u64,
+    pub(crate) detail: T,
+    /// The total of the buffers.
+    pub(crate) len: usize,
+    buffers: usize,
+    /// Bit n is set if buffer n's page had a count when it was posted. The later pages of a block
+    /// such as `dma_alloc_coherent`'s never have one, and so always look free.
+    counted: u32,
+    witness: Buffer,
+    fingerprint: u64,
+    released: bool,
+    order: Order,
+}
+
+/// A bit for each buffer whose page is in use.
+fn allocated(buffers: &[Buffer]) -> u32 {
+    buffers.iter().rfold(0, |bits, buffer| {
+        bits << 1 | u32::from(buffer.is_allocated())
+    })
+}
+
+impl<T> Request<T> {
+    /// Whether the buffers are still the adapter's. Counts one violation a request at most.
+    fn verify(&mut self, buffers: &[Buffer], watch: Watch, stats: &Stats) -> bool {
+        if watch == Watch::Nothing || self.released {
+            return !self.released;
+        }
+        let fate = if self.counted & !allocated(buffers) != 0 {
+            "freed"
+        } else if self.witness.fingerprint() != self.fingerprint {
+            "changed"
+        } else {
+            return true;
+        };
+        let queue = if watch == Watch::Sends {
+            "send"
+        } else {
+            "receive"
+        };
+        stats.violation(
+            Violation::BufferReleased,
+            fmt!("a {} buffer was {}", queue, fate),
+        );
+        self.released = true;
+        false
+    }
+
+    /// Accepts what the adapter itself has just written.
+    pub(crate) fn rewatch(&mut self) {
+        self.fingerprint = self.witness.fingerprint();
+    }
+}
+
+/// A request that the adapter is now carrying out.
+pub(crate) struct Execution<'a, T> {
+    pub(crate) sequence: u32,
+    pub(crate) request: &'a mut Request<T>,
+    /// `None` if the client has released them.
+    pub(crate) buffers: Option<&'a [Buffer]>,
+}
+
+pub(crate) enum PostError {
+    Full,
+    BadBuffers,
+}
+
+/// Room for requests. A sequence number chooses a slot.
+struct Slots<T> {
+    /// A power of two of them, so that sequence numbers may wrap.
+    requests: KVVec<Request<T>>,
+    /// `max_sges` for each request.
+    buffers: KVVec<Buffer>,
+    max_sges: usize,
+    watch: Watch,
+}
+
+impl<T: Default> Slots<T> {
+    fn new(depth: u32, max_sges: u32, watch: Watch) -> Result<Self> {
+        let slots = (depth as usize).next_power_of_two();
+        Ok(Self {
+            requests: filled(slots)?,
+            buffers: filled(slots * max_sges as usize)?,
+            max_sges: max_sges as usize,
+            watch,
+        })
+    }
+
+    fn slot(&mut self, sequence: u32) -> Option<(&mut Request<T>, &mut [Buffer])> {
+        let index = sequence as usize & self.requests.len().wrapping_sub(1);
+        let first = index.wrapping_mul(self.max_sges);
+        let buffers = self.buffers.get_mut(first..)?.get_mut(..self.max_sges)?;
+        Some((self.requests.get_mut(index)?, buffers))
+    }
+
+    #[inline(always)]
+    fn fill(
+        &mut self,
+        sequence: u32,
+        id: u64,
+        list: &SgList<'_>,
+        detail: T,
+    ) -> Result<(), PostError> {
+        let watch = self.watch;
+        let (request, room) = self.slot(sequence).ok_or(PostError::Full)?;
+        let buffers = list.resolve(room).ok_or(PostError::BadBuffers)?;
+        let witness = match watch {
+            Watch::Nothing => None,
+            Watch::Sends => buffers.first(),
+            Watch::Receives => buffers.iter().max_by_key(|buffer| buffer.len()),
+        };
+        let witness = witness.copied().unwrap_or_default();
+        if watch == Watch::Receives {
+            witness.stamp(STAMP | u64::from(sequence));
+        }
+        *request = Request {
+            id,
+            detail,
+            len: buffers.iter().map(Buffer::len).sum(),
+            buffers: buffers.len(),
+            counted: allocated(buffers),
+            witness,
+            fingerprint: witness.fingerprint(),
+            released: false,
+            order: Order::InTurn,
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn execute(&mut self, sequence: u32, stats: &Stats) -> Option<Execution<'_, T>> {
+        let watch = self.watch;
+        let (request, room) = self.slot(sequence)?;
+        let buffers = room.get(..request.buffers)?;
+        let intact = request.verify(buffers, watch, stats);
+        Some(Execution {
+            sequence,
+            request,
+            buffers: intact.then_some(buffers),
+        })
+    }
+
+    /// Looks at the buffers for the last time.
+    #[inline(always)]
+    fn vacate(&mut self, sequence: u32, stats: &Stats) {
+        if let Some(last_look) = self.execute(sequence, stats) {
+            last_look.request.detail = T::default();
+        }
+    }
+}
+
+pub(crate) struct WorkQueue<T> {
+    slots: Slots<T>,
+    depth: u32,
+    posted: u32,
+    executed: u32,
+    retired: u32,
+    /// How many requests are [`Order::Deferred`].
+    deferred: u32,
+    /// A request has been deferred since the queue was last empty.
+    out_of_order: bool,
+}
+
+impl<T: Default> WorkQueue<T> {
+    pub(crate) fn new(depth: u32, max_sges: u32, watch: Watch) -> Result<Self> {
+        Ok(Self {
+            slots: Slots::new(depth, max_sges, watch)?,
+            depth,
+            posted: 0,
+            executed: 0,
+            retired: 0,
+            deferred: 0,
+            out_of_order: false,
+        })
+    }
+
+    /// How many requests are not yet retired.
+    pub(crate) fn outstanding(&self) -> u32 {
+        self.posted.wrapping_sub(self.retired)
+    }
+
+    /// The slot that the next request will have, unless the queue is full.
+    pub(crate) fn next_slot(&self) -> Option<usize> {
+        (self.outstanding() < self.depth).then(|| self.posted as usize & (self.slots() - 1))
+    }
+
+    pub(crate) fn slots(&self) -> usize {
+        self.slots.requests.len()
+    }
+
+    pub(crate) fn has_waiting(&self) -> bool {
+        self.posted != self.executed
+    }
+
+    /// How many requests are not yet executed.
+    pub(crate) fn waiting(&self) -> u32 {
+        self.posted.wrapping_sub(self.executed)
+    }
+
+    pub(crate) fn post(&mut self, id: u64, list: &SgList<'_>, detail: T) -> Result<(), PostError> {
+        if self.outstanding() >= self.depth {
+            return Err(PostError::Full);
+        }
+        self.slots.fill(self.posted, id, list, detail)?;
+        self.posted = self.posted.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Lets the contents of the latest request's buffers change. They must still not be freed.
+    pub(crate) fn allow_changes(&mut self) {
+        if let Some((request, _)) = self.slots.slot(self.posted.wrapping_sub(1)) {
+            request.witness = Buffer::default();
+            request.rewatch();
+        }
+    }
+
+    /// Takes the oldest waiting request.
+    pub(crate) fn execute(&mut self, stats: &Stats) -> Option<Execution<'_, T>> {
+        if !self.has_waiting() {
+            return None;
+        }
+        let sequence = self.executed;
+        self.executed = sequence.wrapping_add(1);
+        self.slots.execute(sequence, stats)
+    }
+
+    /// Has the request that was just taken wait again.
+    pub(crate) fn put_back(&mut self) {
+        self.executed = self.executed.wrapping_sub(1);
+    }
+
+    /// Gives the client back every request up to and including `last`, unless it is deferred.
+    pub(crate) fn retire(&mut self, last: u32, stats: &Stats) {
+        let count = last.wrapping_add(1).wrapping_sub(self.retired);
+        // The completion of a request that overtook this one has retired it already.
+        if count > self.outstanding() {
+            return;
+        }
+        if self.out_of_order {
+            return self.retire_out_of_order(count, stats);
+        }
+        for _ in 0..count {
+            self.slots.vacate(self.retired, stats);
+            self.retired = self.retired.wrapping_add(1);
+        }
+    }
+
+    /// Gives the client back every request, without completions.
+    pub(crate) fn clear(&mut self, stats: &Stats) {
+        while self.execute_deferred(stats).is_some() {}
+        self.retire(self.posted.wrapping_sub(1), stats);
+        self.executed = self.posted;
+    }
+}
