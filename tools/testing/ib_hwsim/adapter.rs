@@ -4,6 +4,7 @@
 //!
 //! Objects are allocated before its lock is taken, and freed after it is released.
 
+mod interrupt;
 mod netdev;
 
 use crate::{
@@ -11,8 +12,7 @@ use crate::{
     faults::Verb,
     hca::{
         GroupKey,
-        Hca,
-        IrqLines, //
+        Hca, //
     },
     provider::{
         AhAttr,
@@ -21,8 +21,6 @@ use crate::{
         CqId,
         CqNotifier,
         Gid,
-        Interrupt,
-        InterruptHandler,
         Mad,
         Moderation,
         Netdev,
@@ -69,9 +67,6 @@ use kernel::{
     }, //
 };
 
-/// Handlers called in one interrupt.
-const MAX_CALLS: usize = 16;
-
 /// A reference to one adapter of the subnet.
 #[derive(Clone)]
 pub(crate) struct Adapter {
@@ -83,53 +78,6 @@ pub(crate) struct Adapter {
 impl Adapter {
     pub(crate) fn with<R>(&self, action: impl FnOnce(&mut Hca) -> Result<R>) -> Result<R> {
         action(self.subnet.lock().hca(self.index)?)
-    }
-}
-
-impl InterruptHandler for Adapter {
-    fn handle(&self) {
-        let mut subnet = self.subnet.lock();
-        subnet.run(self.index);
-        for _ in 0..MAX_CALLS {
-            let Some(call) = subnet.hca(self.index).ok().and_then(Hca::next_call) else {
-                break;
-            };
-            drop(subnet);
-            call.make();
-            subnet = self.subnet.lock();
-        }
-        if let Ok(hca) = subnet.hca(self.index) {
-            hca.end_interrupt();
-        }
-    }
-}
-
-impl Adapter {
-    /// Makes the interrupts that the adapter's [`Hca`] will own.
-    pub(crate) fn irq_lines(&self) -> Result<IrqLines> {
-        let timer = |action: fn(&mut Hca)| {
-            let adapter = self.clone();
-            Interrupt::new(Alarm { adapter, action })
-        };
-        Ok(IrqLines {
-            main: Interrupt::new(self.clone())?,
-            pause_timer: timer(Hca::end_pauses)?,
-            moderation_timer: timer(Hca::end_periods)?,
-        })
-    }
-}
-
-/// An adapter's timer.
-struct Alarm {
-    adapter: Adapter,
-    action: fn(&mut Hca),
-}
-
-impl InterruptHandler for Alarm {
-    fn handle(&self) {
-        if let Ok(hca) = self.adapter.subnet.lock().hca(self.adapter.index) {
-            (self.action)(hca);
-        }
     }
 }
 

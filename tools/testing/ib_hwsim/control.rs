@@ -3,7 +3,10 @@
 //! The debugfs interface: carries out commands, and owns the adapters.
 
 mod command;
+mod parse;
 mod script;
+mod show;
+mod transcript;
 
 use self::{
     command::{
@@ -15,7 +18,13 @@ use self::{
         QpFault,
         Refused, //
     },
-    script::Transcript, //
+    show::{
+        show_cqs,
+        show_netdevs,
+        show_qps,
+        show_transcript, //
+    },
+    transcript::Transcript, //
 };
 use crate::{
     adapter::Adapter,
@@ -44,7 +53,6 @@ use kernel::{
         Dir,
         Scope, //
     },
-    fmt,
     new_mutex,
     new_spinlock_irq,
     prelude::*,
@@ -134,7 +142,7 @@ impl Control {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        let outcome = command::parse(&line).and_then(|(name, command)| self.run(name, command));
+        let outcome = parse::parse(&line).and_then(|(name, command)| self.run(name, command));
         outcome.map_err(|Refused(error, reason)| {
             let quoted = line.get(..QUOTED).unwrap_or(&line).trim_ascii();
             pr_info!("refused {:?}: {}\n", BStr::from_bytes(quoted), reason);
@@ -311,53 +319,6 @@ fn request_alias(record: &Record, &Alias { port, index, guid }: &Alias) -> Resul
     })?;
     let outcome = registration.request_alias(port, lid.ok_or(NO_PORT)?, index, guid);
     outcome.map_err(|error| Refused(error, "no subnet administrator granted it"))
-}
-
-fn show_transcript(transcript: &Mutex<Transcript>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    transcript.lock().show(f)
-}
-
-fn show_qps<const RELIABLE: bool>(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    // A removed adapter has none.
-    adapter
-        .with(|hca| {
-            let mut qps = hca.qps().filter(|qp| qp.is_reliable() == RELIABLE);
-            Ok(qps.try_for_each(|qp| f.write_fmt(fmt!("{}\n", qp))))
-        })
-        .unwrap_or(Ok(()))
-}
-
-fn show_netdevs(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let show = |hca: &mut Hca| {
-        let mut netdevs = hca.netdevs();
-        Ok(netdevs.try_for_each(|netdev| f.write_fmt(fmt!("{}\n", netdev))))
-    };
-    adapter.with(show).unwrap_or(Ok(()))
-}
-
-fn show_cqs(adapter: &Adapter, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let show = |hca: &mut Hca| {
-        Ok(hca.client_cqs().try_for_each(|(id, cq)| {
-            let sends = hca.qps().any(|qp| qp.config.send_cq == id);
-            let receives = hca.qps().any(|qp| qp.config.recv_cq == id);
-            writeln!(
-                f,
-                "cq {} depth {} vector {} serves {} count {} period {}",
-                id.0,
-                cq.entries.capacity(),
-                cq.vector,
-                match (sends, receives) {
-                    (true, true) => "both",
-                    (true, false) => "send",
-                    (false, true) => "recv",
-                    (false, false) => "none",
-                },
-                cq.moderation.count,
-                cq.moderation.period_us,
-            )
-        }))
-    };
-    adapter.with(show).unwrap_or(Ok(()))
 }
 
 #[inline(never)]

@@ -10,6 +10,7 @@ mod client;
 mod device;
 mod interrupt;
 mod memory;
+mod model;
 mod named;
 mod netdev;
 mod notifier;
@@ -40,6 +41,7 @@ pub(crate) use self::{
         Reader,
         Scatter, //
     },
+    model::*,
     named::{
         named_enum,
         Named, //

@@ -33,13 +33,15 @@ use crate::{
     },
     stats::Counter,
     wire::{
-        offload::Offload,
-        packet::{
+        mad::{
             is_member_record,
             is_path_reply,
+            SaMessage, //
+        },
+        offload::Offload,
+        packet::{
             Header,
             Packet,
-            SaMessage,
             FIRST_MULTICAST_LID,
             MAX_PAYLOAD,
             PERMISSIVE_LID, //

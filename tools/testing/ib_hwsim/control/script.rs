@@ -2,31 +2,23 @@
 
 //! The steps of the `client` command, with which tests use and misuse the verbs.
 
+use super::transcript::Transcript;
 use crate::{
     adapter::Adapter,
     provider::{
         named_enum,
-        Client,
         Flaw,
         Named,
         NetCall,
         NetFlaw,
-        Polled,
         QpState,
         Registration,
         Service,
         MAX_CHAIN, //
     },
-    wire::packet::{
-        GRH_SIZE,
-        MAX_PAYLOAD, //
-    }, //
+    wire::packet::MAX_PAYLOAD, //
 };
-use kernel::{
-    fmt,
-    prelude::*,
-    str::CString, //
-};
+use kernel::prelude::*;
 
 /// How much of a received payload `poll` shows.
 const SHOWN: usize = 16;
@@ -102,64 +94,6 @@ named_enum! {
 impl Step {
     pub(crate) fn takes_count(self) -> bool {
         matches!(self, Self::Open | Self::Send | Self::Recv | Self::Moderate)
-    }
-}
-
-/// What the last `client` command saw.
-#[derive(Default)]
-pub(crate) struct Transcript(KVec<CString>);
-
-impl Transcript {
-    fn add(&mut self, line: fmt::Arguments<'_>) -> Result {
-        Ok(self.0.push(CString::try_from_fmt(line)?, GFP_KERNEL)?)
-    }
-
-    pub(crate) fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .iter()
-            .try_for_each(|line| f.write_fmt(fmt!("{}\n", &**line)))
-    }
-
-    fn add_post(&mut self, (accepted, outcome): (usize, Result)) -> Result {
-        outcome.or_else(|error| self.add(fmt!("accepted {}", accepted)).and(Err(error)))
-    }
-
-    fn add_completion(&mut self, polled: &Polled, shown: usize) -> Result {
-        let Some((received, bytes)) = &polled.received else {
-            return self.add(fmt!("{} {}", polled.queue, polled.status));
-        };
-        let start = if polled.is_datagram { GRH_SIZE } else { 0 };
-        let part = |range| Hex(bytes.get(range).unwrap_or_default());
-        self.add(fmt!(
-            "recv len {} slid {:#x} qpn {:#x} data {}{}",
-            received.len,
-            received.slid,
-            received.source_qpn,
-            part(start..(received.len as usize).min(start + shown)),
-            if polled.checksum_ok { " csum_ok" } else { "" },
-        ))?;
-        if received.has_grh {
-            self.add(fmt!("sgid {} dgid {}", part(8..24), part(24..GRH_SIZE)))?;
-        }
-        Ok(())
-    }
-
-    fn add_events(&mut self, client: &Client) -> Result {
-        let [interrupts, cq_errors, qp_errors, _] = client.events();
-        self.add(fmt!(
-            "interrupts {} cq_err {} qp_fatal {}",
-            interrupts,
-            cq_errors,
-            qp_errors
-        ))
-    }
-}
-
-struct Hex<'a>(&'a [u8]);
-
-impl fmt::Display for Hex<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
         Counter,
         Stats, //
     },
-    wire::packet::attribute, //
+    wire::mad::attribute, //
 };
 
 const CLASS: u8 = 0x07;

@@ -21,15 +21,17 @@ use crate::{
     },
     queue::qp::Qp,
     stats::Counter,
-    wire::packet::{
-        pkeys_match,
-        Header,
-        Packet,
-        SaMessage,
-        FIRST_MULTICAST_LID,
-        FULL_MEMBER,
-        GRH_SIZE,
-        MULTICAST_QPN, //
+    wire::{
+        mad::SaMessage,
+        packet::{
+            pkeys_match,
+            Header,
+            Packet,
+            FIRST_MULTICAST_LID,
+            FULL_MEMBER,
+            GRH_SIZE,
+            MULTICAST_QPN, //
+        }, //
     }, //
 };
 use kernel::prelude::*;

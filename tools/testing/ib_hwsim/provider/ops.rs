@@ -18,6 +18,7 @@ use super::{
         Object,
         Provider, //
     },
+    model::*,
     verbs::*,
     Completions,
     CqNotifier,

@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     provider::Mad,
-    wire::packet::{
-        is_reply,
-        Header, //
+    wire::{
+        mad::is_reply,
+        packet::Header, //
     }, //
 };
 

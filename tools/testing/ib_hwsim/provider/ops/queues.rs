@@ -14,6 +14,7 @@ use super::{
     Srq, //
 };
 use crate::provider::{
+    model::*,
     verbs::*,
     QpNotifier,
     RecvChain,

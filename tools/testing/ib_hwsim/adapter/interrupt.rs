@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The handlers of an adapter's interrupt and timers.
+
+use super::Adapter;
+use crate::{
+    hca::{
+        Hca,
+        IrqLines, //
+    },
+    provider::{
+        Interrupt,
+        InterruptHandler, //
+    }, //
+};
+use kernel::prelude::*;
+
+/// Handlers called in one interrupt.
+const MAX_CALLS: usize = 16;
+
+impl InterruptHandler for Adapter {
+    fn handle(&self) {
+        let mut subnet = self.subnet.lock();
+        subnet.run(self.index);
+        for _ in 0..MAX_CALLS {
+            let Some(call) = subnet.hca(self.index).ok().and_then(Hca::next_call) else {
+                break;
+            };
+            drop(subnet);
+            call.make();
+            subnet = self.subnet.lock();
+        }
+        if let Ok(hca) = subnet.hca(self.index) {
+            hca.end_interrupt();
+        }
+    }
+}
+
+impl Adapter {
+    /// Makes the interrupts that the adapter's [`Hca`] will own.
+    pub(crate) fn irq_lines(&self) -> Result<IrqLines> {
+        let timer = |action: fn(&mut Hca)| {
+            let adapter = self.clone();
+            Interrupt::new(Alarm { adapter, action })
+        };
+        Ok(IrqLines {
+            main: Interrupt::new(self.clone())?,
+            pause_timer: timer(Hca::end_pauses)?,
+            moderation_timer: timer(Hca::end_periods)?,
+        })
+    }
+}
+
+/// An adapter's timer.
+struct Alarm {
+    adapter: Adapter,
+    action: fn(&mut Hca),
+}
+
+impl InterruptHandler for Alarm {
+    fn handle(&self) {
+        if let Ok(hca) = self.adapter.subnet.lock().hca(self.adapter.index) {
+            (self.action)(hca);
+        }
+    }
+}
