@@ -31,7 +31,7 @@ use crate::{
 };
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const SA_TIMEOUT: Duration = Duration::from_secs(10);
 
 // A MAD that holds a GUIDInfoRecord.
 const GUID_INFO_RECORD: u16 = 0x30;
@@ -80,7 +80,7 @@ impl Hca {
             tid,
             index,
             guid,
-            deadline: self.now + PATIENCE,
+            deadline: self.now + SA_TIMEOUT,
             outcome: None,
         });
     }

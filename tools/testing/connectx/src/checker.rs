@@ -23,7 +23,7 @@ const LOGGED: u64 = 10;
 
 /// The objects that exist on behalf of clients.
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct ClientObjects {
     pub(crate) pds: usize,
     pub(crate) cqs: usize,
     pub(crate) qps: usize,
@@ -105,7 +105,7 @@ impl Hca {
             .as_ref()
             .map_or(0, |receive| receive.posted(&self.memory));
         if posted != 0
-            && (zeroed || posted != qp.progress.stale_record)
+            && (zeroed || posted != qp.progress.stale_counter)
             && !qp.progress.posted_in_reset
         {
             qp.progress.posted_in_reset = true;
@@ -165,7 +165,7 @@ impl Hca {
     }
 
     /// Brings up to date the counts that depend on doorbell records.
-    pub(crate) fn read_records(&mut self) {
+    pub(crate) fn read_doorbell_records(&mut self) {
         if !self.is_alive() {
             return;
         }
@@ -178,14 +178,14 @@ impl Hca {
         }
     }
 
-    pub(crate) fn census(&self) -> Census {
+    pub(crate) fn client_objects(&self) -> ClientObjects {
         let fw = &self.fw;
         if !self.is_alive() || !fw.running {
-            return Census::default();
+            return ClientObjects::default();
         }
         let is_counted =
             |queue: &&Queue| queue.owner == Owner::Client || queue.kind == Kind::Underlay;
-        Census {
+        ClientObjects {
             // mlx5_ib has one more PD, for UMR, that nothing tells apart from a client's.
             pds: fw
                 .objects
@@ -207,12 +207,12 @@ impl Hca {
 
     /// Counts each object of a client as leaked.
     pub(crate) fn audit(&mut self) {
-        let Census {
+        let ClientObjects {
             pds,
             cqs,
             qps,
             srqs,
-        } = self.census();
+        } = self.client_objects();
         for (kind, count) in [("PD", pds), ("CQ", cqs), ("QP", qps), ("SRQ", srqs)] {
             for _ in 0..count {
                 self.violation(

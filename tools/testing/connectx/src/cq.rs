@@ -23,7 +23,7 @@ use crate::{
     queue::Side,
     ring::{
         Ring,
-        Shape, //
+        RingLayout, //
     },
     stats::{
         Counter,
@@ -155,13 +155,13 @@ impl Hca {
         match opcode {
             op::CREATE_CQ => {
                 let context = create_cq_in::cq_context.of(input);
-                let shape = Shape {
+                let layout = RingLayout {
                     log_page: cqc::log_page_size.get(context),
                     log_size: cqc::log_cq_size.get(context),
                     log_stride: 6,
                 };
                 let cq = Cq {
-                    ring: Ring::new(create_cq_in::pas.of(input), 0, shape)?,
+                    ring: Ring::new(create_cq_in::pas.of(input), 0, layout)?,
                     record: cqc::dbr_addr.get64(context),
                     eq: cqc::c_eqn_or_apu_element.get(context),
                     owner: Owner::Client,

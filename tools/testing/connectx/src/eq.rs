@@ -18,7 +18,7 @@ use crate::{
     port::PortEvent,
     ring::{
         Ring,
-        Shape, //
+        RingLayout, //
     },
     stats::{
         Counter,
@@ -76,13 +76,13 @@ impl Hca {
         match opcode {
             op::CREATE_EQ => {
                 let context = create_eq_in::eq_context_entry.of(input);
-                let shape = Shape {
+                let layout = RingLayout {
                     log_page: eqc::log_page_size.get(context),
                     log_size: eqc::log_eq_size.get(context),
                     log_stride: 6,
                 };
                 let eq = Eq {
-                    ring: Ring::new(create_eq_in::pas.of(input), 0, shape)?,
+                    ring: Ring::new(create_eq_in::pas.of(input), 0, layout)?,
                     vector: eqc::intr.get(context) as usize,
                     events: events_of(input),
                     produced: 0,
@@ -130,33 +130,33 @@ impl Hca {
         }
     }
 
-    fn broadcast(&mut self, event: Event, subtype: u8, subject: u32) {
-        let taker = self
+    fn post_async_event(&mut self, event: Event, subtype: u8, subject: u32) {
+        let subscriber = self
             .fw
             .eqs
             .iter()
             .find(|(_, eq)| (eq.events >> event as u8) & 1 != 0);
-        if let Some((&number, _)) = taker {
+        if let Some((&number, _)) = subscriber {
             self.post_event(number, event, subtype, subject);
         }
     }
 
     pub(crate) fn command_event(&mut self, slots: u32) {
-        self.broadcast(Event::Command, 0, slots);
+        self.post_async_event(Event::Command, 0, slots);
     }
 
     pub(crate) fn port_event(&mut self, event: PortEvent) {
         if self.is_alive() && self.fw.running {
             self.stats.count(Counter::Events);
             // Port 1, in the high half of a byte.
-            self.broadcast(Event::PortChange, event as u8, 1 << 28);
+            self.post_async_event(Event::PortChange, event as u8, 1 << 28);
         }
     }
 
     /// Raises an event about a QP or a CQ.
     pub(crate) fn object_event(&mut self, event: Event, number: u32) {
         if self.is_alive() {
-            self.broadcast(event, 0, number);
+            self.post_async_event(event, 0, number);
         }
     }
 

@@ -60,7 +60,7 @@ pub(crate) enum Target {
 pub(crate) struct Failure {
     pub(crate) target: Target,
     /// How many succeed first.
-    pub(crate) spared: u32,
+    pub(crate) skip: u32,
     pub(crate) always: bool,
     pub(crate) status: Status,
 }
@@ -161,8 +161,8 @@ impl Hca {
             .as_ref()
             .is_some_and(|failure| self.is_target(failure.target, opcode, input));
         let failure = self.faults.failure.as_mut().filter(|_| is_target)?;
-        if let Some(spared) = failure.spared.checked_sub(1) {
-            failure.spared = spared;
+        if let Some(skip) = failure.skip.checked_sub(1) {
+            failure.skip = skip;
             return None;
         }
         let status = failure.status;

@@ -76,7 +76,7 @@ pub(crate) struct MadFaults {
 }
 
 /// Makes the path record in a reply agree with what has been overridden on its two ports.
-pub(crate) fn amend_path<'a>(mad: &mut Mad, ports: impl Iterator<Item = &'a Port> + Clone) {
+pub(crate) fn amend_path_record<'a>(mad: &mut Mad, ports: impl Iterator<Item = &'a Port> + Clone) {
     if (mad[CLASS], mad[METHOD], be16(mad, ATTRIBUTE)) != (SA, GET_RESPONSE, PATH_RECORD) {
         return;
     }
@@ -99,7 +99,7 @@ pub(crate) fn amend_path<'a>(mad: &mut Mad, ports: impl Iterator<Item = &'a Port
 
 impl Hca {
     /// Counts and changes a MAD that QP1 sends.
-    pub(crate) fn gmp_departs(&mut self, mad: &mut Mad) {
+    pub(crate) fn on_gmp_send(&mut self, mad: &mut Mad) {
         let faults = &self.faults.mad;
         let replace_private_data = |room: &mut [u8]| {
             if let Some(bytes) = &faults.cm_private {

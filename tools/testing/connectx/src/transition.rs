@@ -107,7 +107,7 @@ impl Hca {
             let (state, name) = (qp.state, opcode_name(opcode));
             // mlx5 leaves an underlay in ERR if it cannot start it, and tries again from there.
             let is_excused =
-                qp.progress.failed_unasked || qp.kind == Kind::Underlay && state == State::Err;
+                qp.progress.failed_by_hardware || qp.kind == Kind::Underlay && state == State::Err;
             if !is_excused {
                 self.violation(
                     Violation::IllegalTransition,
@@ -118,7 +118,7 @@ impl Hca {
         }
         if !matches!(to, State::Err | State::Reset) {
             qp.take_attributes(opcode, input);
-            qp.progress.failed_unasked = false;
+            qp.progress.failed_by_hardware = false;
         }
         if qp.kind == Kind::Underlay && opcode == op::RTR2RTS_QP {
             self.stats.count(Counter::NetdevOpens);
@@ -161,12 +161,12 @@ impl Hca {
         let before = mem::replace(&mut queue.state, state);
         match state {
             State::Reset => {
-                let stale_record = queue
+                let stale_counter = queue
                     .receive
                     .as_ref()
                     .map_or(0, |receive| receive.posted(&self.memory));
                 queue.progress = Progress {
-                    stale_record,
+                    stale_counter,
                     ..Progress::default()
                 };
                 queue.last_cqe = [0; 2];
@@ -184,7 +184,7 @@ impl Hca {
     /// Takes a queue to SQE or ERR because of an error.
     pub(crate) fn enter_error(&mut self, number: u32, state: State) {
         if let Some(queue) = self.fw.queues.get_mut(&number) {
-            queue.progress.failed_unasked = true;
+            queue.progress.failed_by_hardware = true;
         }
         self.set_state(number, state);
     }

@@ -290,12 +290,12 @@ fn parse_failure(mut words: Words<'_>) -> Result<Option<Failure>, Refusal> {
             target.ok_or("no such verb or firmware command")?
         }
     };
-    let spared = words.take("expected a count from 1", |word| {
+    let skip = words.take("expected a count from 1", |word| {
         number::<u32>(word)?.checked_sub(1)
     })?;
     let mut failure = Failure {
         target,
-        spared,
+        skip,
         always: false,
         status: Status::Limit,
     };

@@ -30,10 +30,10 @@ use crate::{
 type Gauge = fn(&Hca) -> usize;
 
 const GAUGES: &[(&str, Gauge)] = &[
-    ("live_pd", |hca| hca.census().pds),
-    ("live_cq", |hca| hca.census().cqs),
-    ("live_qp", |hca| hca.census().qps),
-    ("live_srq", |hca| hca.census().srqs),
+    ("live_pd", |hca| hca.client_objects().pds),
+    ("live_cq", |hca| hca.client_objects().cqs),
+    ("live_qp", |hca| hca.client_objects().qps),
+    ("live_srq", |hca| hca.client_objects().srqs),
     ("live_rc", |hca| of_kind(hca, Kind::Rc).count()),
     ("live_netdev", |hca| of_kind(hca, Kind::Underlay).count()),
     ("live_mcast", |hca| hca.fw.attachments.len()),
@@ -62,7 +62,7 @@ fn lines(lines: impl Iterator<Item = String>) -> String {
 
 impl<'a> Subject<'a> {
     pub(crate) fn present(hca: &'a mut Hca) -> Self {
-        hca.read_records();
+        hca.read_doorbell_records();
         Self::Present(hca)
     }
 

@@ -4,9 +4,9 @@
 
 use super::{
     bad_request,
-    Control,
-    Refusal,
+    CtrlSeg,
     Work,
+    WqeError,
     AV_END,
     BAD_OFFLOAD,
     BLOCK,
@@ -47,7 +47,7 @@ use crate::{
     wire::{
         Grh,
         Header,
-        Reliable, //
+        RcHeader, //
     }, //
 };
 
@@ -57,9 +57,9 @@ impl Hca {
         number: u32,
         queue: &Queue,
         send: &WorkQueue,
-        control: &Control,
+        control: &CtrlSeg,
         payload: &mut Vec<u8>,
-    ) -> Result<Work, Refusal> {
+    ) -> Result<Work, WqeError> {
         if control.index() != send.next || control.blocks() > send.announced.wrapping_sub(send.next)
         {
             return Err(bad_request(Syndrome::Operation));
@@ -75,7 +75,7 @@ impl Hca {
             (_, Kind::Other) => Err((Syndrome::Operation, None)),
             (SEND, Kind::Rc) => {
                 self.gather(queue.pd, tail(wqe, CONTROL_LEN), payload)?;
-                Ok(Work::Message(self.message_header(number, queue)))
+                Ok(Work::Rc(self.rc_header(number, queue)))
             }
             (SEND | LSO, Kind::UdOffloads | Kind::Sq) => {
                 self.read_offloaded(number, queue, wqe, payload)
@@ -95,7 +95,7 @@ impl Hca {
         queue: &Queue,
         wqe: &[u8],
         payload: &mut Vec<u8>,
-    ) -> Result<Work, Refusal> {
+    ) -> Result<Work, WqeError> {
         let head = usize::from(be16(wqe, ETH_SEGMENT + 12) & 0x3ff);
         let inline = ETH_SEGMENT + 14..ETH_SEGMENT + 14 + head;
         let segments = tail(wqe, inline.end.next_multiple_of(16));
@@ -111,7 +111,7 @@ impl Hca {
         self.datagram(number, queue, wqe, lso.longest(payload), true, Some(lso))
     }
 
-    fn gather(&self, pd: u32, mut segments: &[u8], payload: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn gather(&self, pd: u32, mut segments: &[u8], payload: &mut Vec<u8>) -> Result<(), WqeError> {
         while let Some(first) = segments.first() {
             let len = be32(segments, 0) as usize & 0x7fff_ffff;
             // `MLX5_INLINE_SEG`.
@@ -137,7 +137,7 @@ impl Hca {
         Ok(())
     }
 
-    fn message_header(&self, number: u32, qp: &Queue) -> Header {
+    fn rc_header(&self, number: u32, qp: &Queue) -> Header {
         Header {
             slid: self.port.lid() | qp.get(PATH.dot(ads::mlid)) as u16 & self.port.path_mask(),
             dlid: qp.get(PATH.dot(ads::rlid)) as u16,
@@ -145,7 +145,7 @@ impl Hca {
             pkey: self.port.pkey(qp.pkey_index()),
             source_qp: number,
             dest_qp: qp.get(qpc::remote_qpn),
-            reliable: Some(Reliable {
+            reliable: Some(RcHeader {
                 psn: qp.get(qpc::next_send_psn),
                 mtu: qp.mtu(),
             }),
@@ -162,7 +162,7 @@ impl Hca {
         longest: usize,
         checksums: bool,
         lso: Option<Lso>,
-    ) -> Result<Work, Refusal> {
+    ) -> Result<Work, WqeError> {
         if longest > port::MTU {
             return Err(bad_request(Syndrome::Length));
         }
