@@ -41,7 +41,7 @@ use crate::{
     queue::{
         cq::Cq,
         qp::Qp,
-        wq::SharedQueue, //
+        wq::Srq, //
     },
     stats::{
         Counter,
@@ -50,7 +50,7 @@ use crate::{
     },
     subnet::Subnet,
     wire::{
-        packet::Address,
+        packet::AddressHandle,
         smp::Smp, //
     }, //
 };
@@ -89,7 +89,7 @@ pub(crate) struct Pd {
 
 impl Verbs for Adapter {
     type Pd = Pd;
-    type Ah = Address;
+    type Ah = AddressHandle;
     type Interface = Interface;
 
     fn query_port(&self, port: u8) -> Result<PortAttr> {
@@ -160,9 +160,9 @@ impl Verbs for Adapter {
         }
     }
 
-    fn create_ah(&self, pd: &Pd, attr: AhAttr) -> Result<Arc<Address>> {
+    fn create_ah(&self, pd: &Pd, attr: AhAttr) -> Result<Arc<AddressHandle>> {
         let management = pd.management.load(Relaxed);
-        let address = Arc::new(Address { attr, management }, GFP_ATOMIC)?;
+        let address = Arc::new(AddressHandle { attr, management }, GFP_ATOMIC)?;
         if !management {
             self.with(|hca| hca.admit(Verb::CreateAh))?;
             self.stats.count(Counter::LiveAh);
@@ -170,7 +170,7 @@ impl Verbs for Adapter {
         Ok(address)
     }
 
-    fn destroy_ah(&self, address: Arc<Address>) {
+    fn destroy_ah(&self, address: Arc<AddressHandle>) {
         if address.management {
             return;
         }
@@ -231,7 +231,7 @@ impl Verbs for Adapter {
         drop(self.with(|hca| Ok(hca.remove_qp(qp))));
     }
 
-    fn post_send(&self, qp: QpId, chain: &mut SendChain<'_, Address>) -> Result {
+    fn post_send(&self, qp: QpId, chain: &mut SendChain<'_, AddressHandle>) -> Result {
         self.with(|hca| hca.post_send(qp, chain))
     }
 
@@ -240,7 +240,7 @@ impl Verbs for Adapter {
     }
 
     fn create_srq(&self, depth: u32, sges: u32) -> Result<SrqId> {
-        let mut srq = Some(SharedQueue::new(depth, sges)?);
+        let mut srq = Some(Srq::new(depth, sges)?);
         self.with(|hca| hca.add_srq(&mut srq))
     }
 

@@ -13,10 +13,10 @@ use self::{
         AdapterCommand,
         Alias,
         Command,
+        CommandError,
         Plug,
         PortCommand,
-        QpFault,
-        Refused, //
+        QpFault, //
     },
     show::{
         show_cqs,
@@ -31,7 +31,7 @@ use crate::{
     collections::filled,
     hca::{
         Hca,
-        Qps, //
+        QpFilter, //
     },
     node::port::Port,
     provider::{
@@ -73,13 +73,13 @@ const MAX_COMMAND: usize = 2 * MAX_PAYLOAD + 256;
 /// How much of a refused command is logged.
 const QUOTED: usize = 60;
 
-const NO_ADAPTER: Refused = Refused(ENODEV, "there is no such adapter");
-const NO_PORT: Refused = Refused(EINVAL, "the adapter has no such InfiniBand port");
+const NO_ADAPTER: CommandError = CommandError(ENODEV, "there is no such adapter");
+const NO_PORT: CommandError = CommandError(EINVAL, "the adapter has no such InfiniBand port");
 
 /// An adapter's place in the subnet.
-struct Seat(Adapter);
+struct SubnetSlot(Adapter);
 
-impl Drop for Seat {
+impl Drop for SubnetSlot {
     fn drop(&mut self) {
         let hca = self.0.subnet.lock().remove(self.0.index);
         // Outside the lock, since this waits for the adapter's interrupt.
@@ -92,7 +92,7 @@ impl Drop for Seat {
 struct Plugged {
     /// Dropped first: clients need a working adapter until they have let go of it.
     registration: Registration<Adapter>,
-    _seat: Seat,
+    _slot: SubnetSlot,
 }
 
 /// What an adapter's files show.
@@ -104,19 +104,19 @@ struct Files {
 }
 
 /// An adapter's directory, which stays when the adapter is removed.
-struct Record {
+struct AdapterDir {
     plugged: Option<Plugged>,
     files: Pin<KBox<Scope<Files>>>,
 }
 
-type Records = KVVec<Option<Record>>;
+type AdapterDirs = KVVec<Option<AdapterDir>>;
 
 #[pin_data]
 pub(crate) struct Control {
     /// By adapter index. Held throughout a removal, which may be waiting for a fault to be lifted,
     /// so the commands that do that go straight to the subnet.
     #[pin]
-    records: Mutex<Records>,
+    dirs: Mutex<AdapterDirs>,
     subnet: Arc<SpinLockIrq<Subnet>>,
     root: Dir,
     module: &'static ThisModule,
@@ -125,7 +125,7 @@ pub(crate) struct Control {
 impl Control {
     pub(crate) fn new(module: &'static ThisModule, root: Dir) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            records <- new_mutex!(filled(MAX_ADAPTERS)?),
+            dirs <- new_mutex!(filled(MAX_ADAPTERS)?),
             subnet: Arc::pin_init(new_spinlock_irq!(Subnet::new()?), GFP_KERNEL)?,
             root,
             module,
@@ -143,34 +143,33 @@ impl Control {
             return Ok(());
         }
         let outcome = parse::parse(&line).and_then(|(name, command)| self.run(name, command));
-        outcome.map_err(|Refused(error, reason)| {
+        outcome.map_err(|CommandError(error, reason)| {
             let quoted = line.get(..QUOTED).unwrap_or(&line).trim_ascii();
             pr_info!("refused {:?}: {}\n", BStr::from_bytes(quoted), reason);
             error
         })
     }
 
-    fn run(&self, name: &str, command: Command) -> Result<(), Refused> {
+    fn run(&self, name: &str, command: Command) -> Result<(), CommandError> {
         match command {
             Command::Add(model) => self.add(name, &model),
-            Command::Remove => self.with_record(name, |record| {
-                let plugged = record.as_mut().and_then(|record| record.plugged.take());
+            Command::Remove => self.with_dir(name, |dir| {
+                let plugged = dir.as_mut().and_then(|dir| dir.plugged.take());
                 plugged.map(drop).ok_or(NO_ADAPTER)
             }),
-            Command::Forget => self.with_record(name, |record| {
-                let removed = record.take_if(|record| record.plugged.is_none());
+            Command::Forget => self.with_dir(name, |dir| {
+                let removed = dir.take_if(|dir| dir.plugged.is_none());
                 removed
                     .map(drop)
-                    .ok_or(Refused(EBUSY, "remove the adapter first"))
+                    .ok_or(CommandError(EBUSY, "remove the adapter first"))
             }),
-            Command::Clear => self.with_record(name, |record| {
-                record
-                    .as_ref()
-                    .map(|record| record.files.adapter.stats.clear())
+            Command::Clear => self.with_dir(name, |dir| {
+                dir.as_ref()
+                    .map(|dir| dir.files.adapter.stats.clear())
                     .ok_or(NO_ADAPTER)
             }),
-            Command::Client(steps) => self.with_record(name, |record| {
-                let Record { plugged, files } = record.as_mut().ok_or(NO_ADAPTER)?;
+            Command::Client(steps) => self.with_dir(name, |dir| {
+                let AdapterDir { plugged, files } = dir.as_mut().ok_or(NO_ADAPTER)?;
                 let registration = &mut plugged.as_mut().ok_or(NO_ADAPTER)?.registration;
                 let lid = files
                     .adapter
@@ -182,8 +181,8 @@ impl Control {
                     &mut files.transcript.lock(),
                 )?)
             }),
-            Command::Alias(alias) => self.with_record(name, |record| {
-                request_alias(record.as_ref().ok_or(NO_ADAPTER)?, &alias)
+            Command::Alias(alias) => self.with_dir(name, |dir| {
+                request_alias(dir.as_ref().ok_or(NO_ADAPTER)?, &alias)
             }),
             Command::Adapter(command) => {
                 let mut subnet = self.subnet.lock();
@@ -197,12 +196,12 @@ impl Control {
                     return Err(NO_PORT);
                 }
                 if let PortCommand::Lid(Some(lid)) = command {
-                    let own = subnet.hca(index)?.socket(port);
+                    let own = subnet.hca(index)?.switch_port(port);
                     if subnet
                         .moved_to(lid)
-                        .is_some_and(|socket| Some(socket) != own)
+                        .is_some_and(|switch_port| Some(switch_port) != own)
                     {
-                        return Err(Refused(EEXIST, "another port has that LID"));
+                        return Err(CommandError(EEXIST, "another port has that LID"));
                     }
                 }
                 Ok(run_on_port(&mut subnet, index, port, &command)?)
@@ -210,40 +209,39 @@ impl Control {
         }
     }
 
-    fn with_record(
+    fn with_dir(
         &self,
         name: &str,
-        action: impl FnOnce(&mut Option<Record>) -> Result<(), Refused>,
-    ) -> Result<(), Refused> {
-        let mut records = self.records.lock();
+        action: impl FnOnce(&mut Option<AdapterDir>) -> Result<(), CommandError>,
+    ) -> Result<(), CommandError> {
+        let mut dirs = self.dirs.lock();
         action(
-            records
-                .iter_mut()
-                .find(|record| is_named(record, name))
+            dirs.iter_mut()
+                .find(|dir| is_named(dir, name))
                 .ok_or(NO_ADAPTER)?,
         )
     }
 
-    fn add(&self, name: &str, model: &Model) -> Result<(), Refused> {
-        let mut records = self.records.lock();
-        let known = records.iter().position(|record| is_named(record, name));
-        let index = known.or_else(|| records.iter().position(Option::is_none));
-        let index = index.ok_or(Refused(ENOSPC, "there are 64 directories: forget one"))?;
-        let slot = records.get_mut(index).ok_or(EINVAL)?;
-        let record = match slot {
-            Some(record) => record,
-            None => slot.insert(self.new_record(name, index as u8)?),
+    fn add(&self, name: &str, model: &Model) -> Result<(), CommandError> {
+        let mut dirs = self.dirs.lock();
+        let known = dirs.iter().position(|dir| is_named(dir, name));
+        let index = known.or_else(|| dirs.iter().position(Option::is_none));
+        let index = index.ok_or(CommandError(ENOSPC, "there are 64 directories: forget one"))?;
+        let slot = dirs.get_mut(index).ok_or(EINVAL)?;
+        let dir = match slot {
+            Some(dir) => dir,
+            None => slot.insert(self.new_dir(name, index as u8)?),
         };
-        if record.plugged.is_some() {
-            return Err(Refused(EEXIST, "that adapter exists"));
+        if dir.plugged.is_some() {
+            return Err(CommandError(EEXIST, "that adapter exists"));
         }
         let identity = Identity {
             index: index as u8,
             node_guid: adapter_guid(index as u8),
             model: *model,
         };
-        match self.plug(&record.files.adapter, identity) {
-            Ok(plugged) => record.plugged = Some(plugged),
+        match self.plug(&dir.files.adapter, identity) {
+            Ok(plugged) => dir.plugged = Some(plugged),
             Err(refused) => {
                 slot.take_if(|_| known.is_none());
                 return Err(refused);
@@ -253,7 +251,7 @@ impl Control {
     }
 
     #[inline(never)]
-    fn new_record(&self, name: &str, index: u8) -> Result<Record> {
+    fn new_dir(&self, name: &str, index: u8) -> Result<AdapterDir> {
         let stats = Arc::new(
             Stats::new(CString::try_from_fmt(fmt!("{}", name))?),
             GFP_KERNEL,
@@ -280,45 +278,47 @@ impl Control {
                 dir.read_callback_file(c"netdevs", adapter, &show_netdevs);
             },
         );
-        Ok(Record {
+        Ok(AdapterDir {
             plugged: None,
             files: KBox::pin_init(files, GFP_KERNEL)?,
         })
     }
 
-    fn plug(&self, adapter: &Adapter, identity: Identity) -> Result<Plugged, Refused> {
+    fn plug(&self, adapter: &Adapter, identity: Identity) -> Result<Plugged, CommandError> {
         let events = PortNotifier::new()?;
         let (stats, irqs) = (adapter.stats.clone(), adapter.irq_lines()?);
         let mut hca = Some(Hca::new(identity, stats, irqs, events.clone())?);
         let added = self.subnet.lock().add(&mut hca);
-        added.map_err(|error| Refused(error, "the switch has too few free ports"))?;
+        added.map_err(|error| CommandError(error, "the switch has too few free ports"))?;
         adapter.stats.forget_objects();
-        let seat = Seat(adapter.clone());
+        let slot = SubnetSlot(adapter.clone());
         let name = adapter.stats.name();
         let registration = Registration::new(self.module, name, identity, events, adapter.clone())?;
         // Only now can the core hear of the links coming up.
         self.subnet.lock().set_cables(adapter.index, true);
         Ok(Plugged {
             registration,
-            _seat: seat,
+            _slot: slot,
         })
     }
 }
 
-fn is_named(record: &Option<Record>, name: &str) -> bool {
-    record
-        .as_ref()
-        .is_some_and(|record| record.files.adapter.stats.is_named(name))
+fn is_named(dir: &Option<AdapterDir>, name: &str) -> bool {
+    dir.as_ref()
+        .is_some_and(|dir| dir.files.adapter.stats.is_named(name))
 }
 
-fn request_alias(record: &Record, &Alias { port, index, guid }: &Alias) -> Result<(), Refused> {
-    let registration = &record.plugged.as_ref().ok_or(NO_ADAPTER)?.registration;
-    let lid = record.files.adapter.with(|hca| {
+fn request_alias(
+    dir: &AdapterDir,
+    &Alias { port, index, guid }: &Alias,
+) -> Result<(), CommandError> {
+    let registration = &dir.plugged.as_ref().ok_or(NO_ADAPTER)?.registration;
+    let lid = dir.files.adapter.with(|hca| {
         let state = hca.port(port).filter(|_| hca.is_infiniband(port));
         Ok(state.map(Port::assigned_lid))
     })?;
     let outcome = registration.request_alias(port, lid.ok_or(NO_PORT)?, index, guid);
-    outcome.map_err(|error| Refused(error, "no subnet administrator granted it"))
+    outcome.map_err(|error| CommandError(error, "no subnet administrator granted it"))
 }
 
 #[inline(never)]
@@ -329,7 +329,7 @@ fn run_on_adapter(subnet: &mut Subnet, index: u8, command: &AdapterCommand) -> R
         AdapterCommand::InterruptDelay(microseconds) => hca.set_interrupt_delay(microseconds),
         AdapterCommand::Mute(events) => hca.faults.muted = events,
         AdapterCommand::BreakCqs => hca.break_cqs(),
-        AdapterCommand::BreakConnections => hca.break_qps(Qps::Reliable),
+        AdapterCommand::BreakConnections => hca.break_qps(QpFilter::Rc),
         AdapterCommand::OldSa(old) => hca.faults.old_sa = old,
         AdapterCommand::Deaf(deaf) => hca.faults.deaf = deaf,
         AdapterCommand::Refuse(refuse) => hca.faults.cm.refuse = refuse,
@@ -368,7 +368,7 @@ fn run_on_port(subnet: &mut Subnet, index: u8, port: u8, command: &PortCommand) 
         }
         PortCommand::PathSl(sl) => hca.change_port(port, |port| port.overrides.path_sl = *sl)?,
         PortCommand::Event(event) => hca.raise(port, *event),
-        PortCommand::Qp(QpFault::Err) => hca.break_qps(Qps::Datagram(port)),
+        PortCommand::Qp(QpFault::Err) => hca.break_qps(QpFilter::Ud(port)),
         PortCommand::Qp(QpFault::Sqe) => hca.fail_next_sends(port),
         PortCommand::Inject(injection) => hca.inject(port, injection),
     }

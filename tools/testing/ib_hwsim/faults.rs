@@ -86,7 +86,7 @@ impl Verb {
 pub(crate) struct Failure {
     pub(crate) verb: Verb,
     /// How many calls succeed first.
-    pub(crate) spared: u32,
+    pub(crate) skip: u32,
     pub(crate) always: bool,
     pub(crate) error: Error,
 }
@@ -132,8 +132,8 @@ impl Faults {
         if failure.verb != verb && !(failure.verb == Verb::Any && verb.counts_as_any()) {
             return Ok(());
         }
-        if let Some(spared) = failure.spared.checked_sub(1) {
-            failure.spared = spared;
+        if let Some(skip) = failure.skip.checked_sub(1) {
+            failure.skip = skip;
             return Ok(());
         }
         let error = failure.error;

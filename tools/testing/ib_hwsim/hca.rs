@@ -13,16 +13,16 @@ mod verbs;
 
 pub(crate) use self::{
     netdev::{
-        Harvest,
+        NetdevQueues,
         NetdevState,
-        Queues, //
+        PollBatch, //
     },
-    rc::Message,
+    rc::RcMessage,
     receive::Injection,
     send::{
-        Departure,
         Gather,
-        Turn, //
+        Outbound,
+        Transmission, //
     },
     verbs::GroupKey, //
 };
@@ -71,7 +71,7 @@ use crate::{
             NetdevId,
             Qp, //
         },
-        wq::SharedQueue, //
+        wq::Srq, //
     },
     stats::{
         Counter,
@@ -89,19 +89,19 @@ pub(crate) const MAX_PORTS: usize = 2;
 
 /// A choice among an adapter's client QPs.
 #[derive(Clone, Copy)]
-pub(crate) enum Qps {
+pub(crate) enum QpFilter {
     All,
     /// Those of one port.
-    Datagram(u8),
-    Reliable,
+    Ud(u8),
+    Rc,
 }
 
 /// An adapter's interrupts. Their handlers take the subnet's lock, so a higher layer makes them.
 pub(crate) struct IrqLines {
     /// Executes posted work requests, and calls the clients' handlers.
     pub(crate) main: Arc<dyn IrqLine>,
-    /// Calls [`Hca::end_pauses`].
-    pub(crate) pause_timer: Arc<dyn IrqLine>,
+    /// Calls [`Hca::resume_retries`].
+    pub(crate) retry_timer: Arc<dyn IrqLine>,
     /// Calls [`Hca::end_periods`].
     pub(crate) moderation_timer: Arc<dyn IrqLine>,
 }
@@ -112,14 +112,14 @@ pub(crate) struct Hca {
     pub(crate) stats: Arc<Stats>,
     pub(crate) faults: Faults,
     /// The switch port that each port's cable leads to.
-    pub(crate) sockets: [Option<u8>; MAX_PORTS],
+    pub(crate) switch_ports: [Option<u8>; MAX_PORTS],
     pub(crate) vfs: KVVec<Vf>,
     ports: [Port; MAX_PORTS],
     events: Arc<PortNotifier>,
 
     qps: Table<Qp>,
     cqs: Table<Cq>,
-    srqs: Table<SharedQueue>,
+    srqs: Table<Srq>,
     netdevs: Table<NetdevState>,
     /// QP0 and QP1 of each port.
     special_qps: [[Option<QpId>; 2]; MAX_PORTS],
@@ -140,7 +140,7 @@ pub(crate) struct Hca {
     signals: Ring<Signal>,
 
     /// Ends the pauses of RC QPs.
-    pause_timer: Timer,
+    retry_timer: Timer,
     /// The CQs whose interrupts are being held back, and until when.
     held_cqs: Ring<(CqId, u64)>,
     moderation_timer: Timer,
@@ -163,7 +163,7 @@ impl Hca {
             identity,
             stats,
             faults: Faults::default(),
-            sockets: [None; MAX_PORTS],
+            switch_ports: [None; MAX_PORTS],
             vfs: filled(identity.model.vfs.into())?,
             ports: [1, 2].map(|port| {
                 Port::new(identity.node_guid + port).with_omni_path(identity.model.omni_path)
@@ -183,7 +183,7 @@ impl Hca {
             busy: Ring::new(MAX_QPS)?,
             busy_netdevs: Ring::new(netdevs)?,
             signals: Ring::new(3 * MAX_QPS + 2 * MAX_CQS + netdevs)?,
-            pause_timer: Timer::new(irqs.pause_timer),
+            retry_timer: Timer::new(irqs.retry_timer),
             held_cqs: Ring::new(MAX_CQS)?,
             moderation_timer: Timer::new(irqs.moderation_timer),
         };
@@ -195,8 +195,8 @@ impl Hca {
         self.ports.get(port_index(number))
     }
 
-    pub(crate) fn socket(&self, port: u8) -> Option<u8> {
-        *self.sockets.get(port_index(port))?
+    pub(crate) fn switch_port(&self, port: u8) -> Option<u8> {
+        *self.switch_ports.get(port_index(port))?
     }
 
     pub(crate) fn qps(&self) -> impl Iterator<Item = &Qp> {
@@ -254,11 +254,11 @@ impl Hca {
         }
     }
 
-    fn for_client_qps(&mut self, which: Qps, mut action: impl FnMut(&mut Self, QpId)) {
+    fn for_client_qps(&mut self, which: QpFilter, mut action: impl FnMut(&mut Self, QpId)) {
         let chosen = |qp: &Qp| match which {
-            Qps::All => qp.is_client(),
-            Qps::Datagram(port) => qp.config.kind == QpKind::Ud && qp.attr.port == port,
-            Qps::Reliable => qp.is_reliable(),
+            QpFilter::All => qp.is_client(),
+            QpFilter::Ud(port) => qp.config.kind == QpKind::Ud && qp.attr.port == port,
+            QpFilter::Rc => qp.is_rc(),
         };
         for index in self.qps.indices() {
             if self.qps.get(index).is_some_and(chosen) {
@@ -277,7 +277,7 @@ impl Hca {
 
     pub(crate) fn set_hold(&mut self, hold: Hold) {
         let before = core::mem::replace(&mut self.faults.hold, hold);
-        self.for_client_qps(Qps::All, Self::ring_doorbell);
+        self.for_client_qps(QpFilter::All, Self::ring_doorbell);
         if before == Hold::Completions {
             self.for_client_cqs(Self::signal_if_armed);
         }
@@ -286,11 +286,11 @@ impl Hca {
 
     pub(crate) fn congest(&mut self, sl: Option<u8>) {
         self.faults.congested_sl = sl;
-        self.for_client_qps(Qps::All, Self::ring_doorbell);
+        self.for_client_qps(QpFilter::All, Self::ring_doorbell);
     }
 
     /// Takes QPs to ERR with `QP_FATAL`.
-    pub(crate) fn break_qps(&mut self, which: Qps) {
+    pub(crate) fn break_qps(&mut self, which: QpFilter) {
         self.for_client_qps(which, Self::break_qp);
     }
 
@@ -299,7 +299,7 @@ impl Hca {
     }
 
     pub(crate) fn fail_next_sends(&mut self, port: u8) {
-        self.for_client_qps(Qps::Datagram(port), |hca, id| {
+        self.for_client_qps(QpFilter::Ud(port), |hca, id| {
             if let Some(qp) = hca.qps.get_mut(id.0) {
                 qp.fail_next_send = true;
             }

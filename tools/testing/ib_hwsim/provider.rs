@@ -47,18 +47,18 @@ pub(crate) use self::{
         Named, //
     },
     netdev::{
-        Audience,
         ClientOps,
-        Handle,
         Incoming,
         InstanceLock,
         Napi,
         Netdev,
         NetdevMisuse,
         Outgoing,
+        PacketType,
         Poll,
         Pollers,
         RdmaNetdev,
+        SendAh,
         TxQueue,
         MAX_QUEUES, //
     },
@@ -78,5 +78,5 @@ pub(crate) use self::{
         SendRequest,
         SgList, //
     },
-    verbs::*,
+    verbs::*, //
 };

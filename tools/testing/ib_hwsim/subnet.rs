@@ -14,10 +14,10 @@ use crate::{
     },
     faults::cm::is_cm_message,
     hca::{
-        Departure,
         Hca,
-        Qps,
-        Turn, //
+        Outbound,
+        QpFilter,
+        Transmission, //
     },
     node::{
         port::Port,
@@ -35,7 +35,7 @@ use crate::{
     wire::{
         mad::{
             is_member_record,
-            is_path_reply,
+            is_path_record_reply,
             SaMessage, //
         },
         offload::Offload,
@@ -115,7 +115,7 @@ impl Subnet {
             .skip(1)
             .filter(|(_, cable)| cable.is_none());
         let infiniband = [1, 2].map(|port| hca.is_infiniband(port).then_some(port));
-        for (port, socket) in infiniband.into_iter().zip(&mut hca.sockets) {
+        for (port, switch_port) in infiniband.into_iter().zip(&mut hca.switch_ports) {
             if let Some(port) = port {
                 let (number, cable) = free.next().ok_or(ENOSPC)?;
                 *cable = Some(Cable {
@@ -123,7 +123,7 @@ impl Subnet {
                     port,
                     connected: false,
                 });
-                *socket = Some(number);
+                *switch_port = Some(number);
             }
         }
         self.cables = cables;
@@ -139,21 +139,21 @@ impl Subnet {
         self.hcas.remove(index.into())
     }
 
-    fn cable(&self, socket: u8) -> Option<Cable> {
-        *self.cables.get(usize::from(socket))?
+    fn cable(&self, switch_port: u8) -> Option<Cable> {
+        *self.cables.get(usize::from(switch_port))?
     }
 
     /// The adapter's port on a socket of the switch.
-    fn far_end(&self, socket: u8) -> Option<&Port> {
-        let cable = self.cable(socket)?;
+    fn hca_port_at(&self, switch_port: u8) -> Option<&Port> {
+        let cable = self.cable(switch_port)?;
         self.hcas.get(cable.hca.into())?.port(cable.port)
     }
 
     pub(crate) fn set_cable(&mut self, index: u8, port: u8, connected: bool) -> Option<()> {
-        let socket = self.hcas.get(index.into())?.socket(port)?;
-        let cable = self.cables.get_mut(usize::from(socket))?.as_mut()?;
+        let switch_port = self.hcas.get(index.into())?.switch_port(port)?;
+        let cable = self.cables.get_mut(usize::from(switch_port))?.as_mut()?;
         if core::mem::replace(&mut cable.connected, connected) != connected {
-            self.train(socket);
+            self.train(switch_port);
         }
         Some(())
     }
@@ -169,16 +169,16 @@ impl Subnet {
         let hca = self.hca(index)?;
         hca.faults.fatal = true;
         hca.raise(1, Event::DeviceFatal);
-        hca.break_qps(Qps::All);
+        hca.break_qps(QpFilter::All);
         self.set_cables(index, false);
         Ok(())
     }
 
     /// Takes a link down and, if nothing prevents it, up again as far as Init.
-    fn train(&mut self, socket: u8) -> Option<()> {
-        let cable = self.cable(socket)?;
+    fn train(&mut self, switch_port: u8) -> Option<()> {
+        let cable = self.cable(switch_port)?;
         let (near, hca) = (
-            self.switch.port_mut(socket)?,
+            self.switch.port_mut(switch_port)?,
             self.hcas.get_mut(cable.hca.into())?,
         );
         let disabled = near.is_disabled() || hca.port(cable.port)?.is_disabled();
@@ -195,13 +195,13 @@ impl Subnet {
 
     /// Trains the links for which the subnet manager has just asked it.
     fn train_as_asked(&mut self) {
-        for socket in 1..switch::PORTS {
-            if [self.far_end(socket), self.switch.port(socket)]
+        for switch_port in 1..switch::PORTS {
+            if [self.hca_port_at(switch_port), self.switch.port(switch_port)]
                 .iter()
                 .flatten()
                 .any(|port| port.wants_training)
             {
-                self.train(socket);
+                self.train(switch_port);
             }
         }
     }
@@ -225,44 +225,44 @@ impl Subnet {
             let Some(hca) = self.hcas.get_mut(index.into()).filter(|hca| hca.has_work()) else {
                 return;
             };
-            let departure = match hca.step(&mut gather) {
-                Some(Turn::Datagram(departure)) => departure,
-                Some(Turn::Reliable(qp)) => {
-                    self.send_reliably(index, qp, &mut gather);
+            let outbound = match hca.step(&mut gather) {
+                Some(Transmission::Ud(outbound)) => outbound,
+                Some(Transmission::Rc(qp)) => {
+                    self.send_rc(index, qp, &mut gather);
                     continue;
                 }
                 None => continue,
             };
-            if !departure.packet.header.is_from_client() {
-                count_sa_request(hca, &departure.packet);
-                self.transmit_mad(index, departure);
-            } else if departure.offload == Offload::None {
-                self.transmit_for_client(index, &departure);
+            if !outbound.packet.header.is_from_client() {
+                count_sa_request(hca, &outbound.packet);
+                self.transmit_mad(index, outbound);
+            } else if outbound.offload == Offload::None {
+                self.transmit_for_client(index, &outbound);
             } else {
-                done += self.transmit_offloaded(index, &departure) - 1;
+                done += self.transmit_offloaded(index, &outbound) - 1;
             }
         }
     }
 
     #[inline(always)]
-    fn transmit_for_client(&mut self, index: u8, departure: &Departure<'_>) {
-        let outcome = self.transmit(index, departure);
+    fn transmit_for_client(&mut self, index: u8, outbound: &Outbound<'_>) {
+        let outcome = self.transmit(index, outbound);
         if let Ok(hca) = self.hca(index) {
             hca.stats.count(outcome.err().unwrap_or(Counter::TxPackets));
         }
     }
 
     #[inline(never)]
-    fn transmit_mad(&mut self, index: u8, departure: Departure<'_>) {
-        let mut mad = departure.packet.to_mad();
+    fn transmit_mad(&mut self, index: u8, outbound: Outbound<'_>) {
+        let mut mad = outbound.packet.to_mad();
         if is_member_record(&mad) {
-            self.translate_group_mtu(&departure.packet.header, &mut mad);
+            self.translate_group_mtu(&outbound.packet.header, &mut mad);
         }
-        if is_path_reply(&mad) {
-            self.amend_path(&mut mad);
+        if is_path_record_reply(&mad) {
+            self.amend_path_record(&mut mad);
         } else if is_cm_message(&mad) {
-            self.amend_cm_message(index, &departure, &mut mad);
-        } else if departure.packet.sa_message() == Some(SaMessage::Join) {
+            self.amend_cm_message(index, &outbound, &mut mad);
+        } else if outbound.packet.sa_message() == Some(SaMessage::Join) {
             const JOIN_STATE: usize = 104;
             const SEND_ONLY_FULL: u8 = 8;
             // A join with no state at all is refused.
@@ -270,48 +270,42 @@ impl Subnet {
                 mad[JOIN_STATE] &= !SEND_ONLY_FULL;
             }
         }
-        let bytes = mad.get(..departure.packet.len).unwrap_or(&mad);
-        let packet = Packet::new(departure.packet.header, bytes);
+        let bytes = mad.get(..outbound.packet.len).unwrap_or(&mad);
+        let packet = Packet::new(outbound.packet.header, bytes);
         // Only the losses of clients are counted.
-        let _ = self.transmit(
-            index,
-            &Departure {
-                packet,
-                ..departure
-            },
-        );
+        let _ = self.transmit(index, &Outbound { packet, ..outbound });
     }
 
-    fn transmit(&mut self, index: u8, departure: &Departure<'_>) -> Result<(), Counter> {
-        let (packet, header) = (&departure.packet, &departure.packet.header);
+    fn transmit(&mut self, index: u8, outbound: &Outbound<'_>) -> Result<(), Counter> {
+        let (packet, header) = (&outbound.packet, &outbound.packet.header);
         let hca = self
             .hcas
             .get_mut(index.into())
             .ok_or(Counter::DropLinkDown)?;
         let port = hca
-            .port(departure.port)
+            .port(outbound.port)
             .filter(|port| port.carries(header.is_smp()))
             .ok_or(Counter::DropLinkDown)?;
         if !header.is_multicast() && !port.path_fits(packet.len) {
             return Err(Counter::DropTooLong);
         }
         if port.is_addressed_by(header) {
-            hca.receive(departure.port, packet, None);
+            hca.receive(outbound.port, packet, None);
             return Ok(());
         }
         if header.is_multicast() {
-            hca.receive(departure.port, packet, departure.deaf_qp);
+            hca.receive(outbound.port, packet, outbound.blocked_qp);
         }
 
         let ingress = hca
-            .socket(departure.port)
-            .filter(|socket| self.is_open(*socket, header));
+            .switch_port(outbound.port)
+            .filter(|switch_port| self.is_open(*switch_port, header));
         let ingress = ingress.ok_or(Counter::DropLinkDown)?;
         if header.is_multicast() {
-            let mut sockets = self.switch.multicast_routes(header.dlid) & !(1 << ingress);
-            while sockets != 0 {
-                let _ = self.forward(sockets.trailing_zeros() as u8, packet);
-                sockets &= sockets - 1;
+            let mut switch_ports = self.switch.multicast_routes(header.dlid) & !(1 << ingress);
+            while switch_ports != 0 {
+                let _ = self.forward(switch_ports.trailing_zeros() as u8, packet);
+                switch_ports &= switch_ports - 1;
             }
             Ok(())
         } else if header.is_smp() && [PERMISSIVE_LID, self.switch.lid()].contains(&header.dlid) {
@@ -322,27 +316,29 @@ impl Subnet {
         }
     }
 
-    fn is_open(&self, socket: u8, header: &Header) -> bool {
+    fn is_open(&self, switch_port: u8, header: &Header) -> bool {
         self.switch
-            .port(socket)
+            .port(switch_port)
             .is_some_and(|port| port.carries(header.is_smp()))
     }
 
-    fn socket_of(&self, lid: u16) -> Option<u8> {
+    fn switch_port_of(&self, lid: u16) -> Option<u8> {
         self.switch
             .unicast_route(lid)
             .or_else(|| self.moved_to(lid))
     }
 
     fn route(&mut self, packet: &Packet<'_>) -> Result<(), Counter> {
-        let socket = self.socket_of(packet.header.dlid);
-        self.forward(socket.ok_or(Counter::DropNoRoute)?, packet)
+        let switch_port = self.switch_port_of(packet.header.dlid);
+        self.forward(switch_port.ok_or(Counter::DropNoRoute)?, packet)
     }
 
     /// Sends a packet out of a port of the switch, to the adapter there if it takes it.
-    fn forward(&mut self, socket: u8, packet: &Packet<'_>) -> Result<(), Counter> {
+    fn forward(&mut self, switch_port: u8, packet: &Packet<'_>) -> Result<(), Counter> {
         let header = &packet.header;
-        let cable = self.cable(socket).filter(|_| self.is_open(socket, header));
+        let cable = self
+            .cable(switch_port)
+            .filter(|_| self.is_open(switch_port, header));
         let cable = cable.ok_or(Counter::DropNoRoute)?;
         let hca = self
             .hcas

@@ -41,23 +41,23 @@ impl Adapter {
     pub(crate) fn irq_lines(&self) -> Result<IrqLines> {
         let timer = |action: fn(&mut Hca)| {
             let adapter = self.clone();
-            Interrupt::new(Alarm { adapter, action })
+            Interrupt::new(TimerHandler { adapter, action })
         };
         Ok(IrqLines {
             main: Interrupt::new(self.clone())?,
-            pause_timer: timer(Hca::end_pauses)?,
+            retry_timer: timer(Hca::resume_retries)?,
             moderation_timer: timer(Hca::end_periods)?,
         })
     }
 }
 
 /// An adapter's timer.
-struct Alarm {
+struct TimerHandler {
     adapter: Adapter,
     action: fn(&mut Hca),
 }
 
-impl InterruptHandler for Alarm {
+impl InterruptHandler for TimerHandler {
     fn handle(&self) {
         if let Ok(hca) = self.adapter.subnet.lock().hca(self.adapter.index) {
             (self.action)(hca);

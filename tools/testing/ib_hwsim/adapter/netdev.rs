@@ -11,17 +11,17 @@ use crate::{
     adapter::Adapter,
     hca::{
         Hca,
-        NetdevState,
-        Queues, //
+        NetdevQueues,
+        NetdevState, //
     },
     provider::{
         ClientOps,
         Gid,
-        Handle,
         Netdev,
         Outgoing,
         Poll,
         RdmaNetdev,
+        SendAh,
         MAX_QUEUES, //
     },
     queue::qp::NetdevId,
@@ -41,13 +41,13 @@ const MAX_SEND_DEPTH: usize = 8192;
 
 /// A reference to one net device of an adapter.
 #[derive(Clone)]
-struct Link {
+struct NetdevRef {
     adapter: Adapter,
     id: NetdevId,
     device: Netdev,
 }
 
-impl Link {
+impl NetdevRef {
     fn with<R>(&self, action: impl FnOnce(&mut Hca, NetdevId) -> Result<R>) -> Result<R> {
         self.adapter.with(|hca| {
             if !hca.has_netdev(self.id, self.device) {
@@ -68,7 +68,7 @@ impl Link {
 }
 
 pub(crate) struct Interface {
-    link: Link,
+    netdev: NetdevRef,
     /// hfi1 calls these from within its own.
     client: ClientOps,
     /// How many queues receive.
@@ -89,13 +89,13 @@ impl Interface {
         if device.tx_queues() > MAX_QUEUES {
             device.set_real_queues(MAX_QUEUES, device.rx_queues())?;
         }
-        let link = Link {
+        let netdev = NetdevRef {
             adapter: adapter.clone(),
             id: adapter.with(|hca| hca.add_netdev(&mut state))?,
             device,
         };
         let this = Self {
-            link,
+            netdev,
             client,
             receivers: receivers.into(),
             send_depth: device.tx_queue_len().saturating_add(1).min(MAX_SEND_DEPTH),
@@ -106,31 +106,37 @@ impl Interface {
 
     /// hfi1 uses the forms of NAPI's calls that take the instance lock, and would deadlock.
     fn check_lock_is_free(&self, call: &str) {
-        if self.link.device.holds_instance_lock() {
-            self.link.violation(Violation::NetdevBadLock, call);
+        if self.netdev.device.holds_instance_lock() {
+            self.netdev.violation(Violation::NetdevBadLock, call);
         }
     }
 
     fn is_open(&self) -> bool {
-        self.link.read(NetdevState::is_open) == Ok(true)
+        self.netdev.read(NetdevState::is_open) == Ok(true)
     }
 
     fn is_initialised(&self) -> bool {
-        self.link.read(NetdevState::is_initialised) == Ok(true)
+        self.netdev.read(NetdevState::is_initialised) == Ok(true)
     }
 
     /// Like hfi1, it leaves the transmit queues stopped or started as they are.
     fn open_queues(&self) -> Result {
-        let link = &self.link;
+        let netdev = &self.netdev;
         self.check_lock_is_free("open");
-        let lock = link.device.instance_lock();
-        let senders = link.device.tx_queues().min(MAX_QUEUES);
-        let poll: Arc<dyn Poll> = Arc::new(link.clone(), GFP_KERNEL)?;
-        let mut queues = Queues::new(link.device, &poll, senders, self.send_depth, self.receivers)?;
-        link.with(Hca::prepare_open)?;
+        let lock = netdev.device.instance_lock();
+        let senders = netdev.device.tx_queues().min(MAX_QUEUES);
+        let poll: Arc<dyn Poll> = Arc::new(netdev.clone(), GFP_KERNEL)?;
+        let mut queues = NetdevQueues::new(
+            netdev.device,
+            &poll,
+            senders,
+            self.send_depth,
+            self.receivers,
+        )?;
+        netdev.with(Hca::prepare_open)?;
         queues.start(&lock);
         let mut queues = Some(queues);
-        let given = link.with(|hca, id| hca.give_queues(id, &mut queues));
+        let given = netdev.with(|hca, id| hca.give_queues(id, &mut queues));
         if let Some(unused) = queues {
             unused.stop(&lock);
         }
@@ -139,8 +145,8 @@ impl Interface {
 
     /// Like hfi1, it neither waits for the transmissions in progress nor keeps new ones away.
     fn close_queues(&self) {
-        let lock = self.link.device.instance_lock();
-        if let Ok(Some(queues)) = self.link.with(|hca, id| Ok(hca.take_queues(id))) {
+        let lock = self.netdev.device.instance_lock();
+        if let Ok(Some(queues)) = self.netdev.with(|hca, id| Ok(hca.take_queues(id))) {
             queues.stop(&lock);
         }
     }
@@ -149,7 +155,7 @@ impl Interface {
     fn close_if_forgotten(&self) -> bool {
         let is_open = self.is_open();
         if is_open {
-            self.link
+            self.netdev
                 .violation(Violation::NetdevBadOrder, "not stopped");
             self.close_queues();
         }
@@ -159,27 +165,27 @@ impl Interface {
 
 impl RdmaNetdev for Interface {
     fn init(&self) -> Result {
-        self.link.with(Hca::admit_init)?;
+        self.netdev.with(Hca::admit_init)?;
         self.client.init()?;
-        let initialised = self.link.with(Hca::init_netdev);
+        let initialised = self.netdev.with(Hca::init_netdev);
         initialised.inspect_err(|_| self.client.uninit())
     }
 
     fn uninit(&self) {
         if !self.is_initialised() {
-            self.link
+            self.netdev
                 .violation(Violation::NetdevBadOrder, "uninit without init");
             return;
         }
         if self.close_if_forgotten() {
             let _ = self.client.stop();
         }
-        let _ = self.link.with(Hca::uninit_netdev);
+        let _ = self.netdev.with(Hca::uninit_netdev);
         self.client.uninit();
     }
 
     fn open(&self) -> Result {
-        self.link.with(Hca::admit_open)?;
+        self.netdev.with(Hca::admit_open)?;
         self.client.open()?;
         self.open_queues().inspect_err(|_| {
             let _ = self.client.stop();
@@ -201,41 +207,42 @@ impl RdmaNetdev for Interface {
         self.check_lock_is_free("the destructor");
         self.close_if_forgotten();
         if self.is_initialised() {
-            self.link.violation(Violation::NetdevBadOrder, "no uninit");
-            let _ = self.link.with(Hca::uninit_netdev);
+            self.netdev
+                .violation(Violation::NetdevBadOrder, "no uninit");
+            let _ = self.netdev.with(Hca::uninit_netdev);
         }
-        drop(self.link.with(|hca, id| Ok(hca.remove_netdev(id))));
+        drop(self.netdev.with(|hca, id| Ok(hca.remove_netdev(id))));
     }
 
     fn set_pkey_index(&self, index: u16) {
-        let _ = self.link.with(|hca, id| hca.set_netdev_pkey(id, index));
+        let _ = self.netdev.with(|hca, id| hca.set_netdev_pkey(id, index));
     }
 
     fn attach(&self, gid: Gid, lid: u16, qkey: Option<u32>) -> Result {
         let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        self.link
+        self.netdev
             .with(|hca, id| hca.attach_netdev(id, (gid, lid), qkey, room))
     }
 
     fn detach(&self, gid: Gid, lid: u16) -> Result {
         // hfi1's detach sleeps.
         kernel::task::might_sleep();
-        self.link.with(|hca, id| hca.detach_netdev(id, gid, lid))
+        self.netdev.with(|hca, id| hca.detach_netdev(id, gid, lid))
     }
 
-    fn send(&self, skb: Outgoing, handle: Handle<'_>, qpn: u32) {
+    fn send(&self, skb: Outgoing, handle: SendAh<'_>, qpn: u32) {
         let mut skb = Some(skb);
         let _ = self
-            .link
+            .netdev
             .with(|hca, id| Ok(hca.post_to_netdev(id, &mut skb, &handle, qpn)));
     }
 
     /// hfi1 describes the queue, and mends nothing.
     fn tx_timeout(&self, queue: u32) {
-        let stats = &self.link.adapter.stats;
+        let stats = &self.netdev.adapter.stats;
         stats.count(Counter::NetdevTimeouts);
         let _ = self
-            .link
+            .netdev
             .read(|state| pr_info!("{}: timeout of queue {}: {}\n", stats.name(), queue, state));
     }
 }

@@ -25,9 +25,9 @@ use crate::{
 use kernel::prelude::*;
 
 /// Why a command was refused: the error of the write, and words for the log.
-pub(crate) struct Refused(pub(crate) Error, pub(crate) &'static str);
+pub(crate) struct CommandError(pub(crate) Error, pub(crate) &'static str);
 
-impl<E: Into<Error>> From<E> for Refused {
+impl<E: Into<Error>> From<E> for CommandError {
     fn from(error: E) -> Self {
         Self(error.into(), "it could not be carried out")
     }

@@ -6,10 +6,10 @@ use super::command::{
     AdapterCommand,
     Alias,
     Command,
+    CommandError,
     Plug,
     PortCommand,
-    QpFault,
-    Refused, //
+    QpFault, //
 };
 use crate::{
     control::script::Step,
@@ -54,8 +54,8 @@ use kernel::prelude::*;
 const MAX_NAME: usize = 31;
 const MAX_DELAY_US: u32 = 1_000_000;
 
-fn invalid(reason: &'static str) -> Refused {
-    Refused(EINVAL, reason)
+fn invalid(reason: &'static str) -> CommandError {
+    CommandError(EINVAL, reason)
 }
 
 named_enum! {
@@ -164,10 +164,10 @@ fn hex_byte<'a>(digits: &mut impl Iterator<Item = &'a u8>) -> Option<u8> {
     Some((digit()? << 4 | digit()?) as u8)
 }
 
-fn hex_bytes(word: &str) -> Result<KVec<u8>, Refused> {
+fn hex_bytes(word: &str) -> Result<KVec<u8>, CommandError> {
     let digits = if word == "-" { &[] } else { word.as_bytes() };
     if digits.len() > 2 * MAX_PAYLOAD {
-        return Err(Refused(EMSGSIZE, "a datagram has at most 4096 bytes"));
+        return Err(CommandError(EMSGSIZE, "a datagram has at most 4096 bytes"));
     }
     let mut bytes = KVec::with_capacity(digits.len() / 2, GFP_KERNEL)?;
     for pair in digits.chunks(2) {
@@ -211,7 +211,7 @@ impl<'a> Words<'a> {
         &mut self,
         parse: impl FnOnce(&'a str) -> Option<T>,
         expected: &'static str,
-    ) -> Result<T, Refused> {
+    ) -> Result<T, CommandError> {
         self.0.next().and_then(parse).ok_or(invalid(expected))
     }
 
@@ -229,7 +229,7 @@ impl<'a> Words<'a> {
         self.0.clone().next().is_none()
     }
 
-    fn name(&mut self) -> Result<&'a str, Refused> {
+    fn name(&mut self) -> Result<&'a str, CommandError> {
         let valid = |name: &&str| {
             name.len() <= MAX_NAME
                 && name
@@ -243,11 +243,11 @@ impl<'a> Words<'a> {
         )
     }
 
-    fn event(&mut self) -> Result<Event, Refused> {
+    fn event(&mut self) -> Result<Event, CommandError> {
         self.take(Event::parse, "expected the name of an event")
     }
 
-    fn add(&mut self) -> Result<Command, Refused> {
+    fn add(&mut self) -> Result<Command, CommandError> {
         // It sets the defaults of the other options, wherever it stands.
         let personalities = self.0.clone().filter_map(add_option);
         let personality = personalities
@@ -315,7 +315,7 @@ impl<'a> Words<'a> {
         Ok(Command::Add(model))
     }
 
-    fn alias(&mut self) -> Result<Command, Refused> {
+    fn alias(&mut self) -> Result<Command, CommandError> {
         let port = self.take(number, "expected a port number")?;
         let entry = |word: &str| {
             let (index, guid) = word.split_once('=')?;
@@ -330,7 +330,7 @@ impl<'a> Words<'a> {
         )
     }
 
-    fn vf_stats(&mut self) -> Result<AdapterCommand, Refused> {
+    fn vf_stats(&mut self) -> Result<AdapterCommand, CommandError> {
         let vf = self.take(number, "expected the number of a virtual function")?;
         let mut stats = VfStats::default();
         for count in &mut stats {
@@ -339,7 +339,7 @@ impl<'a> Words<'a> {
         Ok(AdapterCommand::VfStats(vf, stats))
     }
 
-    fn pkeys(&mut self) -> Result<PortCommand, Refused> {
+    fn pkeys(&mut self) -> Result<PortCommand, CommandError> {
         if self.accept("sm") {
             return Ok(PortCommand::Pkeys(None));
         }
@@ -357,7 +357,7 @@ impl<'a> Words<'a> {
         }
     }
 
-    fn mute(&mut self) -> Result<AdapterCommand, Refused> {
+    fn mute(&mut self) -> Result<AdapterCommand, CommandError> {
         let mut events = Events::default();
         if !self.accept("none") {
             events.insert(self.event()?);
@@ -368,15 +368,15 @@ impl<'a> Words<'a> {
         Ok(AdapterCommand::Mute(events))
     }
 
-    fn fail(&mut self) -> Result<AdapterCommand, Refused> {
+    fn fail(&mut self) -> Result<AdapterCommand, CommandError> {
         if self.accept("none") {
             return Ok(AdapterCommand::Fail(None));
         }
         let verb = self.take(Verb::parse, "expected `none`, `any` or the name of a verb")?;
-        let spared = |word| number::<u32>(word)?.checked_sub(1);
+        let skip = |word| number::<u32>(word)?.checked_sub(1);
         Ok(AdapterCommand::Fail(Some(Failure {
             verb,
-            spared: self.take(spared, "expected a count from 1")?,
+            skip: self.take(skip, "expected a count from 1")?,
             always: self.accept("always"),
             error: if self.accept("einval") {
                 EINVAL
@@ -391,7 +391,7 @@ impl<'a> Words<'a> {
         &mut self,
         valid: impl Fn(&u16) -> bool,
         expected: &'static str,
-    ) -> Result<Option<u16>, Refused> {
+    ) -> Result<Option<u16>, CommandError> {
         if self.accept("sm") {
             return Ok(None);
         }
@@ -399,14 +399,14 @@ impl<'a> Words<'a> {
             .map(Some)
     }
 
-    fn lid(&mut self) -> Result<PortCommand, Refused> {
+    fn lid(&mut self) -> Result<PortCommand, CommandError> {
         // The subnet manager assigns none of these, and the last unicast LID is `inject`'s.
         let spare = |lid: &u16| (UNICAST_LIDS as u16..FIRST_MULTICAST_LID - 1).contains(lid);
         self.setting(spare, "expected `sm` or 0x1000 to 0xbffe")
             .map(PortCommand::Lid)
     }
 
-    fn state(&mut self) -> Result<PortCommand, Refused> {
+    fn state(&mut self) -> Result<PortCommand, CommandError> {
         let held = self.accept("init");
         if !held && !self.accept("sm") {
             return Err(invalid("expected init or sm"));
@@ -414,13 +414,13 @@ impl<'a> Words<'a> {
         Ok(PortCommand::HoldInInit(held))
     }
 
-    fn path_mtu(&mut self) -> Result<PortCommand, Refused> {
+    fn path_mtu(&mut self) -> Result<PortCommand, CommandError> {
         let valid = |bytes: &u16| [256, 512, 1024, 2048, 4096].contains(bytes);
         self.setting(valid, "expected `sm`, 256, 512, 1024, 2048 or 4096")
             .map(PortCommand::PathMtu)
     }
 
-    fn path_sl(&mut self) -> Result<PortCommand, Refused> {
+    fn path_sl(&mut self) -> Result<PortCommand, CommandError> {
         if self.accept("sm") {
             return Ok(PortCommand::PathSl(None));
         }
@@ -428,7 +428,7 @@ impl<'a> Words<'a> {
         Ok(PortCommand::PathSl(Some(sl)))
     }
 
-    fn inject(&mut self) -> Result<PortCommand, Refused> {
+    fn inject(&mut self) -> Result<PortCommand, CommandError> {
         let mut injection =
             Injection::new(hex_bytes(self.take(Some, "expected hex digits or -")?)?);
         while !self.at_end() {
@@ -449,7 +449,7 @@ impl<'a> Words<'a> {
         Ok(PortCommand::Inject(injection))
     }
 
-    fn client(&mut self) -> Result<Command, Refused> {
+    fn client(&mut self) -> Result<Command, CommandError> {
         let step = |word: &str| match word.split_once('=') {
             None => Some((Step::parse(word)?, None)),
             Some((name, count)) => {
@@ -475,15 +475,15 @@ impl<'a> Words<'a> {
 
     fn on_port(
         &mut self,
-        rest: impl FnOnce(&mut Self) -> Result<PortCommand, Refused>,
-    ) -> Result<Command, Refused> {
+        rest: impl FnOnce(&mut Self) -> Result<PortCommand, CommandError>,
+    ) -> Result<Command, CommandError> {
         Ok(Command::Port(
             self.take(number, "expected a port number")?,
             rest(self)?,
         ))
     }
 
-    fn command(&mut self, keyword: Keyword) -> Result<Command, Refused> {
+    fn command(&mut self, keyword: Keyword) -> Result<Command, CommandError> {
         let command = match keyword {
             Keyword::Add => return self.add(),
             Keyword::Remove => return Ok(Command::Remove),
@@ -549,7 +549,7 @@ impl<'a> Words<'a> {
 }
 
 /// Returns the name of an adapter, and what to do to it.
-pub(crate) fn parse(line: &[u8]) -> Result<(&str, Command), Refused> {
+pub(crate) fn parse(line: &[u8]) -> Result<(&str, Command), CommandError> {
     let line = core::str::from_utf8(line).map_err(|_| invalid("it is not text"))?;
     let mut words = Words(line.split_ascii_whitespace());
     let keyword = words.take(Keyword::parse, "there is no such command")?;

@@ -105,7 +105,7 @@ pub(crate) fn run(
     transcript: &mut Transcript,
 ) -> Result {
     *transcript = Transcript::default();
-    let (mut service, mut flaw) = (Service::Datagram, None);
+    let (mut service, mut flaw) = (Service::Ud, None);
     let mut net_flaw = None;
     for &(step, count) in steps {
         let chain = count.map_or(1, usize::from);
@@ -114,9 +114,9 @@ pub(crate) fn run(
             Step::Open => {
                 adapter.open_client(service, count.map_or(MAX_CHAIN as u32, u32::from), lid)?
             }
-            Step::Rc => service = Service::Reliable,
-            Step::Srq => service = Service::Shared,
-            Step::Offloads => service = Service::Offloading,
+            Step::Rc => service = Service::Rc,
+            Step::Srq => service = Service::RcSrq,
+            Step::Offloads => service = Service::UdOffloads,
             Step::SendOnly => service = Service::SendOnly,
             Step::Deep => service = Service::Deep,
             Step::Attach => adapter.client()?.try_attach()?,

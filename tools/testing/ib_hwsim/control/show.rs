@@ -20,14 +20,14 @@ pub(super) fn show_transcript(
     transcript.lock().show(f)
 }
 
-pub(super) fn show_qps<const RELIABLE: bool>(
+pub(super) fn show_qps<const RC: bool>(
     adapter: &Adapter,
     f: &mut fmt::Formatter<'_>,
 ) -> fmt::Result {
     // A removed adapter has none.
     adapter
         .with(|hca| {
-            let mut qps = hca.qps().filter(|qp| qp.is_reliable() == RELIABLE);
+            let mut qps = hca.qps().filter(|qp| qp.is_rc() == RC);
             Ok(qps.try_for_each(|qp| f.write_fmt(fmt!("{}\n", qp))))
         })
         .unwrap_or(Ok(()))

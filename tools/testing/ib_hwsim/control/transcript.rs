@@ -38,7 +38,7 @@ impl Transcript {
         let Some((received, bytes)) = &polled.received else {
             return self.add(fmt!("{} {}", polled.queue, polled.status));
         };
-        let start = if polled.is_datagram { GRH_SIZE } else { 0 };
+        let start = if polled.is_ud { GRH_SIZE } else { 0 };
         let part = |range| Hex(bytes.get(range).unwrap_or_default());
         self.add(fmt!(
             "recv len {} slid {:#x} qpn {:#x} data {}{}",

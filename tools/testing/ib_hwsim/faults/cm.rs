@@ -48,7 +48,7 @@ pub(crate) fn is_cm_message(mad: &Mad) -> bool {
 
 impl CmFaults {
     /// Counts and alters a message that the adapter sends.
-    pub(crate) fn on_departure(&self, mad: &mut Mad, stats: &Stats) {
+    pub(crate) fn on_send(&self, mad: &mut Mad, stats: &Stats) {
         let private_data = match attribute(mad) {
             REQ => {
                 stats.count(Counter::CmRequests);
@@ -69,7 +69,7 @@ impl CmFaults {
     }
 
     /// Has a REQ that is to be refused ask for a service that nobody offers.
-    pub(crate) fn on_arrival(&self, mad: &mut Mad) {
+    pub(crate) fn on_receive(&self, mad: &mut Mad) {
         let refused = match self.refuse {
             Refuse::None => false,
             Refuse::All => true,

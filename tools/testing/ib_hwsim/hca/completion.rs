@@ -4,7 +4,7 @@
 
 use super::{
     Hca,
-    Qps, //
+    QpFilter, //
 };
 use crate::{
     faults::{
@@ -60,7 +60,7 @@ pub(crate) enum Call {
     CqError(Arc<CqNotifier>),
     Qp(Arc<QpNotifier>, QpEvent),
     /// Nothing is left to do.
-    Made,
+    Done,
 }
 
 impl Call {
@@ -69,7 +69,7 @@ impl Call {
             Self::Completion(cq) => cq.completion(),
             Self::CqError(cq) => cq.error(),
             Self::Qp(qp, event) => qp.raise(event),
-            Self::Made => (),
+            Self::Done => (),
         }
     }
 }
@@ -127,7 +127,7 @@ impl Hca {
             }
             Signal::Netdev(id) => {
                 self.interrupt_netdev(id);
-                Call::Made
+                Call::Done
             }
         })
     }
@@ -225,7 +225,7 @@ impl Hca {
         if !self.faults.fatal {
             self.signal(Signal::CqError(id));
         }
-        self.for_client_qps(Qps::All, |hca, qp| {
+        self.for_client_qps(QpFilter::All, |hca, qp| {
             let config = hca.qps.get(qp.0).map(|qp| qp.config);
             if config.is_some_and(|config| config.send_cq == id || config.recv_cq == id) {
                 hca.break_qp(qp);

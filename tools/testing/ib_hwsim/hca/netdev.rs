@@ -8,8 +8,8 @@ mod receive;
 mod send;
 
 pub(crate) use self::queues::{
-    Harvest,
-    Queues, //
+    NetdevQueues,
+    PollBatch, //
 };
 
 use super::{
@@ -44,7 +44,7 @@ pub(crate) struct NetdevState {
     /// Between `ndo_init` and `ndo_uninit`.
     initialised: bool,
     /// While it is open.
-    queues: Option<Queues>,
+    queues: Option<NetdevQueues>,
     /// The last stop freed sends that had not completed. On hfi1 their completions then mark
     /// entries of the emptied ring, which the poll trusts after the next open.
     stopped_in_flight: bool,
@@ -125,7 +125,7 @@ impl fmt::Display for NetdevState {
             self.pkey_index.unwrap_or(0),
             self.qkey.unwrap_or(0),
             self.groups,
-            self.queues.as_ref().map_or(0, Queues::outstanding),
+            self.queues.as_ref().map_or(0, NetdevQueues::outstanding),
         )
     }
 }
@@ -210,7 +210,7 @@ impl Hca {
     }
 
     /// Notes that a QP is being destroyed.
-    pub(super) fn part_from_netdev(&mut self, qp: QpId) {
+    pub(super) fn unbind_netdev(&mut self, qp: QpId) {
         let Some(id) = self.qps.get(qp.0).and_then(|qp| qp.netdev) else {
             return;
         };
@@ -258,7 +258,7 @@ impl Hca {
                 "open without set_id",
             );
         }
-        self.findable_qp(id)?;
+        self.lookup_qp(id)?;
         let state = self.netdevs.get_mut(id.0).ok_or(ENODEV)?;
         state.pkey_is_fresh = false;
         if core::mem::take(&mut state.stopped_in_flight) {
@@ -270,7 +270,7 @@ impl Hca {
     }
 
     /// hfi1 looks its client's QP up in a table, which has it only while it is out of RESET.
-    fn findable_qp(&self, id: NetdevId) -> Result<QpId> {
+    fn lookup_qp(&self, id: NetdevId) -> Result<QpId> {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
         let found = state.qp.filter(|qp| {
             let qp = self.qps.get(qp.0);

@@ -9,7 +9,7 @@ use super::{
     send::gathered,
     Gather,
     Hca,
-    Qps, //
+    QpFilter, //
 };
 use crate::{
     node::port::port_index,
@@ -24,8 +24,8 @@ use crate::{
         Status, //
     },
     queue::rc::{
-        Answer,
-        Outcome, //
+        Outcome,
+        RcResponse, //
     },
     stats::Counter,
     wire::packet::{
@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// One try at the oldest send of a QP.
-pub(crate) struct Message<'a> {
+pub(crate) struct RcMessage<'a> {
     pub(crate) header: Header,
     pub(crate) port: u8,
     /// The payload of its longest packet.
@@ -50,12 +50,12 @@ pub(crate) struct Message<'a> {
 }
 
 impl Hca {
-    /// Takes the oldest send, for which [`Self::hear`] must be called next.
+    /// Takes the oldest send, for which [`Self::handle_response`] must be called next.
     pub(crate) fn next_message<'a>(
         &mut self,
         id: QpId,
         gather: &'a mut Gather,
-    ) -> Option<Message<'a>> {
+    ) -> Option<RcMessage<'a>> {
         let qp = self.qps.get_mut(id.0)?;
         let (peer, port) = (
             qp.connection.peer?,
@@ -64,10 +64,10 @@ impl Hca {
         let work = qp.sends.execute(&self.stats)?;
         let buffers = match work.buffers.and_then(|buffers| gathered(gather, buffers)) {
             None => Err(Status::ProtectionError),
-            Some(_) if qp.connection.given_up => Err(Status::RetriesExceeded),
+            Some(_) if qp.connection.retries_exhausted => Err(Status::RetriesExceeded),
             Some(buffers) => Ok(buffers),
         };
-        Some(Message {
+        Some(RcMessage {
             header: Header {
                 slid: port.lid() | u16::from(peer.address.path_bits) & port.path_mask(),
                 dlid: peer.address.dlid,
@@ -89,7 +89,7 @@ impl Hca {
     }
 
     /// The QP that is connected to the message's sender and expects this message next.
-    fn addressee(&self, port: u8, message: &Message<'_>) -> Option<QpId> {
+    fn responder(&self, port: u8, message: &RcMessage<'_>) -> Option<QpId> {
         let header = &message.header;
         let id = self.find_qp(port, header)?;
         let qp = self.qps.get(id.0)?;
@@ -106,11 +106,11 @@ impl Hca {
     }
 
     /// Takes in a message addressed to `port`. `None` is silence.
-    pub(crate) fn respond(&mut self, port: u8, message: &Message<'_>) -> Option<Answer> {
+    pub(crate) fn respond(&mut self, port: u8, message: &RcMessage<'_>) -> Option<RcResponse> {
         if self.faults.deaf {
-            return Some(Answer::Deaf);
+            return Some(RcResponse::Deaf);
         }
-        let (id, payload) = (self.addressee(port, message)?, message.buffers.ok()?);
+        let (id, payload) = (self.responder(port, message)?, message.buffers.ok()?);
         let qp = self.qps.get_mut(id.0)?;
         let work = match qp.config.srq {
             Some(srq) => self.srqs.get_mut(srq.0)?.execute(id, &self.stats),
@@ -120,22 +120,22 @@ impl Hca {
             }
         };
         let Some(work) = work else {
-            return Some(Answer::NotReady(qp.connection.rnr_timer));
+            return Some(RcResponse::RnrNak(qp.connection.rnr_timer));
         };
         let mut completion = Completion {
             id: work.request.id,
             is_receive: true,
             ..Default::default()
         };
-        let answer;
-        (completion.status, answer) = match work.buffers {
+        let response;
+        (completion.status, response) = match work.buffers {
             None => (
                 Status::ProtectionError,
-                Answer::Nak(Status::RemoteOperationError),
+                RcResponse::Nak(Status::RemoteOperationError),
             ),
             Some(_) if message.len > work.request.len => (
                 Status::LengthError,
-                Answer::Nak(Status::RemoteInvalidRequest),
+                RcResponse::Nak(Status::RemoteInvalidRequest),
             ),
             Some(buffers) => {
                 let mut out = Scatter::new(buffers);
@@ -150,36 +150,41 @@ impl Hca {
                 };
                 qp.connection.note_received(message.len);
                 self.stats.count(Counter::RcReceived);
-                (Status::Success, Answer::Ack)
+                (Status::Success, RcResponse::Ack)
             }
         };
         let (cq, sequence) = (qp.config.recv_cq, work.sequence);
         let is_first = !core::mem::replace(&mut qp.connection.has_received, true);
-        if answer != Answer::Ack {
+        if response != RcResponse::Ack {
             qp.attr.state = QpState::Err;
             self.ring_doorbell(id);
         } else if is_first && qp.attr.state == QpState::Rtr {
             self.raise_on_qp(id, QpEvent::Established);
         }
         self.complete(cq, id, sequence, completion);
-        Some(answer)
+        Some(response)
     }
 
     /// Completes the send that [`Self::next_message`] took, or has it wait for another try.
-    pub(crate) fn hear(&mut self, id: QpId, message: &Message<'_>, answer: Answer) {
+    pub(crate) fn handle_response(
+        &mut self,
+        id: QpId,
+        message: &RcMessage<'_>,
+        response: RcResponse,
+    ) {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
         };
-        match answer {
-            Answer::Ack => self.stats.count(Counter::RcSent),
-            Answer::NotReady(_) => self.stats.count(Counter::RcNotReady),
-            Answer::Silence | Answer::Deaf => self.stats.count(Counter::RcUnanswered),
-            Answer::Nak(_) => (),
+        match response {
+            RcResponse::Ack => self.stats.count(Counter::RcSent),
+            RcResponse::RnrNak(_) => self.stats.count(Counter::RcNotReady),
+            RcResponse::NoResponse | RcResponse::Deaf => self.stats.count(Counter::RcUnanswered),
+            RcResponse::Nak(_) => (),
         }
-        match qp.connection.hear(answer, message.len) {
+        match qp.connection.handle_response(response, message.len) {
             Outcome::RepeatAfter(microseconds) => {
                 qp.sends.put_back();
-                qp.connection.paused_until = Some(self.pause_timer.set_after(microseconds));
+                qp.connection.retry_at = Some(self.retry_timer.set_after(microseconds));
             }
             Outcome::Complete(Status::Success) if !message.signalled => (),
             Outcome::Complete(status) => {
@@ -201,15 +206,15 @@ impl Hca {
     }
 
     /// Lets the QPs whose pause is over send again.
-    pub(crate) fn end_pauses(&mut self) {
-        let now = self.pause_timer.expire();
-        self.for_client_qps(Qps::Reliable, |hca, id| {
+    pub(crate) fn resume_retries(&mut self) {
+        let now = self.retry_timer.expire();
+        self.for_client_qps(QpFilter::Rc, |hca, id| {
             let Some(qp) = hca.qps.get_mut(id.0) else {
                 return;
             };
-            qp.connection.paused_until.take_if(|time| *time <= now);
-            match qp.connection.paused_until {
-                Some(time) => hca.pause_timer.set(time),
+            qp.connection.retry_at.take_if(|time| *time <= now);
+            match qp.connection.retry_at {
+                Some(time) => hca.retry_timer.set(time),
                 None => hca.ring_doorbell(id),
             }
         });

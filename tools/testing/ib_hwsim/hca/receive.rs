@@ -5,7 +5,7 @@
 use super::{
     GroupKey,
     Hca,
-    Qps, //
+    QpFilter, //
 };
 use crate::{
     node::port::port_index,
@@ -57,7 +57,7 @@ impl Injection {
         }
     }
 
-    fn global_route(&self, own_gid: Option<Gid>) -> Option<GlobalRoute> {
+    fn grh(&self, own_gid: Option<Gid>) -> Option<GlobalRoute> {
         self.source_gid.or(self.destination_gid)?;
         Some(GlobalRoute {
             source: self.source_gid.unwrap_or_default(),
@@ -69,7 +69,7 @@ impl Injection {
 
 /// Whether the packet bypasses the QP's receive queue. hfi1's steering rule misses any with a GRH.
 fn is_steered(qp: &Qp, header: &Header) -> bool {
-    qp.config.netdev_use && header.global.is_none()
+    qp.config.netdev_use && header.grh.is_none()
 }
 
 impl Hca {
@@ -87,7 +87,7 @@ impl Hca {
     }
 
     /// Takes in a packet addressed to `port`. `deaf_qp` gets no copy of a multicast.
-    pub(crate) fn receive(&mut self, port: u8, packet: &Packet<'_>, deaf_qp: Option<QpId>) {
+    pub(crate) fn receive(&mut self, port: u8, packet: &Packet<'_>, blocked_qp: Option<QpId>) {
         let header = &packet.header;
         if !header.is_multicast() {
             let found = self.find_qp(port, header).ok_or(Counter::DropNoQp);
@@ -100,7 +100,7 @@ impl Hca {
         let mut wanted = GroupKey::new(gid, header.dlid, QpId(0));
         while let Some(qp) = self.next_member(&wanted) {
             let on_port = self.qps.get(qp.0).is_some_and(|qp| qp.attr.port == port);
-            if on_port && Some(qp) != deaf_qp {
+            if on_port && Some(qp) != blocked_qp {
                 let outcome = self.deliver(qp, port, packet);
                 self.account(header, outcome);
             }
@@ -123,7 +123,7 @@ impl Hca {
 
     /// Hands a datagram to each client UD QP of the port, with the keys that it expects.
     pub(crate) fn inject(&mut self, port: u8, injection: &Injection) {
-        self.for_client_qps(Qps::Datagram(port), |hca, id| {
+        self.for_client_qps(QpFilter::Ud(port), |hca, id| {
             let (Some(qp), Some(state)) = (hca.qps.get(id.0), hca.port(port)) else {
                 return;
             };
@@ -143,7 +143,7 @@ impl Hca {
                 qkey: qp.attr.qkey,
                 source_qpn: injection.source_qpn,
                 destination_qpn,
-                global: injection.global_route(state.gid(0)),
+                grh: injection.grh(state.gid(0)),
             };
             let outcome = hca.deliver(id, port, &Packet::new(header, &injection.payload));
             hca.stats.count(outcome.err().unwrap_or(Counter::RxPackets));
@@ -209,7 +209,7 @@ impl Hca {
             Some(buffers) => {
                 packet.scatter(buffers);
                 work.request.rewatch();
-                if qp.config.offloads && packet.is_intact(buffers) {
+                if qp.config.offloads && packet.has_good_checksums(buffers) {
                     completion.offloaded = true;
                     self.stats.count(Counter::RxCsumOk);
                 }
@@ -221,7 +221,7 @@ impl Hca {
                     sl: header.sl,
                     path_bits: (header.dlid & state.path_mask()) as u8,
                     port,
-                    has_grh: header.global.is_some(),
+                    has_grh: header.grh.is_some(),
                 };
             }
         }

@@ -20,7 +20,7 @@ use crate::{
     stats::Counter,
     wire::{
         offload::{
-            LargeSend,
+            LsoHeaders,
             Offload, //
         },
         packet::{
@@ -39,19 +39,19 @@ const OWN_QKEY: u32 = 1 << 31;
 pub(crate) type Gather = [Buffer; MAX_SEND_SGE];
 
 /// A packet that leaves an adapter.
-pub(crate) struct Departure<'a> {
+pub(crate) struct Outbound<'a> {
     pub(crate) packet: Packet<'a>,
     pub(crate) port: u8,
     /// The sender, if it does not want its own multicast back.
-    pub(crate) deaf_qp: Option<QpId>,
+    pub(crate) blocked_qp: Option<QpId>,
     pub(crate) offload: Offload,
 }
 
 /// What a QP's turn leaves for the subnet to do.
-pub(crate) enum Turn<'a> {
-    Datagram(Departure<'a>),
+pub(crate) enum Transmission<'a> {
+    Ud(Outbound<'a>),
     /// This QP has a message to send.
-    Reliable(QpId),
+    Rc(QpId),
 }
 
 /// Copies the list of a send's buffers, if there is room.
@@ -84,22 +84,22 @@ impl Hca {
     ///
     /// A datagram's completion is written here, before its packet is delivered. Nobody can tell, as
     /// the subnet stays locked until it has been.
-    pub(crate) fn step<'a>(&mut self, gather: &'a mut Gather) -> Option<Turn<'a>> {
+    pub(crate) fn step<'a>(&mut self, gather: &'a mut Gather) -> Option<Transmission<'a>> {
         let Some(id) = self.busy.pop() else {
-            return self.step_netdev(gather).map(Turn::Datagram);
+            return self.step_netdev(gather).map(Transmission::Ud);
         };
         let qp = self.qps.get_mut(id.0)?;
         qp.busy = false;
-        let turn = match qp.next_work(&self.faults)? {
+        let transmission = match qp.next_work(&self.faults)? {
             work @ (Work::Send | Work::SendDeferred) => {
-                self.send(id, work, gather).map(Turn::Datagram)
+                self.send(id, work, gather).map(Transmission::Ud)
             }
             Work::Defer(sl) => {
                 qp.deferred_sl = sl;
                 qp.sends.defer();
                 None
             }
-            Work::SendReliably => return Some(Turn::Reliable(id)),
+            Work::SendRc => return Some(Transmission::Rc(id)),
             Work::FlushSend => self.flush(id, false).and(None),
             Work::FlushReceive => self.flush(id, true).and(None),
             Work::RaiseLastWqe => {
@@ -109,13 +109,13 @@ impl Hca {
             }
         };
         self.ring_doorbell(id);
-        turn
+        transmission
     }
 
     /// The headers of an LSO that has just left [`Self::step`].
-    pub(crate) fn large_send(&self, qpn: u32, slot: u16) -> Option<LargeSend> {
+    pub(crate) fn lso_headers(&self, qpn: u32, slot: u16) -> Option<LsoHeaders> {
         let qp = self.qps.get((qpn as usize % MAX_QPS) as u16)?;
-        qp.large_sends.get(usize::from(slot)).cloned()
+        qp.lso_headers.get(usize::from(slot)).cloned()
     }
 
     fn flush(&mut self, id: QpId, is_receive: bool) -> Option<()> {
@@ -137,7 +137,7 @@ impl Hca {
         Some(())
     }
 
-    fn send<'a>(&mut self, id: QpId, which: Work, gather: &'a mut Gather) -> Option<Departure<'a>> {
+    fn send<'a>(&mut self, id: QpId, which: Work, gather: &'a mut Gather) -> Option<Outbound<'a>> {
         let qp = self.qps.get_mut(id.0)?;
         let port = self.ports.get(port_index(qp.attr.port))?;
         let work = match which {
@@ -157,7 +157,7 @@ impl Hca {
             Some(buffers) => Ok(buffers),
         };
         let address = &send.address.as_ref()?.attr;
-        let departure = outcome.ok().and_then(|buffers| {
+        let outbound = outcome.ok().and_then(|buffers| {
             let gather = gathered(gather, buffers)?;
             let is_gsi = qp.config.kind == QpKind::Gsi;
             let pkey_index = if is_gsi {
@@ -185,16 +185,16 @@ impl Hca {
                 },
                 source_qpn: qp.number,
                 destination_qpn: send.remote_qpn,
-                global: address.global,
+                grh: address.grh,
             };
-            Some(Departure {
+            Some(Outbound {
                 packet: Packet {
                     header,
                     payload: Payload::Gather(gather),
                     len,
                 },
                 port: qp.attr.port,
-                deaf_qp: qp.config.block_loopback.then_some(id),
+                blocked_qp: qp.config.block_loopback.then_some(id),
                 offload: send.offload,
             })
         });
@@ -212,6 +212,6 @@ impl Hca {
             let (cq, sequence) = (qp.config.send_cq, work.sequence);
             self.complete(cq, id, sequence, completion);
         }
-        departure
+        outbound
     }
 }

@@ -13,7 +13,7 @@ use kernel::{
 
 /// Times are in microseconds since it was made. Dropping it sleeps.
 pub(super) struct Timer {
-    alarm: Arc<dyn IrqLine>,
+    irq: Arc<dyn IrqLine>,
     due: Option<u64>,
     epoch: Instant<Monotonic>,
 }
@@ -21,9 +21,9 @@ pub(super) struct Timer {
 impl Timer {
     /// The handler of `alarm` must call [`Self::expire`], and then set the timer for each deadline
     /// that is left.
-    pub(super) fn new(alarm: Arc<dyn IrqLine>) -> Self {
+    pub(super) fn new(irq: Arc<dyn IrqLine>) -> Self {
         Self {
-            alarm,
+            irq,
             due: None,
             epoch: Instant::now(),
         }
@@ -37,7 +37,7 @@ impl Timer {
     pub(super) fn set(&mut self, time: u64) {
         if self.due.is_none_or(|due| time < due) {
             self.due = Some(time);
-            self.alarm.raise(time.saturating_sub(self.now()) as u32);
+            self.irq.raise(time.saturating_sub(self.now()) as u32);
         }
     }
 

@@ -29,14 +29,14 @@ use crate::{
         cq::Cq,
         qp::Qp,
         rc::Connection,
-        wq::SharedQueue, //
+        wq::Srq, //
     },
     stats::{
         Counter,
         Violation, //
     },
     wire::packet::{
-        Address,
+        AddressHandle,
         MULTICAST_QPN, //
     }, //
 };
@@ -137,7 +137,7 @@ impl Hca {
                 qp.number = NETDEV_PREFIX | qp.number & 0xffff;
             }
             self.stats.count(Counter::LiveQp);
-            self.stats.add(Counter::LiveRc, qp.is_reliable().into());
+            self.stats.add(Counter::LiveRc, qp.is_rc().into());
         } else {
             let vacant = self.special_qp(&qp.config).filter(|slot| slot.is_none());
             *vacant.ok_or(EINVAL)? = Some(QpId(index));
@@ -195,12 +195,12 @@ impl Hca {
 
     pub(crate) fn remove_qp(&mut self, id: QpId) -> Option<KBox<Qp>> {
         self.discard_work(id, Violation::DestroyWithWork);
-        self.part_from_netdev(id);
+        self.unbind_netdev(id);
         let qp = self.qps.remove(id.0)?;
         self.busy.retain(|busy| *busy != id);
         self.signals
             .retain(|due| !matches!(due, Signal::Qp(qp, _) if *qp == id));
-        if qp.is_reliable() {
+        if qp.is_rc() {
             self.stats.uncount(Counter::LiveRc);
         }
         match self.special_qp(&qp.config) {
@@ -257,7 +257,11 @@ impl Hca {
         Ok((qp.config, qp.attr))
     }
 
-    pub(crate) fn post_send(&mut self, id: QpId, chain: &mut SendChain<'_, Address>) -> Result {
+    pub(crate) fn post_send(
+        &mut self,
+        id: QpId,
+        chain: &mut SendChain<'_, AddressHandle>,
+    ) -> Result {
         let is_client = self.admit_on(id, Verb::PostSend)?;
         let qp = self.qps.get_mut(id.0).ok_or(EINVAL)?;
         let before = qp.sends.outstanding();
@@ -298,7 +302,7 @@ impl Hca {
     }
 
     /// Takes the SRQ out of `srq`, unless it fails.
-    pub(crate) fn add_srq(&mut self, srq: &mut Option<KBox<SharedQueue>>) -> Result<SrqId> {
+    pub(crate) fn add_srq(&mut self, srq: &mut Option<KBox<Srq>>) -> Result<SrqId> {
         self.admit(Verb::CreateSrq)?;
         let index = self.srqs.vacancy().ok_or(ENOMEM)?;
         self.srqs.insert(index, srq);
@@ -307,7 +311,7 @@ impl Hca {
     }
 
     /// The core refuses this while a QP uses the SRQ.
-    pub(crate) fn remove_srq(&mut self, id: SrqId) -> Option<KBox<SharedQueue>> {
+    pub(crate) fn remove_srq(&mut self, id: SrqId) -> Option<KBox<Srq>> {
         let mut srq = self.srqs.remove(id.0)?;
         srq.clear(&self.stats);
         self.stats.uncount(Counter::LiveSrq);

@@ -18,7 +18,7 @@ use crate::{
         },
         smp::{
             Data,
-            Refusal, //
+            SmpError, //
         }, //
     }, //
 };
@@ -307,7 +307,7 @@ impl Port {
         transmute!(info)
     }
 
-    pub(crate) fn set_info(&mut self, data: Data) -> Result<(), Refusal> {
+    pub(crate) fn set_info(&mut self, data: Data) -> Result<(), SmpError> {
         let new: PortInfo = transmute!(data);
         let state = new.speed_supported_and_state & 0xf;
         let physical = new.physical_and_default_state >> 4;
@@ -318,7 +318,7 @@ impl Port {
             _ => false,
         };
         if !state_is_valid || !matches!(physical, 0 | POLLING | DISABLED) {
-            return Err(Refusal::BadValue);
+            return Err(SmpError::BadValue);
         }
         if state >= ARMED {
             self.state = state;

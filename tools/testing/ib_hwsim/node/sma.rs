@@ -11,8 +11,8 @@ use crate::{
     wire::smp::{
         padded,
         Data,
-        Refusal,
-        Smp, //
+        Smp,
+        SmpError, //
     }, //
 };
 use kernel::prelude::*;
@@ -69,7 +69,7 @@ impl Node<'_> {
 
     /// Port 0 stands for the one that holds the node's addresses: the switch's own, or the port of
     /// an adapter through which the request came.
-    fn port(&mut self, number: u8, ingress: u8) -> Result<&mut Port, Refusal> {
+    fn port(&mut self, number: u8, ingress: u8) -> Result<&mut Port, SmpError> {
         let number = if number == 0 && self.kind == NodeKind::Adapter {
             ingress
         } else {
@@ -78,11 +78,11 @@ impl Node<'_> {
         let index = usize::from(number).checked_sub(self.first_port());
         index
             .and_then(|index| self.ports.get_mut(index))
-            .ok_or(Refusal::BadValue)
+            .ok_or(SmpError::BadValue)
     }
 
     /// Carries out a Get or Set that came in through port `ingress`.
-    pub(crate) fn answer(&mut self, smp: &Smp, ingress: u8) -> Result<Data, Refusal> {
+    pub(crate) fn answer(&mut self, smp: &Smp, ingress: u8) -> Result<Data, SmpError> {
         let (new, modifier) = (smp.value_to_set(), smp.modifier.get());
         match smp.attribute.get() {
             NODE_DESCRIPTION if new.is_none() => Ok(padded(self.description.to_bytes())),
@@ -106,7 +106,7 @@ impl Node<'_> {
                 Ok(port.get_info(ingress))
             }
             // Both tables are one block long.
-            GUID_INFO | PKEY_TABLE if modifier != 0 => Err(Refusal::BadValue),
+            GUID_INFO | PKEY_TABLE if modifier != 0 => Err(SmpError::BadValue),
             GUID_INFO => {
                 let guids = &mut self.port(0, ingress)?.guids;
                 if let Some(new) = new {
@@ -126,7 +126,7 @@ impl Node<'_> {
             }
             // With one data lane there is nothing to choose: everything is on lane 0.
             SL_TO_VL | VL_ARBITRATION => Ok([0; 64]),
-            _ => Err(Refusal::Unsupported),
+            _ => Err(SmpError::Unsupported),
         }
     }
 }

@@ -16,8 +16,8 @@ use crate::{
         packet::FIRST_MULTICAST_LID,
         smp::{
             Data,
-            Refusal,
-            Smp, //
+            Smp,
+            SmpError, //
         }, //
     }, //
 };
@@ -164,17 +164,17 @@ impl Switch {
         transmute!(self.info)
     }
 
-    fn access_linear(&mut self, block: u32, new: Option<Data>) -> Result<Data, Refusal> {
+    fn access_linear(&mut self, block: u32, new: Option<Data>) -> Result<Data, SmpError> {
         let block = block_of::<_, 64>(&mut self.linear, block)?;
         *block = new.unwrap_or(*block);
         Ok(*block)
     }
 
     /// A block holds 32 masks, each for the 16 ports at one position.
-    fn access_multicast(&mut self, modifier: u32, new: Option<Data>) -> Result<Data, Refusal> {
+    fn access_multicast(&mut self, modifier: u32, new: Option<Data>) -> Result<Data, SmpError> {
         let shift = (modifier >> 28) * 16;
         if shift >= PORTS.into() {
-            return Err(Refusal::BadValue);
+            return Err(SmpError::BadValue);
         }
         let block = block_of::<_, 32>(&mut self.multicast, modifier & 0x1ff)?;
         if let Some(new) = new {
@@ -189,9 +189,9 @@ impl Switch {
     }
 }
 
-fn block_of<T, const LEN: usize>(table: &mut [T], block: u32) -> Result<&mut [T; LEN], Refusal> {
+fn block_of<T, const LEN: usize>(table: &mut [T], block: u32) -> Result<&mut [T; LEN], SmpError> {
     let block = table.chunks_exact_mut(LEN).nth(block as usize);
     block
         .and_then(|block| block.first_chunk_mut())
-        .ok_or(Refusal::BadValue)
+        .ok_or(SmpError::BadValue)
 }

@@ -66,23 +66,23 @@ const RNR_RETRIES: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Service {
-    Datagram,
+    Ud,
     /// Datagram, with `IB_QP_CREATE_IPOIB_UD_LSO`.
-    Offloading,
+    UdOffloads,
     /// Datagram, with no receive queue.
     SendOnly,
     /// Datagram, with a longer receive queue and a CQ to match.
     Deep,
     /// Datagram, with `IB_QP_CREATE_NETDEV_USE`.
     NetdevUse,
-    Reliable,
+    Rc,
     /// Reliable, with an SRQ.
-    Shared,
+    RcSrq,
 }
 
 impl Service {
-    fn is_datagram(self) -> bool {
-        !matches!(self, Self::Reliable | Self::Shared)
+    fn is_ud(self) -> bool {
+        !matches!(self, Self::Rc | Self::RcSrq)
     }
 }
 
@@ -114,7 +114,7 @@ pub(crate) struct Polled {
     pub(crate) queue: &'static str,
     pub(crate) status: &'static CStr,
     pub(crate) received: Option<(Received, Slot)>,
-    pub(crate) is_datagram: bool,
+    pub(crate) is_ud: bool,
     pub(crate) checksum_ok: bool,
 }
 
@@ -215,7 +215,7 @@ impl Client {
             )
         })?;
 
-        if service == Service::Shared {
+        if service == Service::RcSrq {
             let mut attr = c::ib_srq_init_attr::default();
             (attr.attr.max_wr, attr.attr.max_sge) = (QUEUE_DEPTH, 2);
             // SAFETY: The PD is live, and `drop` destroys the SRQ before it.
@@ -236,13 +236,13 @@ impl Client {
                 ..Default::default()
             },
             sq_sig_type: c::ib_sig_type_IB_SIGNAL_REQ_WR,
-            qp_type: if service.is_datagram() {
+            qp_type: if service.is_ud() {
                 c::ib_qp_type_IB_QPT_UD
             } else {
                 c::ib_qp_type_IB_QPT_RC
             },
             create_flags: match service {
-                Service::Offloading => c::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32,
+                Service::UdOffloads => c::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32,
                 Service::NetdevUse => c::ib_qp_create_flags_IB_QP_CREATE_NETDEV_USE as u32,
                 _ => 0,
             },
@@ -283,7 +283,7 @@ impl Client {
         };
         let mask = c::ib_qp_attr_mask_IB_QP_STATE
             | match state {
-                _ if !self.service.is_datagram() => connection_mask(state),
+                _ if !self.service.is_ud() => connection_mask(state),
                 QpState::Init => {
                     c::ib_qp_attr_mask_IB_QP_PORT
                         | c::ib_qp_attr_mask_IB_QP_PKEY_INDEX
@@ -437,7 +437,7 @@ impl Client {
             // SAFETY: The core returns a static string for any status.
             status: unsafe { CStr::from_char_ptr(c::ib_wc_status_msg(wc.status)) },
             received: None,
-            is_datagram: self.service.is_datagram(),
+            is_ud: self.service.is_ud(),
             checksum_ok: wc.wc_flags & c::ib_wc_flags_IB_WC_IP_CSUM_OK as c_int != 0,
         };
         if wc.opcode == c::ib_wc_opcode_IB_WC_RECV {

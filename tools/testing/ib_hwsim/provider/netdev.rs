@@ -21,9 +21,9 @@ pub(crate) use self::{
         Pollers, //
     },
     skb::{
-        Audience,
         Incoming,
-        Outgoing, //
+        Outgoing,
+        PacketType, //
     }, //
 };
 
@@ -45,7 +45,7 @@ pub(crate) enum NetdevMisuse {
 }
 
 /// The address handle of a send.
-pub(crate) enum Handle<'a> {
+pub(crate) enum SendAh<'a> {
     Live(&'a AhAttr),
     Destroyed,
     /// Null, or of another adapter.
@@ -66,6 +66,6 @@ pub(crate) trait RdmaNetdev: Send + Sync + 'static {
     fn set_pkey_index(&self, index: u16);
     fn attach(&self, gid: Gid, lid: u16, qkey: Option<u32>) -> Result;
     fn detach(&self, gid: Gid, lid: u16) -> Result;
-    fn send(&self, skb: Outgoing, handle: Handle<'_>, qpn: u32);
+    fn send(&self, skb: Outgoing, handle: SendAh<'_>, qpn: u32);
     fn tx_timeout(&self, queue: u32);
 }

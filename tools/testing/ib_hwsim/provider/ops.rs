@@ -62,9 +62,9 @@ unsafe fn address(raw: &c::rdma_ah_attr) -> Result<AhAttr> {
         }
         _ => return Err(EINVAL),
     };
-    let mut global = None;
+    let mut grh = None;
     if u32::from(raw.ah_flags) & c::ib_ah_flags_IB_AH_GRH != 0 {
-        global = Some(GlobalRoute {
+        grh = Some(GlobalRoute {
             // SAFETY: The core holds the source's entry, and a GID is always plain bytes.
             source: unsafe { raw.grh.sgid_attr.as_ref().ok_or(EINVAL)?.gid.raw },
             // SAFETY: A GID is always plain bytes.
@@ -80,7 +80,7 @@ unsafe fn address(raw: &c::rdma_ah_attr) -> Result<AhAttr> {
         dlid,
         sl: raw.sl,
         path_bits,
-        global,
+        grh,
     })
 }
 
@@ -411,13 +411,13 @@ impl<T: Verbs> Ops<T> {
                 dlid: attr.dlid,
                 src_path_bits: attr.path_bits,
             };
-            if let Some(global) = &attr.global {
+            if let Some(grh) = &attr.grh {
                 raw.ah_flags = c::ib_ah_flags_IB_AH_GRH as u8;
-                raw.grh.dgid.raw = global.destination;
-                raw.grh.sgid_index = global.source_index;
-                raw.grh.flow_label = global.flow_label;
-                raw.grh.traffic_class = global.traffic_class;
-                raw.grh.hop_limit = global.hop_limit;
+                raw.grh.dgid.raw = grh.destination;
+                raw.grh.sgid_index = grh.source_index;
+                raw.grh.flow_label = grh.flow_label;
+                raw.grh.traffic_class = grh.traffic_class;
+                raw.grh.hop_limit = grh.hop_limit;
             }
             // SAFETY: By the contract.
             unsafe { out.write(raw) };

@@ -153,7 +153,7 @@ pub(crate) struct AhAttr {
     pub(crate) dlid: u16,
     pub(crate) sl: u8,
     pub(crate) path_bits: u8,
-    pub(crate) global: Option<GlobalRoute>,
+    pub(crate) grh: Option<GlobalRoute>,
 }
 
 /// What a QP is created with.
@@ -211,7 +211,7 @@ pub(crate) struct Peer {
 
 /// How long a reliable sender keeps trying, in the specification's encoding.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Persistence {
+pub(crate) struct RetryAttr {
     pub(crate) timeout: u8,
     pub(crate) retries: u8,
     pub(crate) rnr_retries: u8,
@@ -226,7 +226,7 @@ pub(crate) struct QpChange {
     pub(crate) peer: Option<Peer>,
     pub(crate) send_psn: Option<u32>,
     pub(crate) rnr_timer: Option<u8>,
-    pub(crate) persistence: Option<Persistence>,
+    pub(crate) retry_attr: Option<RetryAttr>,
     pub(super) assumed_state: Option<QpState>,
     pub(super) mask: c::ib_qp_attr_mask,
 }

@@ -41,10 +41,10 @@ use crate::{
     },
     wire::{
         offload::{
-            LargeSend,
+            LsoHeaders,
             Offload, //
         },
-        packet::Address, //
+        packet::AddressHandle, //
     }, //
 };
 use kernel::{
@@ -61,7 +61,7 @@ pub(crate) struct NetdevId(pub(crate) u16);
 #[derive(Default)]
 pub(crate) struct Send {
     /// Held until the request is retired, which is how a handle destroyed early is noticed.
-    pub(crate) address: Option<Arc<Address>>,
+    pub(crate) address: Option<Arc<AddressHandle>>,
     pub(crate) remote_qpn: u32,
     pub(crate) remote_qkey: u32,
     pub(crate) pkey_index: u16,
@@ -72,7 +72,7 @@ pub(crate) struct Send {
 // The manual gives these sizes.
 static_assert!(size_of::<Request<Send>>() == 80);
 static_assert!(size_of::<Request<()>>() == 56);
-static_assert!(size_of::<LargeSend>() == 130);
+static_assert!(size_of::<LsoHeaders>() == 130);
 
 /// What the adapter has to do next for a QP.
 #[derive(Clone, Copy)]
@@ -81,7 +81,7 @@ pub(crate) enum Work {
     /// Let later sends overtake the next one, which has this congested SL.
     Defer(u8),
     SendDeferred,
-    SendReliably,
+    SendRc,
     FlushSend,
     FlushReceive,
     RaiseLastWqe,
@@ -97,7 +97,7 @@ pub(crate) struct Qp {
     /// The SL of the sends that are deferred, if any are.
     pub(crate) deferred_sl: u8,
     /// One for each slot of `sends`, if the QP has offloads.
-    pub(crate) large_sends: KVVec<LargeSend>,
+    pub(crate) lso_headers: KVVec<LsoHeaders>,
     pub(crate) receives: WorkQueue<()>,
     receive_count: ReceiveCount,
     pub(crate) notifier: Arc<QpNotifier>,
@@ -130,7 +130,7 @@ impl Qp {
                 qkey: 0,
             },
             known_state: QpState::Reset,
-            large_sends: filled(if config.offloads { sends.slots() } else { 0 })?,
+            lso_headers: filled(if config.offloads { sends.slots() } else { 0 })?,
             sends,
             deferred_sl: 0,
             receives: WorkQueue::new(config.recv_depth, config.recv_sges, watch(Watch::Receives))?,
@@ -148,7 +148,7 @@ impl Qp {
         self.config.kind.is_client()
     }
 
-    pub(crate) fn is_reliable(&self) -> bool {
+    pub(crate) fn is_rc(&self) -> bool {
         self.config.kind == QpKind::Rc
     }
 
@@ -167,7 +167,7 @@ impl Qp {
     /// What becomes of the next datagram while `sl` is congested. hfi1 has a DMA engine for each
     /// virtual lane, and keeps no order between them. Other adapters wait.
     #[cold]
-    fn work_around(&self, sl: u8) -> Option<Work> {
+    fn work_when_congested(&self, sl: u8) -> Option<Work> {
         let address = self.sends.peek()?.address.as_ref()?;
         if address.attr.sl != sl || !self.is_client() {
             return Some(Work::Send);
@@ -183,11 +183,11 @@ impl Qp {
         }
         match self.attr.state {
             QpState::Rts if !self.sends.has_waiting() || !allowed(Hold::Sends) => None,
-            QpState::Rts if !self.is_reliable() => match faults.congested_sl {
+            QpState::Rts if !self.is_rc() => match faults.congested_sl {
                 None => Some(Work::Send),
-                Some(sl) => self.work_around(sl),
+                Some(sl) => self.work_when_congested(sl),
             },
-            QpState::Rts if self.connection.paused_until.is_none() => Some(Work::SendReliably),
+            QpState::Rts if self.connection.retry_at.is_none() => Some(Work::SendRc),
             // hfi1 flushes no send while a DMA engine has one.
             QpState::Sqe | QpState::Err if self.sends.has_waiting() && !has_deferred => {
                 allowed(Hold::Flushes).then_some(Work::FlushSend)
@@ -211,7 +211,7 @@ impl Qp {
         }
     }
 
-    fn refusal(&self, stats: &Stats, error: PostError, overrun: Violation) -> Error {
+    fn post_error(&self, stats: &Stats, error: PostError, overrun: Violation) -> Error {
         match error {
             PostError::Full => self.violation(stats, overrun, "no free slot"),
             PostError::BadBuffers => self.violation(
@@ -222,7 +222,7 @@ impl Qp {
         }
     }
 
-    fn address(&self, to: &Destination<'_, Address>, stats: &Stats) -> Result<Send> {
+    fn address(&self, to: &Destination<'_, AddressHandle>, stats: &Stats) -> Result<Send> {
         let Some(address) = to.ah else {
             return Err(self.violation(stats, Violation::AhReleased, "posted after its end"));
         };
@@ -242,7 +242,7 @@ impl Qp {
     #[inline(never)]
     fn offload(
         &mut self,
-        request: &SendRequest<'_, Address>,
+        request: &SendRequest<'_, AddressHandle>,
         ports: &[Port],
         stats: &Stats,
     ) -> Result<Offload> {
@@ -259,17 +259,17 @@ impl Qp {
             (true, true) => (),
         }
         let port = ports.get(port_index(self.attr.port));
-        let large = LargeSend::new(&request.lso(), port.ok_or(EINVAL)?.max_payload());
-        let large = large.map_err(misuse)?;
-        let full = || self.refusal(stats, PostError::Full, Violation::SendQueueOverrun);
+        let lso = LsoHeaders::new(&request.lso(), port.ok_or(EINVAL)?.max_payload());
+        let lso = lso.map_err(misuse)?;
+        let full = || self.post_error(stats, PostError::Full, Violation::SendQueueOverrun);
         let slot = self.sends.next_slot().ok_or_else(full)?;
-        *self.large_sends.get_mut(slot).ok_or(EINVAL)? = large;
+        *self.lso_headers.get_mut(slot).ok_or(EINVAL)? = lso;
         Ok(Offload::Segments(slot as u16))
     }
 
     pub(crate) fn post_send(
         &mut self,
-        request: Option<SendRequest<'_, Address>>,
+        request: Option<SendRequest<'_, AddressHandle>>,
         ports: &[Port],
         stats: &Stats,
     ) -> Result {
@@ -300,7 +300,7 @@ impl Qp {
         }
         let offload = send.offload;
         let posted = self.sends.post(request.id, &request.buffers, send);
-        posted.map_err(|error| self.refusal(stats, error, Violation::SendQueueOverrun))?;
+        posted.map_err(|error| self.post_error(stats, error, Violation::SendQueueOverrun))?;
         if request.is_lso {
             // The headers are apart, so even the first buffer may be a page of user space.
             self.sends.allow_changes();
@@ -320,7 +320,7 @@ impl Qp {
             return Err(self.violation(stats, Violation::BadRequest, "it has an SRQ"));
         }
         let posted = self.receives.post(id, list, ());
-        posted.map_err(|error| self.refusal(stats, error, Violation::RecvQueueOverrun))
+        posted.map_err(|error| self.post_error(stats, error, Violation::RecvQueueOverrun))
     }
 
     /// Refuses a change that the specification forbids.

@@ -4,8 +4,8 @@
 
 use crate::provider::{
     Peer,
-    Persistence,
     QpChange,
+    RetryAttr,
     Status, //
 };
 
@@ -19,12 +19,12 @@ const MAX_TIMEOUT_US: u32 = 250_000;
 
 /// How the far end responds to a message.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Answer {
+pub(crate) enum RcResponse {
     Ack,
     /// It has no buffer. This is its RNR timer.
-    NotReady(u8),
+    RnrNak(u8),
     Nak(Status),
-    Silence,
+    NoResponse,
     /// Silence that uses up no retries.
     Deaf,
 }
@@ -51,7 +51,7 @@ pub(crate) struct Connection {
     /// Known from RTR on.
     pub(crate) peer: Option<Peer>,
     pub(crate) rnr_timer: u8,
-    persistence: Persistence,
+    retry_attr: RetryAttr,
     send_psn: u32,
     /// How many packets have been received.
     received: u32,
@@ -59,9 +59,9 @@ pub(crate) struct Connection {
     retries: u8,
     rnr_retries: u8,
     /// The oldest send has had its last try, and fails when the pause ends.
-    pub(crate) given_up: bool,
+    pub(crate) retries_exhausted: bool,
     /// When it may send again, in the adapter's microseconds.
-    pub(crate) paused_until: Option<u64>,
+    pub(crate) retry_at: Option<u64>,
     pub(crate) has_received: bool,
     /// `LAST_WQE_REACHED` is on its way, has arrived, or will never come.
     pub(crate) last_wqe_settled: bool,
@@ -74,7 +74,7 @@ impl Connection {
         self.uses_srq |= change.peer.is_some();
         self.peer = change.peer.or(self.peer);
         self.rnr_timer = change.rnr_timer.unwrap_or(self.rnr_timer);
-        self.persistence = change.persistence.unwrap_or(self.persistence);
+        self.retry_attr = change.retry_attr.unwrap_or(self.retry_attr);
         self.send_psn = change.send_psn.unwrap_or(self.send_psn);
     }
 
@@ -98,33 +98,33 @@ impl Connection {
     }
 
     /// Takes the answer to the oldest send, which has `len` bytes.
-    pub(crate) fn hear(&mut self, answer: Answer, len: usize) -> Outcome {
-        let Persistence {
+    pub(crate) fn handle_response(&mut self, response: RcResponse, len: usize) -> Outcome {
+        let RetryAttr {
             timeout,
             retries,
             rnr_retries,
-        } = self.persistence;
-        match answer {
-            Answer::Ack => {
+        } = self.retry_attr;
+        match response {
+            RcResponse::Ack => {
                 self.send_psn = self.send_psn.wrapping_add(self.packets(len));
                 (self.retries, self.rnr_retries) = (0, 0);
                 Outcome::Complete(Status::Success)
             }
-            Answer::Nak(status) => Outcome::Complete(status),
-            Answer::NotReady(_) if self.rnr_retries >= rnr_retries => {
+            RcResponse::Nak(status) => Outcome::Complete(status),
+            RcResponse::RnrNak(_) if self.rnr_retries >= rnr_retries => {
                 Outcome::Complete(Status::RnrRetriesExceeded)
             }
-            Answer::NotReady(timer) => {
+            RcResponse::RnrNak(timer) => {
                 self.rnr_retries += u8::from(rnr_retries < ENDLESS_RNR_RETRIES);
                 Outcome::RepeatAfter(rnr_microseconds(timer).max(MIN_WAIT_US))
             }
             // A timeout of zero never ends.
-            Answer::Silence if timeout != 0 => {
-                self.given_up = self.retries >= retries;
+            RcResponse::NoResponse if timeout != 0 => {
+                self.retries_exhausted = self.retries >= retries;
                 self.retries = self.retries.saturating_add(1);
                 Outcome::RepeatAfter((4u32 << timeout.min(20)).clamp(MIN_WAIT_US, MAX_TIMEOUT_US))
             }
-            Answer::Silence | Answer::Deaf => Outcome::RepeatAfter(MAX_TIMEOUT_US),
+            RcResponse::NoResponse | RcResponse::Deaf => Outcome::RepeatAfter(MAX_TIMEOUT_US),
         }
     }
 }

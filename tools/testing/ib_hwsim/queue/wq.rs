@@ -8,7 +8,7 @@
 mod deferred;
 mod srq;
 
-pub(crate) use self::srq::SharedQueue;
+pub(crate) use self::srq::Srq;
 
 use crate::{
     collections::filled,
@@ -58,7 +58,7 @@ pub(crate) struct Request<T> {
     /// Bit n is set if buffer n's page had a count when it was posted. The later pages of a block
     /// such as `dma_alloc_coherent`'s never have one, and so always look free.
     counted: u32,
-    witness: Buffer,
+    watched: Buffer,
     fingerprint: u64,
     released: bool,
     order: Order,
@@ -79,7 +79,7 @@ impl<T> Request<T> {
         }
         let fate = if self.counted & !allocated(buffers) != 0 {
             "freed"
-        } else if self.witness.fingerprint() != self.fingerprint {
+        } else if self.watched.fingerprint() != self.fingerprint {
             "changed"
         } else {
             return true;
@@ -99,7 +99,7 @@ impl<T> Request<T> {
 
     /// Accepts what the adapter itself has just written.
     pub(crate) fn rewatch(&mut self) {
-        self.fingerprint = self.witness.fingerprint();
+        self.fingerprint = self.watched.fingerprint();
     }
 }
 
@@ -155,14 +155,14 @@ impl<T: Default> Slots<T> {
         let watch = self.watch;
         let (request, room) = self.slot(sequence).ok_or(PostError::Full)?;
         let buffers = list.resolve(room).ok_or(PostError::BadBuffers)?;
-        let witness = match watch {
+        let watched = match watch {
             Watch::Nothing => None,
             Watch::Sends => buffers.first(),
             Watch::Receives => buffers.iter().max_by_key(|buffer| buffer.len()),
         };
-        let witness = witness.copied().unwrap_or_default();
+        let watched = watched.copied().unwrap_or_default();
         if watch == Watch::Receives {
-            witness.stamp(STAMP | u64::from(sequence));
+            watched.stamp(STAMP | u64::from(sequence));
         }
         *request = Request {
             id,
@@ -170,8 +170,8 @@ impl<T: Default> Slots<T> {
             len: buffers.iter().map(Buffer::len).sum(),
             buffers: buffers.len(),
             counted: allocated(buffers),
-            witness,
-            fingerprint: witness.fingerprint(),
+            watched,
+            fingerprint: watched.fingerprint(),
             released: false,
             order: Order::InTurn,
         };
@@ -260,7 +260,7 @@ impl<T: Default> WorkQueue<T> {
     /// Lets the contents of the latest request's buffers change. They must still not be freed.
     pub(crate) fn allow_changes(&mut self) {
         if let Some((request, _)) = self.slots.slot(self.posted.wrapping_sub(1)) {
-            request.witness = Buffer::default();
+            request.watched = Buffer::default();
             request.rewatch();
         }
     }

@@ -4,7 +4,7 @@
 
 use super::Subnet;
 use crate::{
-    hca::Departure,
+    hca::Outbound,
     provider::Reader,
     wire::{
         offload::{
@@ -22,15 +22,14 @@ use crate::{
 impl Subnet {
     /// Returns how many packets the send has become.
     #[inline(never)]
-    pub(super) fn transmit_offloaded(&mut self, index: u8, departure: &Departure<'_>) -> usize {
-        let (header, Payload::Gather(buffers)) =
-            (departure.packet.header, departure.packet.payload)
+    pub(super) fn transmit_offloaded(&mut self, index: u8, outbound: &Outbound<'_>) -> usize {
+        let (header, Payload::Gather(buffers)) = (outbound.packet.header, outbound.packet.payload)
         else {
             return 1;
         };
-        let payload = Reader::new(buffers, departure.packet.len);
-        let large = match (departure.offload, self.hca(index)) {
-            (Offload::Segments(slot), Ok(hca)) => hca.large_send(header.source_qpn, slot),
+        let payload = Reader::new(buffers, outbound.packet.len);
+        let lso = match (outbound.offload, self.hca(index)) {
+            (Offload::Segments(slot), Ok(hca)) => hca.lso_headers(header.source_qpn, slot),
             _ => None,
         };
         // Delivery borrows the whole subnet.
@@ -43,14 +42,14 @@ impl Subnet {
             };
             self.transmit_for_client(
                 index,
-                &Departure {
+                &Outbound {
                     packet,
-                    ..*departure
+                    ..*outbound
                 },
             );
         };
-        let count = match large {
-            Some(large) => large.cut(payload, &mut room, send).unwrap_or(1),
+        let count = match lso {
+            Some(lso) => lso.segment(payload, &mut room, send).unwrap_or(1),
             None => {
                 send(offload::with_checksums(payload, &mut room));
                 1

@@ -27,17 +27,17 @@ const SL_MASK: u8 = 0x0f;
 impl Subnet {
     pub(super) fn find_port(&self, wanted: impl Fn(&Port) -> bool) -> Option<(u8, &Port)> {
         (1..switch::PORTS)
-            .filter_map(|socket| Some((socket, self.far_end(socket)?)))
+            .filter_map(|switch_port| Some((switch_port, self.hca_port_at(switch_port)?)))
             .find(|(_, port)| wanted(port))
     }
 
     /// The socket of the port that has been moved to `lid`.
     pub(crate) fn moved_to(&self, lid: u16) -> Option<u8> {
         self.find_port(|port| port.overrides.lid.is_some() && port.has_lid(lid))
-            .map(|(socket, _)| socket)
+            .map(|(switch_port, _)| switch_port)
     }
 
-    pub(super) fn amend_path(&self, mad: &mut Mad) {
+    pub(super) fn amend_path_record(&self, mad: &mut Mad) {
         for end in [DLID, SLID] {
             let lid = u16::from_be_bytes([mad[end], mad[end + 1]]);
             let Some((_, port)) = self.find_port(|port| port.was_assigned(lid)) else {

@@ -5,16 +5,16 @@
 use super::Subnet;
 use crate::{
     hca::{
-        Departure,
         Gather,
-        Message, //
+        Outbound,
+        RcMessage, //
     },
     node::port::Port,
     provider::{
         Mad,
         QpId, //
     },
-    queue::rc::Answer,
+    queue::rc::RcResponse,
     wire::packet::Header, //
 };
 
@@ -26,15 +26,18 @@ impl Subnet {
         if hca.port(port).filter(passes)?.is_addressed_by(header) {
             return Some((index, port));
         }
-        let (ingress, egress) = (hca.socket(port)?, self.socket_of(header.dlid)?);
+        let (ingress, egress) = (hca.switch_port(port)?, self.switch_port_of(header.dlid)?);
         let cable = self.cable(egress)?;
         (self.is_open(ingress, header)
             && self.is_open(egress, header)
-            && self.far_end(egress).filter(passes)?.is_addressed_by(header))
+            && self
+                .hca_port_at(egress)
+                .filter(passes)?
+                .is_addressed_by(header))
         .then_some((cable.hca, cable.port))
     }
 
-    fn carry(&mut self, index: u8, message: &Message<'_>) -> Option<Answer> {
+    fn deliver_rc(&mut self, index: u8, message: &RcMessage<'_>) -> Option<RcResponse> {
         let (index, port) =
             self.destination(index, message.port, &message.header, message.packet_len)?;
         self.hca(index).ok()?.respond(port, message)
@@ -42,27 +45,31 @@ impl Subnet {
 
     /// Makes one try at the oldest send of an RC QP.
     #[inline(never)]
-    pub(super) fn send_reliably(&mut self, index: u8, qp: QpId, gather: &mut Gather) -> Option<()> {
+    pub(super) fn send_rc(&mut self, index: u8, qp: QpId, gather: &mut Gather) -> Option<()> {
         let message = self.hca(index).ok()?.next_message(qp, gather)?;
-        let answer = match message.buffers {
-            Ok(_) => self.carry(index, &message).unwrap_or(Answer::Silence),
-            Err(status) => Answer::Nak(status),
+        let response = match message.buffers {
+            Ok(_) => self
+                .deliver_rc(index, &message)
+                .unwrap_or(RcResponse::NoResponse),
+            Err(status) => RcResponse::Nak(status),
         };
-        self.hca(index).ok()?.hear(qp, &message, answer);
+        self.hca(index)
+            .ok()?
+            .handle_response(qp, &message, response);
         Some(())
     }
 
     pub(super) fn amend_cm_message(
         &self,
         index: u8,
-        departure: &Departure<'_>,
+        outbound: &Outbound<'_>,
         mad: &mut Mad,
     ) -> Option<()> {
         let sender = self.hcas.get(index.into())?;
-        sender.faults.cm.on_departure(mad, &sender.stats);
+        sender.faults.cm.on_send(mad, &sender.stats);
         let (index, _) =
-            self.destination(index, departure.port, &departure.packet.header, mad.len())?;
-        self.hcas.get(index.into())?.faults.cm.on_arrival(mad);
+            self.destination(index, outbound.port, &outbound.packet.header, mad.len())?;
+        self.hcas.get(index.into())?.faults.cm.on_receive(mad);
         Some(())
     }
 }

@@ -23,7 +23,7 @@ pub(crate) enum SaMessage {
 }
 
 /// Whether a MAD is a reply of the SA that begins with a path record.
-pub(crate) fn is_path_reply(mad: &Mad) -> bool {
+pub(crate) fn is_path_record_reply(mad: &Mad) -> bool {
     const GET_RESPONSE: u8 = 0x81;
     const GET_TABLE_RESPONSE: u8 = 0x92;
 

@@ -46,7 +46,7 @@ pub(crate) enum Offload {
     #[default]
     None,
     Checksum,
-    /// With the index of the QP's [`LargeSend`].
+    /// With the index of the QP's [`LsoHeaders`].
     Segments(u16),
 }
 
@@ -179,12 +179,12 @@ impl Layout {
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
     pub(crate) bytes: &'a [u8],
-    /// What [`is_intact`] would say.
-    pub(crate) intact: bool,
+    /// What [`has_good_checksums`] would say.
+    pub(crate) csum_ok: bool,
 }
 
 /// Whether it is a whole IPv4 TCP or UDP packet, with both checksums present and right.
-pub(crate) fn is_intact(mut payload: Reader<'_>) -> bool {
+pub(crate) fn has_good_checksums(mut payload: Reader<'_>) -> bool {
     let mut headers: Headers = [0; MAX_HEADERS];
     let head = &*payload.read(&mut headers);
     let body = &payload;
@@ -215,20 +215,20 @@ pub(crate) fn flow_hash(datagram: &[u8]) -> Option<u32> {
 /// Copies the payload into `room`, and fills in its checksums if it has any that the adapter knows.
 pub(crate) fn with_checksums<'a>(mut payload: Reader<'_>, room: &'a mut [u8]) -> Frame<'a> {
     let bytes = payload.read(room);
-    let intact = Layout::of(bytes).is_some_and(|layout| layout.fill_checksums(bytes));
-    Frame { bytes, intact }
+    let csum_ok = Layout::of(bytes).is_some_and(|layout| layout.fill_checksums(bytes));
+    Frame { bytes, csum_ok }
 }
 
 /// The adapter's copy of what an LSO request has besides its payload.
 #[derive(Clone)]
-pub(crate) struct LargeSend {
+pub(crate) struct LsoHeaders {
     headers: Headers,
     len: u8,
     mss: u16,
     layout: Layout,
 }
 
-impl Default for LargeSend {
+impl Default for LsoHeaders {
     fn default() -> Self {
         Self {
             headers: [0; MAX_HEADERS],
@@ -239,7 +239,7 @@ impl Default for LargeSend {
     }
 }
 
-impl LargeSend {
+impl LsoHeaders {
     /// Copies a request, or says what is wrong with it.
     pub(crate) fn new(request: &LsoRequest<'_>, mtu: usize) -> Result<Self, &'static str> {
         let (given, mut this) = (request.headers, Self::default());
@@ -265,7 +265,7 @@ impl LargeSend {
     }
 
     /// Builds each segment in `room` and passes it on. Returns how many there were.
-    pub(crate) fn cut(
+    pub(crate) fn segment(
         &self,
         mut payload: Reader<'_>,
         room: &mut [u8],
@@ -287,10 +287,10 @@ impl LargeSend {
             let withheld = if is_last { 0 } else { FIN_AND_PSH };
             set(segment, flags, flags_left & !withheld);
             set(segment, length, (len - start) as u16);
-            let intact = layout.fill_checksums(segment);
+            let csum_ok = layout.fill_checksums(segment);
             send(Frame {
                 bytes: segment,
-                intact,
+                csum_ok,
             });
             count += 1;
             if is_last {

@@ -28,13 +28,13 @@ pub(crate) const MULTICAST_QPN: u32 = 0xff_ffff;
 pub(crate) const FULL_MEMBER: u16 = 0x8000;
 
 /// The value of an address handle.
-pub(crate) struct Address {
+pub(crate) struct AddressHandle {
     pub(crate) attr: AhAttr,
     /// It belongs to the PD of QP0 and QP1.
     pub(crate) management: bool,
 }
 
-impl AsRef<AhAttr> for Address {
+impl AsRef<AhAttr> for AddressHandle {
     fn as_ref(&self) -> &AhAttr {
         &self.attr
     }
@@ -54,7 +54,7 @@ pub(crate) struct Header {
     pub(crate) qkey: u32,
     pub(crate) source_qpn: u32,
     pub(crate) destination_qpn: u32,
-    pub(crate) global: Option<GlobalRoute>,
+    pub(crate) grh: Option<GlobalRoute>,
 }
 
 impl Header {
@@ -74,11 +74,11 @@ impl Header {
 
     /// The group of a well-formed multicast packet.
     pub(crate) fn group(&self) -> Option<Gid> {
-        let global = self
-            .global
+        let grh = self
+            .grh
             .as_ref()
             .filter(|_| self.destination_qpn == MULTICAST_QPN)?;
-        Some(global.destination)
+        Some(grh.destination)
     }
 }
 
@@ -123,20 +123,20 @@ impl<'a> Packet<'a> {
     /// Whether the receiving adapter vouches for the checksums of what it has put into `buffers`.
     /// The sender's memory may hold other bytes by now.
     #[inline(never)]
-    pub(crate) fn is_intact(&self, buffers: &[Buffer]) -> bool {
+    pub(crate) fn has_good_checksums(&self, buffers: &[Buffer]) -> bool {
         if let Payload::Rewritten(frame) = self.payload {
-            return frame.intact;
+            return frame.csum_ok;
         }
         let mut received = Reader::new(buffers, GRH_SIZE + self.len);
         received.skip(GRH_SIZE);
-        offload::is_intact(received)
+        offload::has_good_checksums(received)
     }
 
     /// Writes a datagram receive: room for a GRH, whether there is one or not, then the payload.
     pub(crate) fn scatter(&self, buffers: &[Buffer]) {
         let mut out = Scatter::new(buffers);
-        match &self.header.global {
-            Some(global) => self.write_grh(global, &mut out),
+        match &self.header.grh {
+            Some(grh) => self.write_grh(grh, &mut out),
             None => out.skip(GRH_SIZE),
         }
         match self.payload {
@@ -145,20 +145,20 @@ impl<'a> Packet<'a> {
         }
     }
 
-    fn write_grh(&self, global: &GlobalRoute, out: &mut Scatter<'_>) {
+    fn write_grh(&self, grh: &GlobalRoute, out: &mut Scatter<'_>) {
         const VERSION: u64 = 6;
         const NEXT_HEADER: u64 = 0x1b;
         /// The base and datagram transport headers, and the invariant CRC.
         const TRANSPORT_BYTES: usize = 12 + 8 + 4;
 
         let first = VERSION << 60
-            | u64::from(global.traffic_class) << 52
-            | u64::from(global.flow_label & 0xf_ffff) << 32
+            | u64::from(grh.traffic_class) << 52
+            | u64::from(grh.flow_label & 0xf_ffff) << 32
             | ((self.len.next_multiple_of(4) + TRANSPORT_BYTES) as u64) << 16
             | NEXT_HEADER << 8
-            | u64::from(global.hop_limit);
+            | u64::from(grh.hop_limit);
         out.write(&first.to_be_bytes());
-        out.write(&global.source);
-        out.write(&global.destination);
+        out.write(&grh.source);
+        out.write(&grh.destination);
     }
 }

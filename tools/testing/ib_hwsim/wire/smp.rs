@@ -33,7 +33,7 @@ pub(crate) type Data = [u8; 64];
 
 /// The status of a failed request.
 #[derive(Clone, Copy)]
-pub(crate) enum Refusal {
+pub(crate) enum SmpError {
     Unsupported = 0x0c,
     BadValue = 0x1c,
 }
@@ -107,7 +107,7 @@ impl Smp {
     }
 
     /// Turns a request into its reply.
-    pub(crate) fn reply(&mut self, outcome: Result<Data, Refusal>) {
+    pub(crate) fn reply(&mut self, outcome: Result<Data, SmpError>) {
         let direction = if self.is_directed() { RETURNING } else { 0 };
         self.method = GET_RESPONSE;
         self.status

@@ -2,9 +2,9 @@
 
 //! NAPI on one channel of a net device.
 
-use super::Link;
+use super::NetdevRef;
 use crate::{
-    hca::Harvest,
+    hca::PollBatch,
     provider::{
         Napi,
         Poll, //
@@ -14,18 +14,18 @@ use crate::{
 /// Bounds the work on sends, which the budget does not.
 const MAX_ROUNDS: usize = 8;
 
-impl Poll for Link {
+impl Poll for NetdevRef {
     fn poll(&self, channel: usize, napi: &Napi, budget: usize) -> usize {
-        let mut harvest = Harvest::default();
+        let mut batch = PollBatch::default();
         let mut received = 0;
         for _ in 0..MAX_ROUNDS {
             let room = budget - received;
-            let more = self.with(|hca, id| Ok(hca.harvest(id, channel, room, &mut harvest)));
-            for skb in harvest.sent.iter_mut().map_while(Option::take) {
+            let more = self.with(|hca, id| Ok(hca.take_batch(id, channel, room, &mut batch)));
+            for skb in batch.sent.iter_mut().map_while(Option::take) {
                 self.device.count_software(true, skb.len());
                 skb.finish(budget);
             }
-            for skb in harvest.received.iter_mut().map_while(Option::take) {
+            for skb in batch.received.iter_mut().map_while(Option::take) {
                 self.device.count_software(false, skb.bytes().len());
                 napi.receive(skb);
                 received += 1;

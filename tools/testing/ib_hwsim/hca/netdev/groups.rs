@@ -27,7 +27,7 @@ impl Hca {
     fn group_key(&self, id: NetdevId, gid: Gid, lid: u16) -> Result<GroupKey> {
         Ok(GroupKey {
             by_netdev: true,
-            ..GroupKey::new(gid, lid, self.findable_qp(id)?)
+            ..GroupKey::new(gid, lid, self.lookup_qp(id)?)
         })
     }
 

@@ -34,7 +34,7 @@ use kernel::{
 const RECEIVE_DEPTH: usize = 512;
 
 /// Packets of each direction that NAPI takes for one hold of the subnet's lock.
-const HARVEST: usize = 16;
+const BATCH_SIZE: usize = 16;
 
 pub(super) struct Posted {
     pub(super) skb: Outgoing,
@@ -78,16 +78,16 @@ impl Channel {
 }
 
 /// Dropping it frees the packets that are left.
-pub(crate) struct Queues {
+pub(crate) struct NetdevQueues {
     pub(super) channels: KVec<Channel>,
     /// How many of the channels receive.
     pub(super) receivers: usize,
     /// The channel that has sent last.
-    pub(super) turn: usize,
+    pub(super) last_sender: usize,
     pollers: Pollers,
 }
 
-impl Queues {
+impl NetdevQueues {
     /// Sleeps.
     pub(crate) fn new(
         device: Netdev,
@@ -115,7 +115,7 @@ impl Queues {
             pollers: Pollers::new(channels.len(), poll)?,
             channels,
             receivers,
-            turn: 0,
+            last_sender: 0,
         })
     }
 
@@ -135,20 +135,24 @@ impl Queues {
 
 /// What NAPI deals with once the subnet's lock is released.
 #[derive(Default)]
-pub(crate) struct Harvest {
-    pub(crate) sent: [Option<Outgoing>; HARVEST],
-    pub(crate) received: [Option<Incoming>; HARVEST],
+pub(crate) struct PollBatch {
+    pub(crate) sent: [Option<Outgoing>; BATCH_SIZE],
+    pub(crate) received: [Option<Incoming>; BATCH_SIZE],
 }
 
 impl Hca {
     /// Takes the queues out of `queues`, unless it fails.
-    pub(crate) fn give_queues(&mut self, id: NetdevId, queues: &mut Option<Queues>) -> Result {
+    pub(crate) fn give_queues(
+        &mut self,
+        id: NetdevId,
+        queues: &mut Option<NetdevQueues>,
+    ) -> Result {
         core::mem::swap(&mut self.netdev(id)?.queues, queues);
         Ok(())
     }
 
     /// Neither the adapter nor NAPI uses the rings after this.
-    pub(crate) fn take_queues(&mut self, id: NetdevId) -> Option<Queues> {
+    pub(crate) fn take_queues(&mut self, id: NetdevId) -> Option<NetdevQueues> {
         let state = self.netdevs.get_mut(id.0)?;
         let queues = state.queues.take()?;
         for channel in &queues.channels {
@@ -212,12 +216,12 @@ impl Hca {
 
     /// Fills `out` from the front, with at most `budget` received packets. Returns whether more
     /// could be had at once.
-    pub(crate) fn harvest(
+    pub(crate) fn take_batch(
         &mut self,
         id: NetdevId,
         index: usize,
         budget: usize,
-        out: &mut Harvest,
+        out: &mut PollBatch,
     ) -> Option<bool> {
         let state = self.netdevs.get_mut(id.0)?;
         let queues = state.queues.as_mut()?;
@@ -229,7 +233,7 @@ impl Hca {
         for slot in out.received.iter_mut().take(count) {
             *slot = channel.received.pop();
         }
-        let completed = channel.done.min(HARVEST);
+        let completed = channel.done.min(BATCH_SIZE);
         for slot in out.sent.iter_mut().take(completed) {
             *slot = Some(channel.sends.pop()?.skb);
             (channel.done, channel.rung) = (channel.done - 1, channel.rung - 1);
@@ -239,6 +243,6 @@ impl Hca {
                 queue.wake();
             }
         }
-        Some(channel.done > 0 || count > HARVEST)
+        Some(channel.done > 0 || count > BATCH_SIZE)
     }
 }

@@ -6,8 +6,8 @@ use super::NetdevState;
 use crate::{
     hca::Hca,
     provider::{
-        Audience,
         Incoming,
+        PacketType,
         QpId, //
     },
     stats::Counter,
@@ -26,18 +26,18 @@ use crate::{
 const PSEUDO_HEADER: usize = 20;
 
 impl NetdevState {
-    fn audience(&self, header: &Header) -> Audience {
-        match header.global.as_ref().map(|global| &global.destination) {
-            Some(gid) if self.device.is_broadcast(gid) => Audience::Broadcast,
-            Some([0xff, ..]) => Audience::Multicast,
-            _ => Audience::Host,
+    fn packet_type(&self, header: &Header) -> PacketType {
+        match header.grh.as_ref().map(|grh| &grh.destination) {
+            Some(gid) if self.device.is_broadcast(gid) => PacketType::Broadcast,
+            Some([0xff, ..]) => PacketType::Multicast,
+            _ => PacketType::Host,
         }
     }
 
     /// Makes of a datagram what hfi1 hands to the stack.
     fn prepare(&self, skb: &mut Incoming, header: &Header) {
         let protocol = skb.bytes().first_chunk().copied().unwrap_or_default();
-        skb.classify(protocol, self.audience(header));
+        skb.classify(protocol, self.packet_type(header));
         // hfi1 writes the header's length where its offset belongs.
         skb.misplace_link_header(PSEUDO_HEADER);
         skb.pull(IPOIB_HEADER);

@@ -12,15 +12,15 @@ use crate::{
         Verb, //
     },
     hca::{
-        Departure,
         Gather,
-        Hca, //
+        Hca,
+        Outbound, //
     },
     node::port::port_index,
     provider::{
         AhAttr,
-        Handle,
-        Outgoing, //
+        Outgoing,
+        SendAh, //
     },
     queue::qp::NetdevId,
     stats::{
@@ -46,7 +46,7 @@ const MIN_IP_MTU: usize = 68;
 
 impl NetdevState {
     /// Returns the address, unless the send breaks a rule that leaves it no way to go.
-    fn check_send(&self, skb: &Outgoing, handle: &Handle<'_>, stats: &Stats) -> Result<AhAttr> {
+    fn check_send(&self, skb: &Outgoing, handle: &SendAh<'_>, stats: &Stats) -> Result<AhAttr> {
         let misuse = |kind, what| self.violation(stats, kind, what);
         let Some(queues) = &self.queues else {
             return Err(misuse(Violation::NetdevSendClosed, "it has no rings"));
@@ -60,8 +60,8 @@ impl NetdevState {
             return Err(misuse(Violation::NetdevSendUnlocked, "outside transmit"));
         }
         let address = match handle {
-            Handle::Live(address) if address.port == self.port => **address,
-            Handle::Destroyed => return Err(misuse(Violation::AhReleased, "sent after its end")),
+            SendAh::Live(address) if address.port == self.port => **address,
+            SendAh::Destroyed => return Err(misuse(Violation::AhReleased, "sent after its end")),
             _ => return Err(misuse(Violation::BadRequest, "no AH of this port")),
         };
         if self.qkey.is_none() {
@@ -96,7 +96,7 @@ impl Hca {
         &mut self,
         id: NetdevId,
         skb: &mut Option<Outgoing>,
-        handle: &Handle<'_>,
+        handle: &SendAh<'_>,
         qpn: u32,
     ) -> Option<()> {
         let state = self.netdevs.get_mut(id.0)?;
@@ -167,7 +167,7 @@ impl Hca {
     pub(in crate::hca) fn step_netdev<'a>(
         &mut self,
         gather: &'a mut Gather,
-    ) -> Option<Departure<'a>> {
+    ) -> Option<Outbound<'a>> {
         let id = self.busy_netdevs.pop()?;
         let state = self.netdevs.get_mut(id.0)?;
         state.busy = false;
@@ -176,26 +176,26 @@ impl Hca {
             return None;
         }
         let count = queues.channels.len();
-        let index = Iterator::chain(queues.turn + 1..count, 0..count).find(|index| {
+        let index = Iterator::chain(queues.last_sender + 1..count, 0..count).find(|index| {
             let channel = queues.channels.get(*index);
             channel.is_some_and(|channel| channel.done < channel.rung)
         })?;
-        queues.turn = index;
+        queues.last_sender = index;
         queues.channels.get_mut(index)?.done += 1;
 
-        let departure = self.depart(id, index, gather);
+        let outbound = self.make_packet(id, index, gather);
         self.signal_netdev(id, index);
         self.schedule_netdev(id);
-        departure
+        outbound
     }
 
     /// Makes a packet of the channel's last send that is done.
-    fn depart<'a>(
+    fn make_packet<'a>(
         &mut self,
         id: NetdevId,
         index: usize,
         gather: &'a mut Gather,
-    ) -> Option<Departure<'a>> {
+    ) -> Option<Outbound<'a>> {
         let (state, stats) = (self.netdevs.get(id.0)?, &*self.stats);
         let channel = state.queues.as_ref()?.channels.get(index)?;
         let posted = channel.sends.get(channel.done - 1)?;
@@ -221,16 +221,16 @@ impl Hca {
             qkey: posted.qkey,
             source_qpn: state.qpn,
             destination_qpn: posted.qpn,
-            global: address.global,
+            grh: address.grh,
         };
-        Some(Departure {
+        Some(Outbound {
             packet: Packet {
                 header,
                 payload: Payload::Gather(buffers),
                 len: skb.len(),
             },
             port: state.port,
-            deaf_qp: None,
+            blocked_qp: None,
             offload: Offload::None,
         })
     }

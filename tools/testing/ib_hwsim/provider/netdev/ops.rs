@@ -10,11 +10,11 @@
 
 use super::{
     ClientOps,
-    Handle,
     Netdev,
     NetdevMisuse,
     Outgoing,
-    RdmaNetdev, //
+    RdmaNetdev,
+    SendAh, //
 };
 use crate::provider::{
     bindings as c,
@@ -240,10 +240,10 @@ impl<T: Verbs> NetdevOps<T> {
             // an `Arc<T::Ah>`.
             let handle = unsafe {
                 if ah.is_null() || (*ah).device != (*Self::shared(device)).adapter {
-                    Handle::Foreign
+                    SendAh::Foreign
                 } else {
                     let address = Object::<_, Arc<T::Ah>>::get(ah);
-                    address.map_or(Handle::Destroyed, |live| Handle::Live((**live).as_ref()))
+                    address.map_or(SendAh::Destroyed, |live| SendAh::Live((**live).as_ref()))
                 }
             };
             interface.send(skb, handle, qpn);

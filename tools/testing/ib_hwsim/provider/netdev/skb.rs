@@ -117,7 +117,7 @@ impl Outgoing {
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
-pub(crate) enum Audience {
+pub(crate) enum PacketType {
     Host = c::PACKET_HOST,
     Broadcast = c::PACKET_BROADCAST,
     Multicast = c::PACKET_MULTICAST,
@@ -154,9 +154,15 @@ impl Incoming {
     }
 
     /// `protocol` is in wire order.
-    pub(crate) fn classify(&mut self, protocol: [u8; 2], audience: Audience) {
+    pub(crate) fn classify(&mut self, protocol: [u8; 2], packet_type: PacketType) {
         // SAFETY: The packet is ours.
-        unsafe { c::skb_classify(self.0.raw(), u16::from_ne_bytes(protocol), audience as u8) };
+        unsafe {
+            c::skb_classify(
+                self.0.raw(),
+                u16::from_ne_bytes(protocol),
+                packet_type as u8,
+            )
+        };
     }
 
     fn headroom(&self) -> usize {

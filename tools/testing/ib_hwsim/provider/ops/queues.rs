@@ -134,7 +134,7 @@ impl<T: Verbs> Ops<T> {
             | c::ib_qp_attr_mask_IB_QP_DEST_QPN
             | c::ib_qp_attr_mask_IB_QP_PATH_MTU
             | c::ib_qp_attr_mask_IB_QP_RQ_PSN;
-        const PERSISTENCE: c::ib_qp_attr_mask = c::ib_qp_attr_mask_IB_QP_TIMEOUT
+        const RETRY_ATTR: c::ib_qp_attr_mask = c::ib_qp_attr_mask_IB_QP_TIMEOUT
             | c::ib_qp_attr_mask_IB_QP_RETRY_CNT
             | c::ib_qp_attr_mask_IB_QP_RNR_RETRY;
 
@@ -163,7 +163,7 @@ impl<T: Verbs> Ops<T> {
                     send_psn: given(c::ib_qp_attr_mask_IB_QP_SQ_PSN).then(|| (*attr).sq_psn),
                     rnr_timer: given(c::ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER)
                         .then(|| (*attr).min_rnr_timer),
-                    persistence: given(PERSISTENCE).then(|| Persistence {
+                    retry_attr: given(RETRY_ATTR).then(|| RetryAttr {
                         timeout: (*attr).timeout,
                         retries: (*attr).retry_cnt,
                         rnr_retries: (*attr).rnr_retry,

@@ -26,20 +26,20 @@ use crate::{
 use kernel::prelude::*;
 
 /// A slot is free, or waiting, or has a taker.
-pub(crate) struct SharedQueue {
+pub(crate) struct Srq {
     slots: Slots<()>,
     free: Ring<u32>,
     waiting: Ring<u32>,
-    takers: KVVec<Option<QpId>>,
+    owners: KVVec<Option<QpId>>,
 }
 
-impl SharedQueue {
+impl Srq {
     pub(crate) fn new(depth: u32, max_sges: u32) -> Result<KBox<Self>> {
         let mut queue = Self {
             slots: Slots::new(depth, max_sges, Watch::Receives)?,
             free: Ring::new(depth as usize)?,
             waiting: Ring::new(depth as usize)?,
-            takers: filled(depth as usize)?,
+            owners: filled(depth as usize)?,
         };
         for slot in 0..depth {
             queue.free.push(slot);
@@ -72,16 +72,16 @@ impl SharedQueue {
     }
 
     /// Gives the oldest waiting request to a QP.
-    pub(crate) fn execute(&mut self, taker: QpId, stats: &Stats) -> Option<Execution<'_, ()>> {
+    pub(crate) fn execute(&mut self, owner: QpId, stats: &Stats) -> Option<Execution<'_, ()>> {
         let slot = self.waiting.pop()?;
-        *self.takers.get_mut(slot as usize)? = Some(taker);
+        *self.owners.get_mut(slot as usize)? = Some(owner);
         self.slots.execute(slot, stats)
     }
 
     /// Gives the client back one request.
     pub(crate) fn retire(&mut self, slot: u32, stats: &Stats) {
-        if let Some(taker) = self.takers.get_mut(slot as usize) {
-            *taker = None;
+        if let Some(owner) = self.owners.get_mut(slot as usize) {
+            *owner = None;
             self.slots.vacate(slot, stats);
             self.free.push(slot);
             stats.uncount(Counter::LiveSrqWrs);
@@ -89,10 +89,10 @@ impl SharedQueue {
     }
 
     /// Retires all that a QP has taken, without completions. Returns whether there was any.
-    pub(crate) fn reclaim(&mut self, taker: QpId, stats: &Stats) -> bool {
+    pub(crate) fn reclaim(&mut self, owner: QpId, stats: &Stats) -> bool {
         let mut found = false;
-        for slot in 0..self.takers.len() {
-            if self.takers.get(slot) == Some(&Some(taker)) {
+        for slot in 0..self.owners.len() {
+            if self.owners.get(slot) == Some(&Some(owner)) {
                 self.retire(slot as u32, stats);
                 found = true;
             }
