@@ -131,7 +131,7 @@ impl<P: Poller> Instance<P> {
 ///
 /// What the admin sets for it outlasts [`stop`](Self::stop). Starting and stopping sleep,
 /// and take the device's instance lock. So does dropping it, which waits for its
-/// [`Scheduler`]s, and takes RTNL if it is still running.
+/// [`Handle`]s, and takes RTNL if it is still running.
 ///
 /// # Invariants
 ///
@@ -139,6 +139,8 @@ impl<P: Poller> Instance<P> {
 /// instance is on the device's list, enabled, and tied to those queues. Ending the
 /// thread of one that was listed but disabled, the core would wait for ever.
 pub struct Napi<P: Poller> {
+    /// Declared first, so that every [`Handle`] is gone before `instance` is freed.
+    handles: Lender<()>,
     instance: Lender<Instance<P>>,
     index: u32,
     running: bool,
@@ -163,15 +165,20 @@ impl<P: Poller> Napi<P> {
             device: device.clone(),
         })?;
         Ok(Self {
+            handles: Lender::new(())?,
             instance,
             index: index as u32,
             running: false,
         })
     }
 
-    /// A handle for an interrupt handler.
-    pub fn scheduler(&self) -> Scheduler<P> {
-        Scheduler(Lender::lend(&self.instance))
+    /// Returns a handle with which an interrupt handler can schedule this instance.
+    pub fn handle(&self) -> Handle {
+        // INVARIANT: The loan is of the `Napi` that owns this `napi_struct`.
+        Handle {
+            napi: self.instance.napi.get(),
+            _loan: Lender::lend(&self.handles),
+        }
     }
 
     /// Tells netlink's readers, who hold RTNL, which instance serves the queues.
@@ -243,20 +250,31 @@ impl<P: Poller> Drop for Napi<P> {
     }
 }
 
-/// Asks for polls of a [`Napi`].
-pub struct Scheduler<P: Poller>(Loan<Instance<P>>);
-
-impl<P: Poller> Clone for Scheduler<P> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
+/// Schedules a [`Napi`], whatever it polls. Wraps a pointer to its `struct napi_struct`.
+///
+/// A handle can be cloned and dropped in any context.
+///
+/// # Invariants
+///
+/// `napi` belongs to the [`Napi`] that lent `_loan`, which frees it only once the loan is back.
+#[derive(Clone)]
+pub struct Handle {
+    napi: *mut bindings::napi_struct,
+    _loan: Loan<()>,
 }
 
-impl<P: Poller> Scheduler<P> {
-    /// Asks for a poll, unless the instance is stopped. For interrupt handlers,
-    /// and code that has bottom halves off.
+// SAFETY: A `napi_struct` can be scheduled from any thread, and a `Loan<()>` is `Send`.
+unsafe impl Send for Handle {}
+// SAFETY: `napi_schedule` changes the state of the instance atomically, so calls may race.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    /// Schedules a poll, unless the instance is stopped. For interrupt handlers, and code that
+    /// runs with bottom halves disabled.
     #[inline]
     pub fn schedule(&self) {
-        self.0.schedule();
+        // SAFETY: By the type invariants, `napi` is allocated. A stopped instance is marked as
+        // scheduled already, so the core leaves it alone.
+        unsafe { bindings::napi_schedule(self.napi) };
     }
 }
