@@ -3,7 +3,7 @@
 //! A handle to a `struct net_device`.
 
 use crate::{
-    lower::Saved,
+    extension::Extension,
     rtnl::RtnlGuard,
     Rtnl, //
 };
@@ -37,7 +37,7 @@ pub const INFINIBAND: u16 = bindings::ARPHRD_INFINIBAND as u16;
 /// The device is not freed before this is dropped.
 pub(crate) struct RawDevice {
     pub(crate) raw: NonNull<bindings::net_device>,
-    pub(crate) lower: SetOnce<Saved>,
+    pub(crate) extension: SetOnce<KBox<dyn Extension>>,
 }
 
 // SAFETY: A `net_device` is shared between threads by design; each method of
@@ -204,14 +204,14 @@ impl Device {
 
     /// Whether the queues are a [lower](crate::lower) driver's.
     #[inline]
-    pub(crate) fn has_lower(&self) -> bool {
-        self.0.lower.as_ref().is_some()
+    pub(crate) fn has_foreign_queues(&self) -> bool {
+        self.0.extension.as_ref().is_some()
     }
 
     /// Has the stack use `count` queues in each direction, unless a lower driver owns them.
     pub fn set_queues(&self, rtnl: &Rtnl, count: usize) -> Result {
         self.check_registered(rtnl)?;
-        if self.has_lower() {
+        if self.has_foreign_queues() {
             return Err(EOPNOTSUPP);
         }
         let count = count.try_into()?;

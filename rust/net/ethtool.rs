@@ -11,10 +11,7 @@ pub use tuning::{
     Tuning, //
 };
 
-use crate::{
-    operations::Statistics,
-    registration::Private, //
-};
+use crate::registration::Private;
 use core::{
     marker::PhantomData,
     slice, //
@@ -137,10 +134,6 @@ pub trait Ethtool: Tuning {
     /// The names for `ethtool -S`.
     const COUNTERS: &'static [&'static str];
 
-    /// How many of those, from the first, a [lower](crate::lower) driver that has any
-    /// counters has too.
-    const TOTALS: usize;
-
     /// Answers `ethtool -i`.
     fn driver_info(&self, info: &mut DriverInfo<'_>);
 
@@ -149,10 +142,6 @@ pub trait Ethtool: Tuning {
 
     /// Fills in one value for each of [`COUNTERS`](Self::COUNTERS).
     fn counters(&self, values: &mut [u64]);
-
-    /// The same without the first `skipped`, for a device with a lower driver. `totals`
-    /// are those of both drivers.
-    fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]);
 
     /// Why there is no carrier, if that is known.
     fn link_fault(&self) -> Option<LinkFault>;

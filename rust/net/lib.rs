@@ -9,10 +9,13 @@
 //! Where code runs is shown by a value: [`Rtnl`] for the RTNL lock,
 //! [`napi::Context`] for a poll, [`queue::Transmitting`] for `ndo_start_xmit`.
 
+mod alloc_size;
 pub mod device;
+mod device_ref;
 pub mod dim;
 pub mod ethtool;
-mod held;
+pub mod extack;
+mod extension;
 pub mod link;
 pub mod lower;
 pub mod napi;
@@ -27,8 +30,9 @@ pub mod skb;
 pub mod sriov;
 pub mod sysfs;
 
+pub use alloc_size::AllocSize;
 pub use device::Device;
-pub use held::Held;
+pub use device_ref::DeviceRef;
 pub use operations::Operations;
 pub use registration::Unregistered;
 pub use rtnl::Rtnl;

@@ -5,8 +5,13 @@
 use crate::{
     device::is_registered,
     ethtool::Ethtool,
-    lower::Room,
+    extack::{
+        answer,
+        Refusal, //
+    },
+    extension::Extension,
     registration::Private,
+    AllocSize,
     Operations,
     Rtnl,
     Unregistered, //
@@ -32,15 +37,6 @@ use support::loan::Lender;
 
 /// The most attributes that a kind can have.
 const MOST_ATTRIBUTES: usize = 7;
-
-/// Why a request is refused: the errno, and a sentence for the user.
-pub struct Refusal(pub Error, pub Option<&'static CStr>);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self(error, None)
-    }
-}
 
 /// A kind's attributes, all of 16 bits, indexed by their netlink number.
 pub type Attributes = [Option<u16>; MOST_ATTRIBUTES + 1];
@@ -132,9 +128,9 @@ impl<T: Kind> KindRegistration<T> {
         _tx_queues: c_uint,
         _rx_queues: c_uint,
     ) -> *mut bindings::net_device {
-        let room = Room::plain(T::max_queues()).for_any_link();
+        let size = AllocSize::plain(T::max_queues()).for_any_link();
         // SAFETY: The core has checked the name.
-        unsafe { Unregistered::<T>::allocate(name, name_assign_type, room) }
+        unsafe { Unregistered::<T>::allocate(name, name_assign_type, size) }
             .map_or(ENOMEM.to_ptr(), NonNull::as_ptr)
     }
 
@@ -153,9 +149,9 @@ impl<T: Kind> KindRegistration<T> {
             let link = unsafe { Self::find_link(dev, params, &rtnl) }?;
             // SAFETY: The core validated the attributes against our policy.
             let attributes = unsafe { Self::read_attributes(params.data) };
-            let room = link.lower().map(|saved| saved.terms.room);
+            let size = link.holdings.extension().map(Extension::alloc_size);
             // SAFETY: The device is new.
-            unsafe { room.unwrap_or(Room::plain(T::max_queues())).fit(dev) }?;
+            unsafe { size.unwrap_or(AllocSize::plain(T::max_queues())).fit(dev) }?;
             let leash = Lender::new(())?;
             // SAFETY: The device comes from `alloc`. The core frees it only if we fail,
             // and dropping the leash waits until the result is registered or dropped.
@@ -296,21 +292,4 @@ impl<T: Kind> Drop for KindRegistration<T> {
 unsafe fn payload<V>(attribute: *const bindings::nlattr) -> Option<V> {
     // SAFETY: The payload follows the header.
     (!attribute.is_null()).then(|| unsafe { attribute.add(1).cast::<V>().read_unaligned() })
-}
-
-/// # Safety
-///
-/// `extack` must be null or valid.
-pub(crate) unsafe fn answer(
-    outcome: Result<(), Refusal>,
-    extack: *mut bindings::netlink_ext_ack,
-) -> c_int {
-    let Err(Refusal(error, message)) = outcome else {
-        return 0;
-    };
-    if let (Some(message), false) = (message, extack.is_null()) {
-        // SAFETY: The caller vouches for `extack`, and the text is static.
-        unsafe { (*extack)._msg = message.as_char_ptr() };
-    }
-    error.to_errno()
 }

@@ -6,21 +6,20 @@
 //! destructor are then saved, and those of the upper driver take their place.
 
 mod ethtool;
+mod hand_over;
 mod listing;
-mod room;
 mod tables;
-
-pub(crate) use ethtool::wrap as wrap_ethtool;
-pub use room::Room;
-pub(crate) use tables::{
-    Tables,
-    BENEATH, //
-};
 
 use crate::{
     device::Address,
+    ethtool::Ethtool,
+    operations::Statistics,
+    queue::Transmitting,
+    AllocSize,
     Device,
-    Rtnl, //
+    Operations,
+    Rtnl,
+    SkBuff, //
 };
 use core::{
     cell::UnsafeCell,
@@ -39,13 +38,29 @@ use kernel::{
     },
 };
 use listing::Listing;
+use tables::Tables;
 
 type DevicePointer = *mut bindings::net_device;
 
+/// What a driver must add to its operations in order to run on top of a lower driver.
+pub trait UpperDriver: Operations + Ethtool {
+    /// How many of [`Ethtool::COUNTERS`], from the first, are totals. `ethtool -S` leaves them
+    /// out if the lower driver has counters, since those include the totals.
+    const TOTALS: usize;
+
+    /// `ndo_start_xmit`, in place of [`Operations::transmit`]. If the queue has stopped, it may
+    /// return the packet, which the stack then requeues.
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff>;
+
+    /// Fills in the values of [`Ethtool::COUNTERS`] without the first `skipped`, in place of
+    /// [`Ethtool::counters`]. `totals` covers both drivers. May sleep.
+    fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]);
+}
+
 /// What there is to know of a lower driver, beyond its tables.
-pub struct Terms {
+pub struct LowerConfig {
     /// What it needs of a device.
-    pub room: Room,
+    pub size: AllocSize,
     /// The same for all devices of one adapter, and different for any other.
     pub adapter: usize,
     /// It looks a stacked device's link up in the device's own namespace.
@@ -78,7 +93,7 @@ enum Stage {
 /// `dev` outlives this. `ops` and `destructor` are what the lower driver left in
 /// it. `stage` is used only under RTNL. Whoever finds `takes_packets` set under a
 /// transmit queue's lock finds the stage [`Stage::Open`] until that lock is released.
-pub(crate) struct Saved {
+struct Saved {
     dev: DevicePointer,
     ops: *const bindings::net_device_ops,
     destructor: Option<unsafe extern "C" fn(DevicePointer)>,
@@ -88,7 +103,7 @@ pub(crate) struct Saved {
     mtu: Atomic<u32>,
     takes_packets: Atomic<u32>,
     ethtool: KBox<ethtool::Wrapped>,
-    pub(crate) terms: Terms,
+    config: LowerConfig,
 }
 
 // SAFETY: The tables never change, RTNL protects the stage and the listing, and the
@@ -102,13 +117,13 @@ impl Saved {
     ///
     /// # Safety
     ///
-    /// `dev` must be unregistered, for this thread alone, have the room that `terms`
+    /// `dev` must be unregistered, for this thread alone, have the room that `config`
     /// name, and outlive the result. If `set_up` succeeds, it must have left a
     /// complete driver in the device that has no use for the first private word. `link`
     /// must be of the device that it is stacked on, if any, and of the same adapter.
-    pub(crate) unsafe fn new(
+    unsafe fn new(
         dev: DevicePointer,
-        terms: Terms,
+        config: LowerConfig,
         link: Option<&Self>,
         set_up: impl FnOnce(DevicePointer) -> Result<TimeoutHandler>,
     ) -> Result<Self> {
@@ -124,11 +139,11 @@ impl Saved {
                 destructor: (*dev).priv_destructor.take(),
                 timed_out,
                 stage: UnsafeCell::new(Stage::Idle),
-                listing: terms.shares_queues.then(|| Listing::new(ops, of_link)),
+                listing: config.shares_queues.then(|| Listing::new(ops, of_link)),
                 mtu: Atomic::new((*dev).mtu),
                 takes_packets: Atomic::new(0),
                 ethtool,
-                terms,
+                config,
             })
         }
     }
@@ -221,7 +236,7 @@ impl Drop for Saved {
 ///
 /// # Invariants
 ///
-/// The device's `lower` is filled, and is at `saved`.
+/// The device's extension is a `Saved`, and is at `saved`.
 #[derive(Clone)]
 pub struct Lower {
     device: Device,
@@ -234,13 +249,14 @@ unsafe impl Send for Lower {}
 unsafe impl Sync for Lower {}
 
 impl Lower {
-    pub(crate) fn of(device: Device) -> Option<Self> {
-        let saved = core::ptr::from_ref(device.0.lower.as_ref()?);
+    fn of(device: Device) -> Option<Self> {
+        // INVARIANT: `hand_over` is the only source of extensions, and installs a `Saved`.
+        let saved = core::ptr::from_ref(&**device.0.extension.as_ref()?).cast();
         Some(Self { device, saved })
     }
 
     #[inline]
-    pub(crate) fn saved(&self) -> &Saved {
+    fn saved(&self) -> &Saved {
         // SAFETY: By the invariant the handle keeps it.
         unsafe { &*self.saved }
     }
@@ -252,8 +268,8 @@ impl Lower {
     }
 
     /// What the lower driver needs of a device.
-    pub fn room(&self) -> Room {
-        self.saved().terms.room
+    pub fn alloc_size(&self) -> AllocSize {
+        self.saved().config.size
     }
 
     /// The link address that the lower driver saw when it was initialized, if it is.

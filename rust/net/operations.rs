@@ -70,10 +70,6 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// Sends or drops a packet, which starts with its link header.
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
-    /// Takes the place of [`transmit`](Self::transmit) on a device with a lower driver. If
-    /// the queue has stopped, it may give the packet back, for the stack to offer again.
-    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff>;
-
     /// Whether all packets are to take the first queue.
     fn wants_first_queue(&self) -> bool;
 

@@ -216,7 +216,7 @@ impl<S> TxQueue<S> {
     /// Call it under the queue's lock.
     #[inline]
     pub fn count_sent(&self, bytes: u32) {
-        if !self.device.has_lower() {
+        if !self.device.has_foreign_queues() {
             // SAFETY: The queue is valid. A race would spoil nothing but the counts.
             unsafe { bindings::netdev_tx_sent_queue(self.raw.as_ptr(), bytes) };
         }
@@ -241,7 +241,7 @@ impl<S> TxQueue<S> {
 
     /// Forgets the bytes that were counted. No poller may be running.
     pub fn reset_count(&self) {
-        if !self.device.has_lower() {
+        if !self.device.has_foreign_queues() {
             // SAFETY: The queue is valid.
             unsafe { bindings::netdev_tx_reset_queue(self.raw.as_ptr()) };
         }
@@ -252,7 +252,7 @@ impl<S> TxQueue<S> {
     fn is_ours_to_run(&self) -> bool {
         // SAFETY: The queue is valid, and the core publishes the pointer for RCU.
         !unsafe { ptr::read_volatile(&raw const (*self.raw.as_ptr()).qdisc) }.is_null()
-            && !self.device.has_lower()
+            && !self.device.has_foreign_queues()
     }
 
     /// Whether the driver has stopped the queue.

@@ -2,7 +2,6 @@
 
 //! Making a device, and giving it and its driver's state to the core.
 
-mod hand_over;
 mod private;
 mod settings;
 
@@ -23,18 +22,15 @@ use crate::{
         KindRegistration,
         Table, //
     },
-    lower::{
-        Lower,
-        Room, //
-    },
     operations::Tables,
     queue_stats,
     sysfs::{
         Attribute,
         Group, //
     },
+    AllocSize,
     Device,
-    Held,
+    DeviceRef,
     Operations,
     Rtnl, //
 };
@@ -77,13 +73,15 @@ impl Drop for Allocation {
 /// Only this and its handles use the device, whose private area has room for a pointer.
 pub struct Unregistered<'a, T> {
     /// Dropped before `allocation`.
-    holdings: Holdings,
+    pub(crate) holdings: Holdings,
     /// Nothing if the core made the device and frees it on failure.
     allocation: Option<Allocation>,
     /// A lower driver has failed to set it up, and may have left anything behind.
-    is_spoilt: bool,
-    /// The link, if that has a lower driver.
-    link_lower: Option<Lower>,
+    pub(crate) is_spoilt: bool,
+    /// A handle to the link, if another driver owns the link's queues.
+    pub(crate) extended_link: Option<Device>,
+    /// The `net_device_ops` to install if the device turns out to have virtual functions.
+    pub(crate) sriov_ops: &'static bindings::net_device_ops,
     /// Dropped last, to tell the core's side that the device is no longer in use.
     pub(crate) leash: Option<Loan<()>>,
     _borrows: PhantomData<(&'a (), T)>,
@@ -93,18 +91,18 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     /// Allocates a device. A `%d` in `name` becomes the first free number.
     ///
     /// It gets the `room` that a lower driver needs, if there is to be one.
-    pub fn with_room(name: &CStr, room: Option<Room>) -> Result<Self> {
-        let room = room.unwrap_or(Room::plain(T::max_queues()));
-        if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize || !room.is_valid() {
+    pub fn with_size(name: &CStr, size: Option<AllocSize>) -> Result<Self> {
+        let size = size.unwrap_or(AllocSize::plain(T::max_queues()));
+        if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize || !size.is_valid() {
             return Err(EINVAL);
         }
         let origin = bindings::NET_NAME_UNKNOWN as c_uchar;
         // SAFETY: The name fits.
-        let raw = unsafe { Self::allocate(name.as_char_ptr(), origin, room) };
+        let raw = unsafe { Self::allocate(name.as_char_ptr(), origin, size) };
         let allocation = Allocation(raw.ok_or(ENOMEM)?);
         // SAFETY: The device is new, and `allocation` outlives the holdings.
         let mut this = unsafe {
-            room.fit(allocation.0.as_ptr())?;
+            size.fit(allocation.0.as_ptr())?;
             Self::from_raw(allocation.0)?
         };
         this.allocation = Some(allocation);
@@ -117,9 +115,9 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     pub(crate) unsafe fn allocate(
         name: *const c_char,
         origin: c_uchar,
-        room: Room,
+        size: AllocSize,
     ) -> Option<NonNull<bindings::net_device>> {
-        let (size, tx, rx) = (room.private as c_int, room.tx_queues, room.rx_queues);
+        let (size, tx, rx) = (size.private as c_int, size.tx_queues, size.rx_queues);
         // SAFETY: The caller vouches for the name, and `setup` suits a new device.
         NonNull::new(unsafe {
             bindings::alloc_netdev_mqs(size, name, origin, Some(Self::setup), tx, rx)
@@ -135,7 +133,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             holdings: Holdings {
                 handles: Lender::new(RawDevice {
                     raw,
-                    lower: SetOnce::new(),
+                    extension: SetOnce::new(),
                 })?,
                 link: None,
                 kind: None,
@@ -144,7 +142,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             },
             allocation: None,
             is_spoilt: false,
-            link_lower: None,
+            extended_link: None,
+            sriov_ops: Tables::<T>::DEVICE_WITH_FUNCTIONS,
             leash: None,
             _borrows: PhantomData,
         })
@@ -174,7 +173,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         }
     }
 
-    fn as_raw(&self) -> *mut bindings::net_device {
+    pub(crate) fn as_raw(&self) -> *mut bindings::net_device {
         self.holdings.handles.raw.as_ptr()
     }
 
@@ -200,12 +199,12 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     /// Stacks the device on `link`, whose unregistration then waits for this one's.
     pub fn set_link(&mut self, rtnl: &Rtnl, link: &Device) -> Result {
         link.check_registered(rtnl)?;
-        if self.lower().is_some() {
+        if self.holdings.extension().is_some() {
             return Err(EBUSY);
         }
         // SAFETY: The device is registered.
-        self.holdings.link = Some(unsafe { Held::new(link.0.raw) });
-        self.link_lower = Lower::of(link.clone());
+        self.holdings.link = Some(unsafe { DeviceRef::new(link.0.raw) });
+        self.extended_link = link.has_foreign_queues().then(|| link.clone());
         Ok(())
     }
 
@@ -236,6 +235,14 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         Ok(())
     }
 
+    fn check_link(&self, rtnl: &Rtnl) -> Result {
+        let (Some(extension), Some(link)) = (self.holdings.extension(), &self.holdings.link) else {
+            return Ok(());
+        };
+        // SAFETY: By the type invariants, the device is unregistered and only `self` configures it.
+        unsafe { extension.check_link(rtnl, link, self.allocation.is_some()) }
+    }
+
     /// Registers the device, which from now on owns `driver`.
     ///
     /// Loans of `driver` and handles to the device must be gone by the time RTNL
@@ -245,8 +252,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         let dev = self.as_raw();
         let prepare = || match self.is_spoilt {
             true => Err(EINVAL),
-            false => (self.keep_link_nearby(rtnl))
-                .and_then(|()| self.check_shared_queues(rtnl))
+            false => self.check_link(rtnl)
                 .and_then(|()| Ok(KBox::<Private<T>>::new_uninit(GFP_KERNEL)?)),
         };
         let memory = match prepare() {
@@ -257,7 +263,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
                 return Err(error);
             }
         };
-        let lower = self.lower().map_or(ptr::null(), ptr::from_ref);
+        let extension = (self.holdings.extension()).map_or(ptr::null(), |it| ptr::from_ref(it).cast());
         let Self {
             holdings,
             allocation,
@@ -268,7 +274,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             Private {
                 driver,
                 holdings,
-                lower,
+                extension,
             },
         ));
         // SAFETY: By the invariant the slot exists. With it filled, the tables

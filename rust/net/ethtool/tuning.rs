@@ -4,7 +4,7 @@
 
 use crate::{
     dim::Moderation,
-    link::{
+    extack::{
         answer,
         Refusal, //
     },

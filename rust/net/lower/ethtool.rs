@@ -5,15 +5,12 @@
 use super::{
     DevicePointer,
     Saved,
-    Tables, //
+    Tables,
+    UpperDriver, //
 };
 use crate::{
-    ethtool::{
-        Ethtool,
-        Table, //
-    },
-    operations::Statistics,
-    Operations, //
+    ethtool::Table,
+    operations::Statistics, //
 };
 use core::{
     marker::PhantomData,
@@ -32,7 +29,7 @@ pub(super) struct Wrapped {
 }
 
 /// Makes the table to use in place of `theirs`. It lives as long as `saved`.
-pub(crate) fn wrap<T: Operations + Ethtool>(
+pub(super) fn wrap<T: UpperDriver>(
     saved: &mut Saved,
     theirs: Option<&bindings::ethtool_ops>,
 ) -> *const bindings::ethtool_ops {
@@ -74,7 +71,7 @@ fn joint_name<const N: usize>(theirs: &[u8; N], ours: &[u8; N]) -> [u8; N] {
 /// and with the locks that that driver's table asks for.
 struct Entries<T>(PhantomData<T>);
 
-impl<T: Operations + Ethtool> Entries<T> {
+impl<T: UpperDriver> Entries<T> {
     /// # Safety
     ///
     /// `dev` must be as the type's documentation says, throughout `'a`.

@@ -21,7 +21,7 @@ use core::cell::Cell;
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// A device's entry in the table of a lower driver that [has one](super::Terms::shares_queues).
+/// A device's entry in the table of a lower driver that [has one](super::LowerConfig::shares_queues).
 ///
 /// # Invariants
 ///
@@ -49,7 +49,7 @@ impl Listing {
     /// `dev` must be the device of this entry, and be initialized and closed.
     unsafe fn remove(&self, dev: DevicePointer, _rtnl: &Rtnl) {
         // SAFETY: The table is static in the code that the device's keeper keeps. By the
-        // terms, its `ndo_uninit` takes any closed device of the adapter.
+        // config, its `ndo_uninit` takes any closed device of the adapter.
         unsafe { (*self.ops).ndo_uninit.map(|uninit| uninit(dev)) };
         self.is_listed.set(false);
     }
@@ -59,7 +59,7 @@ impl Listing {
     /// `dev` must be the device of this entry, and be initialized and not listed.
     unsafe fn enter(&self, dev: DevicePointer, _rtnl: &Rtnl) {
         // SAFETY: The table is static in the code that the device's keeper keeps. By the
-        // terms, its `ndo_init` takes any device of the adapter that is not listed, and
+        // config, its `ndo_init` takes any device of the adapter that is not listed, and
         // reports no failure.
         unsafe { (*self.ops).ndo_init.map(|init| init(dev)) };
         self.is_listed.set(true);

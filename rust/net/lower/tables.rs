@@ -4,7 +4,8 @@
 
 use super::{
     DevicePointer,
-    Saved, //
+    Saved,
+    UpperDriver, //
 };
 use crate::{
     operations::{
@@ -13,7 +14,6 @@ use crate::{
     },
     registration::Private,
     sriov,
-    Operations,
     Rtnl, //
 };
 use core::{
@@ -28,7 +28,7 @@ use kernel::{
 
 /// What the lower driver finds in the device. One that wraps these calls them from
 /// its own, but the upper driver does that work before or after.
-pub(crate) const BENEATH: &bindings::net_device_ops = {
+pub(super) const BENEATH: &bindings::net_device_ops = {
     extern "C" fn succeed(_dev: DevicePointer) -> c_int {
         0
     }
@@ -46,11 +46,11 @@ pub(crate) const BENEATH: &bindings::net_device_ops = {
 
 /// The core calls each entry with a device of `T`'s that has a lower driver, and only
 /// until it runs that device's `priv_destructor`.
-pub(crate) struct Tables<T>(PhantomData<T>);
+pub(super) struct Tables<T>(PhantomData<T>);
 
-impl<T: Operations> Tables<T> {
-    pub(crate) const DEVICE: &'static bindings::net_device_ops = &Self::ENTRIES;
-    pub(crate) const DEVICE_WITH_FUNCTIONS: &'static bindings::net_device_ops =
+impl<T: UpperDriver> Tables<T> {
+    pub(super) const DEVICE: &'static bindings::net_device_ops = &Self::ENTRIES;
+    pub(super) const DEVICE_WITH_FUNCTIONS: &'static bindings::net_device_ops =
         &sriov::Entries::<T>::added_to(Self::ENTRIES);
 
     const ENTRIES: bindings::net_device_ops = bindings::net_device_ops {
@@ -75,7 +75,7 @@ impl<T: Operations> Tables<T> {
         // SAFETY: The caller vouches for the device.
         unsafe {
             let private = Private::<T>::of(dev);
-            (private, &*private.lower)
+            (private, &*private.extension.cast::<Saved>())
         }
     }
 

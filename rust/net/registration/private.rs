@@ -4,11 +4,11 @@
 
 use crate::{
     device::RawDevice,
+    extension::Extension,
     link::Table,
-    lower::Saved,
     sysfs::Group,
     Device,
-    Held, //
+    DeviceRef, //
 };
 use ffi_bindings as bindings;
 use kernel::{
@@ -22,22 +22,28 @@ use support::loan::{
 };
 
 /// What a device refers to, apart from its driver's state.
-pub(super) struct Holdings {
+pub(crate) struct Holdings {
     /// Dropping this waits for all handles, and then runs a lower driver's destructor.
-    pub(super) handles: Lender<RawDevice>,
-    pub(super) link: Option<Held>,
+    pub(crate) handles: Lender<RawDevice>,
+    pub(crate) link: Option<DeviceRef>,
     pub(super) kind: Option<Loan<Table>>,
     pub(super) parent: Option<ARef<BusDevice>>,
     pub(super) attributes: Option<KBox<Group>>,
+}
+
+impl Holdings {
+    pub(crate) fn extension(&self) -> Option<&(dyn Extension + 'static)> {
+        self.handles.extension.as_ref().map(|boxed| &**boxed)
+    }
 }
 
 /// What `netdev_priv` points to, from registration until `priv_destructor`.
 pub(crate) struct Private<T> {
     /// Dropped first, as it holds handles.
     pub(crate) driver: Lender<T>,
-    pub(super) holdings: Holdings,
-    /// What [`lower`](Self::lower) gives, or null.
-    pub(crate) lower: *const Saved,
+    pub(crate) holdings: Holdings,
+    /// The address of [`Holdings::extension`], or null. It saves the transmit path a lookup.
+    pub(crate) extension: *const (),
 }
 
 impl<T> Private<T> {
@@ -73,10 +79,6 @@ impl<T> Private<T> {
 
     pub(crate) fn device(&self) -> Device {
         Device(Lender::lend(&self.holdings.handles))
-    }
-
-    pub(crate) fn lower(&self) -> Option<&Saved> {
-        self.holdings.handles.lower.as_ref()
     }
 
     pub(crate) fn kind(&self) -> Option<Loan<Table>> {

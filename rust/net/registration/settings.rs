@@ -5,8 +5,6 @@
 use super::Unregistered;
 use crate::{
     ethtool::Ethtool,
-    lower,
-    operations::Tables,
     Operations, //
 };
 use ffi_bindings as bindings;
@@ -55,7 +53,7 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
     /// Applies `settings`. A lower driver chooses which offloads to offer. mlx5 offers them
     /// whatever its adapter can do, so they start on only if that handles checksums.
     pub fn configure(&mut self, settings: &Settings) {
-        let (dev, has_lower) = (self.as_raw(), self.lower().is_some());
+        let (dev, has_foreign_queues) = (self.as_raw(), self.holdings.extension().is_some());
         // SAFETY: By the invariant only handles can get at the device. They read
         // none of these fields but the MTU, which is written atomically.
         unsafe {
@@ -67,18 +65,15 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
             if settings.scatter_gather {
                 (*dev).features |= bindings::NETIF_F_SG & !(*dev).hw_features;
             }
-            if !has_lower {
+            if !has_foreign_queues {
                 bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
                 (*dev).hw_features = settings.offloads();
             }
-            if !has_lower || settings.receive_checksums {
+            if !has_foreign_queues || settings.receive_checksums {
                 (*dev).features |= (*dev).hw_features;
             }
             if settings.has_functions {
-                (*dev).netdev_ops = match has_lower {
-                    true => lower::Tables::<T>::DEVICE_WITH_FUNCTIONS,
-                    false => Tables::<T>::DEVICE_WITH_FUNCTIONS,
-                };
+                (*dev).netdev_ops = self.sriov_ops;
             }
         }
     }

@@ -20,9 +20,9 @@ use kernel::prelude::*;
 /// # Invariants
 ///
 /// This owns a reference taken with `dev_hold`.
-pub struct Held(NonNull<bindings::net_device>);
+pub struct DeviceRef(NonNull<bindings::net_device>);
 
-impl Held {
+impl DeviceRef {
     /// # Safety
     ///
     /// `raw` must be registered, or have been found in this RCU read section.
@@ -42,7 +42,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for DeviceRef {
     fn drop(&mut self) {
         // SAFETY: By the invariant we own a reference.
         unsafe { bindings::dev_put(self.as_raw()) };
@@ -51,13 +51,13 @@ impl Drop for Held {
 
 struct Search {
     address: IpAddr,
-    found: Option<Held>,
+    found: Option<DeviceRef>,
 }
 
 impl Search {
     /// # Safety
     ///
-    /// As for [`Held::new`], and RCU must be read-locked.
+    /// As for [`DeviceRef::new`], and RCU must be read-locked.
     unsafe fn try_device(&mut self, dev: *mut bindings::net_device) -> bool {
         // SAFETY: The caller vouches for the device. `in6_addr` is 16 bytes, which
         // need no more alignment than these have.
@@ -70,7 +70,7 @@ impl Search {
             };
             self.found = NonNull::new(dev)
                 .filter(|_| has_it)
-                .map(|dev| Held::new(dev));
+                .map(|dev| DeviceRef::new(dev));
             has_it
         }
     }
@@ -90,20 +90,20 @@ impl Search {
 impl Device {
     /// The device that has this one's IP addresses: its master, unless that only
     /// routes, or else itself. Nothing unless it is registered.
-    pub fn hold_master(&self) -> Option<Held> {
+    pub fn hold_master(&self) -> Option<DeviceRef> {
         let find = || {
             // SAFETY: This device is registered, and its master is found under RCU.
             unsafe {
                 let master = NonNull::new(bindings::netdev_master_upper_dev_get_rcu(self.as_raw()));
                 let master = master.filter(|it| !bindings::netif_is_l3_master(it.as_ptr()));
-                Held::new(master.unwrap_or(self.0.raw))
+                DeviceRef::new(master.unwrap_or(self.0.raw))
             }
         };
         self.unless_gone(find)
     }
 
     /// This device or one above it, whichever has `address`.
-    pub fn hold_owner_of(&self, address: IpAddr) -> Option<Held> {
+    pub fn hold_owner_of(&self, address: IpAddr) -> Option<DeviceRef> {
         let find = || {
             let mut search = Search {
                 address,

@@ -13,7 +13,7 @@ use kernel::{
 
 /// The private bytes and the queues of a device.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct AllocSize {
     /// The bytes of `netdev_priv`. The first word is the upper driver's.
     pub private: u32,
     /// The number of transmit queues.
@@ -25,7 +25,7 @@ pub struct Room {
 /// The most of each that a lower driver has asked for.
 static LARGEST: [Atomic<u32>; 3] = [const { Atomic::new(0) }; 3];
 
-impl Room {
+impl AllocSize {
     /// For a device with no lower driver.
     pub(crate) fn plain(queues: u32) -> Self {
         Self {
