@@ -29,9 +29,6 @@ use kernel::{
 };
 use support::loan::Loan;
 
-/// The link type of InfiniBand.
-pub const INFINIBAND: u16 = bindings::ARPHRD_INFINIBAND as u16;
-
 /// # Invariants
 ///
 /// The device is not freed before this is dropped.
@@ -219,7 +216,7 @@ impl Device {
         to_result(unsafe { bindings::netif_set_real_num_queues(self.as_raw(), count, count) })
     }
 
-    /// Has the stack ask [`Operations::offloads`](crate::Operations::offloads) again.
+    /// Has the stack ask [`Operations::fix_features`](crate::Operations::fix_features) again.
     /// Notifiers run, and may call the driver.
     pub fn update_features(&self, rtnl: &Rtnl) {
         if self.is_registered(rtnl) {

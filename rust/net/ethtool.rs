@@ -2,23 +2,35 @@
 
 //! What `ethtool` asks of a driver.
 
+mod link_settings;
 mod tuning;
 
+pub use link_settings::{
+    Connector,
+    Duplex,
+    LinkSettings, //
+};
 pub use tuning::{
     Coalescing,
     Pacing,
-    Rings,
-    Tuning, //
+    Rings, //
 };
 
-use crate::registration::Private;
+use crate::{
+    extack::Refusal,
+    registration::Private,
+    Rtnl, //
+};
 use core::{
     marker::PhantomData,
     slice, //
 };
 use ffi_bindings as bindings;
 use kernel::{
-    error::from_result,
+    error::{
+        from_result,
+        VTABLE_DEFAULT_ERROR, //
+    },
     prelude::*, //
 };
 
@@ -129,22 +141,63 @@ impl LinkFault {
     }
 }
 
-/// A driver's answers to `ethtool`. These may sleep.
-pub trait Ethtool: Tuning {
-    /// The names for `ethtool -S`.
-    const COUNTERS: &'static [&'static str];
+/// A driver's `struct ethtool_ops`.
+///
+/// Every method is optional, and may sleep. The C callback of one that is not implemented stays
+/// NULL. `get_link` always reports the carrier.
+#[vtable]
+pub trait Ethtool {
+    /// The names of the counters of `ethtool -S`.
+    const COUNTERS: &'static [&'static str] = &[];
 
-    /// Answers `ethtool -i`.
-    fn driver_info(&self, info: &mut DriverInfo<'_>);
+    /// Whether `get_ts_info` reports software time stamps. A driver that says so must call
+    /// [`SkBuff::stamp`](crate::SkBuff::stamp) for each packet that it sends.
+    const SOFTWARE_TIMESTAMPS: bool = false;
 
-    /// The speed of the link in Mb/s, if there is a link.
-    fn speed(&self) -> Result<Option<u32>>;
+    /// `get_drvinfo`: answers `ethtool -i`.
+    fn driver_info(&self, _info: &mut DriverInfo<'_>) {}
 
-    /// Fills in one value for each of [`COUNTERS`](Self::COUNTERS).
-    fn counters(&self, values: &mut [u64]);
+    /// `get_link_ksettings`: returns the speed and other properties of the link.
+    fn link_settings(&self) -> Result<LinkSettings> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// Why there is no carrier, if that is known.
-    fn link_fault(&self) -> Option<LinkFault>;
+    /// `get_link_ext_state`: returns why there is no carrier, if that is known.
+    fn link_fault(&self) -> Option<LinkFault> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// `get_ethtool_stats`: fills in one value for each of [`COUNTERS`](Self::COUNTERS).
+    fn counters(&self, _values: &mut [u64]) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// `get_ringparam`: returns the ring sizes in use, and the largest possible.
+    fn rings(&self, _rtnl: &Rtnl) -> (Rings, Rings) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// `set_ringparam`: resizes the rings, whether the device is up or down. The core has refused
+    /// sizes above the largest that [`rings`](Self::rings) reports.
+    fn set_rings(&self, _rtnl: &Rtnl, _rings: Rings) -> Result<(), Refusal> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// `set_channels`: has the driver and the stack use `count` combined channels. This also
+    /// installs `get_channels`, which reports the device's TX queues; the core refuses more.
+    fn set_channels(&self, _rtnl: &Rtnl, _count: usize) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// `get_coalesce`: returns the interrupt coalescing in use.
+    fn coalescing(&self) -> Coalescing {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// `set_coalesce`: changes the interrupt coalescing.
+    fn set_coalescing(&self, _rtnl: &Rtnl, _coalescing: Coalescing) -> Result<(), Refusal> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 }
 
 /// The C table of `T`. The core calls it only with registered devices of `T`'s.
@@ -152,14 +205,14 @@ pub(crate) struct Table<T>(PhantomData<T>);
 
 impl<T: Ethtool> Table<T> {
     pub(crate) const OPS: &'static bindings::ethtool_ops = &bindings::ethtool_ops {
-        get_drvinfo: Some(Self::get_drvinfo),
+        get_drvinfo: entry!(T::HAS_DRIVER_INFO, Self::get_drvinfo),
         get_link: Some(bindings::ethtool_op_get_link),
-        get_link_ext_state: Some(Self::get_link_ext_state),
-        get_link_ksettings: Some(Self::get_link_ksettings),
-        get_ts_info: Some(bindings::ethtool_op_get_ts_info),
-        get_sset_count: Some(Self::get_sset_count),
-        get_strings: Some(Self::get_strings),
-        get_ethtool_stats: Some(Self::get_stats),
+        get_link_ext_state: entry!(T::HAS_LINK_FAULT, Self::get_link_ext_state),
+        get_link_ksettings: entry!(T::HAS_LINK_SETTINGS, Self::get_link_ksettings),
+        get_ts_info: entry!(T::SOFTWARE_TIMESTAMPS, bindings::ethtool_op_get_ts_info),
+        get_sset_count: entry!(T::HAS_COUNTERS, Self::get_sset_count),
+        get_strings: entry!(T::HAS_COUNTERS, Self::get_strings),
+        get_ethtool_stats: entry!(T::HAS_COUNTERS, Self::get_stats),
         ..tuning::Entries::<T>::OPS
     };
 
@@ -185,15 +238,7 @@ impl<T: Ethtool> Table<T> {
         // SAFETY: See the type's documentation. The core has zeroed `settings` for us.
         let (driver, link) = unsafe { (Private::<T>::driver(dev), &mut (*settings).base) };
         from_result(|| {
-            let speed = driver.speed()?;
-            link.speed = speed.unwrap_or(bindings::SPEED_UNKNOWN as u32);
-            link.duplex = bindings::DUPLEX_UNKNOWN as u8;
-            if speed.is_some() {
-                link.duplex = bindings::DUPLEX_FULL as u8;
-                link.autoneg = bindings::AUTONEG_ENABLE as u8;
-                link.port = bindings::PORT_OTHER as u8;
-                link.phy_address = u8::MAX;
-            }
+            driver.link_settings()?.write_to(link);
             Ok(0)
         })
     }

@@ -9,6 +9,17 @@
 //! Where code runs is shown by a value: [`Rtnl`] for the RTNL lock,
 //! [`napi::Context`] for a poll, [`queue::Transmitting`] for `ndo_start_xmit`.
 
+/// An entry of a C table: `$callback` if the driver implements the method behind it, or NULL.
+macro_rules! entry {
+    ($is_implemented:expr, $callback:expr) => {
+        if $is_implemented {
+            Some($callback)
+        } else {
+            None
+        }
+    };
+}
+
 mod alloc_size;
 pub mod device;
 mod device_ref;
@@ -16,6 +27,7 @@ pub mod dim;
 pub mod ethtool;
 pub mod extack;
 mod extension;
+mod features;
 pub mod link;
 pub mod lower;
 pub mod napi;
@@ -33,6 +45,7 @@ pub mod sysfs;
 pub use alloc_size::AllocSize;
 pub use device::Device;
 pub use device_ref::DeviceRef;
+pub use features::Features;
 pub use operations::Operations;
 pub use registration::Unregistered;
 pub use rtnl::Rtnl;

@@ -28,7 +28,8 @@ use ffi_bindings as bindings;
 use kernel::{
     error::{
         from_result,
-        to_result, //
+        to_result,
+        VTABLE_DEFAULT_ERROR, //
     },
     prelude::*,
     types::Opaque,
@@ -42,6 +43,7 @@ const MOST_ATTRIBUTES: usize = 7;
 pub type Attributes = [Option<u16>; MOST_ATTRIBUTES + 1];
 
 /// A driver's link kind.
+#[vtable]
 pub trait Kind: Operations + Ethtool {
     /// The word after `type` in `ip link add`.
     const NAME: &'static CStr;
@@ -58,7 +60,9 @@ pub trait Kind: Operations + Ethtool {
     ) -> Result<(), Refusal>;
 
     /// Applies `attributes`.
-    fn change_link(&self, rtnl: &Rtnl, attributes: &Attributes) -> Result<(), Refusal>;
+    fn change_link(&self, _rtnl: &Rtnl, _attributes: &Attributes) -> Result<(), Refusal> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
     /// The present attributes. Must not sleep.
     fn attributes(&self) -> Attributes;
@@ -100,7 +104,7 @@ impl<T: Kind> KindRegistration<T> {
             maxtype: T::LAST_ATTRIBUTE as c_uint,
             policy: Self::POLICY.as_ptr(),
             newlink: Some(Self::newlink),
-            changelink: Some(Self::changelink),
+            changelink: entry!(T::HAS_CHANGE_LINK, Self::changelink),
             dellink: Some(Self::dellink),
             get_size: Some(Self::get_size),
             fill_info: Some(Self::fill_info),

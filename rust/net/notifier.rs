@@ -37,6 +37,8 @@ unsafe impl<T> Sync for Notifier<T> {}
 impl<T: Operations> Notifier<T> {
     /// Starts to listen, in all namespaces.
     pub fn new() -> Result<Self> {
+        // `notify` recognizes the devices of `T` by their `ndo_open`.
+        const { assert!(T::HAS_OPEN && T::HAS_CHANGED) };
         let block = bindings::notifier_block {
             notifier_call: Some(Self::notify),
             ..Default::default()

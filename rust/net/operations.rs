@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the core asks of a driver: `net_device_ops` and `header_ops`.
+//! The operations of a network driver: `struct net_device_ops` and `struct header_ops`.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::{
     dim::Direction,
     queue::Transmitting,
     queue_stats::Traffic,
-    registration::Private,
+    registration::{
+        Private,
+        Setup, //
+    },
     skb::{
         linear,
         make_room_in_chain,
@@ -14,6 +19,7 @@ use crate::{
         Segmentation, //
     },
     sriov,
+    Features,
     Rtnl,
     SkBuff, //
 };
@@ -25,7 +31,10 @@ use core::{
 };
 use ffi_bindings as bindings;
 use kernel::{
-    error::from_result,
+    error::{
+        from_result,
+        VTABLE_DEFAULT_ERROR, //
+    },
     prelude::*,
     sync::atomic::{
         atomic_store,
@@ -33,81 +42,108 @@ use kernel::{
     },
 };
 
-/// The standard counters of an interface.
+/// The standard counters of an interface: `struct rtnl_link_stats64`, of
+/// [`include/uapi/linux/if_link.h`](srctree/include/uapi/linux/if_link.h).
 pub type Statistics = bindings::rtnl_link_stats64;
 
-/// A driver's state for one device.
+/// A driver's private data for one device, and its `struct net_device_ops`.
 ///
-/// Methods that are given an [`Rtnl`] may sleep; the others must not. The state
-/// is dropped without RTNL once the device is unregistered, but with RTNL if
-/// registration fails.
+/// Only [`transmit`](Self::transmit) is required. The C callback of a method that is not
+/// implemented stays NULL, so the core does what it does for a C driver without it.
+///
+/// Methods that are given an [`Rtnl`] may sleep; the others must not. The private data is dropped
+/// without RTNL once the device is unregistered, but with RTNL if registration fails.
+#[vtable]
 pub trait Operations: Send + Sync + Sized + 'static {
-    /// The `ARPHRD_*` type of the link.
-    const LINK_TYPE: u16;
+    /// What every device of this driver starts with.
+    const SETUP: Setup;
 
-    /// The length of a link address.
-    const ADDRESS_LEN: u8;
+    /// Returns how many queues to allocate in each direction. A device starts with one in use.
+    fn max_queues() -> u32 {
+        1
+    }
 
-    /// The length of what [`header`](Self::header) returns.
-    const HEADER_LEN: u16;
+    /// `header_ops::create`: builds the link-layer header, which must have the length given in
+    /// [`SETUP`](Self::SETUP). A packet socket may give no destination.
+    fn header(_protocol: u16, _destination: Option<&[u8]>) -> impl AsRef<[u8]> {
+        [0; 0]
+    }
 
-    /// How many queues a device can have in each direction. It starts with one.
-    fn max_queues() -> u32;
+    /// `ndo_open`: the device is being set up.
+    fn open(&self, _rtnl: &Rtnl) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// Makes the link header. A packet socket may give no destination.
-    fn header(protocol: u16, destination: Option<&[u8]>) -> impl AsRef<[u8]>;
+    /// `ndo_stop`: the device is being set down.
+    fn stop(&self, _rtnl: &Rtnl) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// The admin sets the device up.
-    fn open(&self, rtnl: &Rtnl) -> Result;
+    /// `ndo_uninit`: the device is down and being unregistered, or its registration has failed.
+    /// After a failed registration this may run twice.
+    fn uninit(&self, _rtnl: &Rtnl) {}
 
-    /// The admin sets the device down.
-    fn stop(&self, rtnl: &Rtnl);
-
-    /// The device is down and on its way out, or its registration has failed.
-    /// In that case this may run twice.
-    fn uninit(&self, rtnl: &Rtnl);
-
-    /// Sends or drops a packet, which starts with its link header.
+    /// `ndo_start_xmit`: sends or drops a packet, which starts with its link-layer header.
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
-    /// Whether all packets are to take the first queue.
-    fn wants_first_queue(&self) -> bool;
+    /// `ndo_select_queue`: returns the TX queue for the next packet, or `None` to leave the
+    /// choice to `netdev_pick_tx`.
+    fn select_queue(&self) -> Option<u16> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// Whether checksums and segmentation may be left to the driver at present.
-    fn offloads(&self) -> bool;
+    /// `ndo_fix_features`: returns the part of `wanted` that the device supports at present.
+    fn fix_features(&self, _wanted: Features) -> Features {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// Whether it will cut this packet, of `len` bytes that start with `linear`. If
-    /// not, the stack does. A lower driver's features alone decide that.
-    fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool;
+    /// `ndo_features_check`: returns whether the driver will segment a GSO packet of `len` bytes
+    /// that start with `linear`. If it will not, the stack segments the packet.
+    fn can_segment(&self, _how: &Segmentation, _linear: &[u8], _len: usize) -> bool {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// A queue has been stopped for too long while there was carrier, and no lower
-    /// driver sees to that.
-    fn transmit_timed_out(&self);
+    /// `ndo_tx_timeout`: a TX queue has been stopped for too long while there was carrier.
+    fn transmit_timed_out(&self) {}
 
-    /// Checks a new MTU, and returns the one to use.
-    fn change_mtu(&self, rtnl: &Rtnl, mtu: u32) -> Result<u32>;
+    /// `ndo_change_mtu`: checks a new MTU, and returns the one to use.
+    fn change_mtu(&self, _rtnl: &Rtnl, _mtu: u32) -> Result<u32> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// Checks and sets a new link address. The device is down.
-    fn set_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result;
+    /// `ndo_set_mac_address`: checks and sets a new link-layer address. While the device is up,
+    /// the request fails with `EBUSY` before it gets here.
+    fn set_address(&self, _rtnl: &Rtnl, _address: &[u8]) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// The device has been registered, or its name or broadcast address may have changed.
-    /// Needs a [`Notifier`](crate::notifier::Notifier).
-    fn changed(&self);
+    /// The device has been registered, or its name or broadcast address may have changed. Called
+    /// only while the driver has a [`Notifier`](crate::notifier::Notifier).
+    fn changed(&self) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// The multicast list may have changed.
-    fn multicast_changed(&self, rtnl: &Rtnl);
+    /// `ndo_set_rx_mode_async`: the multicast list may have changed.
+    fn multicast_changed(&self, _rtnl: &Rtnl) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// Adds to the counters, which start at zero, or at those of the lower driver.
-    fn statistics(&self, statistics: &mut Statistics);
+    /// `ndo_get_stats64`: adds the driver's counts to `statistics`.
+    fn statistics(&self, _statistics: &mut Statistics) {}
 
-    /// A queue's share of them, whether or not it is in use.
-    fn traffic(&self, direction: Direction, queue: usize) -> Traffic;
+    /// `struct netdev_stat_ops`: returns the counts of one queue, whether or not it is in use.
+    fn traffic(&self, _direction: Direction, _queue: usize) -> Traffic {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
-    /// The virtual functions of the device's port.
-    fn functions(&self) -> &dyn sriov::Functions;
+    /// Returns what answers the `ndo_*_vf_*` callbacks of a device that
+    /// [has virtual functions](crate::registration::Settings::has_functions).
+    fn functions(&self) -> &dyn sriov::Functions {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 }
 
-/// The C tables of `T`.
+/// The `net_device_ops` and `header_ops` of `T`.
 ///
 /// The core calls each entry with a device that was registered with these
 /// tables, and only until it runs that device's `priv_destructor`.
@@ -119,28 +155,34 @@ impl<T: Operations> Tables<T> {
         &sriov::Entries::<T>::added_to(Self::ENTRIES);
 
     pub(crate) const ENTRIES: bindings::net_device_ops = bindings::net_device_ops {
-        ndo_uninit: Some(Self::uninit),
-        ndo_open: Some(Self::open),
-        ndo_stop: Some(Self::stop),
+        ndo_uninit: entry!(T::HAS_UNINIT, Self::uninit),
+        ndo_open: entry!(T::HAS_OPEN, Self::open),
+        ndo_stop: entry!(T::HAS_STOP, Self::stop),
         ndo_start_xmit: Some(Self::start_xmit),
-        ndo_select_queue: Some(Self::select_queue),
-        ndo_features_check: Some(Self::features_check),
-        ndo_fix_features: Some(Self::fix_features),
-        ndo_set_rx_mode_async: Some(Self::set_rx_mode),
-        ndo_change_mtu: Some(Self::change_mtu),
-        ndo_set_mac_address: Some(Self::set_mac_address),
-        ndo_tx_timeout: Some(Self::tx_timeout),
-        ndo_get_stats64: Some(Self::get_stats64),
+        ndo_select_queue: entry!(T::HAS_SELECT_QUEUE, Self::select_queue),
+        ndo_features_check: entry!(T::HAS_CAN_SEGMENT, Self::features_check),
+        ndo_fix_features: entry!(T::HAS_FIX_FEATURES, Self::fix_features),
+        ndo_set_rx_mode_async: entry!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
+        ndo_change_mtu: entry!(T::HAS_CHANGE_MTU, Self::change_mtu),
+        ndo_set_mac_address: entry!(T::HAS_SET_ADDRESS, Self::set_mac_address),
+        ndo_tx_timeout: entry!(T::HAS_TRANSMIT_TIMED_OUT, Self::tx_timeout),
+        ndo_get_stats64: entry!(T::HAS_STATISTICS, Self::get_stats64),
         ndo_get_iflink: Some(Self::get_iflink),
         // SAFETY: The other fields are optional function pointers.
         ..unsafe { mem::zeroed() }
     };
 
-    pub(crate) const HEADER: &'static bindings::header_ops = &bindings::header_ops {
+    pub(crate) const HEADER: Option<&'static bindings::header_ops> =
+        entry!(T::HAS_HEADER, Self::HEADER_ENTRIES);
+
+    const HEADER_ENTRIES: &'static bindings::header_ops = &bindings::header_ops {
         create: Some(Self::create_header),
         // SAFETY: The other fields are optional function pointers.
         ..unsafe { mem::zeroed() }
     };
+
+    const ADDRESS_LEN: u8 = T::SETUP.link_layer.address_len();
+    const HEADER_LEN: u16 = T::SETUP.link_layer.header_len();
 
     /// # Safety
     ///
@@ -227,9 +269,9 @@ impl<T: Operations> Tables<T> {
     ) -> u16 {
         // SAFETY: See the type's documentation. The core's own choice takes these arguments.
         unsafe {
-            match Private::<T>::driver(dev).wants_first_queue() {
-                true => 0,
-                false => bindings::netdev_pick_tx(dev, skb, subordinate),
+            match Private::<T>::driver(dev).select_queue() {
+                Some(queue) => queue,
+                None => bindings::netdev_pick_tx(dev, skb, subordinate),
             }
         }
     }
@@ -262,10 +304,8 @@ impl<T: Operations> Tables<T> {
         features: bindings::netdev_features_t,
     ) -> bindings::netdev_features_t {
         // SAFETY: See the type's documentation.
-        match unsafe { Private::<T>::driver(dev) }.offloads() {
-            true => features,
-            false => features & !(bindings::NETIF_F_TCP_UDP_CSUM | bindings::NETIF_F_PLAIN_TSO),
-        }
+        let driver = unsafe { Private::<T>::driver(dev) };
+        features & driver.fix_features(Features(features)).0
     }
 
     /// # Safety
@@ -309,7 +349,7 @@ impl<T: Operations> Tables<T> {
                 return Err(EBUSY);
             }
             let address = address.cast::<u8>().add(size_of::<bindings::sa_family_t>());
-            let address = slice::from_raw_parts(address, T::ADDRESS_LEN.into());
+            let address = slice::from_raw_parts(address, Self::ADDRESS_LEN.into());
             Self::with_rtnl(dev, |it, rtnl| it.set_address(rtnl, address)).map(|()| 0)
         })
     }
@@ -353,7 +393,7 @@ impl<T: Operations> Tables<T> {
         _source: *const c_void,
         _len: c_uint,
     ) -> c_int {
-        let len = usize::from(T::HEADER_LEN);
+        let len = usize::from(Self::HEADER_LEN);
         // SAFETY: The caller owns the packet, and has made its headroom writable. One that GRO
         // has chained comes from the IP layer, which uses none of its bytes after this call.
         let start = unsafe {
@@ -383,9 +423,9 @@ impl<T: Operations> Tables<T> {
             true => write(None),
             // SAFETY: The core passes an address of the device's length.
             false => write(Some(unsafe {
-                slice::from_raw_parts(destination.cast(), T::ADDRESS_LEN.into())
+                slice::from_raw_parts(destination.cast(), Self::ADDRESS_LEN.into())
             })),
         }
-        T::HEADER_LEN.into()
+        Self::HEADER_LEN.into()
     }
 }

@@ -33,7 +33,10 @@ impl core::iter::Sum for Traffic {
 pub(crate) struct Table<T>(PhantomData<T>);
 
 impl<T: Operations> Table<T> {
-    pub(crate) const OPS: &'static bindings::netdev_stat_ops = &bindings::netdev_stat_ops {
+    pub(crate) const OPS: Option<&'static bindings::netdev_stat_ops> =
+        entry!(T::HAS_TRAFFIC, Self::ENTRIES);
+
+    const ENTRIES: &'static bindings::netdev_stat_ops = &bindings::netdev_stat_ops {
         get_queue_stats_rx: Some(Self::received),
         get_queue_stats_tx: Some(Self::sent),
         get_base_stats: Some(Self::of_unused_queues),

@@ -2,28 +2,33 @@
 
 //! Making a device, and giving it and its driver's state to the core.
 
+mod owned;
 mod private;
 mod settings;
+mod setup;
 
+pub use owned::Registration;
 pub(crate) use private::Private;
 pub use settings::Settings;
+pub use setup::{
+    Flags,
+    LinkLayer,
+    Setup,
+    ARPHRD_INFINIBAND, //
+};
 
 use crate::{
     device::{
         Namespace,
         RawDevice, //
     },
-    ethtool::{
-        self,
-        Ethtool, //
-    },
+    ethtool::Ethtool,
     link::{
         Kind,
         KindRegistration,
         Table, //
     },
     operations::Tables,
-    queue_stats,
     sysfs::{
         Attribute,
         Group, //
@@ -89,8 +94,12 @@ pub struct Unregistered<'a, T> {
 
 impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
     /// Allocates a device. A `%d` in `name` becomes the first free number.
-    ///
-    /// It gets the `room` that a lower driver needs, if there is to be one.
+    pub fn new(name: &CStr) -> Result<Self> {
+        Self::with_size(name, None)
+    }
+
+    /// Allocates a device as [`new`](Self::new) does, but with `size` if that is given, for a
+    /// device that is to be shared with a lower driver.
     pub fn with_size(name: &CStr, size: Option<AllocSize>) -> Result<Self> {
         let size = size.unwrap_or(AllocSize::plain(T::max_queues()));
         if name.to_bytes_with_nul().len() > bindings::IFNAMSIZ as usize || !size.is_valid() {
@@ -120,7 +129,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         let (size, tx, rx) = (size.private as c_int, size.tx_queues, size.rx_queues);
         // SAFETY: The caller vouches for the name, and `setup` suits a new device.
         NonNull::new(unsafe {
-            bindings::alloc_netdev_mqs(size, name, origin, Some(Self::setup), tx, rx)
+            bindings::alloc_netdev_mqs(size, name, origin, Some(setup::setup::<T>), tx, rx)
         })
     }
 
@@ -147,30 +156,6 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
             leash: None,
             _borrows: PhantomData,
         })
-    }
-
-    /// # Safety
-    ///
-    /// `dev` must be a device that `alloc_netdev_mqs` is setting up.
-    unsafe extern "C" fn setup(dev: *mut bindings::net_device) {
-        const { assert!(T::ADDRESS_LEN as u32 <= bindings::MAX_ADDR_LEN) };
-        // SAFETY: Nothing else knows the device yet, and the tables are static.
-        unsafe {
-            (*dev).netdev_ops = Tables::<T>::DEVICE;
-            (*dev).header_ops = Tables::<T>::HEADER;
-            (*dev).ethtool_ops = ethtool::Table::<T>::OPS;
-            (*dev).stat_ops = queue_stats::Table::<T>::OPS;
-            (*dev).type_ = T::LINK_TYPE;
-            (*dev).addr_len = T::ADDRESS_LEN;
-            (*dev).hard_header_len = T::HEADER_LEN;
-            (*dev).flags =
-                bindings::net_device_flags_IFF_BROADCAST | bindings::net_device_flags_IFF_MULTICAST;
-            (*dev).tx_queue_len = 1000;
-            (*dev).features = bindings::NETIF_F_VLAN_CHALLENGED | bindings::NETIF_F_HIGHDMA;
-            // `SkBuff` relies on this: the core then counts each packet's route.
-            bindings::netif_keep_dst(dev);
-            bindings::netif_carrier_off(dev);
-        }
     }
 
     pub(crate) fn as_raw(&self) -> *mut bindings::net_device {
@@ -252,7 +237,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         let dev = self.as_raw();
         let prepare = || match self.is_spoilt {
             true => Err(EINVAL),
-            false => self.check_link(rtnl)
+            false => self
+                .check_link(rtnl)
                 .and_then(|()| Ok(KBox::<Private<T>>::new_uninit(GFP_KERNEL)?)),
         };
         let memory = match prepare() {
@@ -263,7 +249,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
                 return Err(error);
             }
         };
-        let extension = (self.holdings.extension()).map_or(ptr::null(), |it| ptr::from_ref(it).cast());
+        let extension =
+            (self.holdings.extension()).map_or(ptr::null(), |it| ptr::from_ref(it).cast());
         let Self {
             holdings,
             allocation,

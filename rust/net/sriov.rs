@@ -69,6 +69,9 @@ pub(crate) struct Entries<T>(PhantomData<T>);
 
 impl<T: Operations> Entries<T> {
     pub(crate) const fn added_to(others: bindings::net_device_ops) -> bindings::net_device_ops {
+        if !T::HAS_FUNCTIONS {
+            return others;
+        }
         bindings::net_device_ops {
             ndo_set_vf_link_state: Some(Self::set_link_state),
             ndo_get_vf_config: Some(Self::get_config),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/dim.h>
+#include <linux/etherdevice.h>
 #include <linux/ethtool.h>
 #include <linux/icmpv6.h>
 #include <linux/if_arp.h>
@@ -33,6 +34,18 @@ const unsigned int SHIM_SKB_ALIGNMENT = SMP_CACHE_BYTES;
 const gfp_t SHIM_GFP_WITHOUT_OOM_KILL = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
 const unsigned int SHIM_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 const unsigned int SHIM_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
+
+/* An SkBuff owns the only reference to its packet, so pktgen must not share any. */
+void shim_ether_setup_unshared(struct net_device *dev)
+{
+	ether_setup(dev);
+	dev->priv_flags &= ~IFF_TX_SKB_SHARING;
+}
+
+void shim_eth_hw_addr_random(struct net_device *dev)
+{
+	eth_hw_addr_random(dev);
+}
 
 struct net *shim_dev_net(const struct net_device *dev)
 {

@@ -2,6 +2,7 @@
 
 //! What `ethtool` can change: ring sizes, channels and interrupt coalescing.
 
+use super::Ethtool;
 use crate::{
     dim::Moderation,
     extack::{
@@ -48,37 +49,22 @@ pub struct Coalescing {
     pub send: Pacing,
 }
 
-/// A driver's settings. The core refuses more than the most that it is told of.
-pub trait Tuning {
-    /// The sizes in use, and the largest.
-    fn rings(&self, rtnl: &Rtnl) -> (Rings, Rings);
-
-    /// Changes them, whether the device is up or down.
-    fn set_rings(&self, rtnl: &Rtnl, rings: Rings) -> Result<(), Refusal>;
-
-    /// Has the driver and the stack use `count` pairs of queues.
-    fn set_channels(&self, rtnl: &Rtnl, count: usize) -> Result;
-
-    /// The present pacing.
-    fn coalescing(&self) -> Coalescing;
-
-    /// Changes it.
-    fn set_coalescing(&self, rtnl: &Rtnl, coalescing: Coalescing) -> Result<(), Refusal>;
-}
-
 /// The core calls these with registered devices of `T`'s. It holds RTNL, as the
 /// device does not ask for its instance lock.
 pub(super) struct Entries<T>(PhantomData<T>);
 
-impl<T: Tuning> Entries<T> {
+impl<T: Ethtool> Entries<T> {
     pub(super) const OPS: bindings::ethtool_ops = bindings::ethtool_ops {
-        supported_coalesce_params: bindings::ETHTOOL_COALESCE_PACING,
-        get_ringparam: Some(Self::get_ringparam),
-        set_ringparam: Some(Self::set_ringparam),
-        get_channels: Some(Self::get_channels),
-        set_channels: Some(Self::set_channels),
-        get_coalesce: Some(Self::get_coalesce),
-        set_coalesce: Some(Self::set_coalesce),
+        supported_coalesce_params: match T::HAS_SET_COALESCING {
+            true => bindings::ETHTOOL_COALESCE_PACING,
+            false => 0,
+        },
+        get_ringparam: entry!(T::HAS_RINGS, Self::get_ringparam),
+        set_ringparam: entry!(T::HAS_SET_RINGS, Self::set_ringparam),
+        get_channels: entry!(T::HAS_SET_CHANNELS, Self::get_channels),
+        set_channels: entry!(T::HAS_SET_CHANNELS, Self::set_channels),
+        get_coalesce: entry!(T::HAS_COALESCING, Self::get_coalesce),
+        set_coalesce: entry!(T::HAS_SET_COALESCING, Self::set_coalesce),
         // SAFETY: The other fields are integers and optional function pointers.
         ..unsafe { mem::zeroed() }
     };

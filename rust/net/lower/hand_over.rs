@@ -61,9 +61,9 @@ impl<T: UpperDriver> Unregistered<'_, T> {
             ((*dev).real_num_tx_queues, (*dev).real_num_rx_queues) = queues;
             ((*dev).netdev_ops, (*dev).ethtool_ops) = (tables::BENEATH, ptr::null());
             // The box comes first, so that nothing can fail once `set_up` has succeeded.
-            let saved = KBox::<Saved>::new_uninit(GFP_KERNEL).map_err(Error::from).and_then(|memory| {
-                Ok(KBox::write(memory, Saved::new(dev, config, link, set_up)?))
-            });
+            let saved = KBox::<Saved>::new_uninit(GFP_KERNEL)
+                .map_err(Error::from)
+                .and_then(|memory| Ok(KBox::write(memory, Saved::new(dev, config, link, set_up)?)));
             let theirs = (*dev).ethtool_ops.as_ref();
             ((*dev).netdev_ops, (*dev).ethtool_ops) = ours;
             atomic_store(&raw mut (*dev).mtu, mtu, Relaxed);
@@ -112,6 +112,8 @@ impl Extension for Saved {
         // a child at most 128 queues, and keeps the parent's number while the child exists.
         // SAFETY: Both devices are allocated. mlx5 changes its number of queues only under RTNL.
         let has_enough = unsafe { (*dev).real_num_rx_queues >= (*link).real_num_rx_queues };
-        (has_enough || !self.config.shares_queues).then_some(()).ok_or(ERANGE)
+        (has_enough || !self.config.shares_queues)
+            .then_some(())
+            .ok_or(ERANGE)
     }
 }

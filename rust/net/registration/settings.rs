@@ -5,6 +5,7 @@
 use super::Unregistered;
 use crate::{
     ethtool::Ethtool,
+    Features,
     Operations, //
 };
 use ffi_bindings as bindings;
@@ -20,61 +21,67 @@ use kernel::{
     },
 };
 
-/// What a driver says of a device before registering it.
+/// The fields of `struct net_device` that differ between the devices of one driver.
+///
+/// C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 pub struct Settings {
-    /// The MTU to begin with.
+    /// The initial MTU.
     pub mtu: u32,
     /// The highest MTU that the core lets through to the driver.
     pub max_mtu: u32,
-    /// How long a queue may stay stopped.
+    /// `watchdog_timeo`: how long a TX queue may stay stopped.
     pub watchdog: Msecs,
     /// Which port of the adapter this is, counted from zero.
-    pub port: u16,
-    /// Whether packets may come in fragments.
-    pub scatter_gather: bool,
-    /// The most TCP segments that a packet may stand for, unless a lower driver cuts it.
-    pub max_segments: u16,
-    /// Whether the adapter verifies the checksums of what it receives.
-    pub receive_checksums: bool,
-    /// Whether the port can have virtual functions.
+    pub dev_port: u16,
+    /// Tells apart devices that share a link-layer address. Usually zero.
+    pub dev_id: u16,
+    /// Whether the device can have SR-IOV virtual functions: see [`Operations::functions`].
     pub has_functions: bool,
 }
 
-impl Settings {
-    fn offloads(&self) -> bindings::netdev_features_t {
-        let only_if = |wanted, features| if wanted { features } else { 0 };
-        bindings::NETIF_F_TCP_UDP_CSUM
-            | only_if(self.scatter_gather, bindings::NETIF_F_PLAIN_TSO)
-            | only_if(self.receive_checksums, bindings::NETIF_F_RXCSUM)
-    }
-}
-
 impl<T: Operations + Ethtool> Unregistered<'_, T> {
-    /// Applies `settings`. A lower driver chooses which offloads to offer. mlx5 offers them
-    /// whatever its adapter can do, so they start on only if that handles checksums.
+    /// Applies `settings`. If there is to be a lower driver, install it first.
     pub fn configure(&mut self, settings: &Settings) {
-        let (dev, has_foreign_queues) = (self.as_raw(), self.holdings.extension().is_some());
-        // SAFETY: By the invariant only handles can get at the device. They read
-        // none of these fields but the MTU, which is written atomically.
+        let dev = self.as_raw();
+        // SAFETY: By the type invariants, only handles share the device. They read none of these
+        // fields but the MTU, which is written atomically.
         unsafe {
             atomic_store(&raw mut (*dev).mtu, settings.mtu, Relaxed);
             (*dev).max_mtu = settings.max_mtu;
             (*dev).watchdog_timeo = msecs_to_jiffies(settings.watchdog) as c_int;
-            (*dev).dev_port = settings.port;
-            (*dev).dev_id = settings.port;
-            if settings.scatter_gather {
-                (*dev).features |= bindings::NETIF_F_SG & !(*dev).hw_features;
-            }
-            if !has_foreign_queues {
-                bindings::netif_set_tso_max_segs(dev, settings.max_segments.into());
-                (*dev).hw_features = settings.offloads();
-            }
-            if !has_foreign_queues || settings.receive_checksums {
-                (*dev).features |= (*dev).hw_features;
-            }
+            (*dev).dev_port = settings.dev_port;
+            (*dev).dev_id = settings.dev_id;
             if settings.has_functions {
                 (*dev).netdev_ops = self.sriov_ops;
             }
         }
+    }
+
+    /// Returns `hw_features`: the features that `ethtool -K` can toggle.
+    pub fn hw_features(&self) -> Features {
+        // SAFETY: By the type invariants, the device is allocated and only `self` writes the field.
+        Features(unsafe { (*self.as_raw()).hw_features })
+    }
+
+    /// Sets `hw_features`, and the most segments that a TSO packet may have. Does nothing if a
+    /// lower driver owns the queues, as that driver chooses both.
+    pub fn set_hw_features(&mut self, features: Features, tso_max_segs: u16) {
+        if self.holdings.extension().is_none() {
+            // SAFETY: By the type invariants, only handles share the device, and they leave these
+            // fields alone until it is registered.
+            unsafe {
+                bindings::netif_set_tso_max_segs(self.as_raw(), tso_max_segs.into());
+                (*self.as_raw()).hw_features = features.0 & Features::KNOWN.0;
+            }
+        }
+    }
+
+    /// Turns on `features`. Apart from [`Features::SG`], one that is not in
+    /// [`hw_features`](Self::hw_features) is ignored.
+    pub fn enable_features(&mut self, features: Features) {
+        let allowed = self.hw_features().with(Features::SG);
+        // SAFETY: By the type invariants, only handles share the device, and they leave this
+        // field alone until it is registered.
+        unsafe { (*self.as_raw()).features |= features.0 & allowed.0 };
     }
 }
