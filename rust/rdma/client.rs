@@ -31,7 +31,7 @@ use kernel::{
     },
     types::Opaque,
 };
-use net::Held;
+use net::DeviceRef;
 use support::loan::Lender;
 
 /// Whom a peer has asked `rdma_cm` to connect to.
@@ -80,7 +80,7 @@ pub trait Client: Send + Sync + 'static {
 
     /// The net device that `callee` is on, if it is one of this client's. May
     /// sleep, but not for the connection manager, on whose workqueue it runs.
-    fn find_device(adapter: &Self::Adapter, callee: &Callee) -> Option<Held>;
+    fn find_device(adapter: &Self::Adapter, callee: &Callee) -> Option<DeviceRef>;
 }
 
 /// The one registered client of this module. `add` is given no context.
@@ -182,7 +182,7 @@ impl<C: Client> Registration<C> {
             gid,
             address,
         };
-        C::find_device(&added.adapter, &callee).map_or(ptr::null_mut(), Held::into_raw)
+        C::find_device(&added.adapter, &callee).map_or(ptr::null_mut(), DeviceRef::into_raw)
     }
 
     /// # Safety

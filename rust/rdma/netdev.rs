@@ -31,13 +31,12 @@ use kernel::{
     },
 };
 use net::{
-    ethtool::Ethtool,
     lower::{
         Lower,
-        Room,
-        Terms, //
+        LowerConfig,
+        UpperDriver, //
     },
-    Operations,
+    AllocSize,
     Rtnl,
     Unregistered, //
 };
@@ -50,7 +49,7 @@ const QPN: core::ops::Range<usize> = 1..4;
 
 impl Port {
     /// What a device needs for the provider's data path, if the port has one.
-    pub fn provider_room(&self) -> Result<Option<Room>> {
+    pub fn provider_room(&self) -> Result<Option<AllocSize>> {
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and its operations are fixed at registration.
         let Some(ask) = (unsafe { (*device).ops.rdma_netdev_get_params }) else {
@@ -62,7 +61,7 @@ impl Port {
             Err(EOPNOTSUPP) => return Ok(None),
             answer => answer?,
         }
-        Ok(Some(Room {
+        Ok(Some(AllocSize {
             private: (params.sizeof_priv.max(size_of::<bindings::rdma_netdev>())).try_into()?,
             tx_queues: params.txqs,
             rx_queues: params.rxqs,
@@ -97,14 +96,11 @@ impl Provider {
     /// [room](Port::provider_room). Sleeps.
     ///
     /// The first device of a port is its parent. Any other must be stacked on that.
-    pub fn new<T: Operations + Ethtool>(
-        device: &mut Unregistered<'_, T>,
-        port: &Port,
-    ) -> Result<Self> {
+    pub fn new<T: UpperDriver>(device: &mut Unregistered<'_, T>, port: &Port) -> Result<Self> {
         let adapter = port.device().as_raw();
         let is_omni_path = Self::leans_on_client(port);
-        let terms = Terms {
-            room: port.provider_room()?.ok_or(EOPNOTSUPP)?,
+        let terms = LowerConfig {
+            size: port.provider_room()?.ok_or(EOPNOTSUPP)?,
             adapter: adapter.addr(),
             needs_link_nearby: !is_omni_path,
             shares_queues: Self::is_mlx5(port),

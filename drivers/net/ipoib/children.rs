@@ -138,8 +138,12 @@ impl Interface {
         }
         let name = child_name(self.wire.device.name().as_bytes(), pkey)?;
         let name = CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?;
-        let room = self.wire.provider.as_ref().map(|it| it.lower().room());
-        let device = Unregistered::with_room(name, room)?;
+        let room = self
+            .wire
+            .provider
+            .as_ref()
+            .map(|it| it.lower().alloc_size());
+        let device = Unregistered::with_size(name, room)?;
         let role = Role::Child {
             pkey,
             through_sysfs: true,

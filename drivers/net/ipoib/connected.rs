@@ -23,7 +23,6 @@ pub(crate) use share::Share;
 use crate::{
     counters::Counter,
     family::Family,
-    poller::Poller,
     session::Terms,
     slots::SlotSet,
     wire::Wire, //
@@ -32,7 +31,7 @@ use board::Board;
 use connector::Connector;
 use core::fmt;
 use kernel::prelude::*;
-use net::napi::Scheduler;
+use net::napi::Handle;
 use proto::{
     frame::HEADER_LEN,
     handshake::MAX_MESSAGE,
@@ -92,7 +91,7 @@ impl Connections {
         family: &Family,
         wire: &Loan<Wire>,
         terms: &Terms,
-        pollers: KVec<Scheduler<Poller>>,
+        pollers: KVec<Handle>,
     ) -> Result<Self> {
         let waker = new_waker!(&family.hca.globals.resolver_queue)?;
         let mut this = Self {

@@ -4,18 +4,27 @@
 
 use crate::{
     counters,
-    interface::Interface, //
+    interface::Interface,
+    queues::Sizes, //
 };
 use kernel::prelude::*;
 use net::{
+    dim::Direction,
     ethtool::{
+        Coalescing,
+        Connector,
         DriverInfo,
+        Duplex,
         Ethtool,
-        LinkFault, //
+        LinkFault,
+        LinkSettings,
+        Rings, //
     },
-    operations::Statistics,
+    extack::Refusal,
+    Rtnl,
 };
 use proto::{
+    limits,
     port::{
         LinkState,
         Phase, //
@@ -23,9 +32,10 @@ use proto::{
     resolution::Failure, //
 };
 
+#[vtable]
 impl Ethtool for Interface {
     const COUNTERS: &'static [&'static str] = counters::NAMES;
-    const TOTALS: usize = counters::TOTALS;
+    const SOFTWARE_TIMESTAMPS: bool = true;
 
     fn driver_info(&self, info: &mut DriverInfo<'_>) {
         let adapter = self.family.port.device();
@@ -36,23 +46,25 @@ impl Ethtool for Interface {
         }
     }
 
-    fn speed(&self) -> Result<Option<u32>> {
-        if !self.wire.device.has_carrier() {
-            return Ok(None);
-        }
-        Ok(self.family.port.attributes()?.speed)
+    fn link_settings(&self) -> Result<LinkSettings> {
+        let speed = match self.wire.device.has_carrier() {
+            true => self.family.port.attributes()?.speed,
+            false => None,
+        };
+        Ok(match speed {
+            None => LinkSettings::default(),
+            Some(_) => LinkSettings {
+                speed,
+                duplex: Duplex::Full,
+                autoneg: true,
+                connector: Connector::Other,
+                phy_address: u8::MAX,
+            },
+        })
     }
 
     fn counters(&self, values: &mut [u64]) {
         for (slot, value) in values.iter_mut().zip(self.wire.counts()) {
-            *slot = value;
-        }
-    }
-
-    fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]) {
-        let totals = counters::standard_fields(&mut { *totals }).map(|total| *total);
-        let all = Iterator::chain(totals.into_iter(), self.wire.counts().skip(totals.len()));
-        for (slot, value) in values.iter_mut().zip(all.skip(skipped)) {
             *slot = value;
         }
     }
@@ -81,6 +93,52 @@ impl Ethtool for Interface {
             LinkState::JoinFailed(Failure::Refused) => LinkFault::NothingInCommon,
             LinkState::JoinFailed(Failure::Unanswered) => LinkFault::NoAnswer,
             LinkState::JoinFailed(Failure::Local) => LinkFault::Training,
+        })
+    }
+
+    fn rings(&self, rtnl: &Rtnl) -> (Rings, Rings) {
+        let most = Sizes::room(self.family.port.device());
+        let used = self.with_control(rtnl, |control, _| {
+            Some(control.resources.queues.basic().ok()?.sizes().rings)
+        });
+        (used.flatten().unwrap_or(most), most)
+    }
+
+    fn set_rings(&self, rtnl: &Rtnl, asked: Rings) -> Result<(), Refusal> {
+        let (used, _) = self.rings(rtnl);
+        // The parameter can have made a smaller receive queue.
+        if asked.receive < limits::LEAST_RECEIVES.min(used.receive)
+            || asked.send < limits::LEAST_SENDS
+        {
+            let why = c"A queue needs at least 32 entries to receive, and 64 to send";
+            return Err(Refusal(EINVAL, Some(why)));
+        }
+        let rings = Rings {
+            receive: asked.receive.next_power_of_two(),
+            send: asked.send.next_power_of_two(),
+        };
+        Ok(self.resize(rtnl, |sizes| sizes.rings = rings)?)
+    }
+
+    fn set_channels(&self, rtnl: &Rtnl, count: usize) -> Result {
+        let before = self.wire.channels_in_use();
+        self.wire.device.set_queues(rtnl, count)?;
+        self.resize(rtnl, |sizes| sizes.channels = count)
+            .or_else(|error| self.wire.device.set_queues(rtnl, before).and(Err(error)))
+    }
+
+    fn coalescing(&self) -> Coalescing {
+        Coalescing {
+            receive: self.wire.pacing.get(Direction::Receive),
+            send: self.wire.pacing.get(Direction::Transmit),
+        }
+    }
+
+    fn set_coalescing(&self, rtnl: &Rtnl, coalescing: Coalescing) -> Result<(), Refusal> {
+        let before = self.coalescing();
+        self.set_pacing(rtnl, coalescing).map_err(|error| {
+            let _has_worked_before = self.set_pacing(rtnl, before);
+            Refusal(error, Some(c"The adapter refuses these values"))
         })
     }
 }

@@ -369,7 +369,7 @@ impl RunningFamily {
             true => port.provider_room()?,
             false => None,
         };
-        let mut device = Unregistered::with_room(c"ib%d", room)?;
+        let mut device = Unregistered::with_size(c"ib%d", room)?;
         device.set_namespace(port.device().namespace());
         if let Some(bus_device) = port.device().parent() {
             device.set_parent(bus_device);

@@ -17,7 +17,7 @@ use kernel::{
         Monotonic, //
     },
 };
-use net::Held;
+use net::DeviceRef;
 use proto::{
     address::{
         Gid,
@@ -101,7 +101,7 @@ impl rdma::client::Client for Client {
         Ok(adapter)
     }
 
-    fn find_device(adapter: &Adapter, callee: &Callee) -> Option<Held> {
+    fn find_device(adapter: &Adapter, callee: &Callee) -> Option<DeviceRef> {
         let mut families = adapter.families.iter().map(|running| &running.family);
         let family = families.find(|family| family.port.number() == callee.port)?;
         family.find_device(Pkey::new(callee.pkey)?, callee.gid.map(Gid), callee.address)

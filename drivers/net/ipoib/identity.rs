@@ -12,7 +12,7 @@ use crate::{
 use core::net::IpAddr;
 use kernel::prelude::*;
 use net::{
-    Held,
+    DeviceRef,
     Rtnl, //
 };
 use proto::address::{
@@ -50,7 +50,7 @@ impl Family {
         pkey: Pkey,
         gid: Option<Gid>,
         address: Option<IpAddr>,
-    ) -> Option<Held> {
+    ) -> Option<DeviceRef> {
         self.with_members(|members| {
             let candidates = members.filter(|member| {
                 member.pkey() == pkey.full_member().get()

@@ -9,6 +9,7 @@ use crate::{
         Control,
         Notices, //
     },
+    counters,
     debugfs::Files,
     enhanced,
     family::Family,
@@ -32,12 +33,20 @@ use kernel::{
 };
 use net::{
     dim::Direction,
+    lower::UpperDriver,
     operations::Statistics,
     queue::Transmitting,
     queue_stats::Traffic,
-    registration::Settings,
+    registration::{
+        Flags,
+        LinkLayer,
+        Settings,
+        Setup,
+        ARPHRD_INFINIBAND, //
+    },
     skb::Segmentation,
     sriov,
+    Features,
     Operations,
     Rtnl,
     SkBuff,
@@ -150,16 +159,31 @@ impl Interface {
         if let chosen @ 1.. = this.wire.device.mtu() {
             control.resources.mtu.choose_nearest(chosen);
         }
+        let port = family.port.number().saturating_sub(1).try_into()?;
         device.configure(&Settings {
             mtu: control.resources.mtu.get(),
             max_mtu: MAX_MTU,
             watchdog: SEND_WAIT,
-            port: family.port.number().saturating_sub(1).try_into()?,
-            scatter_gather: control.resources.queues.can_gather(),
-            max_segments: MAX_SEGMENTS as u16,
-            receive_checksums: family.port.device().verifies_checksums(),
+            dev_port: port,
+            // Old tools read the port number here.
+            dev_id: port,
             has_functions: !family.port.device().is_virtual_function(),
         });
+        let verifies_checksums = family.port.device().verifies_checksums();
+        let mut offloads = Features::TCP_UDP_CSUM;
+        if control.resources.queues.can_gather() {
+            device.enable_features(Features::SG.without(device.hw_features()));
+            offloads = offloads.with(Features::TSO);
+        }
+        if verifies_checksums {
+            offloads = offloads.with(Features::RXCSUM);
+        }
+        device.set_hw_features(offloads, MAX_SEGMENTS as u16);
+        // A provider chooses its own offloads. mlx5 offers them whatever its adapter can do, so
+        // they start on only if the adapter handles checksums.
+        if this.wire.provider.is_none() || verifies_checksums {
+            device.enable_features(device.hw_features());
+        }
         let broadcast = control.resources.broadcast_address();
         this.set_broadcast(rtnl, &broadcast, &broadcast)?;
         *this.control.lock() = Some(control);
@@ -288,10 +312,18 @@ impl Interface {
     }
 }
 
+#[vtable]
 impl Operations for Interface {
-    const LINK_TYPE: u16 = net::device::INFINIBAND;
-    const ADDRESS_LEN: u8 = LinkAddress::LEN as u8;
-    const HEADER_LEN: u16 = frame::STACK_HEADER_LEN as u16;
+    const SETUP: Setup = Setup {
+        link_layer: LinkLayer::Other {
+            hardware_type: ARPHRD_INFINIBAND,
+            address_len: LinkAddress::LEN as u8,
+            header_len: frame::STACK_HEADER_LEN as u16,
+        },
+        flags: Flags::BROADCAST.with(Flags::MULTICAST),
+        features: Features::VLAN_CHALLENGED.with(Features::HIGHDMA),
+        tx_queue_len: 1000,
+    };
 
     fn max_queues() -> u32 {
         kernel::cpu::nr_cpu_ids().min(limits::CHANNELS as u32)
@@ -328,19 +360,16 @@ impl Operations for Interface {
         send::transmit(&self.wire, skb, context);
     }
 
-    #[inline]
-    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff> {
-        let provider = self.wire.provider.as_ref()?;
-        enhanced::transmit(&self.wire, provider, self.partition(), skb, context)
-    }
-
-    fn wants_first_queue(&self) -> bool {
-        self.wire.is_connected_mode()
+    fn select_queue(&self) -> Option<u16> {
+        self.wire.is_connected_mode().then_some(0)
     }
 
     /// A connection's messages are not cut, and no adapter sums them.
-    fn offloads(&self) -> bool {
-        !self.wire.is_connected_mode()
+    fn fix_features(&self, wanted: Features) -> Features {
+        match self.wire.is_connected_mode() {
+            true => wanted.without(Features::TCP_UDP_CSUM.with(Features::TSO)),
+            false => wanted,
+        }
     }
 
     #[inline]
@@ -393,5 +422,23 @@ impl Operations for Interface {
 
     fn functions(&self) -> &dyn sriov::Functions {
         &self.family.port
+    }
+}
+
+impl UpperDriver for Interface {
+    const TOTALS: usize = counters::TOTALS;
+
+    #[inline]
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff> {
+        let provider = self.wire.provider.as_ref()?;
+        enhanced::transmit(&self.wire, provider, self.partition(), skb, context)
+    }
+
+    fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]) {
+        let totals = counters::standard_fields(&mut { *totals }).map(|total| *total);
+        let all = Iterator::chain(totals.into_iter(), self.wire.counts().skip(totals.len()));
+        for (slot, value) in values.iter_mut().zip(all.skip(skipped)) {
+            *slot = value;
+        }
     }
 }

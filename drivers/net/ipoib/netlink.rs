@@ -13,10 +13,10 @@ use kernel::{
     sync::atomic::Relaxed, //
 };
 use net::{
+    extack::Refusal,
     link::{
         Attributes,
-        Kind,
-        Refusal, //
+        Kind, //
     },
     Rtnl, Unregistered,
 };
@@ -43,6 +43,7 @@ fn mode(interface: &Interface, attributes: &Attributes) -> Result<Option<bool>, 
     }
 }
 
+#[vtable]
 impl Kind for Interface {
     const NAME: &'static CStr = c"ipoib";
     const LAST_ATTRIBUTE: usize = UMCAST;

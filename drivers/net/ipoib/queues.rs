@@ -32,8 +32,8 @@ use net::{
     },
     ethtool::Rings,
     napi::{
+        Handle, //
         Napi,
-        Scheduler, //
     },
     Rtnl,
 };
@@ -63,7 +63,7 @@ use support::loan::Loan;
 
 /// Runs in interrupts, so it leaves the work to others.
 struct Events {
-    polling: Scheduler<Poller>,
+    polling: Handle,
     wire: Loan<Wire>,
 }
 
@@ -203,10 +203,10 @@ impl Queues {
     }
 
     /// A handle to each channel's poller, in use or not.
-    pub(crate) fn schedulers(&self) -> Result<KVec<Scheduler<Poller>>> {
+    pub(crate) fn schedulers(&self) -> Result<KVec<Handle>> {
         let mut schedulers = KVec::with_capacity(self.pollers.len(), GFP_KERNEL)?;
         for poller in &self.pollers {
-            schedulers.push(poller.scheduler(), GFP_KERNEL)?;
+            schedulers.push(poller.handle(), GFP_KERNEL)?;
         }
         Ok(schedulers)
     }
@@ -229,7 +229,7 @@ impl Queues {
             transport,
         };
         let events = Events {
-            polling: self.pollers.get(channel).ok_or(EINVAL)?.scheduler(),
+            polling: self.pollers.get(channel).ok_or(EINVAL)?.handle(),
             wire: self.wire.clone(),
         };
         QueuePair::new(&self.family.hca.domain.handle(), &config, events)
@@ -329,7 +329,7 @@ impl Queues {
                 channel: channel.index,
                 wire: wire.clone(),
             };
-            let scheduler = polling.scheduler();
+            let scheduler = polling.handle();
             channel
                 .queue
                 .with_state(|it| it.start(wire, ends.sender, scheduler));

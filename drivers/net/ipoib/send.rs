@@ -6,15 +6,7 @@
 //! [`Transmitter::flush`] unless the stack has promised another packet.
 
 use crate::{
-    channel::Channel,
-    connected::Outboxes,
-    counters::Counter,
-    offload,
-    poller::{
-        Chores,
-        Poller, //
-    },
-    wire::Wire,
+    channel::Channel, connected::Outboxes, counters::Counter, offload, poller::Chores, wire::Wire,
 };
 use kernel::{
     prelude::*,
@@ -30,7 +22,7 @@ use kernel::{
 use net::{
     napi::{
         self,
-        Scheduler, //
+        Handle, //
     },
     queue::{
         Transmitting,
@@ -113,7 +105,7 @@ pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result<(), (Error, u32)>
 pub(crate) struct Transmitter {
     channel: usize,
     /// There while the channel is running.
-    outlet: Option<(Sender, Scheduler<Poller>)>,
+    outlet: Option<(Sender, Handle)>,
     /// There during a session.
     pub(crate) keys: Option<Keys>,
     /// Likewise, on the first channel.
@@ -286,7 +278,7 @@ impl Transmitter {
     }
 
     /// Takes over the sender of a channel that has started, and is not yet polled.
-    pub(crate) fn start(&mut self, wire: &Wire, sender: Sender, polling: Scheduler<Poller>) {
+    pub(crate) fn start(&mut self, wire: &Wire, sender: Sender, polling: Handle) {
         self.outlet = Some((sender, polling));
         if let Some(queue) = self.stack_queue(wire) {
             queue.reset_count();

@@ -11,7 +11,6 @@ use crate::{
         News, //
     },
     path::Paths,
-    poller::Poller,
     resolver::Resolver,
     send::Keys,
     wire::Wire,
@@ -20,7 +19,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use net::napi::Scheduler;
+use net::napi::Handle;
 use proto::{
     address::{
         Gid,
@@ -116,7 +115,7 @@ impl Session {
         wire: &Loan<Wire>,
         terms: Terms,
         attacher: Attacher,
-        pollers: Option<KVec<Scheduler<Poller>>>,
+        pollers: Option<KVec<Handle>>,
     ) -> Result<Self> {
         let (globals, port) = (&family.hca.globals, &family.port);
 

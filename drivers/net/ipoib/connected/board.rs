@@ -4,7 +4,6 @@
 
 use super::new_slot_set;
 use crate::{
-    poller::Poller,
     slots::{
         Slot,
         SlotSet, //
@@ -19,7 +18,7 @@ use kernel::{
         Release, //
     },
 };
-use net::napi::Scheduler;
+use net::napi::Handle;
 use rdma::qp;
 use support::{
     loan::Loan,
@@ -32,7 +31,7 @@ pub(super) struct Board {
     /// For the first channel's poller: these may have send completions.
     pub(super) sent: SlotSet,
     /// For each channel: those that may have received something, and its poller.
-    pub(super) channels: KVec<(SlotSet, Scheduler<Poller>)>,
+    pub(super) channels: KVec<(SlotSet, Handle)>,
     /// For the connector: these are to be stepped.
     pub(super) calling: SlotSet,
     /// These are to be closed. The connector takes a slot out once it has done so.
@@ -43,11 +42,7 @@ pub(super) struct Board {
 }
 
 impl Board {
-    pub(super) fn new(
-        wire: &Loan<Wire>,
-        waker: Waker,
-        pollers: KVec<Scheduler<Poller>>,
-    ) -> Result<Self> {
+    pub(super) fn new(wire: &Loan<Wire>, waker: Waker, pollers: KVec<Handle>) -> Result<Self> {
         let mut channels = KVec::with_capacity(pollers.len(), GFP_KERNEL)?;
         for polling in pollers {
             channels.push((new_slot_set()?, polling), GFP_KERNEL)?;
