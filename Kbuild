@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m += ib_ipoib_rs.o
-subdirectories := tools/testing/ib_hwsim
-obj-$(CONFIG_IB_HWSIM) += $(subdirectories)/
+
+# Only the build for the test guests has these modules.
+subdirectories := tools/testing/ib_hwsim samples/rust
+obj-$(CONFIG_IB_HWSIM) += tools/testing/ib_hwsim/
+obj-$(CONFIG_SAMPLE_RUST_DUMMY) += samples/rust/
 
 ib_ipoib_rs-y := rust/bindings/helpers.o
 # For the tracepoints, whose header the kernel includes again.
@@ -29,6 +32,9 @@ $(eval $(call crate,net,rust/net/lib,ffi_bindings support))
 $(eval $(call crate,rdma,rust/rdma/lib,ffi_bindings support net))
 $(eval $(call crate,proto,drivers/net/ipoib/proto/lib))
 $(eval $(call crate,ib_ipoib_rs,drivers/net/ipoib/ipoib,support net rdma proto))
+
+# The sample links `net` and the crates beneath it.
+$(obj)/samples/rust: $(crate-object-net)
 
 # Adds the parameter `coexist`, for the test guests.
 RUSTFLAGS_drivers/net/ipoib/ipoib.o += $(if $(IPOIB_COEXIST),--cfg IPOIB_COEXIST)
