@@ -2,17 +2,21 @@
 
 //! An interface's state machine, with what it commands and what the stack has yet to hear.
 
+mod report;
+pub(crate) mod resources;
+mod subnet;
+
 use crate::{
-    clock,
-    counters::Counter,
-    family::Family,
-    queues::Sizes,
-    report::Reporter,
-    resources::{
-        Guid,
-        Resources, //
+    base::{
+        clock,
+        port::HcaPort,
+        stats::Counter, //
     },
-    wire::Wire, //
+    datapath::{
+        channel::Channels,
+        ud::Sizes, //
+    },
+    dev_state::Wire, //
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -34,6 +38,11 @@ use proto::{
         Millis,
         Time, //
     },
+};
+use report::Reporter;
+use resources::{
+    Guid,
+    Resources, //
 };
 use support::{
     loan::Loan,
@@ -80,16 +89,17 @@ impl Control {
     /// Makes the queues of an interface that is down, and gives it its addresses.
     pub(crate) fn new(
         rtnl: &Rtnl,
-        family: &Loan<Family>,
-        wire: Loan<Wire>,
+        hca_port: &Loan<HcaPort>,
+        channels: &Loan<Channels>,
         fixed_pkey: Option<Pkey>,
         guid: Option<Guid>,
     ) -> Result<KBox<Self>> {
-        let mut resources = Resources::new(family, &wire, fixed_pkey, guid)?;
+        let wire = channels.wire.clone();
+        let mut resources = Resources::new(hca_port, channels, fixed_pkey, guid)?;
         let machine = Machine::new(&mut resources.under(rtnl, Counter::ResetLinkDown));
         let machine = machine.map_err(|Failed| resources.error)?;
         let (timer, stepped) = (
-            new_waker!(&family.hca.globals.resolver_queue)?,
+            new_waker!(&hca_port.hca.services.resolver_queue)?,
             wire.clone(),
         );
         let worker = Worker::start(&timer, move || stepped.raise(Facts::NONE))?;
@@ -190,7 +200,7 @@ impl Control {
             ));
         }
         self.step(rtnl, facts);
-        self.wire.watch_queues();
+        self.resources.channels.watch_queues();
         Some(self.take_notices(rtnl))
     }
 

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Events that wait for the state machine.
+
+use kernel::sync::atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        };
+use proto::port::Facts;
+
+/// Facts that wait for a step. Any context may add to them.
+pub(crate) struct PendingFacts(Atomic<u32>);
+
+impl PendingFacts {
+    /// Set by every addition, so that one of no facts still asks for a step.
+    const STEP: u32 = 1 << 31;
+
+    pub(crate) fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    fn update(&self, change: impl Fn(u32) -> u32) {
+        let mut seen = self.0.load(Relaxed);
+        // Pairs with the exchange in `take`: the step sees what led to the fact.
+        while let Err(found) = self.0.cmpxchg(seen, change(seen), Full) {
+            seen = found;
+        }
+    }
+
+    pub(crate) fn add(&self, facts: Facts) {
+        self.update(|pending| pending | facts.0 | Self::STEP);
+    }
+
+    /// Drops facts about something that is no more.
+    pub(crate) fn withdraw(&self, facts: Facts) {
+        self.update(|pending| pending & !facts.0);
+    }
+
+    pub(crate) fn has(&self, facts: Facts) -> bool {
+        Facts(self.0.load(Relaxed)).has(facts)
+    }
+
+    /// Returns the facts, if a step has been asked for.
+    pub(crate) fn take(&self) -> Option<Facts> {
+        let pending = self.0.xchg(0, Full);
+        (pending != 0).then_some(Facts(pending & !Self::STEP))
+    }
+}

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port of an adapter, as far as its interfaces share it.
+
+use super::{
+    events::PendingFacts,
+    hca::Hca,
+    port_state::{
+        PortState,
+        Reading, //
+    },
+    schedule::Schedule, //
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc,
+        Mutex, //
+    },
+};
+use proto::{
+    address::Pkey,
+    port::Facts, //
+};
+use rdma::{
+    event::Event,
+    Port, //
+};
+use support::{
+    loan::{
+        Lender,
+        Loan, //
+    },
+    new_waker, //
+};
+
+#[pin_data]
+pub(crate) struct HcaPort {
+    pub(crate) port: Port,
+    pub(crate) hca: Loan<Hca>,
+    pub(crate) schedule: Arc<Schedule>,
+    /// The events that the port's worker has yet to pass on to every interface.
+    pub(crate) facts: PendingFacts,
+    /// The parent's queues run. Kept, under RTNL, only if children receive through them.
+    pub(crate) parent_receives: AtomicFlag,
+    /// No other lock of the driver's is taken inside this one.
+    #[pin]
+    pub(crate) port_state: Mutex<PortState>,
+}
+
+impl HcaPort {
+    pub(crate) fn new(port: Port, hca: Loan<Hca>) -> Result<Lender<Self>> {
+        let schedule = Schedule::new(new_waker!(&hca.services.control_queue)?)?;
+        let port_state = PortState::new(&port)?;
+        Lender::pin_init(pin_init!(Self {
+            port,
+            hca,
+            schedule,
+            facts: PendingFacts::new(),
+            parent_receives: AtomicFlag::new(false),
+            port_state <- new_mutex!(port_state, "HcaPort::port_state"),
+        }))
+    }
+
+    /// Notes an event of the RDMA core. For any context.
+    pub(crate) fn record(&self, event: Event) {
+        self.tell_all(match event {
+            Event::DeviceFatal => Facts::DEVICE_FAILED,
+            Event::PkeyChange | Event::GidChange => Facts::PORT_CHANGED,
+            Event::PortActive
+            | Event::PortError
+            | Event::LidChange
+            | Event::ManagerChange
+            | Event::ClientReregister => Facts::PORT_CHANGED.and(Facts::SUBNET_CHANGED),
+        });
+    }
+
+    fn tell_all(&self, facts: Facts) {
+        self.facts.add(facts);
+        self.schedule.worker.wake();
+    }
+
+    /// A change has every member stepped.
+    pub(crate) fn set_parent_receives(&self, receives: bool) {
+        if self.parent_receives.xchg(receives, Relaxed) != receives {
+            self.tell_all(Facts::NONE);
+        }
+    }
+
+    /// Reads the port now, and checks that a child's `pkey` is still where it was. A change
+    /// has every member stepped.
+    pub(crate) fn read_port(&self, pkey: Option<Pkey>) -> Result<Reading> {
+        let mut state = self.port_state.lock();
+        let has_changed = support::without_io(|| {
+            pkey.inspect(|&pkey| state.confirm_pkey(pkey));
+            state.read()
+        });
+        if has_changed {
+            self.tell_all(Facts::NONE);
+        }
+        // The worker sets its timer for the next reading.
+        self.schedule.worker.wake();
+        state.reading
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The queues that the state machine starts and stops: ours, the provider's, or both.
+//!
+//! On Omni-Path the provider builds on a queue pair of ours, which receives multicast.
+//! That starts before the provider, and stops after it.
+
+pub(crate) mod channel;
+mod dim;
+pub(crate) mod enhanced;
+mod poll;
+pub(crate) mod tx;
+pub(crate) mod ud;
+
+use crate::base::{
+        hca::Hca,
+        port::HcaPort,
+        stats::Counter, //
+    };
+use channel::Channels;
+use core::fmt;
+use kernel::prelude::*;
+use net::Rtnl;
+use proto::{
+    address::{
+        LinkAddress,
+        Qpn, //
+    },
+    mtu,
+    port::{
+        Binding,
+        Facts, //
+    },
+};
+use rdma::{
+    netdev::Provider,
+    qp::Attacher, //
+};
+use support::{
+    loan::Loan,
+    work::Worker, //
+};
+use ud::Queues;
+
+/// Must be stopped before it is dropped.
+pub(crate) struct DataPath {
+    _too_big_worker: Worker,
+    /// Our QP, while hfi1 could not be closed. Destroying it would wait for hfi1's reference.
+    lent: Option<Attacher>,
+    own: Option<Queues>,
+    hca: Loan<Hca>,
+    channels: Loan<Channels>,
+}
+
+impl DataPath {
+    pub(crate) fn new(hca_port: &Loan<HcaPort>, channels: &Loan<Channels>, max_datagram: u32) -> Result<Self> {
+        let wire = &channels.wire;
+        let needs_own = (channels.provider.as_ref()).is_none_or(Provider::needs_queue_pair);
+        if let Some(provider) = &channels.provider {
+            provider.set_group_mtu(mtu::for_datagram(max_datagram));
+        }
+        let sending = wire.clone();
+        Ok(Self {
+            _too_big_worker: Worker::start(&wire.too_big_worker, move || {
+                sending.send_too_big_errors()
+            })?,
+            lent: None,
+            own: (needs_own.then(|| Queues::new(hca_port, channels, max_datagram))).transpose()?,
+            hca: hca_port.hca.clone(),
+            channels: channels.clone(),
+        })
+    }
+
+    /// Our queues, if they carry the interface's traffic.
+    pub(crate) fn basic(&mut self) -> Result<&mut Queues> {
+        let is_basic = self.channels.provider.is_none();
+        self.own.as_mut().filter(|_| is_basic).ok_or(EOPNOTSUPP)
+    }
+
+    /// Whether packets may come in fragments.
+    pub(crate) fn can_gather(&mut self) -> bool {
+        self.basic().map_or(true, |queues| queues.can_gather())
+    }
+
+    /// The number for the link address. A provider with its own has put it there.
+    pub(crate) fn qpn(&self, rtnl: &Rtnl) -> Qpn {
+        let shown = || {
+            let address = self.channels.wire.device.address(rtnl);
+            (address.first_chunk()).map_or(Qpn::new(0), |it| LinkAddress::from_bytes(it).qpn)
+        };
+        self.own.as_ref().map_or_else(shown, Queues::qpn)
+    }
+
+    pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        if self.channels.provider.is_some() {
+            writeln!(out, "the adapter's driver owns the queues; see ethtool -S")?;
+        }
+        self.own.iter().try_for_each(|queues| queues.describe(out))
+    }
+
+    pub(crate) fn create(&mut self) -> Result {
+        self.own.as_mut().map_or(Ok(()), Queues::create)
+    }
+
+    pub(crate) fn destroy(&mut self) {
+        self.own.iter_mut().for_each(Queues::destroy);
+    }
+
+    /// After a failure, our queues are gone.
+    pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
+        // What the last queues reported says nothing about these.
+        self.channels.wire
+            .facts
+            .withdraw(Facts::QUEUE_FAULT.and(Facts::STALLED));
+        if let Some(queues) = &mut self.own {
+            queues.start(rtnl, binding)?;
+        }
+        let Some(provider) = &self.channels.provider else {
+            return Ok(());
+        };
+        let opened = provider.open(rtnl, binding.partition.index, self.hca.drain_deadline());
+        if opened == Err(EBUSY) {
+            self.hca.drain_overdue();
+        }
+        match (opened, &mut self.own) {
+            (Ok(()), _) => self.lent = None,
+            (Err(_), Some(queues)) => {
+                let _gone_either_way = queues.stop(rtnl);
+                queues.destroy();
+            }
+            (Err(_), None) => {}
+        }
+        opened
+    }
+
+    pub(crate) fn stop(&mut self, rtnl: &Rtnl, cause: Counter) -> Result {
+        let close = |provider: &Provider| provider.close(rtnl, self.hca.drain_deadline());
+        if let Some(Err(_)) = self.channels.provider.as_ref().map(close) {
+            self.hca.drain_overdue();
+            self.channels.wire.warn(format_args!(
+                "the adapter has not finished its sends; leaving its queues open"
+            ));
+            self.lent = self.own.as_ref().and_then(Queues::keep_first);
+        }
+        let stopped = self.own.as_mut().map_or(Ok(()), |it| it.stop(rtnl));
+        stopped.inspect(|()| self.channels.wire.counters.count(cause))
+    }
+
+    /// Has running queues suit the broadcast group, and returns the means to join others.
+    pub(crate) fn accept(&mut self, qkey: u32, max_datagram: u32) -> Result<Attacher> {
+        let own = self.own.as_mut().map(|it| it.accept(qkey)).transpose()?;
+        let Some(provider) = &self.channels.provider else {
+            return own.ok_or(ENETDOWN);
+        };
+        if let Some(fixed) = provider.fixed_qkey().filter(|&fixed| fixed != qkey) {
+            self.channels.wire.warn(format_args!(
+                "the adapter receives only with the Q_Key {fixed:#x}, and the partition has \
+                 {qkey:#x}; change that, or load the driver with ipoib_enhanced=0"
+            ));
+        }
+        provider.set_group_mtu(mtu::for_datagram(max_datagram));
+        Ok(provider.attacher(own))
+    }
+}

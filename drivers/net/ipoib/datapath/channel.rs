@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A channel: one of the stack's queues, and a share of the completions.
+//!
+//! Datagrams arrive on the first alone, and connections send from it.
+
+use super::{
+    enhanced,
+    tx::{
+        TransmitQueue,
+        Transmitter, //
+    },
+};
+use crate::{
+    base::clock,
+    dev_state::Wire,
+    rc::{
+        rx::Share,
+        tx::Outboxes, //
+    },
+};
+use core::mem;
+use kernel::prelude::*;
+use net::{
+    queue::TxQueue,
+    skb::Fifo, //
+};
+use proto::{
+    address::Gid,
+    port::Facts, //
+};
+use rdma::netdev::Provider;
+use support::{
+    loan::{
+        Lender,
+        Loan, //
+    },
+    lock::BhLock,
+    new_bh_lock,
+    Padded, //
+};
+
+/// No two channels share a cache line.
+#[pin_data]
+pub(crate) struct Channel {
+    pub(crate) index: usize,
+    pub(crate) queue: Padded<TransmitQueue>,
+    /// The connections that this channel receives from, while the interface is in the subnet.
+    #[pin]
+    pub(crate) connections: BhLock<Option<Share>>,
+}
+
+impl Channel {
+    #[inline(never)]
+    fn new(device: &net::Device, index: usize, is_basic: bool) -> Result<Pin<KBox<Self>>> {
+        let this = try_pin_init!(Self {
+            queue: Padded(TxQueue::new(device, index as u32, Transmitter::new(index, is_basic))?),
+            connections <- new_bh_lock!(None, "Channel::connections"),
+            index,
+        });
+        KBox::pin_init(this, GFP_KERNEL)
+    }
+}
+
+/// An interface's channels, or in enhanced mode its provider.
+pub(crate) struct Channels {
+    /// The adapter's driver, if that owns the queues. There is then one channel, which never
+    /// sends.
+    pub(crate) provider: Option<Provider>,
+    first: Pin<KBox<Channel>>,
+    others: KVec<Pin<KBox<Channel>>>,
+    pub(crate) wire: Loan<Wire>,
+}
+
+impl Channels {
+    pub(crate) fn new(wire: Loan<Wire>, provider: Option<Provider>) -> Result<Lender<Self>> {
+        let mut others = KVec::with_capacity(wire.max_channels() - 1, GFP_KERNEL)?;
+        for index in 1..wire.max_channels() {
+            others.push(Channel::new(&wire.device, index, true)?, GFP_KERNEL)?;
+        }
+        Lender::new(Self {
+            first: Channel::new(&wire.device, 0, provider.is_none())?,
+            provider,
+            others,
+            wire,
+        })
+    }
+
+    /// The channel of one of the stack's transmit queues.
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> &Channel {
+        let other = self.others.get(index.wrapping_sub(1));
+        other.unwrap_or(&self.first)
+    }
+
+    /// All channels, in use or not.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Channel> {
+        (0..=self.others.len()).map(|index| self.get(index))
+    }
+
+    /// Opens the new route to `gid` to one transmit queue after another. Each starts with the
+    /// packets that it has held, so that none is overtaken. Returns `false` if a provider's
+    /// queue is full, so that this has to be called again.
+    pub(crate) fn release_held(&self, gid: &Gid) -> bool {
+        let (wire, directory) = (&*self.wire, self.wire.directory(gid));
+        if let Some(provider) = &self.provider {
+            return enhanced::open_route(wire, provider, gid);
+        }
+        for Channel { index, queue, .. } in self.iter().skip(directory.first_closed_queue(gid)) {
+            queue.with_state(|transmitter| {
+                directory.open_route(gid, *index);
+                transmitter.release(wire, queue, directory.take_held(gid, *index));
+            });
+        }
+        true
+    }
+
+    /// Runs `f` under the first transmit lock, if the interface can have connections now.
+    pub(crate) fn with_outboxes<R>(&self, f: impl FnOnce(&mut Outboxes) -> Option<R>) -> Option<R> {
+        self.first.queue.with_state(|it| f(it.outboxes.as_mut()?))
+    }
+
+    pub(crate) fn replace_outboxes(&self, new: Option<Outboxes>) -> Option<Outboxes> {
+        (self.first.queue).with_state(|it| mem::replace(&mut it.outboxes, new))
+    }
+
+    /// Submits the packets that `take` removes from a connection again, ahead of later ones.
+    pub(crate) fn resubmit(&self, take: impl FnOnce(&mut Outboxes) -> Option<Fifo>) {
+        self.first.queue.with_state(|transmitter| {
+            let packets = transmitter.outboxes.as_mut().and_then(take);
+            transmitter.release(&self.wire, &self.first.queue, packets.unwrap_or_default());
+        });
+    }
+
+    /// Reports a send that the adapter has kept for too long, and has spare receive pages
+    /// freed. A busy queue soon has those again.
+    pub(crate) fn watch_queues(&self) {
+        for channel in self.iter().take(self.wire.channels_in_use()) {
+            if channel.queue.with_state(|it| it.is_stalled(clock::time())) {
+                self.wire.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
+            }
+        }
+        self.first.queue.with_state(|transmitter| {
+            if let Some(chores) = transmitter.call_poller(&self.wire) {
+                chores.trim = true;
+            }
+        });
+    }
+}

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A channel's NAPI poller, and the interrupts that bring it.
+
+use super::{
+    channel::{
+        Channel,
+        Channels, //
+    },
+    tx, //
+};
+use crate::{
+    base::stats::ChannelState,
+    dev_state::Wire,
+    qp::recv::ReceiveManager, //
+};
+use kernel::sync::atomic::{
+            Full,
+            Relaxed, //
+        };
+use net::{
+    dim::{
+        Adaptive,
+        Direction, //
+    },
+    napi, //
+};
+use proto::port::Facts;
+use rdma::qp::{
+        Interrupt,
+        Reaper, //
+    };
+use support::loan::Loan;
+
+/// Those of the datagram queue pair. Connections arm theirs as they are emptied.
+pub(crate) struct Interrupts {
+    pub(crate) sent: Interrupt,
+    pub(crate) received: Option<Interrupt>,
+}
+
+impl napi::Interrupt for Interrupts {
+    #[inline]
+    fn enable(&self) -> bool {
+        self.sent.enable() | self.received.as_ref().is_some_and(Interrupt::enable)
+    }
+}
+
+pub(crate) struct Poller {
+    pub(crate) reaper: Reaper,
+    /// Only the first channel's has buffers.
+    pub(crate) datagrams: ReceiveManager,
+    /// By [`Direction`].
+    pub(crate) adaptive: [Adaptive; 2],
+    pub(crate) trims_left: u32,
+    pub(crate) channel: usize,
+    pub(crate) channels: Loan<Channels>,
+}
+
+/// Returns how many messages were received, and whether there may be more to do.
+#[inline]
+fn poll_connections(wire: &Wire, channel: &Channel, context: &napi::Context, budget: usize) -> (usize, bool) {
+    let due = &wire.channel(channel.index).connections_due;
+    // Pairs with the store in `Board::announce`.
+    if !due.load(Relaxed) || !due.xchg(false, Full) {
+        return (0, false);
+    }
+    // Only the first channel is asked, as connections send from that one alone.
+    let complete = |slot| {
+        let more = (channel.queue).with_state_in(context, |it| it.outboxes.as_mut()?.complete(wire, slot, context));
+        more == Some(true)
+    };
+    let mut share = channel.connections.lock();
+    let (done, more) = (*share)
+        .as_mut()
+        .map_or((0, false), |it| it.poll(context, budget, complete));
+    if more {
+        due.store(true, Relaxed);
+    }
+    (done, more)
+}
+
+/// Polls enough to empty a full pool. Under load its pages never stop coming back.
+const MOST_TRIMS: u32 = 160;
+
+/// Returns whether to trim.
+#[cold]
+fn do_chores(channel: &Channel, state: &ChannelState, context: &napi::Context) -> bool {
+    let chores = channel.queue.with_state_in(context, |transmitter| {
+        state.chores_due.store(false, Relaxed);
+        core::mem::take(&mut transmitter.chores)
+    });
+    channel.queue.count_completed(context, 0, chores.unsent);
+    chores.trim
+}
+
+impl napi::Poller for Poller {
+    type Interrupt = Interrupts;
+
+    fn poll(&mut self, context: &napi::Context) -> usize {
+        let (wire, budget) = (&*self.channels.wire, context.budget());
+        let (channel, state) = (self.channels.get(self.channel), wire.channel(self.channel));
+        if state.chores_due.load(Relaxed) && do_chores(channel, state, context) {
+            self.trims_left = MOST_TRIMS;
+        }
+        if self.trims_left > 0 {
+            self.trims_left = match self.datagrams.trim(context) {
+                true => self.trims_left - 1,
+                false => 0,
+            };
+        }
+        let (has_sent, more_sent) = tx::complete(wire, &channel.queue, &state.sent, &mut self.reaper, context);
+        // Neither kind of traffic can starve the other.
+        let (mut done, more_connected) = poll_connections(wire, channel, context, budget.div_ceil(2));
+        if self.channel == 0 {
+            done += self.datagrams.receive(context, budget - done).0;
+            if self.datagrams.has_failed() {
+                wire.raise(Facts::QUEUE_FAULT);
+            }
+        }
+        if self.trims_left > 0 || more_sent || more_connected || done >= budget {
+            return budget;
+        }
+        for direction in [Direction::Receive, Direction::Transmit] {
+            if wire.pacing.get(direction).adaptive {
+                let traffic = state.traffic(direction);
+                self.adaptive[direction as usize].sample(traffic.packets, traffic.bytes);
+            }
+        }
+        // The stack defers interrupts only after a poll that reports some work.
+        done.max(usize::from(has_sent && budget > 1))
+    }
+}

@@ -1,0 +1,346 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sending: from the stack to a posted chain, and back from its completion.
+//!
+//! Whoever holds a transmit lock stages packets, and ends with
+//! [`Transmitter::flush`] unless the stack has promised another packet.
+
+use crate::{
+    base::stats::{
+            Counter,
+            Meter, //
+        },
+    dev_state::Wire,
+    qp::{
+        offload,
+        send, //
+    },
+    rc::tx::Outboxes, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Full,
+            Relaxed, //
+        },
+        barrier::smp_mb,
+        rcu, //
+    },
+};
+use net::{
+    napi::{
+        self,
+        Handle, //
+    },
+    queue::{
+        Transmitting,
+        TxQueue, //
+    },
+    skb::Fifo,
+    SkBuff, //
+};
+use proto::{
+    address::Pkey,
+    frame,
+    patience::StallWatch,
+    port::Facts,
+    time::Time, //
+};
+use rdma::qp::{
+        Destination,
+        Reaped,
+        Reaper,
+        Sender, //
+    };
+
+/// The room that a stopped queue waits for, so that it wakes to a batch.
+const WAKE_ROOM: usize = 32;
+
+/// What every datagram of a session is sent with.
+#[derive(Clone, Copy)]
+pub(crate) struct Keys {
+    pub(crate) pkey: Pkey,
+    pub(crate) qkey: u32,
+}
+
+/// What others leave to a poller, under the transmit lock.
+#[derive(Default)]
+pub(crate) struct Chores {
+    /// Bytes that count against the queue's limit, but that the adapter has refused.
+    pub(crate) unsent: u32,
+    /// Spare receive pages are to be freed.
+    pub(crate) trim: bool,
+}
+
+/// A channel's transmit queue, whose lock protects its [`Transmitter`].
+pub(crate) type TransmitQueue = TxQueue<Transmitter>;
+
+/// The state under a channel's transmit lock.
+pub(crate) struct Transmitter {
+    channel: usize,
+    /// Whether the stack's queue is ours to stop and wake. It is not in enhanced mode, where a
+    /// provider that could not be closed carries on through the reset of our QP.
+    drives_queue: bool,
+    /// There while the channel is running.
+    outlet: Option<(Sender, Handle)>,
+    /// There during a session.
+    pub(crate) keys: Option<Keys>,
+    /// Likewise, on the first channel.
+    pub(crate) outboxes: Option<Outboxes>,
+    /// Packets that have a route, and wait for room. The stack's queue stays stopped
+    /// meanwhile, which keeps the order and bounds this.
+    backlog: Fifo,
+    /// The room that the first of them needs.
+    needed: usize,
+    stall: StallWatch,
+    pub(crate) chores: Chores,
+}
+
+impl Transmitter {
+    pub(crate) fn new(channel: usize, drives_queue: bool) -> Self {
+        Self {
+            channel,
+            drives_queue,
+            outlet: None,
+            keys: None,
+            outboxes: None,
+            backlog: Fifo::default(),
+            needed: 1,
+            stall: StallWatch::default(),
+            chores: Chores::default(),
+        }
+    }
+
+    #[inline]
+    fn sender(&self) -> Option<&Sender> {
+        self.outlet.as_ref().map(|(sender, _)| sender)
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.sender().map_or(0, Sender::room)
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.backlog.len()
+    }
+
+    /// Whether the adapter has kept a send for too long.
+    pub(crate) fn is_stalled(&mut self, now: Time) -> bool {
+        let oldest = self.sender().and_then(Sender::oldest_posted);
+        self.stall.is_stalled(oldest, now)
+    }
+
+    /// The chores of the poller, which is asked to come. Nothing while that is stopped.
+    pub(crate) fn call_poller(&mut self, wire: &Wire) -> Option<&mut Chores> {
+        let (_, polling) = self.outlet.as_ref()?;
+        wire.channel(self.channel).chores_due.store(true, Relaxed);
+        polling.schedule();
+        Some(&mut self.chores)
+    }
+
+    /// Stages `skb`, holds it for its route or for room, or drops it.
+    #[inline]
+    fn submit(&mut self, wire: &Wire, mut skb: SkBuff) {
+        let (Some((sender, _)), Some(keys)) = (&mut self.outlet, self.keys) else {
+            return wire.discard(skb, Counter::TxDropDown);
+        };
+        let to = match send::destination(&mut skb, keys.pkey) {
+            Ok(to) => to,
+            Err(cause) => return wire.discard(skb, cause),
+        };
+        let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
+        let Some(route) = directory.route(&to.gid, self.channel, &readers) else {
+            let held = directory.hold(to.gid, skb);
+            return held.unwrap_or_else(|(skb, cause)| wire.discard(skb, cause));
+        };
+        let read = |how| offload::burst(&how, skb.linear(), skb.size() as usize);
+        let burst = match skb.segmentation().map(read) {
+            Some(None) => return wire.discard(skb, Counter::TxDropOffload),
+            burst => burst.flatten(),
+        };
+
+        let may_connect = wire.is_connected_mode() && !to.gid.is_multicast() && burst.is_none();
+        if let Some(outboxes) = self
+            .outboxes
+            .as_mut()
+            .filter(|_| may_connect && frame::suits_connection(skb.linear()))
+        {
+            let Some(datagram) = outboxes.submit(wire, to, route.lid, skb) else {
+                return;
+            };
+            skb = datagram;
+        }
+
+        if offload::longest_datagram(&skb, burst.as_ref()) > route.max_datagram {
+            return wire.refuse_oversize(skb, route.max_datagram);
+        }
+        let sends = burst.as_ref().map_or(1, |it| offload::sends(sender, it));
+        let needed = sender.room_needed(sends, &route.handle);
+        // The stack's queue runs only while there is room for one send.
+        if needed > 1 && needed > sender.room() {
+            self.needed = needed;
+            return self.backlog.push_front(skb);
+        }
+        let destination = Destination {
+            handle: &route.handle,
+            qpn: to.qpn.get(),
+            qkey: keys.qkey,
+        };
+        let staged = match burst {
+            None => offload::stage(sender, skb, Some(&destination)),
+            Some(burst) => offload::stage_burst(sender, skb, &burst, &destination),
+        };
+        staged.unwrap_or_else(|cause| wire.counters.count(cause))
+    }
+
+    /// Posts what is staged, or frees it.
+    #[inline]
+    fn flush(&mut self, wire: &Wire, queue: &TransmitQueue) {
+        if let Some(outboxes) = &mut self.outboxes {
+            outboxes.flush(wire);
+        }
+        let Some((sender, _)) = self.outlet.as_mut().filter(|it| it.0.staged() != 0) else {
+            return;
+        };
+        // Only datagrams count, so that a stalled connection cannot stop the queue.
+        queue.count_sent(sender.staged_bytes());
+        if let Err((error, bytes)) = send::post(wire, sender) {
+            // `EINVAL` is about the packet, and any user could send another such.
+            if error != EINVAL || sender.has_stranded() {
+                wire.raise(Facts::QUEUE_FAULT);
+            }
+            if let Some(chores) = self.call_poller(wire) {
+                chores.unsent = chores.unsent.wrapping_add(bytes);
+            }
+        }
+    }
+
+    /// Stops or wakes the stack's queue, as the room in the ring demands.
+    #[inline]
+    fn pace(&mut self, wire: &Wire, queue: &TransmitQueue) {
+        loop {
+            while !self.backlog.is_empty() && self.room() >= self.needed {
+                self.needed = 1;
+                if let Some(skb) = self.backlog.pop() {
+                    self.submit(wire, skb);
+                }
+            }
+            self.flush(wire, queue);
+            if self.backlog.is_empty() && self.room() >= WAKE_ROOM {
+                return queue.wake();
+            }
+            queue.stop();
+            // Pairs with the barrier in `complete`: either that sees the queue
+            // stopped, or this sees the room that it made.
+            smp_mb(Full);
+            if self.room() < WAKE_ROOM.max(self.needed) {
+                return;
+            }
+        }
+    }
+
+    /// Sends packets that were held for a route, ahead of any from the stack.
+    pub(crate) fn release(&mut self, wire: &Wire, queue: &TransmitQueue, held: Fifo) {
+        if held.is_empty() {
+            return;
+        }
+        self.backlog.append(held);
+        if self.outlet.is_some() || self.channel < wire.channels_in_use() {
+            self.pace(wire, queue);
+        } else {
+            self.drop_backlog(wire);
+        }
+    }
+
+    /// Takes over the sender of a channel that has started, and is not yet polled.
+    pub(crate) fn start(&mut self, wire: &Wire, queue: &TransmitQueue, sender: Sender, polling: Handle) {
+        self.outlet = Some((sender, polling));
+        if self.drives_queue {
+            queue.reset_count();
+            // The first packet of the backlog may have asked for all of a larger ring.
+            self.needed = 1;
+            self.pace(wire, queue);
+        }
+    }
+
+    /// Stops the stack's queue, and gives up the sender.
+    pub(crate) fn stop(&mut self, wire: &Wire, queue: &TransmitQueue) -> Option<Sender> {
+        if self.drives_queue {
+            queue.stop();
+        }
+        self.chores = Chores::default();
+        let (mut sender, _) = self.outlet.take()?;
+        wire.counters
+            .add(Counter::TxFlushed, sender.discard_staged());
+        Some(sender)
+    }
+
+    /// For a channel that is not in use. The stack's watchdog looks at those too.
+    pub(crate) fn retire(&mut self, wire: &Wire, queue: &TransmitQueue) {
+        self.drop_backlog(wire);
+        if self.drives_queue {
+            queue.reset_count();
+            queue.wake();
+        }
+    }
+
+    /// Ends a session.
+    pub(crate) fn leave(&mut self, wire: &Wire) {
+        self.keys = None;
+        self.drop_backlog(wire);
+    }
+
+    fn drop_backlog(&mut self, wire: &Wire) {
+        wire.discard_all(core::mem::take(&mut self.backlog), Counter::TxDropDown);
+        self.needed = 1;
+    }
+}
+
+/// Takes a packet from the stack.
+#[inline]
+pub(crate) fn transmit(wire: &Wire, queue: &TransmitQueue, skb: SkBuff, context: &mut Transmitting) {
+    let more_to_come = context.more_to_come();
+    let Some(transmitter) = queue.state(context) else {
+        return wire.discard(skb, Counter::TxDropDown);
+    };
+    transmitter.submit(wire, skb);
+    match transmitter.sender() {
+        None => transmitter.flush(wire, queue),
+        Some(sender) if sender.room() == 0 || !transmitter.backlog.is_empty() => {
+            transmitter.pace(wire, queue);
+        }
+        Some(sender) if more_to_come && sender.staged() < send::LONGEST_CHAIN => {}
+        Some(_) => transmitter.flush(wire, queue),
+    }
+}
+
+/// Frees a batch of datagrams that have been sent. Returns whether there were any,
+/// and whether there may be more.
+#[inline]
+pub(crate) fn complete(
+    wire: &Wire,
+    queue: &TransmitQueue,
+    meter: &Meter,
+    reaper: &mut Reaper,
+    context: &napi::Context,
+) -> (bool, bool) {
+    let mut reaped = Reaped::default();
+    let more = reaper.reap(context, &mut reaped);
+    send::account(wire, meter, &reaped);
+    if reaped.errors != 0 || reaped.flushed != 0 {
+        // The queue pair is in SQE or ERR, and stays there unless it is moved.
+        wire.raise(Facts::QUEUE_FAULT);
+    }
+    if reaped.packets != 0 {
+        queue
+            .count_completed(context, reaped.packets as u32, reaped.bytes as u32);
+        // Pairs with the barrier in `Transmitter::pace`.
+        smp_mb(Full);
+        if queue.is_stopped() {
+            queue.with_state_in(context, |it| it.pace(wire, queue));
+        }
+    }
+    (reaped.packets != 0, more)
+}

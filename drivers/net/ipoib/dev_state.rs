@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of an interface that its data path, callbacks and resolvers share.
+
+pub(crate) mod coalesce;
+mod drops;
+
+use crate::{
+    base::{
+        events::PendingFacts,
+        schedule::Place,
+        stats::{
+            self,
+            ChannelState,
+            Counters, //
+        },
+    },
+    route::cache::Directory, //
+};
+use coalesce::Choices;
+use core::fmt;
+use kernel::{
+    new_spinlock,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        SpinLock, //
+    },
+};
+use net::{
+    device::Level,
+    dim::Direction,
+    operations::Statistics,
+    queue_stats::Traffic,
+    skb::TooBig, //
+};
+use proto::{
+    address::Gid,
+    limits,
+    port::Facts,
+    sa::Standing, //
+};
+use support::{
+    loan::Lender,
+    lock::BhLock,
+    log::RateLimit,
+    new_bh_lock,
+    work::Waker,
+    Padded, //
+};
+
+#[pin_data]
+pub(crate) struct Wire {
+    pub(crate) counters: Counters,
+    first: Padded<ChannelState>,
+    others: KVec<Padded<ChannelState>>,
+    in_use: Atomic<usize>,
+    /// The first channel's interrupt vector. The others follow it.
+    vector: u32,
+    pub(crate) pacing: Choices,
+    #[pin]
+    pub(crate) paths: Directory,
+    #[pin]
+    pub(crate) groups: Directory,
+    pub(crate) facts: PendingFacts,
+    /// Groups that another user of the port has joined are left to that user.
+    pub(crate) user_multicast: AtomicFlag,
+    pub(crate) connected_mode: AtomicFlag,
+    /// For process context. No other lock is taken inside this one.
+    #[pin]
+    pub(crate) sa: SpinLock<Standing>,
+    #[pin]
+    pub(crate) too_big: BhLock<TooBig>,
+    pub(crate) too_big_worker: Waker,
+    /// The two halves of the GID in the link address.
+    gid: [Atomic<u64>; 2],
+    pub(crate) device: net::Device,
+    pub(crate) place: Place,
+    warnings: RateLimit,
+    pub(crate) sa_notices: RateLimit,
+}
+
+impl Wire {
+    // Inlined, its frame would stay on the stack while the adapter is called.
+    #[inline(never)]
+    pub(crate) fn new(
+        device: &net::Device,
+        place: Place,
+        channels: usize,
+        too_big_worker: Waker,
+    ) -> Result<Lender<Self>> {
+        static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
+        let mut others = KVec::with_capacity(channels - 1, GFP_KERNEL)?;
+        for _ in 1..channels {
+            others.push(ChannelState::new(), GFP_KERNEL)?;
+        }
+        Lender::pin_init(try_pin_init!(Self {
+            counters: Counters::new(),
+            first: ChannelState::new(),
+            others,
+            in_use: Atomic::new(1),
+            vector: NEXT_VECTOR.fetch_add(1, Relaxed),
+            pacing: Choices::new(),
+            paths <- Directory::new(&limits::PATHS),
+            groups <- Directory::new(&limits::GROUPS),
+            facts: PendingFacts::new(),
+            user_multicast: AtomicFlag::new(false),
+            connected_mode: AtomicFlag::new(false),
+            sa <- new_spinlock!(Standing::default(), "Wire::sa"),
+            too_big <- new_bh_lock!(TooBig::default(), "Wire::too_big"),
+            too_big_worker,
+            gid: [Atomic::new(0), Atomic::new(0)],
+            device: device.clone(),
+            place,
+            warnings: RateLimit::new(),
+            sa_notices: RateLimit::new(),
+        }))
+    }
+
+    /// Where the route to `gid` is.
+    #[inline]
+    pub(crate) fn directory(&self, gid: &Gid) -> &Directory {
+        match gid.is_multicast() {
+            true => &self.groups,
+            false => &self.paths,
+        }
+    }
+
+    /// The channel of one of the stack's queues.
+    #[inline]
+    pub(crate) fn channel(&self, index: usize) -> &ChannelState {
+        let other = self.others.get(index.wrapping_sub(1));
+        other.unwrap_or(&self.first)
+    }
+
+    /// The number of channels, in use or not.
+    pub(crate) fn max_channels(&self) -> usize {
+        1 + self.others.len()
+    }
+
+    pub(crate) fn channels_in_use(&self) -> usize {
+        self.in_use.load(Relaxed)
+    }
+
+    pub(crate) fn use_channels(&self, count: usize) {
+        self.in_use.store(count, Relaxed);
+    }
+
+    pub(crate) fn vector(&self, channel: usize) -> u32 {
+        self.vector.wrapping_add(channel as u32)
+    }
+
+    pub(crate) fn traffic(&self, direction: Direction) -> Traffic {
+        (0..self.max_channels()).map(|index| self.channel(index).traffic(direction)).sum()
+    }
+
+    #[inline]
+    pub(crate) fn is_connected_mode(&self) -> bool {
+        self.connected_mode.load(Relaxed)
+    }
+
+    /// For readers without a lock. While it changes, they may get half of each.
+    pub(crate) fn gid(&self) -> Gid {
+        let [prefix, guid] = &self.gid;
+        Gid::new(prefix.load(Relaxed), guid.load(Relaxed))
+    }
+
+    pub(crate) fn set_gid(&self, gid: Gid) {
+        self.gid[0].store(gid.prefix(), Relaxed);
+        self.gid[1].store(gid.guid(), Relaxed);
+    }
+
+    /// Records `facts`, and has the state machine stepped. For any context.
+    pub(crate) fn raise(&self, facts: Facts) {
+        self.facts.add(facts);
+        self.place.call();
+    }
+
+    /// A value for each of [`NAMES`].
+    pub(crate) fn counts(&self) -> impl Iterator<Item = u64> + '_ {
+        let [rx, tx] = [Direction::Receive, Direction::Transmit].map(|it| self.traffic(it));
+        let others = self.counters.values();
+        let totals = [rx.packets, tx.packets, rx.bytes, tx.bytes];
+        Iterator::chain(totals.into_iter(), others)
+    }
+
+    /// Adds to what a provider has counted.
+    pub(crate) fn fill(&self, statistics: &mut Statistics) {
+        for (field, count) in stats::standard_fields(statistics).into_iter().zip(self.counts()) {
+            *field = field.wrapping_add(count);
+        }
+    }
+
+    /// Logs a fault, unless there have been too many of late.
+    pub(crate) fn warn(&self, message: fmt::Arguments<'_>) {
+        if self.warnings.allow() {
+            self.device.log(Level::Warning, message);
+        }
+    }
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Children: further interfaces on a port, each in a partition of its own choosing.
+
+use super::interface::{
+        Interface,
+        Options,
+        Role, //
+    };
+use crate::control::resources::Guid;
+use core::fmt;
+use kernel::{
+    prelude::*,
+    str::CString,
+    sync::atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+};
+use net::{
+    Rtnl,
+    Unregistered, //
+};
+use proto::address::{
+        LinkAddress,
+        Pkey, //
+    };
+use rdma::netdev::Provider;
+
+/// What the family's worker is to do to a child. Under RTNL.
+///
+/// A parent cannot open or close another device from within its own callbacks,
+/// and a sysfs handler cannot unregister one.
+pub(crate) struct Orders {
+    open: AtomicFlag,
+    close: AtomicFlag,
+    delete: AtomicFlag,
+}
+
+impl Orders {
+    pub(crate) fn new() -> Self {
+        Self {
+            open: AtomicFlag::new(false),
+            close: AtomicFlag::new(false),
+            delete: AtomicFlag::new(false),
+        }
+    }
+
+    fn set_up(&self, up: Option<bool>) {
+        self.open.store(up == Some(true), Relaxed);
+        self.close.store(up == Some(false), Relaxed);
+    }
+}
+
+/// The parent's name, cut to leave room, a dot, and the key as it was given.
+fn child_name(parent: &[u8], pkey: Pkey) -> Result<KVec<u8>> {
+    let suffix = CString::try_from_fmt(fmt!(".{:04x}", pkey.get()))?;
+    let mut name = KVec::new();
+    name.extend_from_slice(parent.get(..10).unwrap_or(parent), GFP_KERNEL)?;
+    name.extend_from_slice(suffix.to_bytes_with_nul(), GFP_KERNEL)?;
+    Ok(name)
+}
+
+impl Interface {
+    /// Has a parent's children go up or down with it. A child that has just done
+    /// either by itself no longer has to.
+    pub(crate) fn lead_children(&self, rtnl: &Rtnl, up: bool) {
+        if matches!(self.role, Role::Parent) {
+            for member in self.family.members(rtnl) {
+                member.orders.set_up(Some(up));
+                member.wire.place.call();
+            }
+        }
+        self.orders.set_up(None);
+    }
+
+    pub(crate) fn follow_parent(&self, rtnl: &Rtnl) {
+        let open = self.orders.open.xchg(false, Relaxed);
+        if open || self.orders.close.xchg(false, Relaxed) {
+            if let Err(error) = self.wire.device.request_up(rtnl, open) {
+                self.wire
+                    .warn(format_args!("cannot follow the parent: {error:?}"));
+            }
+        }
+    }
+
+    pub(crate) fn is_doomed(&self) -> bool {
+        self.orders.delete.load(Relaxed)
+    }
+
+    /// The key that `create_child` was given, if that made this interface.
+    fn sysfs_pkey(&self) -> Option<Pkey> {
+        match self.role {
+            Role::Child {
+                pkey,
+                through_sysfs: true,
+            } => Some(pkey),
+            _ => None,
+        }
+    }
+
+    /// Registers `device` as a child of this parent, whose GUID it gets unless it
+    /// was given an address with another that the port has.
+    pub(crate) fn add_child(
+        &self,
+        rtnl: &Rtnl,
+        mut device: Unregistered<'_, Self>,
+        role: Role,
+        options: Options,
+    ) -> Result {
+        let given = device.device().address(rtnl);
+        let given = given
+            .first_chunk()
+            .map(|it| LinkAddress::from_bytes(it).gid.guid());
+        let given = given.filter(|&value| value != 0).map(|value| Guid {
+            value,
+            is_required: false,
+        });
+        let guid = given.or(self.chosen_guid(rtnl));
+        let options = Options { guid, ..options };
+        device.set_link(rtnl, &self.wire.device)?;
+        let follow_parent = |_| Provider::new(&mut device, &self.family.hca_port.port);
+        let provider = self.channels.provider.as_ref().map(follow_parent).transpose()?;
+        Self::register(rtnl, device, provider, &self.family, role, options)
+    }
+
+    pub(crate) fn create_child(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
+        for member in self.family.members(rtnl) {
+            if member.is_doomed() {
+                // It may have the name or the key, but not for long.
+                return Err(ERESTARTNOINTR);
+            }
+            let is_rival = matches!(member.role, Role::Parent) || member.sysfs_pkey().is_some();
+            if is_rival && member.pkey() == pkey.get() {
+                return Err(ENOTUNIQ);
+            }
+        }
+        let name = child_name(self.wire.device.name().as_bytes(), pkey)?;
+        let name = CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?;
+        let room = self
+            .channels.provider
+            .as_ref()
+            .map(|it| it.lower().alloc_size());
+        let device = Unregistered::with_size(name, room)?;
+        let role = Role::Child {
+            pkey,
+            through_sysfs: true,
+        };
+        self.add_child(rtnl, device, role, Options::default())
+    }
+
+    /// Takes the key that made the child, or the one that its `pkey` file shows.
+    /// Returns before the child is gone.
+    pub(crate) fn delete_child(&self, rtnl: &Rtnl, value: u16) -> Result {
+        let find = |matches: &dyn Fn(Pkey) -> bool| {
+            (self.family.members(rtnl))
+                .find(|member| !member.is_doomed() && member.sysfs_pkey().is_some_and(matches))
+        };
+        let child = find(&|pkey| pkey.get() == value)
+            .or_else(|| find(&|pkey| pkey.full_member().get() == value));
+        child.ok_or(ENODEV)?.orders.delete.store(true, Relaxed);
+        self.family.undertaker.wake();
+        Ok(())
+    }
+}

@@ -1,0 +1,466 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An interface, parent or child, as the stack sees it.
+
+use super::{
+    children::Orders,
+    port::Family,
+    sysfs, //
+};
+use crate::{
+    base::{
+        clock,
+        schedule::Place,
+        stats, //
+    },
+    control::{
+        resources::Guid,
+        Control,
+        Notices, //
+    },
+    datapath::{
+        channel::Channels,
+        enhanced,
+        tx, //
+    },
+    dev_state::Wire,
+    qp::offload, //
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        Mutex, //
+    },
+};
+use net::{
+    dim::Direction,
+    lower::UpperDriver,
+    operations::Statistics,
+    queue::Transmitting,
+    queue_stats::Traffic,
+    registration::{
+        Flags,
+        LinkLayer,
+        Settings,
+        Setup,
+        ARPHRD_INFINIBAND, //
+    },
+    skb::Segmentation,
+    sriov,
+    Features,
+    Operations,
+    Rtnl,
+    SkBuff,
+    Unregistered, //
+};
+use proto::{
+    address::{
+        LinkAddress,
+        Pkey, //
+    },
+    frame::{
+        self,
+        EtherType, //
+    },
+    limits,
+    mtu::MAX_MTU,
+    offload::MAX_SEGMENTS,
+    patience::SEND_WAIT,
+    port::Facts,
+    time::Backoff, //
+};
+use rdma::netdev::Provider;
+use support::{
+    loan::{
+        Lender,
+        Loan, //
+    },
+    new_waker,
+    once::Once, //
+};
+
+/// What can be chosen when an interface is made, and changed later.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options {
+    pub(crate) connected: bool,
+    pub(crate) user_multicast: bool,
+    pub(crate) guid: Option<Guid>,
+}
+
+/// Why an interface in enhanced mode refuses connected mode.
+pub(crate) const NO_CONNECTED_MODE: &CStr =
+    c"Enhanced mode has no connected mode; load the driver with ipoib_enhanced=0";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    /// The interface that comes with the port. Its P_Key is the port's first.
+    Parent,
+    /// One that an admin has made, with the P_Key as it was given.
+    Child { pkey: Pkey, through_sysfs: bool },
+}
+
+#[pin_data]
+pub(crate) struct Interface {
+    /// There until the interface is unregistered. Dropped before `wire`.
+    #[pin]
+    control: Mutex<Option<KBox<Control>>>,
+    pub(crate) channels: Lender<Channels>,
+    pub(crate) wire: Lender<Wire>,
+    pub(crate) family: Loan<Family>,
+    pub(crate) role: Role,
+    pub(crate) orders: Orders,
+    /// A copy for netlink dumps, which cannot sleep.
+    pkey: Atomic<u32>,
+    /// The MTU is being changed by us, not by the admin. Under RTNL.
+    applying_mtu: AtomicFlag,
+}
+
+impl Interface {
+    /// Registers `device` as a member of `family`. An MTU that it has is kept, as far
+    /// as the port and the mode allow.
+    pub(crate) fn register(
+        rtnl: &Rtnl,
+        mut device: Unregistered<'_, Self>,
+        provider: Option<Provider>,
+        family: &Loan<Family>,
+        role: Role,
+        options: Options,
+    ) -> Result {
+        let hca_port = Lender::lend(&family.hca_port);
+        let wire = Wire::new(
+            &device.device(),
+            Place::new(&hca_port.schedule)?,
+            provider.as_ref().map_or(device.device().max_queues(), |_| 1),
+            new_waker!(&hca_port.hca.services.resolver_queue)?,
+        )?;
+        let channels = Channels::new(Lender::lend(&wire), provider)?;
+        wire.user_multicast.store(options.user_multicast, Relaxed);
+        let this = Lender::pin_init(pin_init!(Self {
+            control <- new_mutex!(None, "Interface::control"),
+            channels,
+            wire,
+            family: family.clone(),
+            role,
+            orders: Orders::new(),
+            pkey: Atomic::new(0),
+            applying_mtu: AtomicFlag::new(false),
+        }))?;
+
+        let fixed_pkey = match role {
+            Role::Parent => None,
+            Role::Child { pkey, .. } => Some(pkey),
+        };
+        let mut control = Control::new(
+            rtnl,
+            &hca_port, &Lender::lend(&this.channels), fixed_pkey,
+            options.guid,
+        )?;
+        control.resources.set_mode(options.connected);
+        if let chosen @ 1.. = this.wire.device.mtu() {
+            control.resources.mtu.choose_nearest(chosen);
+        }
+        let port = hca_port.port.number().saturating_sub(1).try_into()?;
+        device.configure(&Settings {
+            mtu: control.resources.mtu.get(),
+            max_mtu: MAX_MTU,
+            watchdog: SEND_WAIT,
+            dev_port: port,
+            // Old tools read the port number here.
+            dev_id: port,
+            has_functions: !hca_port.port.device().is_virtual_function(),
+        });
+        let verifies_checksums = hca_port.port.device().verifies_checksums();
+        let mut offloads = Features::TCP_UDP_CSUM;
+        if control.resources.queues.can_gather() {
+            device.enable_features(Features::SG.without(device.hw_features()));
+            offloads = offloads.with(Features::TSO);
+        }
+        if verifies_checksums {
+            offloads = offloads.with(Features::RXCSUM);
+        }
+        device.set_hw_features(offloads, MAX_SEGMENTS as u16);
+        // A provider chooses its own offloads. mlx5 offers them whatever its adapter can do, so
+        // they start on only if the adapter handles checksums.
+        if this.channels.provider.is_none() || verifies_checksums {
+            device.enable_features(device.hw_features());
+        }
+        let broadcast = control.resources.broadcast_address();
+        this.set_broadcast(rtnl, &broadcast, &broadcast)?;
+        *this.control.lock() = Some(control);
+
+        device.set_attributes(sysfs::files(role))?;
+        if let Some(kind) = &family.globals.kind {
+            device.set_kind(kind);
+        }
+        family.admit(rtnl, Lender::lend(&this))?;
+        device.register(rtnl, this)
+    }
+
+    /// The P_Key, with its membership bit set.
+    pub(crate) fn pkey(&self) -> u16 {
+        self.pkey.read_once() as u16
+    }
+
+    #[inline]
+    pub(crate) fn partition(&self) -> Pkey {
+        Pkey::new(self.pkey()).unwrap_or(Pkey::DEFAULT)
+    }
+
+    fn set_broadcast(&self, rtnl: &Rtnl, old: &LinkAddress, new: &LinkAddress) -> Result {
+        let pkey = new.gid.partition().ok_or(EINVAL)?;
+        self.pkey.store(pkey.get().into(), Relaxed);
+        (self.wire.device).set_broadcast(rtnl, &old.to_bytes(), &new.to_bytes())
+    }
+
+    pub(crate) fn with_control<R>(
+        &self,
+        rtnl: &Rtnl,
+        f: impl FnOnce(&mut Control, &Rtnl) -> R,
+    ) -> Option<R> {
+        self.wire.device.with_ops_lock(rtnl, |rtnl| {
+            (*self.control.lock())
+                .as_deref_mut()
+                .map(|control| f(control, rtnl))
+        })
+    }
+
+    /// For readers, who need no other lock.
+    pub(crate) fn inspect<R>(&self, f: impl FnOnce(&Control) -> R) -> Option<R> {
+        (*self.control.lock()).as_deref().map(f)
+    }
+
+    /// Does what is left to the family's worker.
+    pub(crate) fn attend(&self, rtnl: &Rtnl) {
+        self.follow_parent(rtnl);
+        let notices = self.with_control(rtnl, Control::attend);
+        if let Some(notices) = notices.flatten() {
+            self.tell_stack(rtnl, &notices);
+        }
+    }
+
+    fn tell_stack(&self, rtnl: &Rtnl, notices: &Notices) {
+        let device = &self.wire.device;
+        if let Some(Err(error)) =
+            (notices.broadcast).map(|(old, new)| self.set_broadcast(rtnl, &old, &new))
+        {
+            self.wire
+                .warn(format_args!("cannot set the broadcast address: {error:?}"));
+        }
+        if notices.address_changed {
+            device.announce_address(rtnl);
+        }
+        if let Some(mtu) = notices.connected {
+            self.family.prepare_buffers(rtnl, self);
+            self.apply_mtu(rtnl, mtu);
+            device.set_carrier(rtnl, !self.wire.facts.has(Facts::QUEUES_BROKEN));
+        }
+        if notices.peers_misled {
+            device.notify_peers(rtnl);
+        }
+    }
+
+    /// Gives the stack an MTU that follows from the group or the mode.
+    fn apply_mtu(&self, rtnl: &Rtnl, mtu: u32) {
+        self.applying_mtu.store(true, Relaxed);
+        if let Err(error) = self.wire.device.request_mtu(rtnl, mtu) {
+            self.wire
+                .warn(format_args!("cannot change the MTU to {mtu}: {error:?}"));
+            let retry = clock::time().after(Backoff::LONGEST);
+            self.with_control(rtnl, |control, _| control.step_at(retry));
+        }
+        self.applying_mtu.store(false, Relaxed);
+    }
+
+    pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
+        if self.channels.provider.is_some() {
+            if connected {
+                self.wire.warn(format_args!(
+                    "{}",
+                    NO_CONNECTED_MODE.to_str().unwrap_or_default()
+                ));
+                return Err(EINVAL);
+            }
+            return Ok(());
+        }
+        let mtu = self.with_control(rtnl, |control, _| {
+            control.resources.set_mode(connected);
+            control.resources.mtu.get()
+        });
+        self.wire.device.update_features(rtnl);
+        self.apply_mtu(rtnl, mtu.ok_or(ENODEV)?);
+        Ok(())
+    }
+
+    pub(crate) fn chosen_guid(&self, _rtnl: &Rtnl) -> Option<Guid> {
+        self.inspect(|control| control.resources.guid)?
+    }
+
+    fn choose_guid(&self, rtnl: &Rtnl, guid: u64) {
+        self.with_control(rtnl, |control, rtnl| control.choose_guid(rtnl, guid));
+    }
+
+    /// Takes an address that differs from the present one only in its GUID, which
+    /// is then to be that of another of the port's GIDs. Children follow a parent.
+    fn change_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
+        const GUID: usize = LinkAddress::LEN - size_of::<u64>();
+
+        let present = self.wire.device.address(rtnl);
+        let guid = u64::from_be_bytes(*address.last_chunk().ok_or(EINVAL)?);
+        if guid == 0 || address.get(..GUID) != present.get(..GUID) {
+            return Err(EINVAL);
+        }
+        self.choose_guid(rtnl, guid);
+        if matches!(self.role, Role::Parent) {
+            self.family
+                .members(rtnl)
+                .for_each(|member| member.choose_guid(rtnl, guid));
+        }
+        Ok(())
+    }
+
+    fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
+        let set_up = |control: &mut Control, rtnl: &Rtnl| {
+            if control.is_up() != up {
+                self.family.count_up(up);
+            }
+            control.set_up(rtnl, up);
+        };
+        self.with_control(rtnl, set_up).ok_or(ENODEV)?;
+        self.lead_children(rtnl, up);
+        Ok(())
+    }
+}
+
+#[vtable]
+impl Operations for Interface {
+    const SETUP: Setup = Setup {
+        link_layer: LinkLayer::Other {
+            hardware_type: ARPHRD_INFINIBAND,
+            address_len: LinkAddress::LEN as u8,
+            header_len: frame::STACK_HEADER_LEN as u16,
+        },
+        flags: Flags::BROADCAST.with(Flags::MULTICAST),
+        features: Features::VLAN_CHALLENGED.with(Features::HIGHDMA),
+        tx_queue_len: 1000,
+    };
+
+    fn max_queues() -> u32 {
+        kernel::cpu::nr_cpu_ids().min(limits::CHANNELS as u32)
+    }
+
+    #[inline]
+    fn header(protocol: u16, destination: Option<&[u8]>) -> impl AsRef<[u8]> {
+        frame::stack_header(
+            destination.and_then(<[u8]>::first_chunk),
+            EtherType(protocol),
+        )
+    }
+
+    /// Whatever is missing, the interface comes up, and carrier follows when it can.
+    fn open(&self, rtnl: &Rtnl) -> Result {
+        self.set_up(rtnl, true)
+    }
+
+    fn stop(&self, rtnl: &Rtnl) {
+        let _unregistered = self.set_up(rtnl, false);
+    }
+
+    fn uninit(&self, rtnl: &Rtnl) {
+        self.family.dismiss(rtnl, self);
+        let control = self.control.lock().take();
+        drop(control);
+    }
+
+    #[inline]
+    fn transmit(&self, skb: SkBuff, context: &mut Transmitting) {
+        tx::transmit(&self.wire, &self.channels.get(context.queue()).queue, skb, context);
+    }
+
+    fn select_queue(&self) -> Option<u16> {
+        self.wire.is_connected_mode().then_some(0)
+    }
+
+    /// A connection's messages are not cut, and no adapter sums them.
+    fn fix_features(&self, wanted: Features) -> Features {
+        match self.wire.is_connected_mode() {
+            true => wanted.without(Features::TCP_UDP_CSUM.with(Features::TSO)),
+            false => wanted,
+        }
+    }
+
+    #[inline]
+    fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool {
+        // A sum of our own holds only if the bytes stay as they are.
+        offload::burst(how, linear, len).is_some_and(|burst| {
+            !how.is_volatile
+                || offload::is_for_adapter(&burst, self.family.hca_port.port.device().offloads_sends())
+        })
+    }
+
+    fn transmit_timed_out(&self) {
+        self.wire.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
+    }
+
+    fn change_mtu(&self, rtnl: &Rtnl, asked: u32) -> Result<u32> {
+        let change = |control: &mut Control, _: &Rtnl| {
+            let mtu = &mut control.resources.mtu;
+            if !self.applying_mtu.load(Relaxed) {
+                mtu.choose(asked).map_err(|_| EINVAL)?;
+            }
+            Ok(mtu.get())
+        };
+        self.with_control(rtnl, change).ok_or(ENODEV)?
+    }
+
+    fn set_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
+        self.change_address(rtnl, address)
+    }
+
+    fn changed(&self) {
+        self.wire.raise(Facts::NONE);
+    }
+
+    fn multicast_changed(&self, _rtnl: &Rtnl) {
+        self.inspect(|control| {
+            if let Some(session) = &control.resources.session {
+                session.multicast_changed();
+            }
+        });
+    }
+
+    fn statistics(&self, statistics: &mut Statistics) {
+        self.wire.fill(statistics);
+    }
+
+    fn traffic(&self, direction: Direction, queue: usize) -> Traffic {
+        self.wire.channel(queue).traffic(direction)
+    }
+
+    fn functions(&self) -> &dyn sriov::Functions {
+        &self.family.hca_port.port
+    }
+}
+
+impl UpperDriver for Interface {
+    const TOTALS: usize = stats::TOTALS;
+
+    #[inline]
+    fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff> {
+        let provider = self.channels.provider.as_ref()?;
+        enhanced::transmit(&self.wire, provider, self.partition(), skb, context)
+    }
+
+    fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]) {
+        let totals = stats::standard_fields(&mut { *totals }).map(|total| *total);
+        let all = Iterator::chain(totals.into_iter(), self.wire.counts().skip(totals.len()));
+        for (slot, value) in values.iter_mut().zip(all.skip(skipped)) {
+            *slot = value;
+        }
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finishing datagrams: by the adapter where it can, and here where it cannot.
+
+use crate::base::stats::Counter;
+use kernel::prelude::*;
+use net::{
+    skb::Segmentation,
+    SkBuff, //
+};
+use proto::{
+    address::LinkAddress,
+    offload::{
+        self,
+        Burst, //
+    },
+};
+use rdma::qp::{
+        Cut,
+        Destination,
+        Offload,
+        Sender, //
+    };
+
+/// The bytes of a packet from the stack that do not travel.
+const SKIP: usize = LinkAddress::LEN;
+
+/// The bytes of a packet from the stack that travel.
+#[inline]
+pub(crate) fn message_len(skb: &SkBuff) -> u32 {
+    skb.size().saturating_sub(LinkAddress::LEN as u32)
+}
+
+/// Reads a packet of `len` bytes from the stack, which starts with `linear`.
+#[inline]
+pub(crate) fn burst(how: &Segmentation, linear: &[u8], len: usize) -> Option<Burst> {
+    Burst::parse(linear.get(SKIP..)?, len.checked_sub(SKIP)?, how.size).filter(|_| how.is_plain_tcp)
+}
+
+/// Whether the adapter cuts `burst` and sums it.
+#[inline]
+pub(crate) fn is_for_adapter(burst: &Burst, adapter_offloads: bool) -> bool {
+    burst.is_ipv4 && adapter_offloads
+}
+
+/// Why a packet could not be staged.
+fn cause(error: Error) -> Counter {
+    match error {
+        ENOMEM => Counter::TxDropDma,
+        _ => Counter::TxDropOffload,
+    }
+}
+
+/// Stages a packet that is one datagram, or without `to`, one message of a connection.
+#[inline]
+pub(crate) fn stage(
+    sender: &mut Sender,
+    mut skb: SkBuff,
+    to: Option<&Destination<'_>>,
+) -> Result<(), Counter> {
+    let suits_adapter = |skb: &SkBuff| {
+        let (pending, message) = (skb.pending_checksum()?, skb.linear().get(SKIP..)?);
+        offload::suits_adapter(message, pending.start.wrapping_sub(SKIP), pending.offset)
+            .then_some(Offload::Checksum)
+    };
+    let offload = sender.offloads().then(|| suits_adapter(&skb)).flatten();
+    if offload.is_none() {
+        (skb, ()) = skb.prepare(SkBuff::finish_checksum).map_err(cause)?;
+    }
+    skb.stamp();
+    (sender.stage(skb, SKIP, to, offload.unwrap_or(Offload::None))).map_err(cause)
+}
+
+/// How many sends `burst` takes.
+#[inline]
+pub(crate) fn sends(sender: &Sender, burst: &Burst) -> usize {
+    match is_for_adapter(burst, sender.offloads()) {
+        true => 1,
+        false => burst.segments,
+    }
+}
+
+/// Stages a packet that stands for several datagrams.
+pub(crate) fn stage_burst(
+    sender: &mut Sender,
+    skb: SkBuff,
+    burst: &Burst,
+    to: &Destination<'_>,
+) -> Result<(), Counter> {
+    let cut = Cut {
+        header_len: burst.header_len,
+        size: burst.size,
+    };
+    skb.stamp();
+    if is_for_adapter(burst, sender.offloads()) {
+        return (sender.stage(skb, SKIP, Some(to), Offload::Segments(cut))).map_err(cause);
+    }
+    let mut index = 0;
+    let staged = sender.stage_segments(skb, SKIP, to, cut, |header, skb, payload| {
+        let sum = skb.sum(payload.start, payload.len())?;
+        burst.finish(header, index, payload.len(), sum)?;
+        index += 1;
+        Some(())
+    });
+    staged.map_err(cause)
+}
+
+/// The bytes in the longest datagram that `skb` makes.
+#[inline]
+pub(crate) fn longest_datagram(skb: &SkBuff, burst: Option<&Burst>) -> u32 {
+    let len = message_len(skb);
+    burst.map_or(len, |burst| burst.longest_message(len as usize) as u32)
+}

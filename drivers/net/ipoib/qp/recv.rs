@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive manager: it hands packets to the stack, and keeps the queue full.
+//!
+//! It reposts only while it holds a permit of the receive shutter, which is shut
+//! from before the queue pair is flushed until it is back in INIT.
+
+use crate::{
+    base::stats::Counter,
+    dev_state::Wire, //
+};
+use kernel::prelude::*;
+use net::{
+    napi,
+    skb::PacketType, //
+};
+use proto::{
+    address::{
+        LinkAddress,
+        Qpn, //
+    },
+    frame::{
+        self,
+        Audience,
+        EtherType, //
+    },
+    limits, //
+};
+use rdma::qp::{
+        Arrival,
+        Buffers,
+        Frame,
+        Receiver, //
+    };
+use support::loan::Loan;
+
+/// What one poll has delivered.
+#[derive(Default)]
+struct Delivered {
+    packets: u64,
+    bytes: u64,
+    multicast: u64,
+}
+
+/// What our own datagrams look like, should they come back.
+#[derive(Clone, Copy)]
+pub(crate) struct Own {
+    pub(crate) address: LinkAddress,
+    /// The queue pairs that they are sent from.
+    pub(crate) senders: [Qpn; limits::CHANNELS],
+}
+
+impl Own {
+    pub(crate) fn new(address: LinkAddress) -> Self {
+        Self {
+            address,
+            senders: [address.qpn; _],
+        }
+    }
+}
+
+pub(crate) struct ReceiveManager {
+    receiver: Receiver,
+    wire: Loan<Wire>,
+    channel: usize,
+    own: Own,
+    /// As they were before the latest post.
+    buffers: Buffers,
+    /// The queue pair has failed. What is posted now would come straight back.
+    failed: bool,
+}
+
+impl ReceiveManager {
+    pub(crate) fn new(receiver: Receiver, wire: Loan<Wire>, channel: usize, own: Own) -> Self {
+        Self {
+            buffers: Buffers::default(),
+            receiver,
+            wire,
+            channel,
+            own,
+            failed: false,
+        }
+    }
+
+    pub(crate) fn into_receiver(self) -> Receiver {
+        self.receiver
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    /// Asks for an interrupt. Returns whether completions are waiting already.
+    pub(crate) fn arm(&self) -> bool {
+        self.receiver.arm()
+    }
+
+    /// Frees a poll's worth of spare pages. Returns whether there may be more.
+    pub(crate) fn trim(&mut self, context: &napi::Context) -> bool {
+        self.receiver.trim(context.budget())
+    }
+
+    /// Takes up to `budget` completions. Returns how many, and whether there may be more.
+    pub(crate) fn receive(&mut self, context: &napi::Context, budget: usize) -> (usize, bool) {
+        let mut delivered = Delivered::default();
+        let (mut done, mut more) = (0, true);
+        while more && done < budget {
+            let (wire, own, failed) = (&*self.wire, &self.own, &mut self.failed);
+            let handle = |arrival: Arrival<'_>| match arrival {
+                Arrival::Frame(message) => {
+                    if let Err(cause) = deliver(message, wire, own, context, &mut delivered) {
+                        wire.counters.count(cause);
+                    }
+                }
+                Arrival::Short => wire.counters.count(Counter::RxDropShort),
+                Arrival::Error => wire.counters.count(Counter::RxDropError),
+                Arrival::Flushed => *failed = true,
+            };
+            let taken;
+            (taken, more) = self.receiver.poll(budget - done, handle);
+            done += taken;
+            self.repost();
+        }
+        let received = &self.wire.channel(self.channel).received;
+        received.add(delivered.packets, delivered.bytes);
+        self.wire
+            .counters
+            .add(Counter::Multicast, delivered.multicast);
+        (done, more)
+    }
+
+    /// Lets a connection's queue, which has just been polled, grow to `wanted` buffers. No
+    /// call adds more than 64, which bounds the time that a poll takes.
+    #[inline]
+    pub(crate) fn grow(&mut self, wanted: usize) {
+        let Buffers { in_use, most, .. } = self.buffers;
+        if in_use < wanted.min(most) && !self.failed {
+            self.receiver.grow(wanted.min(in_use + 64));
+            self.post();
+        }
+    }
+
+    /// Posts the idle buffers once they are worth a doorbell: an eighth of all, or 32.
+    #[inline]
+    fn repost(&mut self) {
+        self.buffers = self.receiver.buffers();
+        if !self.failed && self.buffers.idle >= (self.buffers.in_use / 8).clamp(1, 32) {
+            self.post();
+        }
+    }
+
+    #[inline]
+    fn post(&mut self) {
+        // A refusal means that a reset has begun, and will see to the buffers.
+        let Ok(permit) = self.receiver.enter() else {
+            return;
+        };
+        if let Err(error) = permit.post() {
+            self.wire.warn(format_args!(
+                "the adapter refused a receive buffer: {error:?}"
+            ));
+            self.failed = true;
+        }
+    }
+}
+
+/// Hands a message to the stack, or says why not.
+#[inline]
+fn deliver(
+    message: Frame<'_>,
+    wire: &Wire,
+    own: &Own,
+    context: &napi::Context,
+    delivered: &mut Delivered,
+) -> Result<(), Counter> {
+    let header = message.header().first_chunk().ok_or(Counter::RxDropShort)?;
+    let protocol = EtherType::from_header(header);
+    let source = match Qpn::new(message.source_qpn()) {
+        qpn if message.route_header().is_some() && own.senders.contains(&qpn) => own.address.qpn,
+        qpn => qpn,
+    };
+    let packet_type = match frame::audience(message.route_header(), source, &own.address) {
+        Audience::Host => PacketType::Host,
+        Audience::Broadcast => PacketType::Broadcast,
+        Audience::Multicast => PacketType::Multicast,
+        Audience::Echo => return Err(Counter::RxDropOwnMulticast),
+    };
+    if let Some(peer) = frame::announced_port(protocol, message.payload_start()) {
+        if let Some(lid) = message.source_lid() {
+            wire.paths.heard_from(&peer, lid);
+        }
+    }
+    let len = message.payload_len() as u64;
+    // GRO compares link headers, so this has nothing that varies within a flow.
+    let link_header = frame::stack_header(None, protocol);
+    let linear_len = frame::linear_len(protocol, message.payload_start(), context.has_gro());
+    let packet = message.into_packet(context, &link_header, linear_len);
+    packet
+        .ok_or(Counter::RxAllocFailed)?
+        .deliver(protocol.0, packet_type);
+
+    delivered.packets = delivered.packets.wrapping_add(1);
+    delivered.bytes = delivered.bytes.wrapping_add(len);
+    if matches!(packet_type, PacketType::Multicast) {
+        delivered.multicast += 1;
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting sends, on a UD QP and on an RC QP alike.
+
+use crate::{
+    base::stats::{
+            Counter,
+            Meter, //
+        },
+    dev_state::Wire, //
+};
+use kernel::prelude::*;
+use net::SkBuff;
+use proto::{
+    address::{
+        LinkAddress,
+        Pkey, //
+    },
+    frame::{
+        self,
+        Unsendable, //
+    },
+};
+use rdma::qp::{
+        Reaped,
+        Sender, //
+    };
+
+/// The longest chain. The adapter should not idle while a longer one is built.
+pub(crate) const LONGEST_CHAIN: usize = 64;
+
+/// Where a packet from the stack is to go, or why it cannot.
+#[inline]
+pub(crate) fn destination(skb: &mut SkBuff, pkey: Pkey) -> Result<LinkAddress, Counter> {
+    let header = skb.first_bytes().ok_or(Counter::TxDropShort)?;
+    frame::destination(header, pkey).map_err(|why| match why {
+        Unsendable::Protocol => Counter::TxDropProtocol,
+        Unsendable::Destination => Counter::TxDropDestination,
+    })
+}
+
+/// Posts what is staged. What the adapter refuses is freed, and its bytes returned
+/// with the error.
+#[inline]
+pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result<(), (Error, u32)> {
+    if sender.staged() == 0 {
+        return Ok(());
+    }
+    let mut post = || sender.enter().map_err(|_| ESHUTDOWN)?.post();
+    // Part of the chain may be posted, unsignalled. If the rest follows, all is well.
+    post().or_else(|_| post()).map_err(|error| {
+        let bytes = sender.staged_bytes();
+        wire.counters
+            .add(Counter::TxFlushed, sender.discard_staged());
+        if error != ESHUTDOWN {
+            wire.counters.count(Counter::TxErrors);
+            wire.warn(format_args!("the adapter refused a send: {error:?}"));
+        }
+        (error, bytes)
+    })
+}
+
+/// Counts sends that have ended.
+#[inline]
+pub(crate) fn account(wire: &Wire, meter: &Meter, reaped: &Reaped) {
+    meter.add(reaped.packets, reaped.bytes);
+    wire.counters.add(Counter::TxErrors, reaped.errors);
+    wire.counters.add(Counter::TxFlushed, reaped.flushed);
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where interrupts, the data path and the connector leave word for each other.
+
+use crate::{
+    base::slots::{
+            Slot,
+            SlotSet, //
+        },
+    dev_state::Wire, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+            AtomicFlag,
+            Full,
+            Release, //
+        },
+};
+use net::napi::Handle;
+use proto::limits;
+use support::{
+    loan::Loan,
+    work::Waker, //
+};
+
+/// Makes an empty set of connections, with room for all of both directions.
+pub(crate) fn new_slot_set() -> Result<SlotSet> {
+    SlotSet::new(2 * limits::CONNECTIONS)
+}
+
+/// A slot that is left in a set after its connection has gone does no harm.
+pub(crate) struct Board {
+    pub(crate) in_use: SlotSet,
+    /// For the first channel's poller: these may have send completions.
+    pub(crate) sent: SlotSet,
+    /// For each channel: those that may have received something, and its poller.
+    pub(crate) channels: KVec<(SlotSet, Handle)>,
+    /// For the connector: these are to be stepped.
+    pub(crate) calling: SlotSet,
+    /// These are to be closed. The connector takes a slot out once it has done so.
+    pub(crate) failed: SlotSet,
+    pub(crate) waker: Waker,
+    pub(crate) wire: Loan<Wire>,
+    sweep: AtomicFlag,
+}
+
+impl Board {
+    pub(crate) fn new(wire: &Loan<Wire>, waker: Waker, pollers: KVec<Handle>) -> Result<Self> {
+        let mut channels = KVec::with_capacity(pollers.len(), GFP_KERNEL)?;
+        for polling in pollers {
+            channels.push((new_slot_set()?, polling), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            in_use: new_slot_set()?,
+            sent: new_slot_set()?,
+            channels,
+            calling: new_slot_set()?,
+            failed: new_slot_set()?,
+            waker,
+            wire: wire.clone(),
+            sweep: AtomicFlag::new(false),
+        })
+    }
+
+    #[inline]
+    fn announce(&self, channel: usize) {
+        if let Some((_, polling)) = self.channels.get(channel) {
+            self.wire
+                .channel(channel)
+                .connections_due
+                .store(true, Release);
+            polling.schedule();
+        }
+    }
+
+    /// Has a connection's sends polled. For interrupts, or with bottom halves off.
+    #[inline]
+    pub(crate) fn report_sent(&self, slot: Slot) {
+        self.sent.insert(slot);
+        self.announce(0);
+    }
+
+    /// The same for its receives.
+    #[inline]
+    pub(crate) fn report_received(&self, slot: Slot, channel: usize) {
+        if let Some((received, _)) = self.channels.get(channel) {
+            received.insert(slot);
+            self.announce(channel);
+        }
+    }
+
+    /// Has a connection stepped. For any context.
+    pub(crate) fn call(&self, slot: Slot) {
+        self.calling.insert(slot);
+        self.waker.wake();
+    }
+
+    /// Has a connection closed. For any context.
+    pub(crate) fn fail(&self, slot: Slot) {
+        if self.failed.insert(slot) {
+            self.call(slot);
+        }
+    }
+
+    /// Has every connection stepped.
+    pub(crate) fn ask_for_sweep(&self) {
+        self.sweep.xchg(true, Full);
+        self.waker.wake();
+    }
+
+    pub(crate) fn take_sweep(&self) -> bool {
+        self.sweep.xchg(false, Full)
+    }
+}
+
+/// What the adapter reports of one connection.
+pub(crate) struct Events {
+    pub(crate) slot: Slot,
+    pub(crate) board: Loan<Board>,
+    pub(crate) channel: usize,
+}
+
+impl rdma::qp::Events for Events {
+    fn sent(&self) {
+        self.board.report_sent(self.slot);
+    }
+
+    fn received(&self) {
+        self.board.report_received(self.slot, self.channel);
+    }
+
+    fn queue_pair_failed(&self) {
+        self.board.fail(self.slot);
+    }
+
+    fn completion_queue_failed(&self) {
+        self.board.fail(self.slot);
+    }
+}

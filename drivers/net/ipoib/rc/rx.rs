@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A channel's share of the connections, which its poller takes in turn.
+
+use super::pending::Board;
+use crate::{
+    base::slots::Slot,
+    qp::recv::ReceiveManager, //
+};
+use kernel::rbtree::RBTree;
+use net::napi;
+use proto::{
+    address::LinkAddress,
+    limits, //
+};
+use support::loan::Loan;
+
+/// Completion queues of each direction that one poll visits.
+const VISITS: usize = 32;
+
+/// The receiving side of an open connection.
+pub(crate) struct Inbound {
+    pub(crate) manager: ReceiveManager,
+    /// Something has arrived since the connector last looked.
+    pub(crate) used: bool,
+    /// The peer, if that asked for the connection.
+    pub(crate) sender: Option<LinkAddress>,
+}
+
+/// Each completion queue is armed when it has been emptied, not when the poll ends.
+pub(crate) struct Share {
+    pub(crate) receivers: RBTree<Slot, Inbound>,
+    send_turn: Slot,
+    receive_turn: Slot,
+    /// The messages that have been received since the poller last caught up.
+    burst: usize,
+    channel: usize,
+    board: Loan<Board>,
+}
+
+impl Share {
+    pub(crate) fn new(board: Loan<Board>, channel: usize) -> Self {
+        Self {
+            receivers: RBTree::new(),
+            send_turn: 0,
+            receive_turn: 0,
+            burst: 0,
+            channel,
+            board,
+        }
+    }
+
+    /// The first receiver from `slot` on: its slot and its sender.
+    pub(crate) fn first_from(&self, slot: Slot) -> Option<(Slot, Option<LinkAddress>)> {
+        let cursor = self.receivers.cursor_lower_bound(&slot)?;
+        let (&slot, inbound) = cursor.current();
+        Some((slot, inbound.sender))
+    }
+
+    /// Has `complete` take a batch of send completions of each connection that has reported
+    /// some. Both it and this return whether there may be more.
+    fn complete_sends(&mut self, complete: impl Fn(Slot) -> bool) -> bool {
+        let board = &*self.board;
+        for _ in 0..VISITS {
+            let Some(slot) = board.sent.take(&mut self.send_turn) else {
+                return false;
+            };
+            if complete(slot) {
+                board.sent.insert(slot);
+            }
+        }
+        true
+    }
+
+    /// Receives up to `budget` messages. Returns how many, and whether there is more to do.
+    pub(crate) fn poll(&mut self, context: &napi::Context, budget: usize, complete: impl Fn(Slot) -> bool) -> (usize, bool) {
+        let more_sent = self.channel == 0 && self.complete_sends(complete);
+        let Some((received, _)) = self.board.channels.get(self.channel) else {
+            return (0, more_sent);
+        };
+        let mut done = 0;
+        for _ in 0..VISITS {
+            if done >= budget {
+                break;
+            }
+            let Some(slot) = received.take(&mut self.receive_turn) else {
+                self.burst = 0;
+                return (done, more_sent);
+            };
+            let Some(inbound) = self.receivers.get_mut(&slot) else {
+                continue;
+            };
+            let (taken, more) = inbound.manager.receive(context, budget - done);
+            inbound.used |= taken != 0;
+            done += taken;
+            self.burst = self.burst.saturating_add(taken);
+            inbound.manager.grow(limits::connection_buffers(self.burst));
+            if inbound.manager.has_failed() {
+                self.board.fail(slot);
+            } else if more || inbound.manager.arm() {
+                received.insert(slot);
+            }
+        }
+        (done, true)
+    }
+}

@@ -1,0 +1,378 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sending side of each peer's connection. All this is under the first transmit lock.
+//!
+//! A full connection never stops the stack's queue, which would stop every
+//! other. Its packets wait here, within a budget of their own, and go on counting
+//! against their sockets for as long as the connection moves.
+
+use super::pending::Board;
+use crate::{
+    base::{
+        slots::Slot,
+        stats::Counter, //
+    },
+    dev_state::Wire,
+    qp::{
+        offload,
+        send, //
+    },
+};
+use core::mem;
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+};
+use net::{
+    napi,
+    skb::Fifo,
+    SkBuff, //
+};
+use proto::{
+    address::LinkAddress,
+    connection::{
+        Activity,
+        Steering, //
+    },
+    limits, //
+};
+use rdma::qp::{
+        Reaped,
+        Reaper,
+        Sender, //
+    };
+use support::loan::Loan;
+
+/// An established connection.
+pub(crate) struct Line {
+    pub(crate) sender: Sender,
+    pub(crate) reaper: Reaper,
+    pub(crate) max_message: u32,
+    /// Where the peer was when it was made.
+    pub(crate) lid: u32,
+}
+
+impl Line {
+    #[inline]
+    fn stage(&mut self, wire: &Wire, skb: SkBuff) {
+        if let Err(cause) = offload::stage(&mut self.sender, skb, None) {
+            wire.counters.count(cause);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Health {
+    Moving,
+    Stalled,
+    /// What is posted now would come straight back.
+    Failed,
+}
+
+pub(crate) struct Outbox {
+    slot: Slot,
+    line: Option<Line>,
+    health: Health,
+    steering: Steering,
+    /// What a failed line has given back. It goes ahead of `waiting` on the next.
+    unsent: Fifo,
+    waiting: Fifo,
+    used: bool,
+    delivered: bool,
+    /// The connector will look again without being called.
+    watched: bool,
+}
+
+impl Outbox {
+    #[inline]
+    fn working_line(&mut self) -> Option<&mut Line> {
+        self.line.as_mut().filter(|_| self.health != Health::Failed)
+    }
+
+    fn fail(&mut self, board: &Board) {
+        self.health = Health::Failed;
+        board.fail(self.slot);
+    }
+
+    #[inline]
+    fn post(&mut self, wire: &Wire, board: &Board) {
+        if self
+            .line
+            .as_mut()
+            .is_some_and(|line| send::post(wire, &mut line.sender).is_err())
+        {
+            self.fail(board);
+        }
+    }
+
+    /// Posts as many waiting packets as there is room for.
+    fn pump(&mut self, wire: &Wire, board: &Board) {
+        while self
+            .working_line()
+            .is_some_and(|line| line.sender.room() != 0)
+        {
+            let (Some(line), Some(skb)) = (&mut self.line, self.waiting.pop()) else {
+                break;
+            };
+            if offload::message_len(&skb) > line.max_message {
+                wire.refuse_oversize(skb, line.max_message);
+            } else {
+                line.stage(wire, skb);
+            }
+        }
+        self.post(wire, board);
+    }
+
+    /// Has the line used from now on, starting with the packets that wait.
+    pub(crate) fn connect(&mut self, wire: &Wire, board: &Board, line: Line) {
+        self.line = Some(line);
+        self.health = Health::Moving;
+        self.steering = Steering::Hold;
+        self.pump(wire, board);
+    }
+
+    pub(crate) fn disconnect(&mut self) -> Option<Line> {
+        self.delivered = false;
+        self.waiting.unblock_sockets();
+        self.line.take()
+    }
+
+    /// Has the line's unsent packets, of which `last` are the last, wait for the next.
+    pub(crate) fn requeue(&mut self, last: Fifo) {
+        let mut packets = mem::take(&mut self.unsent);
+        packets.append(last);
+        packets.unblock_sockets();
+        packets.append(mem::take(&mut self.waiting));
+        self.waiting = packets;
+    }
+
+    /// Returns the packets that are now to go as datagrams.
+    pub(crate) fn steer(&mut self, steering: Steering) -> Fifo {
+        self.steering = steering;
+        match steering {
+            Steering::Hold => Fifo::default(),
+            Steering::Datagram => mem::take(&mut self.waiting),
+        }
+    }
+
+    pub(crate) fn unburden(&mut self) {
+        if let (Some(line), Health::Moving) = (&mut self.line, self.health) {
+            self.health = Health::Stalled;
+            line.sender.unblock_sockets(&mut line.reaper);
+            self.waiting.unblock_sockets();
+        }
+    }
+
+    pub(crate) fn activity(&mut self) -> Activity {
+        let activity = Activity {
+            used: mem::take(&mut self.used),
+            delivered: mem::take(&mut self.delivered),
+            waiting: !self.waiting.is_empty() || !self.unsent.is_empty(),
+            oldest: self
+                .line
+                .as_ref()
+                .and_then(|line| line.sender.oldest_posted()),
+            unwanted: false,
+        };
+        self.watched = activity.is_busy();
+        activity
+    }
+}
+
+pub(crate) struct Outboxes {
+    by_peer: RBTree<LinkAddress, Outbox>,
+    peers: RBTree<Slot, LinkAddress>,
+    count: usize,
+    waiting_bytes: usize,
+    /// The one peer that may have packets staged.
+    staged_for: Option<LinkAddress>,
+    board: Loan<Board>,
+}
+
+impl Outboxes {
+    pub(crate) fn new(board: Loan<Board>) -> Self {
+        Self {
+            by_peer: RBTree::new(),
+            peers: RBTree::new(),
+            count: 0,
+            waiting_bytes: 0,
+            staged_for: None,
+            board,
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, peer: LinkAddress) -> Option<()> {
+        if self.count >= limits::CONNECTIONS {
+            return None;
+        }
+        let flags = GFP_ATOMIC | __GFP_NOWARN;
+        let by_peer = RBTreeNodeReservation::new(flags).ok()?;
+        let by_slot = RBTreeNodeReservation::new(flags).ok()?;
+        let outbox = Outbox {
+            slot: self.board.in_use.claim()?,
+            line: None,
+            health: Health::Moving,
+            steering: Steering::Hold,
+            unsent: Fifo::default(),
+            waiting: Fifo::default(),
+            used: false,
+            delivered: false,
+            watched: false,
+        };
+        self.peers.insert(by_slot.into_node(outbox.slot, peer));
+        self.by_peer.insert(by_peer.into_node(peer, outbox));
+        self.count += 1;
+        Some(())
+    }
+
+    /// Takes a packet for `peer`, whose path now leads to `lid`. Gives it back if it is to
+    /// go as a datagram.
+    #[inline]
+    pub(crate) fn submit(
+        &mut self,
+        wire: &Wire,
+        peer: LinkAddress,
+        lid: u32,
+        mut skb: SkBuff,
+    ) -> Option<SkBuff> {
+        if self.staged_for.is_some_and(|other| other != peer) {
+            self.flush(wire);
+        }
+        let Some(outbox) = self.by_peer.get_mut(&peer) else {
+            return match self.add(peer) {
+                Some(()) => self.submit(wire, peer, lid, skb),
+                None => Some(skb),
+            };
+        };
+        outbox.used = true;
+        if !mem::replace(&mut outbox.watched, true) {
+            self.board.call(outbox.slot);
+        }
+        if outbox.steering == Steering::Datagram {
+            return Some(skb);
+        }
+        match &outbox.line {
+            Some(line) if offload::message_len(&skb) > line.max_message => {
+                wire.refuse_oversize(skb, line.max_message);
+                return None;
+            }
+            Some(line) if line.lid != lid => outbox.fail(&self.board),
+            _ => {}
+        }
+        let is_moving = outbox.line.is_some() && outbox.health == Health::Moving;
+        if !is_moving {
+            skb.unblock_socket();
+        }
+
+        let is_next = outbox.waiting.is_empty();
+        if let Some(line) = outbox
+            .working_line()
+            .filter(|it| is_next && it.sender.room() != 0)
+        {
+            line.stage(wire, skb);
+            self.staged_for = Some(peer);
+            if line.sender.staged() >= send::LONGEST_CHAIN {
+                outbox.post(wire, &self.board);
+            }
+        } else if limits::may_wait(outbox.waiting.true_size(), self.waiting_bytes, is_moving) {
+            self.waiting_bytes += skb.true_size();
+            outbox.waiting.push(skb);
+        } else {
+            wire.discard(skb, Counter::TxDropConnectionLimit);
+        }
+        None
+    }
+
+    /// Posts what is staged.
+    #[inline]
+    pub(crate) fn flush(&mut self, wire: &Wire) {
+        if let Some(outbox) = self
+            .staged_for
+            .take()
+            .and_then(|peer| self.by_peer.get_mut(&peer))
+        {
+            outbox.post(wire, &self.board);
+        }
+    }
+
+    pub(crate) fn peer(&self, slot: Slot) -> Option<LinkAddress> {
+        self.peers.get(&slot).copied()
+    }
+
+    /// Changes an outbox, and keeps the total of waiting packets true.
+    pub(crate) fn update<R>(
+        &mut self,
+        slot: Slot,
+        f: impl FnOnce(&mut Outbox, &Board) -> R,
+    ) -> Option<R> {
+        let outbox = self.by_peer.get_mut(self.peers.get(&slot)?)?;
+        let others = self
+            .waiting_bytes
+            .saturating_sub(outbox.waiting.true_size());
+        let result = f(outbox, &self.board);
+        self.waiting_bytes = others + outbox.waiting.true_size();
+        Some(result)
+    }
+
+    /// Takes a batch of send completions. Returns whether there may be more.
+    pub(crate) fn complete(
+        &mut self,
+        wire: &Wire,
+        slot: Slot,
+        context: &napi::Context,
+    ) -> Option<bool> {
+        self.update(slot, |outbox, board| {
+            let line = outbox.line.as_mut()?;
+            let mut reaped = Reaped::default();
+            let more = line.reaper.reap(context, &mut reaped) || line.reaper.arm();
+            send::account(wire, &wire.channel(0).sent, &reaped);
+            outbox.delivered |= reaped.packets != 0;
+            if reaped.errors != 0 || !reaped.unsent.is_empty() {
+                outbox.unsent.append(reaped.unsent);
+                outbox.fail(board);
+            } else if reaped.packets != 0 && outbox.health == Health::Stalled {
+                outbox.health = Health::Moving;
+            }
+            outbox.pump(wire, board);
+            Some(more)
+        })?
+    }
+
+    /// Removes an outbox that has no line, and returns its packets.
+    pub(crate) fn remove(&mut self, slot: Slot) -> Option<Fifo> {
+        let waiting = self.update(slot, |outbox, _| mem::take(&mut outbox.waiting));
+        self.by_peer.remove(&self.peers.remove(&slot)?);
+        self.count -= 1;
+        waiting
+    }
+
+    pub(crate) fn into_packets(mut self) -> Fifo {
+        let mut packets = Fifo::default();
+        for outbox in self.by_peer.values_mut() {
+            packets.append(mem::take(&mut outbox.waiting));
+        }
+        packets
+    }
+
+    /// The first outbox from `slot` on: its slot, peer, state and waiting packets.
+    pub(crate) fn first_from(
+        &self,
+        slot: Slot,
+    ) -> Option<(Slot, LinkAddress, &'static str, usize)> {
+        let cursor = self.peers.cursor_lower_bound(&slot)?;
+        let (&slot, &peer) = cursor.current();
+        let outbox = self.by_peer.get(&peer)?;
+        let state = match (&outbox.line, outbox.steering, outbox.health) {
+            (None, Steering::Datagram, _) => "datagrams",
+            (None, Steering::Hold, _) => "connecting",
+            (Some(_), _, Health::Moving) => "established",
+            (Some(_), _, Health::Stalled) => "stalled",
+            (Some(_), _, Health::Failed) => "failed",
+        };
+        Some((slot, peer, state, outbox.waiting.len()))
+    }
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Routes: the address handle and the MTU for each port and group that an interface sends to.
+
+pub(crate) mod cache;
+mod table;
+
+use kernel::prelude::*;
+use proto::{
+    address::{
+        LinkAddress,
+        Pkey,
+        Scope, //
+    },
+    resolution::Failure, //
+};
+use rdma::{
+    pd::Domain,
+    sa::{
+        Group,
+        PathRecord, //
+    },
+    AddressHandle, //
+};
+
+/// The way to a port or a group.
+pub(crate) struct Route {
+    pub(crate) handle: AddressHandle,
+    pub(crate) max_datagram: u32,
+    pub(crate) lid: u32,
+    /// Of a port: what a connection to it follows.
+    pub(crate) path: Option<PathRecord>,
+}
+
+/// What all requests and routes of a session have in common.
+#[derive(Clone)]
+pub(crate) struct Terms {
+    pub(crate) own: LinkAddress,
+    /// With its membership bit set.
+    pub(crate) pkey: Pkey,
+    pub(crate) pkey_index: u16,
+    pub(crate) scope: Scope,
+    pub(crate) lid: u32,
+    /// The model of every other group, and the limit of every path.
+    pub(crate) broadcast: Group,
+    pub(crate) max_datagram: u32,
+    pub(crate) domain: Domain,
+}
+
+impl Terms {
+    pub(crate) fn route(
+        &self,
+        handle: Result<AddressHandle>,
+        max_datagram: Option<u32>,
+        lid: u32,
+    ) -> Result<Route, Failure> {
+        Ok(Route {
+            handle: handle.map_err(|_| Failure::Local)?,
+            max_datagram: max_datagram.unwrap_or(u32::MAX).min(self.max_datagram),
+            lid,
+            path: None,
+        })
+    }
+
+    pub(crate) fn route_to_group(&self, group: &Group) -> Result<Route, Failure> {
+        self.route(
+            group.address_handle(&self.domain),
+            group.mtu(),
+            group.lid().into(),
+        )
+    }
+}

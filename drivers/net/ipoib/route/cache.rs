@@ -1,0 +1,451 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The destinations of one kind, ports or groups, that an interface sends to.
+//!
+//! Sending finds a [`Route`] under RCU, with no lock and no reference. Without
+//! one, the packet is held in the [`Table`], whose resolver asks the SA.
+
+use super::{
+    table::{
+        Entry,
+        Refused,
+        Table, //
+    },
+    Route, //
+};
+use crate::base::{
+        clock,
+        stats::Counter, //
+    };
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        rcu, //
+    },
+};
+use net::{
+    skb::Fifo,
+    SkBuff, //
+};
+use proto::{
+    address::Gid,
+    limits::TableLimits,
+    resolution::{
+        self,
+        Expiry,
+        Task, //
+    },
+    sa::Verdict,
+    time::{
+        Millis,
+        Time, //
+    },
+};
+use rdma::sa::{
+        PathRecord,
+        Probe, //
+    };
+use support::{
+    lock::BhLock,
+    new_bh_lock,
+    once::Once,
+    rcu_map::RcuMap,
+    work::Waker, //
+};
+
+/// Counts the times that all routes were put in doubt. It is even, and not zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Epoch(u32);
+
+/// Added to a stamp to find out whether the route is still used.
+const UNUSED: u32 = 1;
+
+/// The stamp of a route that is in doubt whatever the epoch.
+const DOUBTED: u32 = UNUSED;
+
+struct Stamped {
+    route: Route,
+    /// The epoch in which the route was last good. While that is the present one,
+    /// sending writes nothing here. It is a hint, so it needs no ordering.
+    stamp: Atomic<u32>,
+    /// How many transmit queues, from the first, may use the route. The resolver moves it
+    /// past a queue under that one's lock.
+    open_to: Atomic<usize>,
+    /// When ARP or neighbour discovery last took the route, in enhanced mode.
+    resolved_over: Atomic<u64>,
+}
+
+impl Stamped {
+    fn new(route: Route, epoch: Epoch, open_to: usize) -> Self {
+        Self {
+            route,
+            stamp: Atomic::new(epoch.0),
+            open_to: Atomic::new(open_to),
+            resolved_over: Atomic::new(0),
+        }
+    }
+}
+
+/// What a resolver is to do next.
+pub(crate) enum Errand {
+    Ask {
+        gid: Gid,
+        subscribed: bool,
+        /// How long the entry has waited for its turn.
+        waited: Millis,
+    },
+    Forget(Gid),
+    /// Find out whether the SA could give an idle entry back.
+    Probe,
+    /// Nothing for this entry, but another may be due.
+    Skip,
+}
+
+/// An entry, as it was a moment ago.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub(crate) gid: Gid,
+    pub(crate) created: Time,
+    /// The number of packets that wait.
+    pub(crate) held: usize,
+    pub(crate) is_resolved: bool,
+    pub(crate) is_subscribed: bool,
+    pub(crate) is_failing: bool,
+    /// With its LID.
+    pub(crate) path: Option<(PathRecord, u32)>,
+}
+
+#[pin_data]
+pub(crate) struct Directory {
+    #[pin]
+    routes: RcuMap<[u8; Gid::LEN], Stamped>,
+    epoch: Atomic<u32>,
+    /// There during a session.
+    #[pin]
+    table: BhLock<Option<Table>>,
+    limits: &'static TableLimits,
+}
+
+impl Directory {
+    pub(crate) fn new(limits: &'static TableLimits) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            routes <- RcuMap::new(),
+            epoch: Atomic::new(2),
+            table <- new_bh_lock!(None, "Directory::table"),
+            limits,
+        })
+    }
+
+    fn with_table<R>(&self, f: impl FnOnce(&mut Table) -> Option<R>) -> Option<R> {
+        (*self.table.lock()).as_mut().and_then(f)
+    }
+
+    /// Finds the route to send with. One in doubt is used while it is checked.
+    #[inline]
+    pub(crate) fn route<'a>(
+        &'a self,
+        gid: &Gid,
+        channel: usize,
+        readers: &'a rcu::Guard,
+    ) -> Option<&'a Route> {
+        let found = self.routes.get(&gid.0, readers)?;
+        if channel >= found.open_to.read_once() {
+            return None;
+        }
+        if found.stamp.read_once() != self.epoch.read_once() {
+            self.note_use(gid, found);
+        }
+        Some(&found.route)
+    }
+
+    /// The route for a packet that was held for it, which need not be open yet.
+    pub(crate) fn route_of_held<'a>(
+        &'a self,
+        gid: &Gid,
+        readers: &'a rcu::Guard,
+    ) -> Option<&'a Route> {
+        self.routes.get(&gid.0, readers).map(|found| &found.route)
+    }
+
+    #[cold]
+    fn note_use(&self, gid: &Gid, found: &Stamped) {
+        let epoch = self.epoch.load(Relaxed);
+        if found.stamp.xchg(epoch, Relaxed) & !UNUSED != epoch {
+            self.recheck(gid);
+        }
+    }
+
+    /// Keeps `skb` until there is a route to `gid`, or says why it was dropped.
+    #[cold]
+    pub(crate) fn hold(&self, gid: Gid, mut skb: SkBuff) -> Result<(), Refused> {
+        skb.unblock_socket();
+        match &mut *self.table.lock() {
+            Some(table) => table.hold(gid, skb),
+            None => Err((skb, Counter::TxDropDown)),
+        }
+    }
+
+    /// ARP or neighbour discovery is sending to `gid`. A provider does not show us what
+    /// arrives, so a repetition is the only sign that the peer's LID has changed.
+    #[cold]
+    pub(crate) fn note_address_resolution(&self, gid: &Gid) {
+        let (now, readers) = (clock::time(), rcu::read_lock());
+        let found = self.routes.get(&gid.0, &readers);
+        let before = found.map(|found| Time(found.resolved_over.xchg(now.0, Relaxed)));
+        if before.is_some_and(|before| resolution::is_repetition(before, now)) {
+            self.recheck(gid);
+        }
+    }
+
+    /// A packet from a LID that ends in `lid` gave `gid` as its sender. If that is news, asks
+    /// again.
+    #[cold]
+    pub(crate) fn heard_from(&self, gid: &Gid, lid: u16) {
+        let known = self
+            .routes
+            .get(&gid.0, &rcu::read_lock())
+            .map(|it| it.route.lid as u16);
+        if known != Some(lid) {
+            self.with_table(|table| {
+                table.update(gid, |entry| {
+                    entry.resolution.hurry(clock::time());
+                    if known.is_some() {
+                        entry.resolution.demand();
+                    }
+                })
+            });
+        }
+    }
+
+    /// The path to the port `gid`, and its LID.
+    pub(crate) fn path_to(&self, gid: &Gid) -> Option<(PathRecord, u32)> {
+        let readers = rcu::read_lock();
+        let route = self.route(gid, 0, &readers)?;
+        Some((route.path?, route.lid))
+    }
+
+    /// Asks again about a destination that does not answer.
+    pub(crate) fn recheck(&self, gid: &Gid) {
+        self.with_table(|table| table.update(gid, |entry| entry.resolution.demand()));
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(Relaxed))
+    }
+
+    /// Has each route checked when it is next used. For one caller at a time.
+    pub(crate) fn doubt_all(&self) {
+        self.epoch
+            .store(self.epoch().0.wrapping_add(2).max(2), Relaxed);
+    }
+
+    /// Cuts short the wait of each entry whose latest request failed.
+    pub(crate) fn end_waits(&self) {
+        let hurry = |entry: &mut Entry| entry.resolution.hurry(clock::time());
+        for failing in self.list().filter(|it| it.is_failing) {
+            self.with_table(|table| table.update(&failing.gid, hurry));
+        }
+    }
+
+    fn doubt(&self, gid: &Gid) {
+        if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
+            found.stamp.store(DOUBTED, Relaxed);
+        }
+    }
+
+    /// The answer for `gid` is void. A subscription is renewed at once.
+    pub(crate) fn revoke(&self, gid: &Gid) {
+        self.doubt(gid);
+        self.with_table(|table| table.update(gid, |it| it.resolution.hurry(clock::time())));
+    }
+
+    /// Starts a session, in which `resolver` is woken when something comes due.
+    pub(crate) fn open(&self, resolver: Waker) {
+        *self.table.lock() = Some(Table::new(self.limits, resolver));
+    }
+
+    /// Ends a session, whose resolver has stopped. Returns the packets to drop.
+    pub(crate) fn close(&self) -> Fifo {
+        let Some(table) = self.table.lock().take() else {
+            return Fifo::default();
+        };
+        table.dissolve(|gid| self.routes.remove(&gid.0))
+    }
+
+    /// Adds or replaces a route that has no entry, and stays until [`unpin`](Self::unpin).
+    pub(crate) fn pin(&self, gid: Gid, route: Route) -> Result {
+        let stamped = Stamped::new(route, self.epoch(), usize::MAX);
+        self.routes.insert(gid.0, stamped, GFP_KERNEL)
+    }
+
+    pub(crate) fn unpin(&self, gid: &Gid) {
+        self.routes.remove(&gid.0);
+    }
+
+    /// Keeps asking for `gid` until it is granted.
+    pub(crate) fn subscribe(&self, gid: Gid) -> Result {
+        self.with_table(|table| Some(table.subscribe(gid)))
+            .ok_or(ENETDOWN)?
+    }
+
+    /// Forgets `gid`, and returns the packets that were held for it.
+    pub(crate) fn remove(&self, gid: &Gid) -> Fifo {
+        self.with_table(|table| {
+            self.routes.remove(&gid.0);
+            table.remove(gid)
+        })
+        .unwrap_or_default()
+    }
+
+    /// Takes the next entry that is due. If none is, has the resolver woken then. `expiry`
+    /// decides on an idle entry, if the table has more than it always keeps.
+    pub(crate) fn next_errand(&self, expiry: Expiry) -> Option<Errand> {
+        let now = clock::time();
+        self.with_table(|table| {
+            let (due, gid) = table.first_due(now)?;
+            let expiry = match table.has_spare_entries() {
+                true => expiry,
+                false => Expiry::Keep,
+            };
+            let (task, subscribed) = table.update(&gid, |Entry { resolution, .. }| {
+                let task = resolution.next(now, self.was_used(&gid), self.limits.idle, expiry);
+                (task, resolution.is_subscribed())
+            })?;
+            Some(match task {
+                Task::Ask => Errand::Ask {
+                    gid,
+                    subscribed,
+                    waited: due.until(now),
+                },
+                Task::Wait => Errand::Skip,
+                Task::Probe => Errand::Probe,
+                Task::Doubt => {
+                    self.doubt(&gid);
+                    Errand::Skip
+                }
+                Task::Forget => {
+                    self.routes.remove(&gid.0);
+                    table.remove(&gid);
+                    Errand::Forget(gid)
+                }
+            })
+        })
+    }
+
+    /// Whether the route has been used since the last call.
+    fn was_used(&self, gid: &Gid) -> bool {
+        self.routes
+            .get(&gid.0, &rcu::read_lock())
+            .is_some_and(|found| {
+                let stamp = found.stamp.load(Relaxed);
+                // If this fails, the route has been used or doubted just now.
+                let _ = found.stamp.cmpxchg(stamp, stamp | UNUSED, Relaxed);
+                stamp & UNUSED == 0
+            })
+    }
+
+    /// Records the answer to a request made in `asked`. If it is the first, no queue
+    /// uses it before [`open_route`](Self::open_route).
+    pub(crate) fn answer(&self, gid: Gid, route: Route, asked: Epoch) -> Result {
+        let published = self.with_table(|table| {
+            table.update(&gid, |entry| {
+                let stamped = Stamped::new(route, asked, self.first_closed_queue(&gid));
+                self.routes.insert(gid.0, stamped, GFP_ATOMIC)?;
+                entry.resolution.succeeded(clock::time(), self.limits.idle);
+                Ok(())
+            })
+        });
+        published.unwrap_or(Err(ENOENT))
+    }
+
+    /// The first transmit queue that may not use the route to `gid` yet.
+    pub(crate) fn first_closed_queue(&self, gid: &Gid) -> usize {
+        (self.routes.get(&gid.0, &rcu::read_lock())).map_or(0, |it| it.open_to.read_once())
+    }
+
+    /// Opens the route to the first closed transmit queue, whose lock the caller holds.
+    pub(crate) fn open_route(&self, gid: &Gid, queue: usize) {
+        if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
+            found.open_to.write_once(queue + 1);
+        }
+    }
+
+    /// The transmit queue of the newest packet that is held for `gid`.
+    pub(crate) fn queue_of_latest_held(&self, gid: &Gid) -> Option<usize> {
+        self.with_table(|table| table.update(gid, |entry| entry.held.last_queue())?)
+    }
+
+    /// Returns the packets for `gid` that the transmit queues up to `last_queue` have held.
+    pub(crate) fn take_held(&self, gid: &Gid, last_queue: usize) -> Fifo {
+        let take = |entry: &mut Entry| entry.held.extract(|skb| skb.queue() <= last_queue);
+        self.with_table(|table| table.update(gid, take))
+            .unwrap_or_default()
+    }
+
+    /// Puts packets that were taken back, ahead of any that have been held since.
+    pub(crate) fn restore_held(&self, gid: &Gid, packets: Fifo) {
+        let restore = |entry: &mut Entry| {
+            let later = core::mem::replace(&mut entry.held, packets);
+            entry.held.append(later);
+        };
+        self.with_table(|table| table.update(gid, restore));
+    }
+
+    /// Records that a request failed, and returns the packets to drop.
+    pub(crate) fn fail(&self, gid: &Gid, verdict: Verdict) -> Fifo {
+        self.with_table(|table| {
+            table.update(gid, |entry| {
+                let retrying =
+                    (entry.resolution).failed(verdict.failure, verdict.is_transient, clock::now());
+                match entry.resolution.is_resolved() {
+                    true => self.doubt(gid),
+                    false => self.routes.remove(&gid.0),
+                }
+                match retrying {
+                    true => Fifo::default(),
+                    false => core::mem::take(&mut entry.held),
+                }
+            })
+        })
+        .unwrap_or_default()
+    }
+
+    /// One entry at a time, so that sending is not kept waiting for the lock.
+    pub(crate) fn list(&self) -> impl Iterator<Item = Listing> + '_ {
+        core::iter::successors(self.list_first(0), |last| {
+            self.list_first(u128::from_be_bytes(last.gid.0).checked_add(1)?)
+        })
+    }
+
+    fn list_first(&self, from: u128) -> Option<Listing> {
+        self.with_table(|table| {
+            let (gid, entry) = table.first_from(&Gid(from.to_be_bytes()))?;
+            let readers = rcu::read_lock();
+            let route = self.routes.get(&gid.0, &readers).map(|it| &it.route);
+            Some(Listing {
+                gid,
+                created: entry.created,
+                held: entry.held.len(),
+                is_resolved: entry.resolution.is_resolved(),
+                is_subscribed: entry.resolution.is_subscribed(),
+                is_failing: entry.resolution.is_failing(),
+                path: route.and_then(|route| Some((route.path?, route.lid))),
+            })
+        })
+    }
+
+    /// The same for a route that has no entry.
+    pub(crate) fn list_pinned(&self, gid: Gid) -> Option<Listing> {
+        self.routes.get(&gid.0, &rcu::read_lock())?;
+        Some(Listing {
+            gid,
+            is_resolved: true,
+            is_subscribed: true,
+            ..Default::default()
+        })
+    }
+}

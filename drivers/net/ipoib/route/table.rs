@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The entries of a directory, in order of when they need attention, and their limits.
+
+use crate::base::{
+        clock,
+        stats::Counter, //
+    };
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode,
+        RBTreeNodeReservation, //
+    },
+};
+use net::{
+    skb::Fifo,
+    SkBuff, //
+};
+use proto::{
+    address::Gid,
+    limits::{
+        self,
+        TableLimits, //
+    },
+    resolution::Resolution,
+    time::Time, //
+};
+use support::work::Waker;
+
+/// A packet that cannot be held, and why.
+pub(crate) type Refused = (SkBuff, Counter);
+
+/// Senders and subscriptions take turns at the SA, so that neither waits behind thousands
+/// of the other.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Lane {
+    Senders,
+    Subscriptions,
+}
+
+/// An entry's node in the agenda. It is kept, so that rescheduling cannot fail.
+enum Appointment {
+    At(Lane, Time),
+    Spare(RBTreeNodeReservation<(Lane, Time, Gid), ()>),
+}
+
+pub(super) struct Entry {
+    pub(super) resolution: Resolution,
+    pub(super) held: Fifo,
+    pub(super) created: Time,
+    /// Nothing only while it is being changed.
+    appointment: Option<Appointment>,
+}
+
+impl Entry {
+    fn counts_as_unresolved(&self) -> bool {
+        !self.resolution.is_resolved() && !self.resolution.is_subscribed()
+    }
+
+    fn lane(&self) -> Lane {
+        match self.resolution.is_subscribed() && self.held.is_empty() {
+            true => Lane::Subscriptions,
+            false => Lane::Senders,
+        }
+    }
+}
+
+/// What the entries use of the limits.
+#[derive(Default)]
+struct Usage {
+    /// Entries that only sending has made.
+    for_senders: usize,
+    subscriptions: usize,
+    unresolved: usize,
+    held_bytes: usize,
+}
+
+impl Usage {
+    fn count_of(&mut self, entry: &Entry) -> &mut usize {
+        match entry.resolution.is_subscribed() {
+            true => &mut self.subscriptions,
+            false => &mut self.for_senders,
+        }
+    }
+
+    fn add(&mut self, entry: &Entry) {
+        *self.count_of(entry) += 1;
+        self.unresolved += usize::from(entry.counts_as_unresolved());
+        self.held_bytes += entry.held.true_size();
+    }
+
+    fn subtract(&mut self, entry: &Entry) {
+        *self.count_of(entry) -= 1;
+        self.unresolved -= usize::from(entry.counts_as_unresolved());
+        self.held_bytes -= entry.held.true_size();
+    }
+}
+
+/// Used under a spinlock, so nothing here sleeps.
+pub(super) struct Table {
+    entries: RBTree<Gid, Entry>,
+    agenda: RBTree<(Lane, Time, Gid), ()>,
+    /// The lanes, in the order of their next turns.
+    turns: [Lane; 2],
+    usage: Usage,
+    limits: &'static TableLimits,
+    resolver: Waker,
+}
+
+impl Table {
+    pub(super) fn new(limits: &'static TableLimits, resolver: Waker) -> Self {
+        Self {
+            entries: RBTree::new(),
+            agenda: RBTree::new(),
+            turns: [Lane::Senders, Lane::Subscriptions],
+            usage: Usage::default(),
+            limits,
+            resolver,
+        }
+    }
+
+    /// Changes an entry, if it exists, and keeps the agenda and the usage true.
+    pub(super) fn update<R>(&mut self, gid: &Gid, f: impl FnOnce(&mut Entry) -> R) -> Option<R> {
+        let entry = self.entries.get_mut(gid)?;
+        self.usage.subtract(entry);
+        let before = entry.resolution.due();
+        let result = f(entry);
+        self.usage.add(entry);
+
+        let (due, lane) = (entry.resolution.due(), entry.lane());
+        if due == before && matches!(entry.appointment, Some(Appointment::At(it, _)) if it == lane)
+        {
+            return Some(result);
+        }
+        let spare = match entry.appointment.take()? {
+            Appointment::At(lane, at) => self
+                .agenda
+                .remove_node(&(lane, at, *gid))?
+                .into_reservation(),
+            Appointment::Spare(spare) => spare,
+        };
+        entry.appointment = Some(match due {
+            Some(due) => {
+                // What is overdue lines up behind what has waited longer.
+                let at = due.max(clock::time());
+                self.agenda.insert(spare.into_node((lane, at, *gid), ()));
+                clock::wake_at(&self.resolver, at);
+                Appointment::At(lane, at)
+            }
+            None => Appointment::Spare(spare),
+        });
+        Some(result)
+    }
+
+    /// Makes sure that `gid` has an entry. A new one needs `room`.
+    fn ensure(&mut self, gid: Gid, room: bool) -> Result {
+        if self.entries.get(&gid).is_some() {
+            return Ok(());
+        }
+        if !room {
+            return Err(ENOSPC);
+        }
+        let flags = GFP_ATOMIC | __GFP_NOWARN;
+        let entry = Entry {
+            resolution: Resolution::default(),
+            held: Fifo::default(),
+            created: clock::time(),
+            appointment: Some(Appointment::Spare(RBTreeNodeReservation::new(flags)?)),
+        };
+        self.entries.insert(RBTreeNode::new(gid, entry, flags)?);
+        self.usage.for_senders += 1;
+        self.usage.unresolved += 1;
+        Ok(())
+    }
+
+    pub(super) fn hold(&mut self, gid: Gid, skb: SkBuff) -> Result<(), Refused> {
+        let room = self.usage.for_senders < self.limits.entries
+            && self.usage.unresolved < limits::UNRESOLVED_ENTRIES;
+        if self.ensure(gid, room).is_err() {
+            return Err((skb, Counter::TxDropHeldLimit));
+        }
+        let total = self.usage.held_bytes;
+        let held = self.update(&gid, |entry| {
+            // With an answer, the packet only waits for its queue's turn.
+            if !entry.resolution.is_resolved() {
+                entry.resolution.demand();
+            }
+            if !entry.resolution.may_hold(clock::time()) {
+                return Err((skb, Counter::TxDropUnresolved));
+            }
+            if !limits::may_hold(entry.held.len(), total) {
+                return Err((skb, Counter::TxDropHeldLimit));
+            }
+            entry.held.push(skb);
+            Ok(())
+        });
+        // The entry has just been made sure of.
+        held.unwrap_or(Ok(()))
+    }
+
+    pub(super) fn subscribe(&mut self, gid: Gid) -> Result {
+        self.ensure(gid, self.usage.subscriptions < self.limits.subscriptions)?;
+        self.update(&gid, |entry| entry.resolution.subscribe())
+            .ok_or(ENOENT)
+    }
+
+    /// Removes an entry, and returns its packets.
+    pub(super) fn remove(&mut self, gid: &Gid) -> Option<Fifo> {
+        let entry = self.entries.remove(gid)?;
+        self.usage.subtract(&entry);
+        if let Some(Appointment::At(lane, at)) = entry.appointment {
+            self.agenda.remove(&(lane, at, *gid));
+        }
+        Some(entry.held)
+    }
+
+    /// The first destination that is not below `gid`.
+    pub(super) fn first_from(&self, gid: &Gid) -> Option<(Gid, &Entry)> {
+        let gid = *self.entries.cursor_lower_bound(gid)?.current().0;
+        Some((gid, self.entries.get(&gid)?))
+    }
+
+    /// Whether there are more entries than the table keeps however idle they are.
+    pub(super) fn has_spare_entries(&self) -> bool {
+        self.usage.for_senders > self.limits.kept
+    }
+
+    /// The entry that has been due longest in the lane whose turn it is, and since when. If
+    /// none is due, sets the resolver's timer.
+    pub(super) fn first_due(&mut self, now: Time) -> Option<(Time, Gid)> {
+        self.turns.reverse();
+        self.turns.into_iter().find_map(|lane| {
+            let start = (lane, Time::default(), Gid::default());
+            let &(found, at, gid) = self.agenda.cursor_lower_bound(&start)?.current().0;
+            if found == lane && now < at {
+                clock::wake_at(&self.resolver, at);
+            }
+            (found == lane && now >= at).then_some((at, gid))
+        })
+    }
+
+    /// Shows `visit` each destination, and returns the packets that were held.
+    pub(super) fn dissolve(mut self, mut visit: impl FnMut(&Gid)) -> Fifo {
+        let mut packets = Fifo::default();
+        for (gid, entry) in &mut self.entries {
+            visit(gid);
+            packets.append(core::mem::take(&mut entry.held));
+        }
+        packets
+    }
+}

@@ -1,0 +1,336 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Joining and leaving multicast groups (RFC 4391, section 10).
+
+use super::{
+    request,
+    resolver::{
+        Requests,
+        Service, //
+    },
+};
+use crate::{
+    base::clock,
+    dev_state::Wire,
+    route::{
+        cache::Directory,
+        Route,
+        Terms, //
+    },
+};
+use core::task::Poll;
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Full,
+            Relaxed,
+            Release, //
+        },
+        Arc, //
+    },
+};
+use proto::{
+    address::{
+        Gid,
+        LinkAddress, //
+    },
+    limits,
+    resolution::Failure,
+    time::{
+        Backoff,
+        Millis,
+        Time, //
+    },
+};
+use rdma::{
+    qp::{
+        Attacher,
+        Attachment, //
+    },
+    sa::{
+        Administrator,
+        Group,
+        JoinRequest,
+        JoinState,
+        Membership,
+        Notify,
+        Probe, //
+    },
+};
+use support::{
+    loan::Loan,
+    work::Waker, //
+};
+
+/// When to read the stack's list again, if it could not be followed.
+const LIST_RETRY: Millis = 1_000;
+
+/// What the resolver of groups is told from outside.
+pub(crate) struct News {
+    pub(crate) waker: Waker,
+    list_changed: AtomicFlag,
+    membership_lost: AtomicFlag,
+}
+
+impl News {
+    pub(crate) fn new(waker: Waker) -> Self {
+        Self {
+            waker,
+            list_changed: AtomicFlag::new(false),
+            membership_lost: AtomicFlag::new(false),
+        }
+    }
+
+    pub(crate) fn report_list_change(&self) {
+        self.list_changed.store(true, Release);
+        self.waker.wake();
+    }
+}
+
+impl Notify for News {
+    fn notify(&self, status: Result) {
+        if status == Err(ENETRESET) {
+            self.membership_lost.store(true, Release);
+        }
+        self.waker.wake();
+    }
+}
+
+/// A group that has been joined. The attachment outlasts a lost membership, as
+/// the switches go on forwarding.
+#[derive(Default)]
+struct Joined {
+    attachment: Option<Attachment>,
+    join: Option<Join>,
+}
+
+/// Marks a subscription while the list is compared with the last one.
+struct Listed(bool);
+
+pub(crate) struct Join {
+    membership: Membership,
+    state: JoinState,
+}
+
+pub(crate) struct Groups {
+    joined: RBTree<Gid, Joined>,
+    /// The groups that the stack receives from.
+    subscribed: RBTree<Gid, Listed>,
+    next_reading: Time,
+    /// When to renew the non-memberships, if there may be any.
+    next_renewal: Option<Time>,
+    attacher: Attacher,
+    administrator: Administrator,
+    terms: Terms,
+    news: Arc<News>,
+    wire: Loan<Wire>,
+}
+
+impl Groups {
+    pub(crate) fn new(
+        wire: &Loan<Wire>,
+        terms: Terms,
+        attacher: Attacher,
+        administrator: Administrator,
+        news: Arc<News>,
+    ) -> Self {
+        Self {
+            joined: RBTree::new(),
+            subscribed: RBTree::new(),
+            next_reading: Time::default(),
+            next_renewal: None,
+            attacher,
+            administrator,
+            terms,
+            news,
+            wire: wire.clone(),
+        }
+    }
+
+    fn join(&self, gid: Gid, state: JoinState) -> Result<Join> {
+        let membership = self.administrator.join(&JoinRequest {
+            group: gid.0,
+            port: self.terms.own.gid.0,
+            pkey: self.terms.pkey.get(),
+            state,
+            like: Some(&self.terms.broadcast),
+        })?;
+        Ok(Join { membership, state })
+    }
+
+    /// Keeps a membership, in place of any earlier one.
+    fn keep(&mut self, gid: Gid, join: Join, group: &Group) -> Result {
+        if self.joined.get(&gid).is_none() {
+            self.joined
+                .try_create_and_insert(gid, Joined::default(), GFP_KERNEL)?;
+        }
+        let joined = self.joined.get_mut(&gid).ok_or(ENOENT)?;
+        let state = joined.join.insert(join).state;
+        if state == JoinState::SendOnlyNonMember {
+            let due = clock::now().jittered(Backoff::LONGEST);
+            clock::wake_at(&self.news.waker, *self.next_renewal.get_or_insert(due));
+        } else if state == JoinState::Full {
+            self.attacher
+                .attach(&mut joined.attachment, group)
+                .inspect_err(|error| {
+                    self.wire
+                        .warn(format_args!("cannot attach to group {gid}: {error:?}"));
+                })?;
+        }
+        Ok(())
+    }
+
+    /// Ends the joins that are `void`. They are made again if they are still needed.
+    fn renew(&mut self, void: impl Fn(&mut Join) -> bool) {
+        for (gid, joined) in &mut self.joined {
+            if joined.join.take_if(&void).is_some() {
+                self.wire.groups.revoke(gid);
+            }
+        }
+    }
+
+    /// The groups in the stack's list.
+    fn read_list(&self) -> Result<KVVec<Gid>> {
+        let device = &self.wire.device;
+        let mut count = 0;
+        device.for_each_multicast_address(|_| count += 1);
+        let most = limits::GROUPS.subscriptions;
+        if count > most {
+            self.wire.warn(format_args!(
+                "joining only the first {most} multicast groups"
+            ));
+        }
+        let mut list = KVVec::with_capacity(count.min(most), GFP_KERNEL)?;
+        device.for_each_multicast_address(|address| {
+            let address = address.first_chunk().map(LinkAddress::from_bytes);
+            if let Some(gid) =
+                address.and_then(|it| it.subscription(self.terms.pkey, self.terms.scope))
+            {
+                // A list that has grown since it was counted is reported again.
+                let _ = list.push_within_capacity(gid);
+            }
+        });
+        Ok(list)
+    }
+
+    fn subscribe(&mut self, gid: Gid) -> Result {
+        let is_for_others = self.wire.user_multicast.load(Relaxed)
+            && self.joined.get(&gid).is_none()
+            && self.administrator.is_joined(gid.0);
+        if !is_for_others {
+            let node = RBTreeNode::new(gid, Listed(false), GFP_KERNEL)?;
+            self.wire.groups.subscribe(gid)?;
+            self.subscribed.insert(node);
+        }
+        Ok(())
+    }
+
+    /// Leaves the groups that are no longer listed, and then joins the new ones.
+    /// Returns how many are listed.
+    fn follow_list(&mut self, requests: &mut Requests<Self>) -> Result<usize> {
+        let list = self.read_list()?;
+        for gid in &list {
+            if let Some(listed) = self.subscribed.get_mut(gid) {
+                listed.0 = true;
+            }
+        }
+        let mut next = self.subscribed.cursor_front_mut();
+        while let Some(mut cursor) = next {
+            let (gid, listed) = cursor.current_mut();
+            next = if core::mem::take(&mut listed.0) {
+                cursor.move_next()
+            } else {
+                requests.cancel(gid);
+                self.joined.remove(gid);
+                cursor.remove_current().0
+            };
+        }
+        for gid in &list {
+            if self.subscribed.get(gid).is_none() {
+                self.subscribe(*gid)?;
+            }
+        }
+        Ok(list.len())
+    }
+}
+
+impl Service for Groups {
+    type Request = Join;
+
+    fn directory(wire: &Wire) -> &Directory {
+        &wire.groups
+    }
+
+    fn ask(&mut self, gid: Gid, subscribed: bool, _timeout: Millis) -> Result<Join> {
+        match subscribed {
+            true => self.join(gid, JoinState::Full),
+            false => self.join(gid, JoinState::SendOnlyFull),
+        }
+    }
+
+    fn probe(&self, timeout: Millis) -> Result<Probe> {
+        self.administrator.probe(self.terms.lid, timeout)
+    }
+
+    fn conclude(&mut self, gid: Gid, open: &mut Option<Join>) -> Poll<Result<Route, Failure>> {
+        let answer = open.as_ref().and_then(|join| join.membership.answer());
+        let Some((answer, join)) = answer.and_then(|answer| Some((answer, open.take()?))) else {
+            return Poll::Pending;
+        };
+        Poll::Ready(match (answer.map_err(request::failure), join.state) {
+            (Ok(group), _) => match self.keep(gid, join, &group) {
+                Ok(()) => self.terms.route_to_group(&group),
+                Err(_) => Err(Failure::Local),
+            },
+            // An older SA knows only the kind of member that RFC 4391 names.
+            (Err(Failure::Refused), JoinState::SendOnlyFull) => {
+                *open = self.join(gid, JoinState::SendOnlyNonMember).ok();
+                if open.is_some() {
+                    return Poll::Pending;
+                }
+                Err(Failure::Local)
+            }
+            (Err(failure), _) => Err(failure),
+        })
+    }
+
+    fn forget(&mut self, gid: &Gid) {
+        self.joined.remove(gid);
+    }
+
+    fn prepare(&mut self, requests: &mut Requests<Self>) {
+        if self.news.membership_lost.xchg(false, Full) {
+            self.renew(|join| matches!(join.membership.answer(), Some(Err(_))));
+        }
+        // A group ends with its last full member, and no event tells the others.
+        if self
+            .next_renewal
+            .take_if(|due| clock::time() >= *due)
+            .is_some()
+        {
+            self.renew(|join| join.state == JoinState::SendOnlyNonMember);
+        } else if let Some(due) = self.next_renewal {
+            clock::wake_at(&self.news.waker, due);
+        }
+        if !self.news.list_changed.load(Relaxed) {
+            return;
+        }
+        if clock::time() >= self.next_reading {
+            self.news.list_changed.xchg(false, Full);
+            if let Ok(listed) = self.follow_list(requests) {
+                // A longer list is read less often, which keeps the work linear.
+                self.next_reading = clock::time().after(listed as Millis / 16);
+                return;
+            }
+            self.news.list_changed.store(true, Relaxed);
+            self.next_reading = clock::time().after(LIST_RETRY);
+        }
+        clock::wake_at(&self.news.waker, self.next_reading);
+    }
+}

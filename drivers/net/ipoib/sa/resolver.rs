@@ -1,0 +1,330 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The worker that asks the subnet administrator (SA) on behalf of a directory.
+//!
+//! It takes neither RTNL nor the interface's mutex, so it can be waited for
+//! under both, and makes progress while memory is reclaimed.
+
+use super::request::{
+        self,
+        Progress, //
+    };
+use crate::{
+    base::{
+        clock,
+        stats::Counter, //
+    },
+    datapath::channel::Channels,
+    dev_state::Wire,
+    route::{
+        cache::{
+            Directory,
+            Epoch,
+            Errand, //
+        },
+        Route, //
+    },
+};
+use core::task::Poll;
+use kernel::prelude::*;
+use proto::{
+    address::Gid,
+    patience::SEND_WAIT,
+    resolution::Failure,
+    sa::{
+        Outcome,
+        Pace, //
+    },
+    time::{
+        Millis,
+        Time, //
+    },
+};
+use rdma::sa::Probe;
+use support::{
+    loan::Loan,
+    work::{
+        Waker,
+        Worker, //
+    },
+};
+
+/// Errands in one run, after which other work gets its turn.
+const ERRANDS_IN_RUN: usize = 128;
+
+/// How soon held packets are offered again to a provider whose queue was full.
+const RELEASE_RETRY: Millis = 1;
+
+/// One kind of request to the SA.
+pub(crate) trait Service: Send + Sized + 'static {
+    /// A request under way. Dropping it abandons the request.
+    type Request: Send;
+
+    fn directory(wire: &Wire) -> &Directory;
+
+    /// Makes a request, which fails after `timeout` if the RDMA core takes one.
+    fn ask(&mut self, gid: Gid, subscribed: bool, timeout: Millis) -> Result<Self::Request>;
+
+    /// Sends a probe, whose answer wakes the resolver as that of a request does.
+    fn probe(&self, timeout: Millis) -> Result<Probe>;
+
+    /// Takes the answer, if it has come. Until then it leaves `request` in place.
+    fn conclude(
+        &mut self,
+        gid: Gid,
+        request: &mut Option<Self::Request>,
+    ) -> Poll<Result<Route, Failure>>;
+
+    /// Releases what was kept for an entry that is gone.
+    fn forget(&mut self, _gid: &Gid) {}
+
+    /// Runs first in each run, and may have `requests` cancelled.
+    fn prepare(&mut self, _requests: &mut Requests<Self>) {}
+}
+
+/// How far a request has come.
+enum Stage<R> {
+    /// The SA has it.
+    Asked(Option<R>),
+    /// It has failed, and what that means depends on the next probe.
+    Failed(Failure),
+    /// It has failed, and that probe is under way.
+    Probing(Failure),
+    /// It was granted, and held packets wait for room in a provider's queue.
+    Releasing,
+}
+
+struct Open<S: Service> {
+    gid: Gid,
+    subscribed: bool,
+    epoch: Epoch,
+    since: Time,
+    stage: Stage<S::Request>,
+}
+
+impl<S: Service> Open<S> {
+    fn fail(&self, wire: &Wire, failure: Failure, probe: Option<Outcome>) {
+        let (gid, verdict) = (
+            self.gid,
+            wire.sa.lock().judge(failure, probe, clock::time()),
+        );
+        if verdict.failure == Failure::Refused && self.subscribed {
+            wire.warn(format_args!(
+                "the subnet manager refused to join group {gid}"
+            ));
+        }
+        wire.record(&gid, Progress::Failed(verdict.failure));
+        let held = S::directory(wire).fail(&gid, verdict);
+        wire.discard_all(held, Counter::TxDropUnresolved);
+    }
+
+    /// Sends the packets that were held for the route. Returns whether that is done.
+    fn release(&self, channels: &Channels) -> bool {
+        let wire = &channels.wire;
+        // A provider's queue that stays full has stalled, and must not keep the window full.
+        if channels.provider.is_some() && self.since.until(clock::time()) >= SEND_WAIT {
+            let held = S::directory(wire).take_held(&self.gid, usize::MAX);
+            wire.discard_all(held, Counter::TxDropDown);
+        }
+        channels.release_held(&self.gid)
+    }
+}
+
+/// The requests under way: at most [`Pace::WIDEST`].
+pub(crate) struct Requests<S: Service> {
+    open: KVec<Open<S>>,
+    pace: Pace,
+    probe: Option<Result<Probe>>,
+    wants_probe: bool,
+    waker: Waker,
+    channels: Loan<Channels>,
+    wire: Loan<Wire>,
+}
+
+impl<S: Service> Requests<S> {
+    /// Removes the entry of `gid`, with any request for it.
+    pub(crate) fn cancel(&mut self, gid: &Gid) {
+        self.open.retain(|open| open.gid != *gid);
+        self.wire.record(gid, Progress::Ended);
+        let held = S::directory(&self.wire).remove(gid);
+        self.wire.discard_all(held, Counter::TxDropUnresolved);
+    }
+
+    /// Takes the probe's outcome, if it has ended, and judges the failures that waited for it.
+    fn collect_probe(&mut self) {
+        let outcome = match &self.probe {
+            Some(Ok(probe)) => probe.answer().map(|answer| answer.map_err(request::failure)),
+            Some(Err(_)) => Some(Err(Failure::Local)),
+            None => None,
+        };
+        let (Some(outcome), wire) = (outcome, &*self.wire) else {
+            return;
+        };
+        self.probe = None;
+        wire.learn_of_sa(|sa| sa.probed(outcome, clock::time()));
+        self.open.retain(|open| match open.stage {
+            Stage::Probing(failure) => {
+                open.fail(wire, failure, Some(outcome));
+                false
+            }
+            _ => true,
+        });
+    }
+
+    /// Starts a probe if one is wanted and none is under way.
+    fn start_probe(&mut self, service: &S) {
+        if self.probe.is_some() || !core::mem::take(&mut self.wants_probe) {
+            return;
+        }
+        for open in &mut self.open {
+            if let Stage::Failed(failure) = open.stage {
+                open.stage = Stage::Probing(failure);
+            }
+        }
+        if self
+            .probe
+            .insert(service.probe(self.pace.timeout()))
+            .is_err()
+        {
+            self.waker.wake();
+        }
+    }
+
+    fn collect_answers(&mut self, service: &mut S) {
+        let (wire, now) = (&*self.wire, clock::time());
+        self.open.retain(|open| {
+            if let Stage::Asked(request) = &mut open.stage {
+                let Poll::Ready(answer) = service.conclude(open.gid, request) else {
+                    return true;
+                };
+                let outcome = answer.and_then(|route| {
+                    let recorded = S::directory(wire).answer(open.gid, route, open.epoch);
+                    recorded.map_err(|_| Failure::Local)
+                });
+                self.pace.record(outcome, open.since.until(now));
+                let needs_probe = wire.sa.lock().calls_for_probe(outcome);
+                self.wants_probe |= needs_probe;
+                open.stage = match outcome {
+                    Ok(()) => {
+                        wire.record(&open.gid, Progress::Granted);
+                        Stage::Releasing
+                    }
+                    Err(failure) if needs_probe => Stage::Failed(failure),
+                    Err(failure) => {
+                        open.fail(wire, failure, None);
+                        return false;
+                    }
+                };
+            }
+            if !matches!(open.stage, Stage::Releasing) {
+                return true;
+            }
+            let is_released = open.release(&self.channels);
+            if !is_released {
+                clock::wake_at(&self.waker, clock::time().after(RELEASE_RETRY));
+            }
+            !is_released
+        });
+    }
+
+    fn ask(&mut self, service: &mut S, gid: Gid, subscribed: bool, waited: Millis) {
+        let (wire, now) = (&*self.wire, clock::time());
+        let mut open = Open {
+            gid,
+            subscribed,
+            epoch: S::directory(wire).epoch(),
+            since: now,
+            stage: Stage::Asked(None),
+        };
+        if !subscribed && wire.sa.lock().is_hopeless(waited, now) {
+            return open.fail(wire, Failure::Unanswered, None);
+        }
+        wire.record(&gid, Progress::Asked);
+        match service.ask(gid, subscribed, self.pace.timeout()) {
+            Ok(request) => {
+                open.stage = Stage::Asked(Some(request));
+                let _within_the_window = self.open.push_within_capacity(open);
+            }
+            Err(_) => open.fail(wire, Failure::Local, None),
+        }
+    }
+
+    /// Returns whether more may be due. An answer wakes a resolver whose window is full.
+    fn run_errands(&mut self, service: &mut S) -> bool {
+        let expiry = self.wire.sa.lock().expiry(clock::time());
+        for _ in 0..ERRANDS_IN_RUN {
+            if self.open.len() >= self.pace.window() {
+                return false;
+            }
+            match S::directory(&self.wire).next_errand(expiry) {
+                Some(Errand::Ask {
+                    gid,
+                    subscribed,
+                    waited,
+                }) => self.ask(service, gid, subscribed, waited),
+                Some(Errand::Forget(gid)) => {
+                    self.wire.record(&gid, Progress::Ended);
+                    service.forget(&gid);
+                }
+                Some(Errand::Probe) => self.wants_probe |= self.probe.is_none(),
+                Some(Errand::Skip) => {}
+                None => return false,
+            }
+        }
+        true
+    }
+
+    fn work(&mut self, service: &mut S) {
+        service.prepare(self);
+        self.collect_probe();
+        self.collect_answers(service);
+        if self.run_errands(service) {
+            self.waker.wake();
+        }
+        self.start_probe(service);
+    }
+}
+
+/// A directory that is open, and its worker. Dropping it sleeps.
+pub(crate) struct Resolver {
+    worker: Option<Worker>,
+    directory: fn(&Wire) -> &Directory,
+    wire: Loan<Wire>,
+}
+
+impl Resolver {
+    /// Starts `service`, whose answers must wake `waker`.
+    pub(crate) fn start<S: Service>(
+        channels: &Loan<Channels>,
+        waker: &Waker,
+        mut service: S,
+    ) -> Result<Self> {
+        let wire = &channels.wire;
+        let mut requests = Requests {
+            open: KVec::with_capacity(Pace::WIDEST, GFP_KERNEL)?,
+            pace: Pace::default(),
+            probe: None,
+            wants_probe: false,
+            waker: waker.clone(),
+            channels: channels.clone(),
+            wire: wire.clone(),
+        };
+        let work = move || support::without_io(|| requests.work(&mut service));
+        let worker = Worker::start(waker, work)?;
+        S::directory(wire).open(waker.clone());
+        Ok(Self {
+            worker: Some(worker),
+            directory: S::directory,
+            wire: wire.clone(),
+        })
+    }
+}
+
+impl Drop for Resolver {
+    fn drop(&mut self) {
+        // The worker owns the service, so this ends its requests and memberships.
+        self.worker = None;
+        let held = (self.directory)(&self.wire).close();
+        self.wire.discard_all(held, Counter::TxDropDown);
+    }
+}
