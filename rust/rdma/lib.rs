@@ -13,12 +13,11 @@ pub mod cm;
 pub mod device;
 mod dma;
 pub mod event;
-pub mod netdev;
+pub mod ipoib;
 pub mod pd;
 pub mod qp;
 pub mod sa;
 mod sriov;
-pub mod trace;
 
 pub use ah::AddressHandle;
 pub use device::{

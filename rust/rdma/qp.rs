@@ -19,21 +19,26 @@
 //! frees the buffers.
 
 mod attachment;
+mod buffers;
 mod frame;
-mod hardware;
+mod inner;
+mod objects;
 mod queue_pair;
 mod receive;
 mod send;
-mod shared;
 mod srq;
-mod stock;
 
 pub use attachment::{
     Attacher,
     Attachment, //
 };
+pub use buffers::{
+    Buffers,
+    Shape, //
+};
 pub use frame::Frame;
-pub use hardware::Events;
+pub use inner::Interrupt;
+pub use objects::Events;
 pub use queue_pair::{
     state,
     Config,
@@ -56,9 +61,4 @@ pub use send::{
     SendPermit,
     Sender, //
 };
-pub use shared::Interrupt;
 pub use srq::SharedQueue;
-pub use stock::{
-    Buffers,
-    Shape, //
-};

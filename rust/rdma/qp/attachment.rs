@@ -2,9 +2,9 @@
 
 //! Having the adapter copy a multicast group's datagrams to a queue pair.
 
-use super::shared::Shared;
+use super::inner::Shared;
 use crate::{
-    netdev::Provider,
+    ipoib::netdev::Provider,
     pd::RELEASE_ATTEMPTS,
     sa::Group, //
 };

@@ -3,15 +3,15 @@
 //! The states of a queue pair, and the ways between them.
 
 use super::{
+    buffers::Layout,
     frame::ROUTE_HEADER_LEN,
-    hardware::Hardware,
+    inner::Shared,
+    objects::Hardware,
     receive::{
         ReceiveRing,
         Supply, //
     },
     send::SendRing,
-    shared::Shared,
-    stock::Layout,
     Attacher,
     Events,
     Reaped,
@@ -23,8 +23,8 @@ use super::{
 };
 use crate::{
     cm,
+    ipoib::trace,
     pd::Domain,
-    trace,
     Device,
     Port, //
 };
@@ -90,7 +90,7 @@ pub struct Config<'a> {
 pub enum Transport<'a> {
     /// Unreliable datagrams.
     Datagram(Shape),
-    /// The same, for a [provider](crate::netdev::Provider::needs_queue_pair) to build on.
+    /// The same, for a [provider](crate::ipoib::netdev::Provider::needs_queue_pair) to build on.
     BesideProvider(Shape),
     /// A reliable connection, with buffers of its own.
     Connected(Shape),

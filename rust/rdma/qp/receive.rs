@@ -4,22 +4,22 @@
 //! taking them back.
 
 use super::{
-    frame::Frame,
-    hardware::{
-        Hardware,
-        Side, //
-    },
-    shared::{
-        Interrupt,
-        Shared,
-        POLL_BATCH, //
-    },
-    srq::SharedQueue,
-    stock::{
+    buffers::{
         Buffers,
         Layout,
         Stock, //
     },
+    frame::Frame,
+    inner::{
+        Interrupt,
+        Shared,
+        POLL_BATCH, //
+    },
+    objects::{
+        Hardware,
+        Side, //
+    },
+    srq::SharedQueue,
 };
 use core::ops::RangeInclusive;
 use ffi_bindings as bindings;

@@ -14,11 +14,11 @@
 //! completion stands for all before it. hfi1 keeps that order only within a service
 //! level, so there the ring holds the datagrams of one service level at a time.
 
-mod ends;
+mod parts;
 mod slot;
 mod stage;
 
-pub use ends::{
+pub use parts::{
     Reaper,
     SendPermit,
     Sender, //
@@ -30,11 +30,11 @@ pub use stage::{
 };
 
 use super::{
-    hardware::{
+    inner::POLL_BATCH,
+    objects::{
         Hardware,
         Side, //
     },
-    shared::POLL_BATCH,
 };
 use crate::{
     dma::Mapper,

@@ -2,7 +2,7 @@
 
 //! A receive queue that many connections take their buffers from.
 
-use super::stock::{
+use super::buffers::{
     Layout,
     Shape,
     Stock,

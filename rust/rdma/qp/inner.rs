@@ -3,7 +3,7 @@
 //! What the parts of a queue pair share, and the teardown that all ways out use.
 
 use super::{
-    hardware::{
+    objects::{
         Hardware,
         Side, //
     },

@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     qp::{
-        hardware::Side,
-        shared::{
+        inner::{
             Interrupt,
             Shared, //
         },
+        objects::Side,
     },
     AddressHandle,
 };

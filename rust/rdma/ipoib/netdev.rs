@@ -10,8 +10,8 @@ mod send;
 pub use send::Unsent;
 
 use crate::{
+    ipoib::trace,
     qp::Attacher,
-    trace,
     Port, //
 };
 use ffi_bindings as bindings;

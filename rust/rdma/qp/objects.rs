@@ -4,8 +4,8 @@
 
 use super::receive::Supply;
 use crate::{
+    ipoib::trace, //
     pd::Domain,
-    trace, //
 };
 use core::{
     mem::{
