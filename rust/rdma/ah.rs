@@ -20,18 +20,18 @@ use kernel::{
 /// # Invariants
 ///
 /// `raw` is an address handle in `domain`, for an InfiniBand port.
-struct Created {
+struct RawAh {
     raw: *mut bindings::ib_ah,
     service_level: u8,
     domain: Domain,
 }
 
 // SAFETY: A handle is never changed, and can be destroyed on any thread.
-unsafe impl Send for Created {}
+unsafe impl Send for RawAh {}
 // SAFETY: As above.
-unsafe impl Sync for Created {}
+unsafe impl Sync for RawAh {}
 
-impl Drop for Created {
+impl Drop for RawAh {
     fn drop(&mut self) {
         if !self.domain.is_abandoned() {
             // SAFETY: A send queue keeps a reference until the sends that name the
@@ -43,7 +43,7 @@ impl Drop for Created {
 
 /// A counted reference to an address handle. It can be dropped in any context.
 #[derive(Clone)]
-pub struct AddressHandle(Arc<Created>);
+pub struct AddressHandle(Arc<RawAh>);
 
 impl AddressHandle {
     /// Makes a handle from the attributes that `describe` fills in. Sleeps.
@@ -70,12 +70,12 @@ impl AddressHandle {
             bindings::rdma_destroy_ah_attr(&mut attributes);
             raw
         })?;
-        let created = Created {
+        let ah = RawAh {
             raw,
             service_level: attributes.sl,
             domain: domain.clone(),
         };
-        Ok(Self(Arc::new(created, GFP_KERNEL)?))
+        Ok(Self(Arc::new(ah, GFP_KERNEL)?))
     }
 
     /// Makes a handle for `port` itself, with this one's PD and service level. Sleeps.

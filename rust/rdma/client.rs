@@ -86,7 +86,7 @@ pub trait Client: Send + Sync + 'static {
 /// The one registered client of this module. `add` is given no context.
 static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
 
-struct Shared<C> {
+struct RawClient<C> {
     raw: Opaque<bindings::ib_client>,
     client: C,
 }
@@ -102,7 +102,7 @@ struct Added<C: Client> {
 /// # Invariants
 ///
 /// `REGISTERED` points to the box's contents.
-pub struct Registration<C: Client>(Pin<KBox<Shared<C>>>);
+pub struct Registration<C: Client>(Pin<KBox<RawClient<C>>>);
 
 // SAFETY: The client is `Send` and `Sync`, and only the core touches the rest.
 unsafe impl<C: Client> Send for Registration<C> {}
@@ -120,15 +120,15 @@ impl<C: Client> Registration<C> {
             get_net_dev_by_params: Some(Self::get_net_dev_by_params),
             ..Default::default()
         });
-        let shared = KBox::pin(Shared { raw, client }, GFP_KERNEL)?;
-        let address = ptr::from_ref::<Shared<C>>(&shared).cast_mut().cast();
+        let registered = KBox::pin(RawClient { raw, client }, GFP_KERNEL)?;
+        let address = ptr::from_ref::<RawClient<C>>(&registered).cast_mut().cast();
         REGISTERED
             .cmpxchg(ptr::null_mut(), address, Full)
             .map_err(|_| EBUSY)?;
         // SAFETY: The structure is complete, and stays in place until unregistered.
-        to_result(unsafe { bindings::ib_register_client(shared.raw.get()) })
+        to_result(unsafe { bindings::ib_register_client(registered.raw.get()) })
             .inspect_err(|_| REGISTERED.store(ptr::null_mut(), Release))?;
-        Ok(Self(shared))
+        Ok(Self(registered))
     }
 
     /// # Safety
@@ -137,7 +137,7 @@ impl<C: Client> Registration<C> {
     unsafe extern "C" fn add(device: *mut bindings::ib_device) -> c_int {
         // SAFETY: The core calls this only while `new`'s structure is registered,
         // and for that long `REGISTERED` points to it.
-        let shared = unsafe { &*REGISTERED.load(Acquire).cast::<Shared<C>>() };
+        let registered = unsafe { &*REGISTERED.load(Acquire).cast::<RawClient<C>>() };
         from_result(|| {
             // The core ignores our error, and the client never hears of the adapter.
             let no_memory = || pr_err!("{}: no memory to add an adapter\n", C::NAME);
@@ -146,12 +146,12 @@ impl<C: Client> Registration<C> {
             let handles = Lender::new(RawDevice(NonNull::new(device).ok_or(ENODEV)?))
                 .inspect_err(|_| no_memory())?;
             let added = Added {
-                adapter: shared.client.add(Device(Lender::lend(&handles)))?,
+                adapter: registered.client.add(Device(Lender::lend(&handles)))?,
                 _handles: handles,
             };
             let data = KBox::into_raw(KBox::write(memory, added));
             // SAFETY: The core is adding this device to this client.
-            unsafe { bindings::ib_set_client_data(device, shared.raw.get(), data.cast()) };
+            unsafe { bindings::ib_set_client_data(device, registered.raw.get(), data.cast()) };
             Ok(0)
         })
     }

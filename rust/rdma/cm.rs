@@ -65,7 +65,7 @@ const RNR_RETRIES_IN_REQUEST: u8 = 0;
 #[derive(Clone, Copy)]
 pub enum Rejection {
     /// We have no room for another connection.
-    NoQueuePair,
+    NoQp,
     /// What the peer said is not acceptable.
     Consumer,
 }
@@ -85,7 +85,7 @@ pub enum Status {
 }
 
 /// What an ID's callback has recorded.
-struct Standing {
+struct RecordedEvents {
     reply: SetOnce<PrivateData>,
     confirmed: AtomicFlag,
     /// Set at the end: whether that was for an unknown service.
@@ -93,15 +93,15 @@ struct Standing {
     notify: SetOnce<KBox<dyn Fn() + Send + Sync>>,
 }
 
-impl Standing {
+impl RecordedEvents {
     fn new() -> Result<Arc<Self>> {
-        let standing = Self {
+        let recorded = Self {
             reply: SetOnce::new(),
             confirmed: AtomicFlag::new(false),
             end: SetOnce::new(),
             notify: SetOnce::new(),
         };
-        Ok(Arc::new(standing, GFP_KERNEL)?)
+        Ok(Arc::new(recorded, GFP_KERNEL)?)
     }
 }
 
@@ -111,15 +111,15 @@ impl Standing {
 /// # Invariants
 ///
 /// `raw` is an ID of `device` that is ours to destroy. Its handler is
-/// `changed`, and its context `standing`.
+/// `connection_handler`, and its context `recorded`.
 pub struct Id {
     raw: *mut bindings::ib_cm_id,
-    standing: Arc<Standing>,
+    recorded: Arc<RecordedEvents>,
     /// The sequence number that we ask the peer to start with.
     psn: u32,
     /// The core warns of a second request, even if the first failed.
-    has_asked: bool,
-    /// From now on the peer can change the path, and with it what `agreed` lends.
+    has_sent_req: bool,
+    /// From now on the peer can change the path, and with it what `init_qp_attr` lends.
     has_answered: bool,
     device: Device,
 }
@@ -130,7 +130,7 @@ unsafe impl Send for Id {}
 /// # Safety
 ///
 /// Only the core may call this, as the handler of an [`Id`].
-unsafe extern "C" fn changed(
+unsafe extern "C" fn connection_handler(
     id: *mut bindings::ib_cm_id,
     event: *const bindings::ib_cm_event,
 ) -> c_int {
@@ -139,32 +139,32 @@ unsafe extern "C" fn changed(
     // The core reports that a message timed out without a reference to the ID,
     // which may have been destroyed by now. So such events must not reach it.
     // SAFETY: For the events below, destroying the ID waits for this callback.
-    let standing = || unsafe { &*(*id).context.cast::<Standing>() };
+    let recorded = || unsafe { &*(*id).context.cast::<RecordedEvents>() };
     match event.event {
         bindings::ib_cm_event_type_IB_CM_REP_RECEIVED => {
             // SAFETY: A reply has more private data than a request.
             let private = unsafe { *event.private_data.cast() };
-            standing().reply.populate(private);
+            recorded().reply.populate(private);
         }
-        bindings::ib_cm_event_type_IB_CM_RTU_RECEIVED => standing().confirmed.store(true, Release),
+        bindings::ib_cm_event_type_IB_CM_RTU_RECEIVED => recorded().confirmed.store(true, Release),
         bindings::ib_cm_event_type_IB_CM_REJ_RECEIVED => {
             // SAFETY: This is the member that goes with the event.
             let reason = unsafe { event.param.rej_rcvd.reason };
             let unknown = bindings::ib_cm_rej_reason_IB_CM_REJ_INVALID_SERVICE_ID;
-            standing().end.populate(reason == unknown);
+            recorded().end.populate(reason == unknown);
         }
         // The last two follow when the core closes a connection that has gone stale.
         bindings::ib_cm_event_type_IB_CM_DREQ_RECEIVED
         | bindings::ib_cm_event_type_IB_CM_DREP_RECEIVED
         | bindings::ib_cm_event_type_IB_CM_TIMEWAIT_EXIT => {
-            standing().end.populate(false);
+            recorded().end.populate(false);
         }
         _ => return 0,
     }
     // Pairs with the barrier in `Id::watch`: either this sees the function, or
     // the caller of that sees the event.
     kernel::sync::barrier::smp_mb(kernel::sync::atomic::Full);
-    if let Some(notify) = standing().notify.as_ref() {
+    if let Some(notify) = recorded().notify.as_ref() {
         notify();
     }
     // Anything else would have the core destroy the ID.
@@ -179,14 +179,14 @@ fn private_data(bytes: &[u8]) -> Result<(*const c_void, u8)> {
 impl Id {
     /// Makes an ID to [`request`](Self::request) a connection with. Sleeps.
     pub fn new(device: &Device) -> Result<Self> {
-        let standing = Standing::new()?;
-        let context = Arc::as_ptr(&standing).cast_mut().cast();
+        let recorded = RecordedEvents::new()?;
+        let context = Arc::as_ptr(&recorded).cast_mut().cast();
         // SAFETY: The device is valid, and the context outlives the ID.
         let raw = from_err_ptr(unsafe {
-            bindings::ib_create_cm_id(device.as_raw(), Some(changed), context)
+            bindings::ib_create_cm_id(device.as_raw(), Some(connection_handler), context)
         })?;
         // SAFETY: It was made just so.
-        Ok(unsafe { Self::from_raw(raw, standing, device) })
+        Ok(unsafe { Self::from_raw(raw, recorded, device) })
     }
 
     /// # Safety
@@ -194,13 +194,13 @@ impl Id {
     /// The invariants must hold for the arguments.
     unsafe fn from_raw(
         raw: *mut bindings::ib_cm_id,
-        standing: Arc<Standing>,
+        recorded: Arc<RecordedEvents>,
         device: &Device,
     ) -> Self {
         Self {
             raw,
-            standing,
-            has_asked: false,
+            recorded,
+            has_sent_req: false,
             has_answered: false,
             psn: support::random() & 0xff_ffff,
             device: device.clone(),
@@ -210,34 +210,34 @@ impl Id {
     /// Has `notify`, which must not sleep, called after each later change of status.
     pub fn watch(&self, notify: impl Fn() + Send + Sync + 'static) -> Result {
         let watched = self
-            .standing
+            .recorded
             .notify
             .populate(KBox::new(notify, GFP_KERNEL)?);
-        // Pairs with the barrier in `changed`.
+        // Pairs with the barrier in `connection_handler`.
         kernel::sync::barrier::smp_mb(kernel::sync::atomic::Full);
         watched.then_some(()).ok_or(EBUSY)
     }
 
     /// How far the connection has come.
     pub fn status(&self) -> Status {
-        match (self.standing.end.as_ref(), self.standing.reply.as_ref()) {
+        match (self.recorded.end.as_ref(), self.recorded.reply.as_ref()) {
             (Some(true), _) => Status::UnknownService,
             (Some(false), _) => Status::Ended,
             (None, Some(private)) => Status::Replied(*private),
-            (None, None) if self.standing.confirmed.load(Acquire) => Status::Confirmed,
+            (None, None) if self.recorded.confirmed.load(Acquire) => Status::Confirmed,
             (None, None) => Status::Pending,
         }
     }
 
-    /// Asks `service`, at the far end of `path`, to connect to `queue_pair`. Sleeps.
+    /// Asks `service`, at the far end of `path`, to connect to `qp`. Sleeps.
     pub fn request(
         &mut self,
         path: &PathRecord,
         service: u64,
-        queue_pair: &QueuePair<state::Init>,
+        qp: &QueuePair<state::Init>,
         private: &[u8],
     ) -> Result {
-        if core::mem::replace(&mut self.has_asked, true) {
+        if core::mem::replace(&mut self.has_sent_req, true) {
             return Err(EINVAL);
         }
         let mut path = path.0;
@@ -245,7 +245,7 @@ impl Id {
         let mut parameters = bindings::ib_cm_req_param {
             primary_path: &raw mut path,
             service_id: service.to_be(),
-            qp_num: queue_pair.number(),
+            qp_num: qp.number(),
             qp_type: bindings::ib_qp_type_IB_QPT_RC,
             starting_psn: self.psn,
             private_data,
@@ -255,23 +255,23 @@ impl Id {
             max_cm_retries: RETRIES,
             retry_count: RETRIES,
             rnr_retry_count: RNR_RETRIES_IN_REQUEST,
-            srq: queue_pair.shares_receives().into(),
+            srq: qp.has_srq().into(),
             ..Default::default()
         };
         // SAFETY: The ID is valid, and the core checks its state and copies the rest.
         to_result(unsafe { bindings::ib_send_cm_req(self.raw, &mut parameters) })
     }
 
-    /// Accepts the peer's request, for `queue_pair`.
-    pub fn reply(&mut self, queue_pair: &QueuePair<state::ReadyToSend>, private: &[u8]) -> Result {
+    /// Accepts the peer's request, for `qp`.
+    pub fn reply(&mut self, qp: &QueuePair<state::ReadyToSend>, private: &[u8]) -> Result {
         let (private_data, private_data_len) = private_data(private)?;
         let mut parameters = bindings::ib_cm_rep_param {
-            qp_num: queue_pair.number(),
+            qp_num: qp.number(),
             starting_psn: self.psn,
             private_data,
             private_data_len,
             rnr_retry_count: RNR_RETRIES_IN_REPLY,
-            srq: queue_pair.shares_receives().into(),
+            srq: qp.has_srq().into(),
             ..Default::default()
         };
         self.has_answered = true;
@@ -290,7 +290,7 @@ impl Id {
     /// Rejects the peer's request or reply. Sleeps.
     pub fn reject(self, reason: Rejection, private: &[u8]) {
         let reason = match reason {
-            Rejection::NoQueuePair => bindings::ib_cm_rej_reason_IB_CM_REJ_NO_QP,
+            Rejection::NoQp => bindings::ib_cm_rej_reason_IB_CM_REJ_NO_QP,
             Rejection::Consumer => bindings::ib_cm_rej_reason_IB_CM_REJ_CONSUMER_DEFINED,
         };
         if let Ok((data, len)) = private_data(private) {
@@ -301,7 +301,7 @@ impl Id {
 
     /// What the two ends have agreed on, for a queue pair's move to `state`.
     /// The result borrows a GID's reference from this ID.
-    pub(crate) fn agreed(
+    pub(crate) fn init_qp_attr(
         &self,
         state: bindings::ib_qp_state,
     ) -> Result<(bindings::ib_qp_attr_mask, bindings::ib_qp_attr)> {
@@ -330,7 +330,7 @@ impl Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: The ID is ours, as `changed` always returns zero.
+        // SAFETY: The ID is ours, as `connection_handler` always returns zero.
         unsafe { bindings::ib_destroy_cm_id(self.raw) };
     }
 }

@@ -16,11 +16,11 @@ use net::{
 ///
 /// # Invariants
 ///
-/// `device` is the adapter of `_domain`, which `key` belongs to.
+/// `device` is the adapter of `_domain`, which `lkey` belongs to.
 #[derive(Clone)]
 pub(crate) struct Mapper {
     device: *mut bindings::ib_device,
-    key: u32,
+    lkey: u32,
     is_virtual: bool,
     _domain: Domain,
 }
@@ -29,18 +29,18 @@ impl Mapper {
     pub(crate) fn new(domain: &Domain) -> Self {
         Self {
             device: domain.device().as_raw(),
-            key: domain.local_key(),
+            lkey: domain.local_dma_lkey(),
             is_virtual: domain.device().dma_device().is_none(),
             _domain: domain.clone(),
         }
     }
 
     #[inline]
-    pub(crate) fn entry(&self, addr: u64, length: u32) -> bindings::ib_sge {
+    pub(crate) fn sge(&self, addr: u64, length: u32) -> bindings::ib_sge {
         bindings::ib_sge {
             addr,
             length,
-            lkey: self.key,
+            lkey: self.lkey,
         }
     }
 
@@ -48,7 +48,7 @@ impl Mapper {
     fn checked(&self, addr: u64, length: u32) -> Option<bindings::ib_sge> {
         // SAFETY: The device is valid.
         let failed = unsafe { bindings::ib_dma_mapping_error(self.device, addr) } != 0;
-        (!failed).then(|| self.entry(addr, length))
+        (!failed).then(|| self.sge(addr, length))
     }
 
     /// Maps `bytes` for the adapter to read.
@@ -91,24 +91,24 @@ impl Mapper {
     ///
     /// # Safety
     ///
-    /// `entry` must come from that, and the adapter must have done with it.
+    /// `sge` must come from that, and the adapter must have done with it.
     #[inline]
-    pub(crate) unsafe fn unmap_bytes(&self, entry: &bindings::ib_sge) {
-        let (len, direction) = (entry.length as usize, Direction::DMA_TO_DEVICE);
+    pub(crate) unsafe fn unmap_bytes(&self, sge: &bindings::ib_sge) {
+        let (len, direction) = (sge.length as usize, Direction::DMA_TO_DEVICE);
         // SAFETY: It is unmapped as it was mapped.
-        unsafe { bindings::ib_dma_unmap_single(self.device, entry.addr, len, direction) };
+        unsafe { bindings::ib_dma_unmap_single(self.device, sge.addr, len, direction) };
     }
 
     /// Undoes [`map_fragment`](Self::map_fragment).
     ///
     /// # Safety
     ///
-    /// `entry` must come from that, and the adapter must have done with it.
+    /// `sge` must come from that, and the adapter must have done with it.
     #[inline]
-    pub(crate) unsafe fn unmap_fragment(&self, entry: &bindings::ib_sge) {
-        let (len, direction) = (entry.length as usize, Direction::DMA_TO_DEVICE);
+    pub(crate) unsafe fn unmap_fragment(&self, sge: &bindings::ib_sge) {
+        let (len, direction) = (sge.length as usize, Direction::DMA_TO_DEVICE);
         // SAFETY: It is unmapped as it was mapped.
-        unsafe { bindings::ib_dma_unmap_page(self.device, entry.addr, len, direction) };
+        unsafe { bindings::ib_dma_unmap_page(self.device, sge.addr, len, direction) };
     }
 
     /// Where the adapter finds a buffer of a pool that was made for its DMA device.

@@ -31,7 +31,7 @@ pub enum Event {
 }
 
 #[repr(C)]
-struct Listener {
+struct EventHandler {
     /// First, so that the callback can get from it to the rest.
     raw: Opaque<bindings::ib_event_handler>,
     port: Port,
@@ -39,7 +39,7 @@ struct Listener {
 }
 
 /// Events being passed to a handler. Dropping this sleeps until it has returned.
-pub struct Subscription(Pin<KBox<Listener>>);
+pub struct Subscription(Pin<KBox<EventHandler>>);
 
 // SAFETY: Only the core touches the C structure, under its own lock.
 unsafe impl Send for Subscription {}
@@ -50,7 +50,7 @@ impl Subscription {
     /// Has `handler` called, on a shared workqueue, for the events that concern
     /// `port`. Sleeps.
     pub fn new(port: &Port, handler: impl Fn(Event) + Send + Sync + 'static) -> Result<Self> {
-        let listener = Listener {
+        let registered = EventHandler {
             raw: Opaque::new(bindings::ib_event_handler {
                 device: port.device().as_raw(),
                 handler: Some(Self::dispatch),
@@ -59,22 +59,22 @@ impl Subscription {
             port: port.clone(),
             handler: KBox::new(handler, GFP_KERNEL)?,
         };
-        let listener = KBox::pin(listener, GFP_KERNEL)?;
+        let registered = KBox::pin(registered, GFP_KERNEL)?;
         // SAFETY: The structure stays in place, and holds the device, until unregistered.
-        unsafe { bindings::ib_register_event_handler(listener.raw.get()) };
-        Ok(Self(listener))
+        unsafe { bindings::ib_register_event_handler(registered.raw.get()) };
+        Ok(Self(registered))
     }
 
     /// # Safety
     ///
-    /// Only the core may call this, as the handler of a `Listener`.
+    /// Only the core may call this, as the handler of a `EventHandler`.
     unsafe extern "C" fn dispatch(
         raw: *mut bindings::ib_event_handler,
         event: *mut bindings::ib_event,
     ) {
         // SAFETY: Only `new` registers this function, on the first field of a
-        // `Listener`. The core lends the event.
-        let (listener, event) = unsafe { (&*raw.cast::<Listener>(), &*event) };
+        // `EventHandler`. The core lends the event.
+        let (registered, event) = unsafe { (&*raw.cast::<EventHandler>(), &*event) };
         let kind = match event.event {
             bindings::ib_event_type_IB_EVENT_PORT_ACTIVE => Event::PortActive,
             bindings::ib_event_type_IB_EVENT_PORT_ERR => Event::PortError,
@@ -87,9 +87,10 @@ impl Subscription {
             _ => return,
         };
         // SAFETY: All of these but `DeviceFatal` carry a port's number.
-        if kind == Event::DeviceFatal || unsafe { event.element.port_num } == listener.port.number()
+        if kind == Event::DeviceFatal
+            || unsafe { event.element.port_num } == registered.port.number()
         {
-            (listener.handler)(kind);
+            (registered.handler)(kind);
         }
     }
 }

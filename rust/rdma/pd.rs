@@ -95,7 +95,7 @@ impl Domain {
     }
 
     /// The key under which the adapter reaches any mapped memory.
-    pub(crate) fn local_key(&self) -> u32 {
+    pub(crate) fn local_dma_lkey(&self) -> u32 {
         // SAFETY: As in `owner`.
         unsafe { (*self.as_raw()).local_dma_lkey }
     }

@@ -34,7 +34,7 @@ pub use attachment::{
 };
 pub use buffers::{
     Buffers,
-    Shape, //
+    RecvLayout, //
 };
 pub use frame::Frame;
 pub use inner::Interrupt;
@@ -43,7 +43,7 @@ pub use queue_pair::{
     state,
     Config,
     Drain,
-    Ends,
+    QpParts,
     QueuePair,
     Transport, //
 };
@@ -53,12 +53,12 @@ pub use receive::{
     Receiver, //
 };
 pub use send::{
-    Cut,
     Destination,
     Offload,
     Reaped,
     Reaper,
+    Segments,
     SendPermit,
     Sender, //
 };
-pub use srq::SharedQueue;
+pub use srq::Srq;

@@ -76,8 +76,8 @@ impl Client {
     }
 
     /// The SA of `port`'s subnet, whose answers are announced to `notify`.
-    pub fn administrator(&self, port: &Port, notify: Arc<dyn Notify>) -> Administrator {
-        Administrator {
+    pub fn sa(&self, port: &Port, notify: Arc<dyn Notify>) -> Sa {
+        Sa {
             client: Lender::lend(&self.0),
             port: port.clone(),
             notify,
@@ -87,7 +87,7 @@ impl Client {
 
 /// The way to one subnet's SA.
 #[derive(Clone)]
-pub struct Administrator {
+pub struct Sa {
     notify: Arc<dyn Notify>,
     port: Port,
     client: Loan<Registered>,

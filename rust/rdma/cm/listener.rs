@@ -3,10 +3,10 @@
 //! Waiting for peers to ask for connections.
 
 use super::{
-    changed,
+    connection_handler,
     Id,
     PrivateData,
-    Standing, //
+    RecordedEvents, //
 };
 use crate::{
     Gid,
@@ -44,7 +44,7 @@ pub struct Request {
 }
 
 #[pin_data]
-struct Inbox {
+struct Backlog {
     #[pin]
     requests: Mutex<KVVec<Request>>,
     waker: Waker,
@@ -56,10 +56,10 @@ struct Inbox {
 ///
 /// # Invariants
 ///
-/// `raw` is ours to destroy, and its context is `inbox`.
+/// `raw` is ours to destroy, and its context is `backlog`.
 pub struct Listener {
     raw: *mut bindings::ib_cm_id,
-    inbox: Arc<Inbox>,
+    backlog: Arc<Backlog>,
 }
 
 // SAFETY: An ID can be destroyed on any thread.
@@ -69,18 +69,18 @@ impl Listener {
     /// Starts to listen, and wakes `waker` for each request. Sleeps. Fails with
     /// `EBUSY` if the adapter has a listener on `service`.
     pub fn new(port: &Port, service: u64, waker: &Waker) -> Result<Self> {
-        let inbox = pin_init!(Inbox {
+        let backlog = pin_init!(Backlog {
             requests <- new_mutex!(KVVec::new()),
             waker: waker.clone(),
             port: port.clone(),
         });
-        let inbox = Arc::pin_init(inbox, GFP_KERNEL)?;
-        let context = Arc::as_ptr(&inbox).cast_mut().cast();
+        let backlog = Arc::pin_init(backlog, GFP_KERNEL)?;
+        let context = Arc::as_ptr(&backlog).cast_mut().cast();
         // SAFETY: The device is valid, and the context outlives the ID.
         let raw = from_err_ptr(unsafe {
-            bindings::ib_create_cm_id(port.device().as_raw(), Some(requested), context)
+            bindings::ib_create_cm_id(port.device().as_raw(), Some(listen_handler), context)
         })?;
-        let this = Self { raw, inbox };
+        let this = Self { raw, backlog };
         // SAFETY: The ID is valid and idle.
         to_result(unsafe { bindings::ib_cm_listen(raw, service.to_be()) })?;
         Ok(this)
@@ -88,7 +88,7 @@ impl Listener {
 
     /// Takes the oldest request. Sleeps.
     pub fn take(&self) -> Option<Request> {
-        self.inbox.requests.lock().remove(0).ok()
+        self.backlog.requests.lock().remove(0).ok()
     }
 }
 
@@ -97,13 +97,13 @@ impl Listener {
 /// # Safety
 ///
 /// Only the core may call this, as the handler of a [`Listener`].
-unsafe extern "C" fn requested(
+unsafe extern "C" fn listen_handler(
     id: *mut bindings::ib_cm_id,
     event: *const bindings::ib_cm_event,
 ) -> c_int {
     // SAFETY: A new ID has the listener's context, and destroying the listener
     // waits for this callback. The core lends the event.
-    let (inbox, event) = unsafe { (&*(*id).context.cast::<Inbox>(), &*event) };
+    let (backlog, event) = unsafe { (&*(*id).context.cast::<Backlog>(), &*event) };
     let take_over = || {
         if event.event != bindings::ib_cm_event_type_IB_CM_REQ_RECEIVED {
             return Err(EOPNOTSUPP);
@@ -121,11 +121,11 @@ unsafe extern "C" fn requested(
             )
         };
         let is_reliable = request.qp_type == bindings::ib_qp_type_IB_QPT_RC;
-        if !is_reliable || u32::from(request.port) != inbox.port.number() {
+        if !is_reliable || u32::from(request.port) != backlog.port.number() {
             return Err(EINVAL);
         }
-        let standing = Standing::new()?;
-        let mut requests = inbox.requests.lock();
+        let recorded = RecordedEvents::new()?;
+        let mut requests = backlog.requests.lock();
         if requests.len() >= BACKLOG {
             return Err(ENOMEM);
         }
@@ -133,9 +133,9 @@ unsafe extern "C" fn requested(
         // SAFETY: An ID's events come one at a time, so nothing reads these now.
         // With the zero that we return, the ID is ours.
         let id = unsafe {
-            (*id).cm_handler = Some(changed);
-            (*id).context = Arc::as_ptr(&standing).cast_mut().cast();
-            Id::from_raw(id, standing, inbox.port.device())
+            (*id).cm_handler = Some(connection_handler);
+            (*id).context = Arc::as_ptr(&recorded).cast_mut().cast();
+            Id::from_raw(id, recorded, backlog.port.device())
         };
         let pkey = u16::from_be(pkey);
         // There is room, so this does not drop the ID, which would wait for us.
@@ -145,7 +145,7 @@ unsafe extern "C" fn requested(
             pkey,
             private,
         });
-        inbox.waker.wake();
+        backlog.waker.wake();
         Ok(0)
     };
     support::without_io(|| from_result(take_over))

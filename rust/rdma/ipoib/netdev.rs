@@ -49,7 +49,7 @@ const QPN: core::ops::Range<usize> = 1..4;
 
 impl Port {
     /// What a device needs for the provider's data path, if the port has one.
-    pub fn provider_room(&self) -> Result<Option<AllocSize>> {
+    pub fn provider_alloc_size(&self) -> Result<Option<AllocSize>> {
         let device = self.device().as_raw();
         // SAFETY: The device is valid, and its operations are fixed at registration.
         let Some(ask) = (unsafe { (*device).ops.rdma_netdev_get_params }) else {
@@ -73,7 +73,7 @@ impl Port {
 ///
 /// `dev` must be valid, and have a provider's room.
 #[inline]
-unsafe fn shared_part(dev: *mut bindings::net_device) -> *mut bindings::rdma_netdev {
+unsafe fn rdma_netdev_of(dev: *mut bindings::net_device) -> *mut bindings::rdma_netdev {
     // SAFETY: The caller vouches for the device.
     unsafe { &raw mut (*dev).priv_ }.cast()
 }
@@ -93,14 +93,14 @@ pub struct Provider {
 
 impl Provider {
     /// Has the provider of `port` set `device` up, which must have its
-    /// [room](Port::provider_room). Sleeps.
+    /// [room](Port::provider_alloc_size). Sleeps.
     ///
     /// The first device of a port is its parent. Any other must be stacked on that.
     pub fn new<T: UpperDriver>(device: &mut Unregistered<'_, T>, port: &Port) -> Result<Self> {
         let adapter = port.device().as_raw();
-        let is_omni_path = Self::leans_on_client(port);
-        let terms = LowerConfig {
-            size: port.provider_room()?.ok_or(EOPNOTSUPP)?,
+        let is_omni_path = Self::is_opa_netdev(port);
+        let config = LowerConfig {
+            size: port.provider_alloc_size()?.ok_or(EOPNOTSUPP)?,
             adapter: adapter.addr(),
             needs_link_nearby: !is_omni_path,
             shares_queues: Self::is_mlx5(port),
@@ -115,16 +115,16 @@ impl Provider {
                 to_result(bindings::rdma_init_netdev(
                     adapter, port, IPOIB, name, origin, None, dev,
                 ))?;
-                Ok((*shared_part(dev)).tx_timeout)
+                Ok((*rdma_netdev_of(dev)).tx_timeout)
             }
         };
         // SAFETY: The first word is `clnt_priv`, and the port keeps the provider. A parent
         // on mlx5 has `mlx5i_dev_init` and `mlx5i_dev_cleanup`, which a child's
         // operations call too, and which do what `shares_queues` says.
-        let lower = unsafe { device.hand_over(terms, set_up) }?;
+        let lower = unsafe { device.hand_over(config, set_up) }?;
         // SAFETY: The provider has just set the device up, and filled in its functions.
         let queues = unsafe {
-            let send = (*shared_part(lower.device().as_raw())).send;
+            let send = (*rdma_netdev_of(lower.device().as_raw())).send;
             Queues::new(
                 lower.device(),
                 send.ok_or(EOPNOTSUPP)?,
@@ -145,15 +145,15 @@ impl Provider {
         driver == bindings::rdma_driver_id_RDMA_DRIVER_MLX5
     }
 
-    fn leans_on_client(port: &Port) -> bool {
+    fn is_opa_netdev(port: &Port) -> bool {
         (port.device()).has(bindings::ib_kernel_cap_flags_IBK_RDMA_NETDEV_OPA)
     }
 
     /// Whether the client has to run a queue pair of
-    /// [this kind](crate::qp::Transport::BesideProvider) while the provider is open, and
+    /// [this kind](crate::qp::Transport::UdForProvider) while the provider is open, and
     /// have its number in the link address. Datagrams with a route header arrive there.
-    pub fn needs_queue_pair(&self) -> bool {
-        Self::leans_on_client(&self.port)
+    pub fn needs_qp(&self) -> bool {
+        Self::is_opa_netdev(&self.port)
     }
 
     /// Whether children receive through their parent's queues, as on mlx5. The parent's
@@ -174,9 +174,9 @@ impl Provider {
     }
 
     #[inline]
-    fn shared(&self) -> *mut bindings::rdma_netdev {
+    fn rdma_netdev(&self) -> *mut bindings::rdma_netdev {
         // SAFETY: By the invariant the device has the provider's room.
-        unsafe { shared_part(self.lower.device().as_raw()) }
+        unsafe { rdma_netdev_of(self.lower.device().as_raw()) }
     }
 
     /// Starts the provider's queues, in the partition at `pkey_index`. Sleeps.
@@ -188,7 +188,7 @@ impl Provider {
             self.lower.known_address(rtnl),
             self.lower.device().address(rtnl),
         );
-        if self.needs_queue_pair() && known.is_none_or(|known| known[QPN] != present[QPN]) {
+        if self.needs_qp() && known.is_none_or(|known| known[QPN] != present[QPN]) {
             if !self.empty_and_close(rtnl, deadline) {
                 return Err(EBUSY);
             }
@@ -198,7 +198,7 @@ impl Provider {
         }
         // SAFETY: By the invariant the function is the provider's. It checks the index.
         unsafe {
-            if let Some(set_id) = (*self.shared()).set_id {
+            if let Some(set_id) = (*self.rdma_netdev()).set_id {
                 set_id(self.lower.device().as_raw(), pkey_index.into());
             }
         }
@@ -232,11 +232,11 @@ impl Provider {
     pub fn set_group_mtu(&self, mtu: u32) {
         let mtu = mtu.min(u16::MAX.into()) as c_int;
         // SAFETY: The field is the client's to write, and the provider only compares it.
-        unsafe { atomic_store(&raw mut (*self.shared()).mtu, mtu, Relaxed) };
+        unsafe { atomic_store(&raw mut (*self.rdma_netdev()).mtu, mtu, Relaxed) };
     }
 
     /// The means to receive a multicast group's datagrams. `basis` is that of the queue
-    /// pair that the provider [needs](Self::needs_queue_pair), if it does.
+    /// pair that the provider [needs](Self::needs_qp), if it does.
     pub fn attacher(&self, basis: Option<Attacher>) -> Attacher {
         Attacher::through(self.clone(), basis)
     }
@@ -248,7 +248,9 @@ impl Provider {
         // SAFETY: By the invariant the function is the provider's. It works from the
         // set-up to the destructor, which the handle holds off.
         to_result(unsafe {
-            (*self.shared()).attach_mcast.ok_or(EOPNOTSUPP)?(dev, adapter, gid, lid, has_qkey, qkey)
+            (*self.rdma_netdev()).attach_mcast.ok_or(EOPNOTSUPP)?(
+                dev, adapter, gid, lid, has_qkey, qkey,
+            )
         })
     }
 
@@ -257,7 +259,7 @@ impl Provider {
         let (dev, adapter) = (self.lower.device().as_raw(), self.port.device().as_raw());
         // SAFETY: As in `attach`.
         to_result(unsafe {
-            (*self.shared()).detach_mcast.ok_or(EOPNOTSUPP)?(dev, adapter, gid, lid)
+            (*self.rdma_netdev()).detach_mcast.ok_or(EOPNOTSUPP)?(dev, adapter, gid, lid)
         })
     }
 }

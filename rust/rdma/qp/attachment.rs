@@ -2,7 +2,7 @@
 
 //! Having the adapter copy a multicast group's datagrams to a queue pair.
 
-use super::inner::Shared;
+use super::inner::QpInner;
 use crate::{
     ipoib::netdev::Provider,
     pd::RELEASE_ATTEMPTS,
@@ -18,8 +18,8 @@ use kernel::{
 /// Attaches a QP to groups, which rdmavt refuses in RESET. It counts as a part of the QP.
 #[derive(Clone)]
 pub struct Attacher {
-    queue_pair: Option<Arc<Shared>>,
-    /// Does the attaching, to `queue_pair` or to one of its own.
+    qp: Option<Arc<QpInner>>,
+    /// Does the attaching, to `qp` or to one of its own.
     provider: Option<Provider>,
 }
 
@@ -32,16 +32,16 @@ pub struct Attachment {
 }
 
 impl Attacher {
-    pub(super) fn new(queue_pair: Arc<Shared>) -> Self {
+    pub(super) fn new(qp: Arc<QpInner>) -> Self {
         Self {
-            queue_pair: Some(queue_pair),
+            qp: Some(qp),
             provider: None,
         }
     }
 
     pub(crate) fn through(provider: Provider, basis: Option<Self>) -> Self {
         Self {
-            queue_pair: basis.and_then(|basis| basis.queue_pair),
+            qp: basis.and_then(|basis| basis.qp),
             provider: Some(provider),
         }
     }
@@ -84,7 +84,7 @@ impl Attacher {
     }
 
     fn qp(&self) -> Result<*mut bindings::ib_qp> {
-        Ok(self.queue_pair.as_ref().ok_or(EINVAL)?.hardware.qp())
+        Ok(self.qp.as_ref().ok_or(EINVAL)?.objects.qp())
     }
 }
 
@@ -92,7 +92,7 @@ impl Attachment {
     fn detach(&mut self) -> Result {
         let (gid, lid) = (&mut self.gid, self.lid);
         // hfi1 would do just this to our queue pair, but cannot find one that is in RESET.
-        match (&self.attacher.provider, &self.attacher.queue_pair) {
+        match (&self.attacher.provider, &self.attacher.qp) {
             (Some(provider), None) => provider.detach(gid, lid),
             // SAFETY: The queue pair is valid, and attached to this group.
             _ => to_result(unsafe { bindings::ib_detach_mcast(self.attacher.qp()?, gid, lid) }),
@@ -104,10 +104,10 @@ impl Drop for Attachment {
     fn drop(&mut self) {
         // The core refuses to destroy a QP that is still attached. A provider's own QP has
         // no callback in this module.
-        let queue_pair = self.attacher.queue_pair.clone();
+        let qp = self.attacher.qp.clone();
         let mut detach = || self.detach().is_ok();
-        let _leaked_otherwise = match queue_pair {
-            Some(it) => it.hardware.domain.release("a multicast attachment", detach),
+        let _leaked_otherwise = match qp {
+            Some(it) => it.objects.domain.release("a multicast attachment", detach),
             None => (0..RELEASE_ATTEMPTS).any(|_| detach()),
         };
     }

@@ -4,7 +4,7 @@
 
 use super::frame::{
     Buffer,
-    HEADER_ROOM, //
+    HEADER_AREA_LEN, //
 };
 use crate::{
     dma::Mapper,
@@ -35,15 +35,15 @@ use net::{
 };
 
 /// What a pool keeps for reuse until it is trimmed.
-pub(super) const MOST_IDLE_BYTES: usize = 32 << 20;
+pub(super) const MAX_CACHED_BYTES: usize = 32 << 20;
 
 /// A queue grows only while more memory than this is available. Taking the last of it would
 /// leave the next allocation, whoever makes it, to the OOM killer.
-const SPARED_BYTES: usize = 32 << 20;
+const MIN_AVAILABLE_BYTES: usize = 32 << 20;
 
 /// The buffers that a receive queue is to have.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct RecvLayout {
     /// The most that there can be.
     pub depth: u32,
     /// The largest message that can arrive.
@@ -52,42 +52,44 @@ pub struct Shape {
     pub header_len: usize,
 }
 
-impl Shape {
-    /// The largest message that buffers of `entries` scatter entries can take.
-    pub(super) fn largest_message(header_len: usize, entries: usize) -> usize {
-        header_len + entries.saturating_sub(1).min(MAX_FRAGMENTS) * PAGE_SIZE
+impl RecvLayout {
+    /// The largest message that buffers of `sges` scatter entries can take.
+    pub(super) fn largest_message(header_len: usize, sges: usize) -> usize {
+        header_len + sges.saturating_sub(1).min(MAX_FRAGMENTS) * PAGE_SIZE
     }
 }
 
 /// A shape that has been checked.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct CheckedLayout {
     pub(super) depth: u32,
     /// The parts that a buffer's payload lies in, and the size of each. That is a page,
     /// unless a smaller power of two holds the whole payload.
-    parts: usize,
-    part_size: usize,
-    route_len: usize,
+    chunks: usize,
+    chunk_size: usize,
+    grh_len: usize,
     header_len: usize,
 }
 
-impl Layout {
-    /// Each buffer starts with `route_len` bytes that are not the message's.
-    pub(super) fn new(shape: &Shape, route_len: usize) -> Result<Self> {
-        let payload = shape.max_message.saturating_sub(shape.header_len);
-        let part_size = (payload.clamp(PagePool::LEAST_BUFFER_SIZE, PAGE_SIZE)).next_power_of_two();
-        let parts = payload.div_ceil(part_size);
+impl CheckedLayout {
+    /// Each buffer starts with `grh_len` bytes that are not the message's.
+    pub(super) fn new(layout: &RecvLayout, grh_len: usize) -> Result<Self> {
+        let payload = layout.max_message.saturating_sub(layout.header_len);
+        let chunk_size =
+            (payload.clamp(PagePool::LEAST_BUFFER_SIZE, PAGE_SIZE)).next_power_of_two();
+        let chunks = payload.div_ceil(chunk_size);
         // Some adapters read an entry of no bytes as one of 2 GiB.
-        let header_fits = (1..=HEADER_ROOM).contains(&shape.header_len.saturating_add(route_len));
-        if !header_fits || !(1..=MAX_FRAGMENTS).contains(&parts) || shape.depth == 0 {
+        let header_fits =
+            (1..=HEADER_AREA_LEN).contains(&layout.header_len.saturating_add(grh_len));
+        if !header_fits || !(1..=MAX_FRAGMENTS).contains(&chunks) || layout.depth == 0 {
             return Err(EINVAL);
         }
         Ok(Self {
-            depth: shape.depth,
-            parts,
-            part_size,
-            route_len,
-            header_len: shape.header_len,
+            depth: layout.depth,
+            chunks,
+            chunk_size,
+            grh_len,
+            header_len: layout.header_len,
         })
     }
 
@@ -97,8 +99,8 @@ impl Layout {
     }
 
     /// The scatter entries in each request.
-    pub(super) fn entries(&self) -> u32 {
-        1 + self.parts as u32
+    pub(super) fn sges(&self) -> u32 {
+        1 + self.chunks as u32
     }
 }
 
@@ -123,14 +125,14 @@ pub struct Buffers {
 ///
 /// # Invariants
 ///
-/// - Slot `i` has the `i`th `layout.parts` of `parts`, and the `i`th
-///   `layout.entries()` of `entries`, which map its header area and those parts.
+/// - Slot `i` has the `i`th `layout.chunks` of `chunks`, and the `i`th
+///   `layout.sges()` of `sges`, which map its header area and those parts.
 /// - `idle` lists the slots that are neither posted nor retired, each once.
 /// - No vector is ever reallocated.
-pub(super) struct Stock {
+pub(super) struct BufferSet {
     slots: KVVec<Slot>,
-    entries: KVVec<bindings::ib_sge>,
-    parts: KVVec<PoolBuffer>,
+    sges: KVVec<bindings::ib_sge>,
+    chunks: KVVec<PoolBuffer>,
     idle: KVVec<u32>,
     /// The header areas lie in these.
     headers: KVVec<PoolBuffer>,
@@ -138,7 +140,7 @@ pub(super) struct Stock {
     pool: PagePool,
     heads: HeadPool,
     mapper: Mapper,
-    layout: Layout,
+    layout: CheckedLayout,
     /// Slots beyond the layout's depth. Each message that arrives retires one.
     surplus: usize,
     /// Slots that are never posted again.
@@ -150,14 +152,14 @@ pub(super) struct Stock {
 
 // SAFETY: The pointers lead only into memory that the stock owns, and to the
 // adapter, which any thread may use.
-unsafe impl Send for Stock {}
+unsafe impl Send for BufferSet {}
 
-impl Stock {
+impl BufferSet {
     /// Allocates `buffers`, on behalf of `owner`. Fewer than the layout's depth can be added
     /// to, and any more are used once. Sleeps.
     pub(super) fn new(
         domain: &Domain,
-        layout: Layout,
+        layout: CheckedLayout,
         buffers: u32,
         owner: &net::Device,
     ) -> Result<Self> {
@@ -167,15 +169,16 @@ impl Stock {
         let (node, dma) = (domain.device().numa_node(), domain.device().dma_device());
         let slots = layout.depth.max(buffers) as usize;
         // Enough to take back a TCP window's worth of packets without freeing any.
-        let idle_bytes = (layout.depth as usize * TCP_WINDOW_SHARE).clamp(1 << 20, MOST_IDLE_BYTES);
-        let headers = (slots * HEADER_ROOM).div_ceil(layout.part_size);
+        let cached_bytes =
+            (layout.depth as usize * TCP_WINDOW_SHARE).clamp(1 << 20, MAX_CACHED_BYTES);
+        let headers = (slots * HEADER_AREA_LEN).div_ceil(layout.chunk_size);
         let mut this = Self {
             slots: KVVec::with_capacity(slots, GFP_KERNEL)?,
-            entries: KVVec::with_capacity(slots * layout.entries() as usize, GFP_KERNEL)?,
-            parts: KVVec::with_capacity(slots * layout.parts, GFP_KERNEL)?,
+            sges: KVVec::with_capacity(slots * layout.sges() as usize, GFP_KERNEL)?,
+            chunks: KVVec::with_capacity(slots * layout.chunks, GFP_KERNEL)?,
             idle: KVVec::with_capacity(slots, GFP_KERNEL)?,
             headers: KVVec::with_capacity(headers, GFP_KERNEL)?,
-            pool: PagePool::new(owner, layout.part_size, idle_bytes, node, dma)?,
+            pool: PagePool::new(owner, layout.chunk_size, cached_bytes, node, dma)?,
             heads: HeadPool::new(owner, node)?,
             mapper: Mapper::new(domain),
             layout,
@@ -193,24 +196,24 @@ impl Stock {
     fn add_buffer(&mut self, effort: Effort) -> Option<()> {
         let (layout, mapper, index) = (&self.layout, &self.mapper, self.slots.len());
         // An earlier call may have failed halfway.
-        self.parts.truncate(index * layout.parts);
-        self.entries.truncate(index * layout.entries() as usize);
+        self.chunks.truncate(index * layout.chunks);
+        self.sges.truncate(index * layout.sges() as usize);
 
-        let position = index * HEADER_ROOM;
-        let (shared_by, offset) = (position / layout.part_size, position % layout.part_size);
+        let position = index * HEADER_AREA_LEN;
+        let (shared_by, offset) = (position / layout.chunk_size, position % layout.chunk_size);
         if shared_by == self.headers.len() {
             let headers = self.pool.alloc(effort)?;
             self.headers.push_within_capacity(headers).ok()?;
         }
         let headers = self.headers.get(shared_by)?;
         let area = mapper.address_of(headers) + offset as u64;
-        let entry = mapper.entry(area, (layout.route_len + layout.header_len) as u32);
-        self.entries.push_within_capacity(entry).ok()?;
-        for _ in 0..layout.parts {
-            let part = self.pool.alloc(effort)?;
-            let entry = mapper.entry(mapper.address_of(&part), layout.part_size as u32);
-            self.entries.push_within_capacity(entry).ok()?;
-            self.parts.push_within_capacity(part).ok()?;
+        let sge = mapper.sge(area, (layout.grh_len + layout.header_len) as u32);
+        self.sges.push_within_capacity(sge).ok()?;
+        for _ in 0..layout.chunks {
+            let chunk = self.pool.alloc(effort)?;
+            let sge = mapper.sge(mapper.address_of(&chunk), layout.chunk_size as u32);
+            self.sges.push_within_capacity(sge).ok()?;
+            self.chunks.push_within_capacity(chunk).ok()?;
         }
         let slot = Slot {
             request: Default::default(),
@@ -226,7 +229,7 @@ impl Stock {
         // SAFETY: No preconditions. It only reads counters.
         let available = || unsafe { bindings::si_mem_available() };
         while self.slots.len() < wanted.min(self.layout.depth as usize)
-            && available() as usize > SPARED_BYTES / PAGE_SIZE
+            && available() as usize > MIN_AVAILABLE_BYTES / PAGE_SIZE
             && self.add_buffer(Effort::Optional).is_some()
         {}
     }
@@ -254,7 +257,7 @@ impl Stock {
     pub(super) fn claim(&mut self, completion: &bindings::ib_wc) -> Option<Buffer<'_>> {
         // SAFETY: Every request here is posted with a number, not a pointer.
         let id = unsafe { completion.__bindgen_anon_1.wr_id };
-        let (index, parts) = (id as u32 as usize, self.layout.parts);
+        let (index, chunks) = (id as u32 as usize, self.layout.chunks);
         let slot = self.slots.get_mut(index)?;
         if (id >> 32) as u32 != self.generation || !mem::take(&mut slot.posted) {
             return None;
@@ -264,16 +267,16 @@ impl Stock {
         } else {
             self.idle.push_within_capacity(id as u32).ok()?;
         }
-        let first_part = index.wrapping_mul(parts);
-        let entries = self.entries.get_mut(first_part.wrapping_add(index)..)?;
-        let (header_entry, entries) = entries.split_first_mut()?;
+        let first_chunk = index.wrapping_mul(chunks);
+        let sges = self.sges.get_mut(first_chunk.wrapping_add(index)..)?;
+        let (header_sge, sges) = sges.split_first_mut()?;
         // INVARIANT: These are the parts of one slot, in a layout that was checked.
         Some(Buffer {
             header: slot.header,
-            header_entry,
-            route_len: self.layout.route_len,
-            parts: self.parts.get_mut(first_part..)?.get_mut(..parts)?,
-            entries: entries.get_mut(..parts)?,
+            header_sge,
+            grh_len: self.layout.grh_len,
+            chunks: self.chunks.get_mut(first_chunk..)?.get_mut(..chunks)?,
+            sges: sges.get_mut(..chunks)?,
             pool: &mut self.pool,
             heads: &mut self.heads,
             mapper: &self.mapper,
@@ -292,8 +295,8 @@ impl Stock {
         post: impl FnOnce(*const bindings::ib_recv_wr, &mut *const bindings::ib_recv_wr) -> c_int,
     ) -> Result {
         let generation = u64::from(self.generation) << 32;
-        let (slots, entries) = (self.slots.as_mut_ptr(), self.entries.as_mut_ptr());
-        let stride = self.layout.entries();
+        let (slots, sges) = (self.slots.as_mut_ptr(), self.sges.as_mut_ptr());
+        let stride = self.layout.sges();
         // SAFETY: `idle` lists valid indexes.
         let slot = |index: u32| unsafe { slots.add(index as usize) };
 
@@ -305,7 +308,7 @@ impl Stock {
             slot.posted = true;
             slot.request.__bindgen_anon_1.wr_id = generation | u64::from(index);
             slot.request.sg_list =
-                entries.wrapping_add((index as usize).wrapping_mul(stride as usize));
+                sges.wrapping_add((index as usize).wrapping_mul(stride as usize));
             slot.request.num_sge = stride as c_int;
             slot.request.next = mem::replace(&mut first, &raw mut slot.request);
         }
@@ -337,7 +340,7 @@ impl Stock {
     /// Leaks the buffers, still mapped.
     pub(super) fn abandon(this: Option<Self>) {
         if let Some(this) = this {
-            this.parts.into_iter().for_each(mem::forget);
+            this.chunks.into_iter().for_each(mem::forget);
             this.headers.into_iter().for_each(mem::forget);
             this.pool.abandon();
         }

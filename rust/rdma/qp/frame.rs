@@ -24,10 +24,10 @@ use net::{
 };
 
 /// Every datagram is preceded by room for a global route header.
-pub(super) const ROUTE_HEADER_LEN: usize = 40;
+pub(super) const GRH_LEN: usize = 40;
 
 /// The size of a header area.
-pub(super) const HEADER_ROOM: usize = 64;
+pub(super) const HEADER_AREA_LEN: usize = 64;
 
 /// Payloads up to this size are copied. That keeps the page posted, and a
 /// socket is charged for a small buffer, not for a page.
@@ -40,16 +40,16 @@ const PULL_ROOM: usize = 104;
 ///
 /// # Invariants
 ///
-/// `header_entry` maps the header area at `header`, whose first `route_len` bytes
-/// are for a route header. `entries[i]` maps `parts[i]`, all of one size. There is at least
+/// `header_sge` maps the header area at `header`, whose first `grh_len` bytes
+/// are for a route header. `sges[i]` maps `chunks[i]`, all of one size. There is at least
 /// one part, and no more than a packet has fragments. `pool` and `mapper` are those
 /// that the buffer was made with.
 pub(super) struct Buffer<'a> {
     pub(super) header: *const u8,
-    pub(super) header_entry: &'a bindings::ib_sge,
-    pub(super) route_len: usize,
-    pub(super) parts: &'a mut [PoolBuffer],
-    pub(super) entries: &'a mut [bindings::ib_sge],
+    pub(super) header_sge: &'a bindings::ib_sge,
+    pub(super) grh_len: usize,
+    pub(super) chunks: &'a mut [PoolBuffer],
+    pub(super) sges: &'a mut [bindings::ib_sge],
     pub(super) pool: &'a mut PagePool,
     pub(super) heads: &'a mut HeadPool,
     pub(super) mapper: &'a Mapper,
@@ -61,13 +61,13 @@ pub(super) struct Buffer<'a> {
 ///
 /// The adapter has filled the header area and `len` bytes of the parts, and is
 /// done with the buffer. The header area and the first part are synced for the
-/// CPU; of that part, at `first`, `borrowed` bytes are still the buffer's.
+/// CPU; of that part, at `first`, `synced_len` bytes are still the buffer's.
 pub struct Frame<'a> {
     buffer: Buffer<'a>,
     completion: &'a bindings::ib_wc,
     first: (*const u8, u64),
     len: usize,
-    borrowed: usize,
+    synced_len: usize,
 }
 
 impl<'a> Frame<'a> {
@@ -78,21 +78,21 @@ impl<'a> Frame<'a> {
     /// `completion` must be the successful one of `buffer`.
     #[inline]
     pub(super) unsafe fn new(buffer: Buffer<'a>, completion: &'a bindings::ib_wc) -> Option<Self> {
-        let header = buffer.header_entry;
+        let header = buffer.header_sge;
         let len = completion.byte_len.checked_sub(header.length)? as usize;
-        let part = buffer.parts.first()?;
-        if len > buffer.parts.len().wrapping_mul(part.size()) {
+        let chunk = buffer.chunks.first()?;
+        if len > buffer.chunks.len().wrapping_mul(chunk.size()) {
             return None;
         }
-        let first = (part.address().cast_const(), buffer.entries.first()?.addr);
-        let borrowed = len.min(part.size());
+        let first = (chunk.address().cast_const(), buffer.sges.first()?.addr);
+        let synced_len = len.min(chunk.size());
         // SAFETY: Both ranges are mapped, and the adapter is done with them.
         unsafe {
             buffer
                 .mapper
                 .sync_for_cpu(header.addr, header.length as usize);
-            if borrowed != 0 {
-                buffer.mapper.sync_for_cpu(first.1, borrowed);
+            if synced_len != 0 {
+                buffer.mapper.sync_for_cpu(first.1, synced_len);
             }
         }
         Some(Self {
@@ -100,7 +100,7 @@ impl<'a> Frame<'a> {
             completion,
             first,
             len,
-            borrowed,
+            synced_len,
         })
     }
 
@@ -114,25 +114,25 @@ impl<'a> Frame<'a> {
     /// extended LID. A connection does not say.
     #[inline]
     pub fn source_lid(&self) -> Option<u16> {
-        (self.buffer.route_len != 0).then_some(self.completion.slid as u16)
+        (self.buffer.grh_len != 0).then_some(self.completion.slid as u16)
     }
 
     /// A datagram's global route header, if it had one.
     #[inline]
-    pub fn route_header(&self) -> Option<&[u8; ROUTE_HEADER_LEN]> {
+    pub fn grh(&self) -> Option<&[u8; GRH_LEN]> {
         let present = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_GRH != 0
-            && self.buffer.route_len == ROUTE_HEADER_LEN;
+            && self.buffer.grh_len == GRH_LEN;
         // SAFETY: The adapter has written it to the start of the header area.
         present.then(|| unsafe { &*self.buffer.header.cast() })
     }
 
-    /// The first [`Shape::header_len`](super::Shape::header_len) bytes.
+    /// The first [`RecvLayout::header_len`](super::RecvLayout::header_len) bytes.
     #[inline]
     pub fn header(&self) -> &[u8] {
         let buffer = &self.buffer;
-        let len = (buffer.header_entry.length as usize).wrapping_sub(buffer.route_len);
+        let len = (buffer.header_sge.length as usize).wrapping_sub(buffer.grh_len);
         // SAFETY: The adapter has filled the rest of the header area.
-        unsafe { slice::from_raw_parts(buffer.header.add(buffer.route_len), len) }
+        unsafe { slice::from_raw_parts(buffer.header.add(buffer.grh_len), len) }
     }
 
     /// The number of bytes after the header.
@@ -145,7 +145,7 @@ impl<'a> Frame<'a> {
     #[inline]
     pub fn payload_start(&self) -> &[u8] {
         // SAFETY: The adapter has filled that much, and the part is still the buffer's.
-        unsafe { slice::from_raw_parts(self.first.0, self.borrowed) }
+        unsafe { slice::from_raw_parts(self.first.0, self.synced_len) }
     }
 
     /// Makes a packet of `link_header` and the payload. Its linear part has a short payload
@@ -162,7 +162,7 @@ impl<'a> Frame<'a> {
     ) -> Option<Incoming<'poll>> {
         let is_copied = self.len <= COPY_BREAK;
         // SAFETY: As in `payload_start`. These bytes are no part of the pool of heads.
-        let start = unsafe { slice::from_raw_parts(self.first.0, self.borrowed) };
+        let start = unsafe { slice::from_raw_parts(self.first.0, self.synced_len) };
         let mut copied = linear_len.min(PULL_ROOM);
         let (bytes, spare) = match is_copied {
             true => (start, 0),
@@ -171,7 +171,7 @@ impl<'a> Frame<'a> {
         let mut packet = Incoming::new(poll, self.buffer.heads, link_header, bytes, spare)?;
         // No adapter says that it verifies a connection's messages.
         let is_verified = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_IP_CSUM_OK;
-        if is_verified != 0 && self.buffer.route_len != 0 {
+        if is_verified != 0 && self.buffer.grh_len != 0 {
             packet.trust_checksum();
         }
         if is_copied {
@@ -179,15 +179,15 @@ impl<'a> Frame<'a> {
         }
         let buffer = &mut self.buffer;
         let mut left = self.len;
-        for (part, entry) in buffer.parts.iter_mut().zip(&mut *buffer.entries) {
+        for (chunk, sge) in buffer.chunks.iter_mut().zip(&mut *buffer.sges) {
             let fresh = buffer.pool.alloc(Effort::Atomic)?;
-            let len = left.min(part.size());
-            let old = mem::replace(&mut entry.addr, buffer.mapper.address_of(&fresh));
-            let filled = mem::replace(part, fresh);
+            let len = left.min(chunk.size());
+            let old = mem::replace(&mut sge.addr, buffer.mapper.address_of(&fresh));
+            let filled = mem::replace(chunk, fresh);
             // SAFETY: The adapter filled `len` bytes of the part and is done with it. `new`
             // synced the first part, which has more than was copied. A new packet has room.
             unsafe {
-                if mem::take(&mut self.borrowed) == 0 {
+                if mem::take(&mut self.synced_len) == 0 {
                     buffer.mapper.sync_for_cpu(old, len);
                 }
                 packet.append(filled, mem::take(&mut copied)..len);
@@ -204,12 +204,12 @@ impl<'a> Frame<'a> {
 impl Drop for Frame<'_> {
     #[inline]
     fn drop(&mut self) {
-        let (header, mapper) = (self.buffer.header_entry, self.buffer.mapper);
+        let (header, mapper) = (self.buffer.header_sge, self.buffer.mapper);
         // SAFETY: These are the ranges that `new` synced and the buffer still has.
         unsafe {
             mapper.sync_for_device(header.addr, header.length as usize);
-            if self.borrowed != 0 {
-                mapper.sync_for_device(self.first.1, self.borrowed);
+            if self.synced_len != 0 {
+                mapper.sync_for_device(self.first.1, self.synced_len);
             }
         }
     }

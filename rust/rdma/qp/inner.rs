@@ -4,8 +4,8 @@
 
 use super::{
     objects::{
-        Hardware,
         Side, //
+        VerbsObjects,
     },
     receive::ReceiveRing,
     send::{
@@ -49,7 +49,7 @@ const BROKEN_DRAIN_TIME: Delta = Delta::from_millis(20);
 pub(super) const POLL_BATCH: usize = 32;
 
 /// Proof that nothing is being posted, or will be while this lives.
-pub(super) struct Quiet<'a> {
+pub(super) struct BothShut<'a> {
     _send: Shut<'a>,
     pub(super) receive: Shut<'a>,
 }
@@ -60,8 +60,8 @@ pub(super) struct Quiet<'a> {
 /// - In RESET both rings are empty.
 /// - Only the `Receiver` uses `receive_ring`; `send_ring` says who uses what of it.
 #[pin_data(PinnedDrop)]
-pub(super) struct Shared {
-    pub(super) hardware: Hardware,
+pub(super) struct QpInner {
+    pub(super) objects: VerbsObjects,
     #[pin]
     pub(super) send_shutter: Shutter,
     pub(super) send_ring: SendRing,
@@ -70,18 +70,18 @@ pub(super) struct Shared {
     pub(super) receive_shutter: Shutter,
     /// A drain has run out of time since the last reset.
     pub(super) overdue: AtomicFlag,
-    pub(super) shares_receives: bool,
+    pub(super) has_srq: bool,
 }
 
 // SAFETY: Verbs can be called from any thread, and the rings' contents are `Send`.
-unsafe impl Send for Shared {}
+unsafe impl Send for QpInner {}
 // SAFETY: By the invariants, each cell has one user.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for QpInner {}
 
-impl Shared {
+impl QpInner {
     /// Shuts both shutters, sleeping until the last permit is gone.
-    pub(super) fn shut(&self) -> Quiet<'_> {
-        Quiet {
+    pub(super) fn shut(&self) -> BothShut<'_> {
+        BothShut {
             _send: self.send_shutter.shut(),
             receive: self.receive_shutter.shut(),
         }
@@ -92,13 +92,13 @@ impl Shared {
     /// # Safety
     ///
     /// The caller must be the only one to change the state.
-    pub(super) unsafe fn wind_down(
+    pub(super) unsafe fn modify_while_shut(
         &self,
-        _proof: &Quiet<'_>,
+        _proof: &BothShut<'_>,
         state: bindings::ib_qp_state,
     ) -> Result {
         // SAFETY: By the proof nothing is posted, and the shutters stay shut.
-        unsafe { self.hardware.modify(state, 0, Default::default()) }
+        unsafe { self.objects.modify(state, 0, Default::default()) }
     }
 
     /// Takes completions until none is owed, or until `deadline`. Returns
@@ -115,13 +115,13 @@ impl Shared {
         let mut pause = Delta::from_micros(50);
         let started = Instant::<Monotonic>::now();
         loop {
-            let hopeless = self.hardware.is_broken() && started.elapsed() > BROKEN_DRAIN_TIME;
+            let hopeless = self.objects.is_broken() && started.elapsed() > BROKEN_DRAIN_TIME;
             let late = hopeless || (deadline - Instant::now()).is_negative();
             // SAFETY: As above.
-            while unsafe { self.send_ring.reap(&self.hardware, None, reaped) } && !late {}
-            let received = receive_ring.discard_completions(&self.hardware);
+            while unsafe { self.send_ring.reap(&self.objects, None, reaped) } && !late {}
+            let received = receive_ring.discard_completions(&self.objects);
             // SAFETY: As above.
-            let empty = unsafe { self.send_ring.is_settled() } && received;
+            let empty = unsafe { self.send_ring.all_signalled_reaped() } && received;
             if empty || late {
                 self.overdue.store(!empty, Relaxed);
                 return empty;
@@ -137,13 +137,13 @@ impl Shared {
     /// # Safety
     ///
     /// As for [`drain`](Self::drain).
-    pub(super) unsafe fn take_leftovers(&self, reaped: &mut Reaped) {
+    pub(super) unsafe fn empty_cqs(&self, reaped: &mut Reaped) {
         // SAFETY: The caller has the use of both rings to itself.
         unsafe {
-            (*self.receive_ring.get()).discard_completions(&self.hardware);
+            (*self.receive_ring.get()).discard_completions(&self.objects);
             // No more can be waiting, however many the adapter makes up.
             for _ in 0..=self.send_ring.depth() / POLL_BATCH {
-                self.send_ring.reap(&self.hardware, None, reaped);
+                self.send_ring.reap(&self.objects, None, reaped);
             }
         }
     }
@@ -156,14 +156,14 @@ impl Shared {
     pub(super) unsafe fn release_buffers(&self) -> u64 {
         // SAFETY: The caller vouches for both.
         unsafe {
-            (*self.receive_ring.get()).release(&self.hardware);
+            (*self.receive_ring.get()).release(&self.objects);
             self.send_ring.release()
         }
     }
 }
 
 #[pinned_drop]
-impl PinnedDrop for Shared {
+impl PinnedDrop for QpInner {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: Nothing is moved out.
         let this = unsafe { self.get_unchecked_mut() };
@@ -171,16 +171,16 @@ impl PinnedDrop for Shared {
         unsafe {
             // 1. Have the adapter give back what it still holds.
             let receive_ring = this.receive_ring.0.get_mut();
-            let idle = this.send_ring.is_empty() && receive_ring.is_empty(&this.hardware);
+            let idle = this.send_ring.is_empty() && receive_ring.is_empty(&this.objects);
             if idle {
                 // It may have finished by itself, with a shared queue's buffers unpolled.
-                receive_ring.discard_completions(&this.hardware);
+                receive_ring.discard_completions(&this.objects);
             }
             let drained = idle
                 || !this.overdue.load(Relaxed) && {
                     let error = bindings::ib_qp_state_IB_QPS_ERR;
                     // A dead adapter refuses the move, but has flushed by itself.
-                    let wait = match this.wind_down(&this.shut(), error) {
+                    let wait = match this.modify_while_shut(&this.shut(), error) {
                         Ok(()) => DRAIN_TIME,
                         Err(_) => BROKEN_DRAIN_TIME,
                     };
@@ -188,7 +188,7 @@ impl PinnedDrop for Shared {
                         && this.send_ring.is_empty()
                 };
             // 2. Destroy it. No callback runs after that, and no DMA.
-            let destroyed = this.hardware.destroy();
+            let destroyed = this.objects.destroy();
             // 3. Free the buffers, unless it may still be using them.
             if drained || destroyed {
                 this.release_buffers();
@@ -203,20 +203,20 @@ impl PinnedDrop for Shared {
 /// The interrupt of one completion queue. It counts as a part of the queue pair.
 #[derive(Clone)]
 pub struct Interrupt {
-    pub(super) shared: Arc<Shared>,
+    pub(super) inner: Arc<QpInner>,
     pub(super) side: Side,
 }
 
 impl Interrupt {
     /// Has the adapter hold it back. One that cannot do so reports no error. Sleeps.
     pub fn moderate(&self, moderation: net::dim::Moderation) -> Result {
-        self.shared.hardware.moderate(self.side, moderation)
+        self.inner.objects.moderate(self.side, moderation)
     }
 }
 
 impl net::napi::Interrupt for Interrupt {
     #[inline]
     fn enable(&self) -> bool {
-        self.shared.hardware.arm(self.side)
+        self.inner.objects.arm(self.side)
     }
 }

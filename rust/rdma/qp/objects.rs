@@ -2,7 +2,7 @@
 
 //! The adapter's objects behind a queue pair, and their callbacks.
 
-use super::receive::Supply;
+use super::receive::RecvQueue;
 use crate::{
     ipoib::trace, //
     pd::Domain,
@@ -44,10 +44,10 @@ pub trait Events: Send + Sync + 'static {
     fn received(&self);
 
     /// The queue pair is in an error state: by itself or, with a shared queue, after a flush.
-    fn queue_pair_failed(&self);
+    fn qp_failed(&self);
 
     /// A completion queue has failed, and stays failed.
-    fn completion_queue_failed(&self);
+    fn cq_failed(&self);
 }
 
 /// The context of the objects' callbacks.
@@ -59,7 +59,7 @@ struct Handler {
     broken: AtomicFlag,
     /// The queue pair has been in RTR, and has not yet taken its last buffer from
     /// a shared queue.
-    taking: AtomicFlag,
+    takes_from_srq: AtomicFlag,
     /// By [`Side`]: an interrupt has been asked for, and has not come.
     armed: [AtomicFlag; 2],
 }
@@ -67,7 +67,7 @@ struct Handler {
 impl Handler {
     /// # Safety
     ///
-    /// `context` must be that of one of a `Hardware`'s objects, in its callback.
+    /// `context` must be that of one of a `VerbsObjects`'s objects, in its callback.
     #[inline]
     unsafe fn of<'a>(context: *mut c_void) -> &'a Self {
         // SAFETY: The handler is freed only after the objects have been destroyed,
@@ -93,7 +93,7 @@ impl Handler {
 
     fn report_broken(&self) {
         self.broken.store(true, Relaxed);
-        self.report(|events| events.completion_queue_failed());
+        self.report(|events| events.cq_failed());
     }
 }
 
@@ -107,7 +107,7 @@ pub(super) enum Side {
 ///
 /// Each pointer is null or an object of `domain`'s adapter whose context is
 /// `handler`. None is null from the return of `new` until `destroy`.
-pub(super) struct Hardware {
+pub(super) struct VerbsObjects {
     qp: *mut bindings::ib_qp,
     send_cq: *mut bindings::ib_cq,
     receive_cq: *mut bindings::ib_cq,
@@ -120,7 +120,7 @@ pub(super) struct Hardware {
 
 /// # Safety
 ///
-/// Only the provider may call this, as the handler of a `Hardware`'s send queue.
+/// Only the provider may call this, as the handler of a `VerbsObjects`'s send queue.
 unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: The provider passes the context that the queue was made with.
     unsafe { Handler::of(context) }.interrupted(Side::Send);
@@ -128,7 +128,7 @@ unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
 
 /// # Safety
 ///
-/// Only the provider may call this, as the handler of a `Hardware`'s receive queue.
+/// Only the provider may call this, as the handler of a `VerbsObjects`'s receive queue.
 unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: As in `sent`.
     unsafe { Handler::of(context) }.interrupted(Side::Receive);
@@ -136,21 +136,21 @@ unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
 
 /// # Safety
 ///
-/// Only the provider may call this, as the event handler of a `Hardware`'s object.
+/// Only the provider may call this, as the event handler of a `VerbsObjects`'s object.
 unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void) {
     // SAFETY: The provider lends the event, and passes the object's context.
     let (event, handler) = unsafe { ((*event).event, Handler::of(context)) };
     match event {
         bindings::ib_event_type_IB_EVENT_CQ_ERR => handler.report_broken(),
         bindings::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED => {
-            // Pairs with the load in `takes_buffers`, which comes before the last poll.
-            handler.taking.store(false, Release);
-            handler.report(|events| events.queue_pair_failed());
+            // Pairs with the load in `takes_from_srq`, which comes before the last poll.
+            handler.takes_from_srq.store(false, Release);
+            handler.report(|events| events.qp_failed());
         }
         bindings::ib_event_type_IB_EVENT_QP_FATAL
         | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
         | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR => {
-            handler.report(|events| events.queue_pair_failed());
+            handler.report(|events| events.qp_failed());
         }
         _ => {}
     }
@@ -164,21 +164,21 @@ fn release<T>(domain: &Domain, object: &mut *mut T, destroy: impl Fn(*mut T) -> 
     object.is_null()
 }
 
-impl Hardware {
+impl VerbsObjects {
     /// Makes a queue pair in RESET. `sends` are the depth of its send queue, and
     /// the most gather entries in a request.
     pub(super) fn new(
         domain: &Domain,
-        datagram_flags: Option<u32>,
+        ud_create_flags: Option<u32>,
         sends: (u32, u32),
-        supply: &Supply,
+        recv_queue: &RecvQueue,
         vector: u32,
         events: KBox<dyn Events>,
     ) -> Result<Self> {
         let handler = pin_init!(Handler {
             events <- Revocable::new(events),
             broken: AtomicFlag::new(false),
-            taking: AtomicFlag::new(false),
+            takes_from_srq: AtomicFlag::new(false),
             armed: [const { AtomicFlag::new(false) }; 2],
         });
         let handler = KBox::pin_init(handler, GFP_KERNEL)?;
@@ -191,12 +191,12 @@ impl Hardware {
             leaked: false,
             domain: domain.clone(),
         };
-        this.receive_cq = this.create_cq(supply.depth(), vector, Some(received))?;
+        this.receive_cq = this.create_cq(recv_queue.depth(), vector, Some(received))?;
         this.send_cq = this.create_cq(sends.0, vector, Some(sent))?;
 
-        let (srq, max_recv_wr, max_recv_sge) = match supply {
-            Supply::Own(layout, _) => (ptr::null_mut(), layout.depth, layout.entries()),
-            Supply::Shared(queue) => (queue.as_raw(), 0, 0),
+        let (srq, max_recv_wr, max_recv_sge) = match recv_queue {
+            RecvQueue::Own(layout, _) => (ptr::null_mut(), layout.depth, layout.sges()),
+            RecvQueue::Srq(srq) => (srq.as_raw(), 0, 0),
         };
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(failed),
@@ -212,11 +212,11 @@ impl Hardware {
                 ..Default::default()
             },
             sq_sig_type: bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
-            qp_type: match datagram_flags {
+            qp_type: match ud_create_flags {
                 Some(_) => bindings::ib_qp_type_IB_QPT_UD,
                 None => bindings::ib_qp_type_IB_QPT_RC,
             },
-            create_flags: datagram_flags.unwrap_or(0),
+            create_flags: ud_create_flags.unwrap_or(0),
             ..Default::default()
         };
         // SAFETY: The domain and all queues are valid, and outlive the queue pair.
@@ -292,7 +292,7 @@ impl Hardware {
         mut attributes: bindings::ib_qp_attr,
     ) -> Result {
         if state == bindings::ib_qp_state_IB_QPS_RTR {
-            self.handler.taking.store(true, Relaxed);
+            self.handler.takes_from_srq.store(true, Relaxed);
         }
         attributes.qp_state = state;
         let mask = mask | bindings::ib_qp_attr_mask_IB_QP_STATE;
@@ -314,27 +314,27 @@ impl Hardware {
             _ => false,
         };
         if has_stopped_taking {
-            self.handler.taking.store(false, Relaxed);
+            self.handler.takes_from_srq.store(false, Relaxed);
         }
         to_result(status)
     }
 
     /// Whether a queue pair with a shared receive queue may still take from it.
-    pub(super) fn takes_buffers(&self) -> bool {
-        self.handler.taking.load(Acquire)
+    pub(super) fn takes_from_srq(&self) -> bool {
+        self.handler.takes_from_srq.load(Acquire)
     }
 
-    /// Takes completions off one queue, as many as fit `room`.
+    /// Takes completions off one queue, as many as fit `wcs`.
     #[inline]
     pub(super) fn poll<'a>(
         &self,
         side: Side,
-        room: &'a mut [bindings::ib_wc],
+        wcs: &'a mut [bindings::ib_wc],
     ) -> &'a [bindings::ib_wc] {
-        // SAFETY: The queue is valid, and `room` has that many entries.
+        // SAFETY: The queue is valid, and `wcs` has that many entries.
         let count =
-            unsafe { bindings::ib_poll_cq(self.cq(side), room.len() as c_int, room.as_mut_ptr()) };
-        room.get(..self.checked(count)).unwrap_or_default()
+            unsafe { bindings::ib_poll_cq(self.cq(side), wcs.len() as c_int, wcs.as_mut_ptr()) };
+        wcs.get(..self.checked(count)).unwrap_or_default()
     }
 
     /// Whether the next completion will bring an interrupt, or has just done so.
@@ -348,13 +348,13 @@ impl Hardware {
     pub(super) fn moderate(&self, side: Side, moderation: Moderation) -> Result {
         let Moderation { micros, frames } = moderation;
         let wanted = (u32::from(micros) << 16) | u32::from(frames);
-        let told = &self.moderation[side as usize];
-        if told.load(Relaxed) != wanted {
+        let current = &self.moderation[side as usize];
+        if current.load(Relaxed) != wanted {
             // SAFETY: The queue is valid.
             match to_result(unsafe {
                 bindings::rdma_set_cq_moderation(self.cq(side), frames, micros)
             }) {
-                Ok(()) | Err(EOPNOTSUPP) => told.store(wanted, Relaxed),
+                Ok(()) | Err(EOPNOTSUPP) => current.store(wanted, Relaxed),
                 error => return error,
             }
         }
@@ -409,7 +409,7 @@ impl Hardware {
     }
 }
 
-impl Drop for Hardware {
+impl Drop for VerbsObjects {
     fn drop(&mut self) {
         self.destroy();
         if !self.leaked {

@@ -3,13 +3,13 @@
 //! The states of a queue pair, and the ways between them.
 
 use super::{
-    buffers::Layout,
-    frame::ROUTE_HEADER_LEN,
-    inner::Shared,
-    objects::Hardware,
+    buffers::CheckedLayout,
+    frame::GRH_LEN,
+    inner::QpInner,
+    objects::VerbsObjects,
     receive::{
         ReceiveRing,
-        Supply, //
+        RecvQueue, //
     },
     send::SendRing,
     Attacher,
@@ -17,9 +17,9 @@ use super::{
     Reaped,
     Reaper,
     Receiver,
+    RecvLayout,
     Sender,
-    Shape,
-    SharedQueue, //
+    Srq, //
 };
 use crate::{
     cm,
@@ -89,39 +89,39 @@ pub struct Config<'a> {
 /// The kinds of queue pair. The adapter refuses a transition of the other kind.
 pub enum Transport<'a> {
     /// Unreliable datagrams.
-    Datagram(Shape),
-    /// The same, for a [provider](crate::ipoib::netdev::Provider::needs_queue_pair) to build on.
-    BesideProvider(Shape),
+    Ud(RecvLayout),
+    /// The same, for a [provider](crate::ipoib::netdev::Provider::needs_qp) to build on.
+    UdForProvider(RecvLayout),
     /// A reliable connection, with buffers of its own.
-    Connected(Shape),
+    Rc(RecvLayout),
     /// A reliable connection that takes its buffers from a shared queue.
-    Sharing(&'a SharedQueue),
+    RcWithSrq(&'a Srq),
 }
 
 impl Transport<'_> {
     /// The largest message that a connection on `device` can receive, in a
     /// shared queue if the device has them.
     pub fn largest_message(device: &Device, header_len: usize) -> usize {
-        let entries = match SharedQueue::is_supported(device) {
+        let sges = match Srq::is_supported(device) {
             true => device.limits().max_srq_sge,
             false => device.limits().max_recv_sge,
         };
-        Shape::largest_message(header_len, entries as usize)
+        RecvLayout::largest_message(header_len, sges as usize)
     }
 
     /// What a datagram queue pair is made with. Adapters refuse a flag whose capability
     /// they lack.
-    fn datagram_flags(&self, device: &Device) -> Option<u32> {
+    fn ud_create_flags(&self, device: &Device) -> Option<u32> {
         let mut flags = match self {
-            Self::Datagram(_) => 0,
-            Self::BesideProvider(_) => bindings::ib_qp_create_flags_IB_QP_CREATE_NETDEV_USE,
-            Self::Connected(_) | Self::Sharing(_) => return None,
+            Self::Ud(_) => 0,
+            Self::UdForProvider(_) => bindings::ib_qp_create_flags_IB_QP_CREATE_NETDEV_USE,
+            Self::Rc(_) | Self::RcWithSrq(_) => return None,
         };
         if device.has(bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK) {
             flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK;
         }
         // A QP with a single receive only sends, and no flow rule needs to find it.
-        if matches!(self, Self::Datagram(shape) if shape.depth > 1) && device.steers_flows() {
+        if matches!(self, Self::Ud(layout) if layout.depth > 1) && device.steers_flows() {
             flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_NETIF_QP;
         }
         if device.offloads_sends() {
@@ -130,20 +130,20 @@ impl Transport<'_> {
         Some(flags as u32)
     }
 
-    fn supply(&self, domain: &Domain) -> Result<Supply> {
+    fn recv_queue(&self, domain: &Domain) -> Result<RecvQueue> {
         Ok(match *self {
-            Self::Datagram(shape) | Self::BesideProvider(shape) => {
-                Supply::Own(Layout::new(&shape, ROUTE_HEADER_LEN)?, None)
+            Self::Ud(layout) | Self::UdForProvider(layout) => {
+                RecvQueue::Own(CheckedLayout::new(&layout, GRH_LEN)?, None)
             }
-            Self::Connected(shape) => Supply::Own(Layout::new(&shape, 0)?, None),
-            Self::Sharing(queue) if queue.is_in(domain) => Supply::Shared(queue.clone()),
-            Self::Sharing(_) => return Err(EINVAL),
+            Self::Rc(layout) => RecvQueue::Own(CheckedLayout::new(&layout, 0)?, None),
+            Self::RcWithSrq(srq) if srq.is_in(domain) => RecvQueue::Srq(srq.clone()),
+            Self::RcWithSrq(_) => return Err(EINVAL),
         })
     }
 }
 
 /// The parts of a queue pair that move packets.
-pub struct Ends {
+pub struct QpParts {
     /// Posts sends.
     pub sender: Sender,
     /// Takes their completions.
@@ -152,15 +152,15 @@ pub struct Ends {
     pub receiver: Receiver,
 }
 
-impl Ends {
+impl QpParts {
     /// Lets `depth` sends be under way: a power of two, within the queue pair's
     /// own. Until then, and after each reset, there is room for none. Sleeps.
-    pub fn stock_sends(&mut self, depth: u32) -> Result {
+    pub fn alloc_send_ring(&mut self, depth: u32) -> Result {
         if !Arc::ptr_eq(&self.sender.0, &self.reaper.0) {
             return Err(EINVAL);
         }
         // SAFETY: We have both ends of the ring.
-        unsafe { self.sender.0.send_ring.stock(depth) }
+        unsafe { self.sender.0.send_ring.alloc_slots(depth) }
     }
 }
 
@@ -179,9 +179,9 @@ pub enum Drain {
 ///
 /// # Invariants
 ///
-/// There is one of these for each `Shared`, and `S` describes it.
+/// There is one of these for each `QpInner`, and `S` describes it.
 pub struct QueuePair<S> {
-    shared: Arc<Shared>,
+    inner: Arc<QpInner>,
     port: u32,
     _state: PhantomData<S>,
 }
@@ -190,21 +190,21 @@ impl<S> QueuePair<S> {
     /// The number that datagrams are addressed to.
     pub fn number(&self) -> u32 {
         // SAFETY: The queue pair is valid, and its number fixed.
-        unsafe { (*self.shared.hardware.qp()).qp_num }
+        unsafe { (*self.inner.objects.qp()).qp_num }
     }
 
-    pub(crate) fn shares_receives(&self) -> bool {
-        self.shared.shares_receives
+    pub(crate) fn has_srq(&self) -> bool {
+        self.inner.has_srq
     }
 
     /// The means to receive a multicast group's datagrams.
     pub fn attacher(&self) -> Attacher {
-        Attacher::new(self.shared.clone())
+        Attacher::new(self.inner.clone())
     }
 
     fn into_state<T>(self) -> QueuePair<T> {
         QueuePair {
-            shared: self.shared,
+            inner: self.inner,
             port: self.port,
             _state: PhantomData,
         }
@@ -218,50 +218,50 @@ impl<S> QueuePair<S> {
         attributes: bindings::ib_qp_attr,
     ) -> Result {
         // SAFETY: Only this changes the state, and its callers only move forward.
-        unsafe { self.shared.hardware.modify(state, mask, attributes) }
+        unsafe { self.inner.objects.modify(state, mask, attributes) }
     }
 
     /// For a queue pair that has just reached RTS.
     fn open_sends(self) -> Result<QueuePair<state::ReadyToSend>> {
-        self.shared.send_shutter.shut().open().map_err(|_| EBUSY)?;
+        self.inner.send_shutter.shut().open().map_err(|_| EBUSY)?;
         trace::shutter(self.number(), c"send", true);
         Ok(self.into_state())
     }
 
-    fn wind_down(&mut self, state: bindings::ib_qp_state) -> Result {
+    fn modify_while_shut(&mut self, state: bindings::ib_qp_state) -> Result {
         // SAFETY: Only this changes the state.
-        unsafe { self.shared.wind_down(&self.shared.shut(), state) }
+        unsafe { self.inner.modify_while_shut(&self.inner.shut(), state) }
     }
 
-    /// Borrowing `ends` is proof that nothing else uses the rings, if they are ours.
-    fn check_own(&self, ends: &mut Ends) -> Result {
-        [&ends.sender.0, &ends.reaper.0, &ends.receiver.0]
+    /// Borrowing `parts` is proof that nothing else uses the rings, if they are ours.
+    fn check_own(&self, parts: &mut QpParts) -> Result {
+        [&parts.sender.0, &parts.reaper.0, &parts.receiver.0]
             .into_iter()
-            .all(|shared| Arc::ptr_eq(shared, &self.shared))
+            .all(|inner| Arc::ptr_eq(inner, &self.inner))
             .then_some(())
             .ok_or(EINVAL)
     }
 
     /// Refuses a move to RTR with fewer receives than the adapter believes that it has.
     fn check_ready(&self, receiver: &mut Receiver) -> Result {
-        let is_ready = Arc::ptr_eq(&receiver.0, &self.shared) && receiver.is_ready();
+        let is_ready = Arc::ptr_eq(&receiver.0, &self.inner) && receiver.is_ready();
         is_ready.then_some(()).ok_or(EINVAL)
     }
 
     /// Goes to RESET, and only then frees the buffers. Adds the sends to `reaped`.
     fn reset_and_release(
         mut self,
-        ends: &mut Ends,
+        parts: &mut QpParts,
         reaped: &mut Reaped,
     ) -> Result<QueuePair<state::Reset>> {
-        self.check_own(ends)?;
-        self.wind_down(bindings::ib_qp_state_IB_QPS_RESET)?;
+        self.check_own(parts)?;
+        self.modify_while_shut(bindings::ib_qp_state_IB_QPS_RESET)?;
         // SAFETY: We have the ends, and the queue pair is in RESET.
         unsafe {
-            if self.shared.overdue.xchg(false, Relaxed) {
-                self.shared.take_leftovers(reaped);
+            if self.inner.overdue.xchg(false, Relaxed) {
+                self.inner.empty_cqs(reaped);
             }
-            reaped.flushed += self.shared.release_buffers();
+            reaped.flushed += self.inner.release_buffers();
         }
         Ok(self.into_state())
     }
@@ -269,47 +269,51 @@ impl<S> QueuePair<S> {
 
 impl QueuePair<state::Reset> {
     /// Makes a queue pair and a completion queue for each direction.
-    pub fn new(domain: &Domain, config: &Config<'_>, events: impl Events) -> Result<(Self, Ends)> {
+    pub fn new(
+        domain: &Domain,
+        config: &Config<'_>,
+        events: impl Events,
+    ) -> Result<(Self, QpParts)> {
         if config.port.device().as_raw() != domain.device().as_raw() {
             return Err(EINVAL);
         }
-        let datagram_flags = config.transport.datagram_flags(domain.device());
-        let send_ring = SendRing::new(domain, config.send_depth, datagram_flags.is_some())?;
-        let receive_ring = ReceiveRing::new(config.transport.supply(domain)?)?;
-        let sends = (config.send_depth, send_ring.max_entries());
+        let ud_create_flags = config.transport.ud_create_flags(domain.device());
+        let send_ring = SendRing::new(domain, config.send_depth, ud_create_flags.is_some())?;
+        let receive_ring = ReceiveRing::new(config.transport.recv_queue(domain)?)?;
+        let sends = (config.send_depth, send_ring.max_sges());
         let events = KBox::new(events, GFP_KERNEL)?;
         // The memory comes first, so that no failure can drop a shared receive
         // queue before its queue pair.
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
-        let hardware = Hardware::new(
+        let objects = VerbsObjects::new(
             domain,
-            datagram_flags,
+            ud_create_flags,
             sends,
-            &receive_ring.supply,
+            &receive_ring.recv_queue,
             config.vector,
             events,
         )?;
-        let Ok(shared) = memory.pin_init_with(pin_init!(Shared {
-            hardware,
+        let Ok(inner) = memory.pin_init_with(pin_init!(QpInner {
+            objects,
             send_shutter <- Shutter::new(),
             send_ring,
             receive_ring: Padded(UnsafeCell::new(receive_ring)),
             receive_shutter <- Shutter::new(),
             overdue: AtomicFlag::new(false),
-            shares_receives: matches!(config.transport, Transport::Sharing(_)),
+            has_srq: matches!(config.transport, Transport::RcWithSrq(_)),
         }));
-        let shared = Arc::<Shared>::from(shared);
-        let ends = Ends {
-            sender: Sender(shared.clone()),
-            reaper: Reaper(shared.clone()),
-            receiver: Receiver(shared.clone()),
+        let inner = Arc::<QpInner>::from(inner);
+        let parts = QpParts {
+            sender: Sender(inner.clone()),
+            reaper: Reaper(inner.clone()),
+            receiver: Receiver(inner.clone()),
         };
         let this = Self {
-            shared,
+            inner,
             port: config.port.number(),
             _state: PhantomData,
         };
-        Ok((this, ends))
+        Ok((this, parts))
     }
 
     /// Takes a datagram queue pair to INIT, in the partition at `pkey_index`, and
@@ -339,7 +343,7 @@ impl QueuePair<state::Reset> {
             ..Default::default()
         };
         self.advance(bindings::ib_qp_state_IB_QPS_INIT, mask, attributes)?;
-        self.shared.shut().receive.open().map_err(|_| EBUSY)?;
+        self.inner.shut().receive.open().map_err(|_| EBUSY)?;
         trace::shutter(self.number(), c"receive", true);
         Ok(self.into_state())
     }
@@ -354,9 +358,9 @@ impl QueuePair<state::Init> {
         receiver: &mut Receiver,
     ) -> Result<QueuePair<state::ReadyToSend>> {
         /// 5.12 ms. The core's choice, zero, means 655 ms.
-        const NOT_READY_PAUSE: u8 = 18;
+        const MIN_RNR_TIMER: u8 = 18;
 
-        if !id.is_of(self.shared.hardware.domain.device()) {
+        if !id.is_of(self.inner.objects.domain.device()) {
             return Err(EINVAL);
         }
         self.check_ready(receiver)?;
@@ -364,8 +368,8 @@ impl QueuePair<state::Init> {
             bindings::ib_qp_state_IB_QPS_RTR,
             bindings::ib_qp_state_IB_QPS_RTS,
         ] {
-            let (mask, mut attributes) = id.agreed(state)?;
-            attributes.min_rnr_timer = NOT_READY_PAUSE;
+            let (mask, mut attributes) = id.init_qp_attr(state)?;
+            attributes.min_rnr_timer = MIN_RNR_TIMER;
             self.advance(state, mask, attributes)?;
         }
         self.open_sends()
@@ -404,7 +408,7 @@ impl QueuePair<state::ReadyToSend> {
 
     /// Shuts both shutters, and waits for posts that are under way.
     pub fn shut(self) -> QueuePair<state::Shut> {
-        self.shared.shut();
+        self.inner.shut();
         trace::shutter(self.number(), c"send", false);
         trace::shutter(self.number(), c"receive", false);
         self.into_state()
@@ -414,7 +418,7 @@ impl QueuePair<state::ReadyToSend> {
 impl QueuePair<state::Shut> {
     /// Goes to ERR, which flushes both queues.
     pub fn flush(mut self) -> Result<QueuePair<state::Flushing>> {
-        self.wind_down(bindings::ib_qp_state_IB_QPS_ERR)?;
+        self.modify_while_shut(bindings::ib_qp_state_IB_QPS_ERR)?;
         Ok(self.into_state())
     }
 }
@@ -424,13 +428,13 @@ impl QueuePair<state::Flushing> {
     /// adds the sends to `reaped`. Staged sends are freed.
     pub fn drain(
         self,
-        ends: &mut Ends,
+        parts: &mut QpParts,
         deadline: Instant<Monotonic>,
         reaped: &mut Reaped,
     ) -> Result<Drain> {
-        self.check_own(ends)?;
+        self.check_own(parts)?;
         // SAFETY: We have the ends.
-        Ok(match unsafe { self.shared.drain(deadline, reaped) } {
+        Ok(match unsafe { self.inner.drain(deadline, reaped) } {
             true => Drain::Done(self.into_state()),
             false => Drain::Overdue(self.into_state()),
         })
@@ -439,23 +443,23 @@ impl QueuePair<state::Flushing> {
 
 impl QueuePair<state::Drained> {
     /// Goes to RESET, and frees the receive buffers.
-    pub fn reset(self, ends: &mut Ends) -> Result<QueuePair<state::Reset>> {
-        self.reset_and_release(ends, &mut Reaped::default())
+    pub fn reset(self, parts: &mut QpParts) -> Result<QueuePair<state::Reset>> {
+        self.reset_and_release(parts, &mut Reaped::default())
     }
 }
 
 impl QueuePair<state::Overdue> {
     /// Whether the drain was cut short because a completion queue has failed.
     pub fn is_broken(&self) -> bool {
-        self.shared.hardware.is_broken()
+        self.inner.objects.is_broken()
     }
 
     /// Goes to RESET, which takes the buffers from the adapter, and frees them.
     pub fn force_reset(
         self,
-        ends: &mut Ends,
+        parts: &mut QpParts,
         reaped: &mut Reaped,
     ) -> Result<QueuePair<state::Reset>> {
-        self.reset_and_release(ends, reaped)
+        self.reset_and_release(parts, reaped)
     }
 }

@@ -5,21 +5,21 @@
 
 use super::{
     buffers::{
+        BufferSet, //
         Buffers,
-        Layout,
-        Stock, //
+        CheckedLayout,
     },
     frame::Frame,
     inner::{
         Interrupt,
-        Shared,
+        QpInner,
         POLL_BATCH, //
     },
     objects::{
-        Hardware,
         Side, //
+        VerbsObjects,
     },
-    srq::SharedQueue,
+    srq::Srq,
 };
 use core::ops::RangeInclusive;
 use ffi_bindings as bindings;
@@ -45,38 +45,38 @@ pub enum Arrival<'a> {
 }
 
 /// Where a queue pair's receive buffers come from.
-pub(super) enum Supply {
-    /// It has them from [`Receiver::stock`] until the next reset.
-    Own(Layout, Option<Stock>),
-    Shared(SharedQueue),
+pub(super) enum RecvQueue {
+    /// It has them from [`Receiver::alloc_buffers`] until the next reset.
+    Own(CheckedLayout, Option<BufferSet>),
+    Srq(Srq),
 }
 
-impl Supply {
+impl RecvQueue {
     /// The most completions that can be waiting.
     pub(super) fn depth(&self) -> u32 {
         match self {
             Self::Own(layout, _) => layout.depth,
-            Self::Shared(queue) => queue.depth(),
+            Self::Srq(srq) => srq.depth(),
         }
     }
 
     /// For a shared queue, `f` runs under a spinlock.
     #[inline]
-    fn with_stock<R>(&mut self, f: impl FnOnce(&mut Stock) -> R) -> Option<R> {
+    fn with_buffer_set<R>(&mut self, f: impl FnOnce(&mut BufferSet) -> R) -> Option<R> {
         let mut guard;
-        let stock = match self {
-            Self::Own(_, stock) => stock,
-            Self::Shared(queue) => {
-                guard = queue.lock();
+        let buffer_set = match self {
+            Self::Own(_, buffer_set) => buffer_set,
+            Self::Srq(srq) => {
+                guard = srq.lock();
                 &mut *guard
             }
         };
-        stock.as_mut().map(f)
+        buffer_set.as_mut().map(f)
     }
 }
 
 pub(super) struct ReceiveRing {
-    pub(super) supply: Supply,
+    pub(super) recv_queue: RecvQueue,
     completions: KVVec<bindings::ib_wc>,
     /// The fewest buffers that must be posted before the QP next enters RTR.
     ///
@@ -84,15 +84,15 @@ pub(super) struct ReceiveRing {
     /// Until it has counted down, it takes entries without looking whether they were posted,
     /// and would write to buffers that have been freed. The count is at most the number of
     /// buffers that were in use, so that many are posted again.
-    floor: u32,
+    min_posted: u32,
 }
 
 impl ReceiveRing {
-    pub(super) fn new(supply: Supply) -> Result<Self> {
+    pub(super) fn new(recv_queue: RecvQueue) -> Result<Self> {
         Ok(Self {
-            supply,
+            recv_queue,
             completions: KVVec::from_elem(Default::default(), POLL_BATCH, GFP_KERNEL)?,
-            floor: 0,
+            min_posted: 0,
         })
     }
 
@@ -100,15 +100,15 @@ impl ReceiveRing {
     #[inline]
     fn poll(
         &mut self,
-        hardware: &Hardware,
+        objects: &VerbsObjects,
         most: usize,
         mut handle: impl FnMut(Arrival<'_>),
     ) -> usize {
-        let room = self.completions.get_mut(..most).unwrap_or_default();
-        let completions = hardware.poll(Side::Receive, room);
-        self.supply.with_stock(|stock| {
+        let wcs = self.completions.get_mut(..most).unwrap_or_default();
+        let completions = objects.poll(Side::Receive, wcs);
+        self.recv_queue.with_buffer_set(|buffer_set| {
             for completion in completions {
-                handle(match (stock.claim(completion), completion.status) {
+                handle(match (buffer_set.claim(completion), completion.status) {
                     (Some(buffer), bindings::ib_wc_status_IB_WC_SUCCESS) => {
                         // SAFETY: This is the buffer's completion.
                         unsafe { Frame::new(buffer, completion) }
@@ -123,30 +123,30 @@ impl ReceiveRing {
     }
 
     /// Whether the queue pair has no buffer.
-    pub(super) fn is_empty(&self, hardware: &Hardware) -> bool {
-        match &self.supply {
-            Supply::Own(_, stock) => stock.as_ref().is_none_or(|it| it.posted() == 0),
-            Supply::Shared(_) => !hardware.takes_buffers(),
+    pub(super) fn is_empty(&self, objects: &VerbsObjects) -> bool {
+        match &self.recv_queue {
+            RecvQueue::Own(_, buffer_set) => buffer_set.as_ref().is_none_or(|it| it.posted() == 0),
+            RecvQueue::Srq(_) => !objects.takes_from_srq(),
         }
     }
 
     /// Takes back the buffers that have completed, whatever is in them. Returns
     /// whether those were the last.
-    pub(super) fn discard_completions(&mut self, hardware: &Hardware) -> bool {
+    pub(super) fn discard_completions(&mut self, objects: &VerbsObjects) -> bool {
         // Once a queue pair has said that it takes no more from a shared queue,
         // all that it did take are in its completion queue. So ask first.
-        let was_finished = !hardware.takes_buffers();
+        let was_finished = !objects.takes_from_srq();
         // No more can be waiting, however many the adapter makes up.
-        for _ in 0..=self.supply.depth() as usize / POLL_BATCH {
-            if self.poll(hardware, POLL_BATCH, |_| {}) < POLL_BATCH {
+        for _ in 0..=self.recv_queue.depth() as usize / POLL_BATCH {
+            if self.poll(objects, POLL_BATCH, |_| {}) < POLL_BATCH {
                 break;
             }
         }
-        match &self.supply {
-            Supply::Own(..) => self.is_empty(hardware),
-            Supply::Shared(queue) => {
+        match &self.recv_queue {
+            RecvQueue::Own(..) => self.is_empty(objects),
+            RecvQueue::Srq(srq) => {
                 // Any that are refused stay idle, for the next post.
-                let _ = queue.post_idle();
+                let _ = srq.post_idle();
                 was_finished
             }
         }
@@ -158,29 +158,29 @@ impl ReceiveRing {
     ///
     /// The adapter must have none: the ring is empty, or the queue pair is in
     /// RESET or gone.
-    pub(super) unsafe fn release(&mut self, hardware: &Hardware) {
-        if let Supply::Own(_, stock) = &mut self.supply {
-            let has_floor = hardware.domain.device().has_software_verbs();
-            if let Some(stock) = stock.take().filter(|_| has_floor) {
-                self.floor = stock.buffers().in_use as u32;
+    pub(super) unsafe fn release(&mut self, objects: &VerbsObjects) {
+        if let RecvQueue::Own(_, buffer_set) = &mut self.recv_queue {
+            let caches_count = objects.domain.device().has_software_verbs();
+            if let Some(buffer_set) = buffer_set.take().filter(|_| caches_count) {
+                self.min_posted = buffer_set.buffers().in_use as u32;
             }
         }
     }
 
     /// Leaks the queue pair's own buffers, still mapped.
     pub(super) fn abandon(&mut self) {
-        if let Supply::Own(_, stock) = &mut self.supply {
-            Stock::abandon(stock.take());
+        if let RecvQueue::Own(_, buffer_set) = &mut self.recv_queue {
+            BufferSet::abandon(buffer_set.take());
         }
     }
 }
 
 /// The part of a queue pair that receives: the only user of its receive ring.
-pub struct Receiver(pub(super) Arc<Shared>);
+pub struct Receiver(pub(super) Arc<QpInner>);
 
 impl Receiver {
     #[inline]
-    fn parts(&mut self) -> (&Shared, &mut ReceiveRing) {
+    fn split(&mut self) -> (&QpInner, &mut ReceiveRing) {
         // SAFETY: Only the receiver uses the ring, and it is borrowed mutably.
         (&self.0, unsafe { &mut *self.0.receive_ring.get() })
     }
@@ -191,65 +191,76 @@ impl Receiver {
     ///
     /// On rdmavt, a queue that had more before the reset starts with as many again, and
     /// shrinks as messages arrive.
-    pub fn stock(&mut self, owner: &net::Device, buffers: RangeInclusive<u32>) -> Result {
-        let (shared, ring) = self.parts();
-        if let Supply::Own(layout, stock @ None) = &mut ring.supply {
+    pub fn alloc_buffers(&mut self, owner: &net::Device, buffers: RangeInclusive<u32>) -> Result {
+        let (inner, ring) = self.split();
+        if let RecvQueue::Own(layout, buffer_set @ None) = &mut ring.recv_queue {
             let layout = layout.limited_to(*buffers.end());
-            let least = layout.depth.min(*buffers.start()).max(ring.floor);
-            *stock = Some(Stock::new(&shared.hardware.domain, layout, least, owner)?);
+            let least = layout.depth.min(*buffers.start()).max(ring.min_posted);
+            *buffer_set = Some(BufferSet::new(&inner.objects.domain, layout, least, owner)?);
         }
         Ok(())
     }
 
     /// Whether enough buffers are posted for the QP to enter RTR.
     pub(super) fn is_ready(&mut self) -> bool {
-        let ring = self.parts().1;
-        let posted = ring.supply.with_stock(|stock| stock.posted());
-        posted.unwrap_or(0) >= ring.floor as usize
+        let ring = self.split().1;
+        let posted = ring
+            .recv_queue
+            .with_buffer_set(|buffer_set| buffer_set.posted());
+        posted.unwrap_or(0) >= ring.min_posted as usize
     }
 
     /// How many buffers the queue has.
     #[inline]
     pub fn buffers(&mut self) -> Buffers {
-        let supply = &mut self.parts().1.supply;
-        supply.with_stock(|it| it.buffers()).unwrap_or_default()
+        let recv_queue = &mut self.split().1.recv_queue;
+        recv_queue
+            .with_buffer_set(|it| it.buffers())
+            .unwrap_or_default()
     }
 
     /// Adds idle buffers until there are `wanted`, as far as memory is ample. Does not sleep.
     pub fn grow(&mut self, wanted: usize) {
-        self.parts().1.supply.with_stock(|it| it.grow(wanted));
+        self.split()
+            .1
+            .recv_queue
+            .with_buffer_set(|it| it.grow(wanted));
     }
 
     /// Frees up to `most` pages that a burst has left over. Returns whether there may be more.
     pub fn trim(&mut self, most: usize) -> bool {
-        self.parts().1.supply.with_stock(|stock| stock.trim(most)) == Some(true)
+        self.split()
+            .1
+            .recv_queue
+            .with_buffer_set(|buffer_set| buffer_set.trim(most))
+            == Some(true)
     }
 
     /// Shows `handle`, which must not sleep, a batch of at most `most` completions.
     /// Returns how many there were, and whether there may be more.
     #[inline]
     pub fn poll(&mut self, most: usize, handle: impl FnMut(Arrival<'_>)) -> (usize, bool) {
-        let (shared, ring) = self.parts();
+        let (inner, ring) = self.split();
         let most = most.min(POLL_BATCH);
-        let taken = ring.poll(&shared.hardware, most, handle);
+        let taken = ring.poll(&inner.objects, most, handle);
         (taken, taken == most)
     }
 
     /// Passes the receive shutter, which is shut in RESET.
     #[inline]
     pub fn enter(&mut self) -> Result<ReceivePermit<'_>, Refused> {
-        let (shared, ring) = self.parts();
+        let (inner, ring) = self.split();
         Ok(ReceivePermit {
-            _permit: shared.receive_shutter.enter()?,
-            qp: shared.hardware.qp(),
-            supply: &mut ring.supply,
+            _permit: inner.receive_shutter.enter()?,
+            qp: inner.objects.qp(),
+            recv_queue: &mut ring.recv_queue,
         })
     }
 
     /// The interrupt that announces completions.
     pub fn interrupt(&self) -> Interrupt {
         Interrupt {
-            shared: self.0.clone(),
+            inner: self.0.clone(),
             side: Side::Receive,
         }
     }
@@ -257,13 +268,13 @@ impl Receiver {
     /// Asks for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub fn arm(&self) -> bool {
-        self.0.hardware.arm(Side::Receive)
+        self.0.objects.arm(Side::Receive)
     }
 }
 
 /// Leave to post one chain of receives. It borrows the [`Receiver`].
 pub struct ReceivePermit<'a> {
-    supply: &'a mut Supply,
+    recv_queue: &'a mut RecvQueue,
     qp: *mut bindings::ib_qp,
     _permit: Permit<'a>,
 }
@@ -272,14 +283,14 @@ impl ReceivePermit<'_> {
     /// Posts all idle buffers with one call. Any that are refused stay idle.
     #[inline]
     pub fn post(self) -> Result {
-        match self.supply {
-            Supply::Own(_, None) => Ok(()),
+        match self.recv_queue {
+            RecvQueue::Own(_, None) => Ok(()),
             // SAFETY: By the permit the queue pair is not in RESET. Its ring keeps
             // the stock for as long as it may use the buffers.
-            Supply::Own(_, Some(stock)) => unsafe {
-                stock.post(|first, refused| bindings::ib_post_recv(self.qp, first, refused))
+            RecvQueue::Own(_, Some(buffer_set)) => unsafe {
+                buffer_set.post(|first, refused| bindings::ib_post_recv(self.qp, first, refused))
             },
-            Supply::Shared(queue) => queue.post_idle(),
+            RecvQueue::Srq(srq) => srq.post_idle(),
         }
     }
 }

@@ -24,16 +24,16 @@ pub use parts::{
     Sender, //
 };
 pub use stage::{
-    Cut,
     Destination,
     Offload, //
+    Segments,
 };
 
 use super::{
     inner::POLL_BATCH,
     objects::{
-        Hardware,
         Side, //
+        VerbsObjects,
     },
 };
 use crate::{
@@ -57,13 +57,13 @@ use net::{
 };
 use slot::{
     Slot,
-    MAX_ENTRIES, //
+    MAX_SGES, //
 };
 use support::Padded;
 
 /// The gather entries of a send that is a single datagram. Each takes memory in every
 /// request of the adapter's queue, and the rare datagram in more pieces is copied.
-const DATAGRAM_ENTRIES: usize = 8;
+const UD_SGES: usize = 8;
 
 /// Sends that have ended.
 #[derive(Default)]
@@ -89,7 +89,7 @@ struct Producer {
     /// What the staged sends put on the wire.
     staged_bytes: u32,
     /// The handle of the latest send.
-    current: Option<AddressHandle>,
+    current_ah: Option<AddressHandle>,
 }
 
 struct Consumer {
@@ -104,18 +104,18 @@ struct Consumer {
 /// - The consumer owns its cell and the slots of sends `reaped..posted` whose
 ///   completion it has seen. The producer owns its cell and all other slots.
 /// - `published` and `freed` are the other side's view of `posted` and `reaped`.
-/// - The handle of each send in `reaped..staged` is held by a later one, or is `current`.
+/// - The handle of each send in `reaped..staged` is held by a later one, or is `current_ah`.
 pub(super) struct SendRing {
     slots: UnsafeCell<KVVec<UnsafeCell<Slot>>>,
     /// The sends that the adapter's queue takes.
-    room: u32,
+    max_send_wr: u32,
     mapper: Mapper,
     domain: *mut bindings::ib_pd,
-    max_entries: usize,
-    is_datagram: bool,
+    max_sges: usize,
+    is_ud: bool,
     offloads: bool,
     /// Datagrams of different service levels may complete out of order.
-    orders_by_level: bool,
+    orders_by_sl: bool,
     producer: Padded<UnsafeCell<Producer>>,
     published: Padded<Atomic<u64>>,
     consumer: Padded<UnsafeCell<Consumer>>,
@@ -124,27 +124,27 @@ pub(super) struct SendRing {
 
 impl SendRing {
     /// Makes a ring that has no slots yet, for a queue that takes `room` sends.
-    pub(super) fn new(domain: &Domain, room: u32, is_datagram: bool) -> Result<Self> {
-        let offloads = is_datagram && domain.device().offloads_sends();
-        let wanted_entries = match is_datagram && !offloads {
-            true => DATAGRAM_ENTRIES,
-            false => MAX_ENTRIES,
+    pub(super) fn new(domain: &Domain, max_send_wr: u32, is_ud: bool) -> Result<Self> {
+        let offloads = is_ud && domain.device().offloads_sends();
+        let wanted_sges = match is_ud && !offloads {
+            true => UD_SGES,
+            false => MAX_SGES,
         };
         Ok(Self {
             slots: UnsafeCell::new(KVVec::new()),
-            room,
+            max_send_wr,
             offloads,
-            orders_by_level: domain.device().has_software_verbs(),
+            orders_by_sl: domain.device().has_software_verbs(),
             mapper: Mapper::new(domain),
             domain: domain.as_raw(),
-            is_datagram,
-            max_entries: (domain.device().limits().max_send_sge as usize).clamp(1, wanted_entries),
+            is_ud,
+            max_sges: (domain.device().limits().max_send_sge as usize).clamp(1, wanted_sges),
             producer: Padded(UnsafeCell::new(Producer {
                 signalled: 0,
                 posted: 0,
                 staged: 0,
                 staged_bytes: 0,
-                current: None,
+                current_ah: None,
             })),
             published: Padded(Atomic::new(0)),
             consumer: Padded(UnsafeCell::new(Consumer {
@@ -155,13 +155,13 @@ impl SendRing {
         })
     }
 
-    pub(super) fn max_entries(&self) -> u32 {
-        self.max_entries as u32
+    pub(super) fn max_sges(&self) -> u32 {
+        self.max_sges as u32
     }
 
     /// The most sends that the adapter's queue takes.
     pub(super) fn depth(&self) -> usize {
-        self.room as usize
+        self.max_send_wr as usize
     }
 
     /// Gives an empty ring `depth` slots, which last until it is released.
@@ -169,10 +169,10 @@ impl SendRing {
     /// # Safety
     ///
     /// The caller must be both producer and consumer.
-    pub(super) unsafe fn stock(&self, depth: u32) -> Result {
+    pub(super) unsafe fn alloc_slots(&self, depth: u32) -> Result {
         // SAFETY: The caller vouches for it.
         let in_use = unsafe { (*self.producer.get()).staged != (*self.consumer.get()).reaped };
-        if in_use || !depth.is_power_of_two() || depth > self.room {
+        if in_use || !depth.is_power_of_two() || depth > self.max_send_wr {
             return Err(EINVAL);
         }
         let mut slots = KVVec::with_capacity(depth as usize, GFP_KERNEL)?;
@@ -235,11 +235,11 @@ impl SendRing {
             let discarded = first.unwrap_or(staged.end)..staged.end;
             producer.staged = discarded.start;
             producer.staged_bytes = 0;
-            // Backwards, so that `current` ends up as the handle of the last that stays.
+            // Backwards, so that `current_ah` ends up as the handle of the last that stays.
             let packets = discarded.rev().map(|number| {
                 let slot = &mut *self.slot(number);
-                slot.unload(&self.mapper);
-                producer.current = slot.retired.take().or(producer.current.take());
+                slot.unmap(&self.mapper);
+                producer.current_ah = slot.previous_ah.take().or(producer.current_ah.take());
                 u64::from(slot.packets)
             });
             packets.sum()
@@ -250,17 +250,17 @@ impl SendRing {
     ///
     /// # Safety
     ///
-    /// The caller must be the consumer, and `hardware` this ring's.
+    /// The caller must be the consumer, and `objects` this ring's.
     #[inline]
     pub(super) unsafe fn reap(
         &self,
-        hardware: &Hardware,
+        objects: &VerbsObjects,
         poll: Option<&napi::Context>,
         reaped: &mut Reaped,
     ) -> bool {
         // SAFETY: The caller vouches for it.
         let consumer = unsafe { &mut *self.consumer.get() };
-        let completions = hardware.poll(Side::Send, &mut consumer.completions);
+        let completions = objects.poll(Side::Send, &mut consumer.completions);
         if completions.is_empty() {
             return false;
         }
@@ -277,8 +277,8 @@ impl SendRing {
                 // SAFETY: This send has completed, which makes its slot ours.
                 let slot = unsafe { &mut *self.slot(number) };
                 // SAFETY: As above.
-                let skb = unsafe { slot.unload(&self.mapper) };
-                slot.retired = None;
+                let skb = unsafe { slot.unmap(&self.mapper) };
+                slot.previous_ah = None;
                 // An earlier send that had failed would have had its own completion.
                 if number < last || completion.status == bindings::ib_wc_status_IB_WC_SUCCESS {
                     reaped.packets = reaped.packets.wrapping_add(slot.packets.into());
@@ -291,7 +291,7 @@ impl SendRing {
                 let is_flush = completion.status == bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR;
                 reaped.errors += u64::from(!is_flush);
                 match skb {
-                    Some(skb) if !self.is_datagram => reaped.unsent.push(skb),
+                    Some(skb) if !self.is_ud => reaped.unsent.push(skb),
                     _ => reaped.flushed += u64::from(slot.packets) * u64::from(is_flush),
                 }
             }
@@ -318,7 +318,7 @@ impl SendRing {
     /// # Safety
     ///
     /// The caller must be both producer and consumer.
-    pub(super) unsafe fn is_settled(&self) -> bool {
+    pub(super) unsafe fn all_signalled_reaped(&self) -> bool {
         // SAFETY: The caller vouches for it.
         unsafe { (*self.producer.get()).signalled <= (*self.consumer.get()).reaped }
     }
@@ -341,7 +341,7 @@ impl SendRing {
                 lost += u64::from(slot.packets);
             }
             *self.slots.get() = KVVec::new();
-            producer.current = None;
+            producer.current_ah = None;
             (producer.posted, consumer.reaped) = (producer.staged, producer.staged);
             self.published.store(producer.posted, Release);
             self.freed.store(consumer.reaped, Release);
@@ -357,7 +357,7 @@ impl SendRing {
     /// no send: the ring is empty, or the queue pair is in RESET or gone.
     pub(super) unsafe fn release(&self) -> u64 {
         // SAFETY: The caller vouches for it.
-        unsafe { self.clear(|slot| drop(slot.unload(&self.mapper))) }
+        unsafe { self.clear(|slot| drop(slot.unmap(&self.mapper))) }
     }
 
     /// Leaks every posted packet, still mapped.

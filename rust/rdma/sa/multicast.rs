@@ -4,7 +4,7 @@
 
 use super::{
     components,
-    Administrator, //
+    Sa, //
 };
 use crate::{
     pd::Domain,
@@ -151,11 +151,11 @@ impl Group {
     }
 }
 
-struct Standing {
+struct JoinContext {
     record: SetOnce<bindings::ib_sa_mcmember_rec>,
     /// Why the join failed, or why the membership ended.
     end: SetOnce<Error>,
-    administrator: Administrator,
+    sa: Sa,
 }
 
 /// A join, under way or answered. Dropping it leaves the group, and sleeps until
@@ -163,16 +163,16 @@ struct Standing {
 ///
 /// # Invariants
 ///
-/// `raw` is ours to free, and its context is `standing`.
+/// `raw` is ours to free, and its context is `context`.
 pub struct Membership {
     raw: *mut bindings::ib_sa_multicast,
-    standing: Arc<Standing>,
+    context: Arc<JoinContext>,
 }
 
 // SAFETY: The core's handle can be freed on any thread.
 unsafe impl Send for Membership {}
 
-impl Administrator {
+impl Sa {
     /// Whether any user in this kernel has joined `group` on the port.
     pub fn is_joined(&self, group: Gid) -> bool {
         let (device, port) = (self.port.device().as_raw(), self.port.number());
@@ -207,12 +207,12 @@ impl Administrator {
         record.pkey = request.pkey.to_be();
         record.join_state = request.state as u8;
 
-        let standing = Standing {
+        let context = JoinContext {
             record: SetOnce::new(),
             end: SetOnce::new(),
-            administrator: self.clone(),
+            sa: self.clone(),
         };
-        let standing = Arc::new(standing, GFP_KERNEL)?;
+        let context = Arc::new(context, GFP_KERNEL)?;
         // SAFETY: The client, device and port are valid, and the core copies the
         // record. The context keeps them, and stays until the handle is freed.
         let raw = from_err_ptr(unsafe {
@@ -223,28 +223,35 @@ impl Administrator {
                 &mut record,
                 mask,
                 bindings::GFP_KERNEL,
-                Some(changed),
-                Arc::as_ptr(&standing).cast_mut().cast(),
+                Some(join_callback),
+                Arc::as_ptr(&context).cast_mut().cast(),
             )
         })?;
-        Ok(Membership { raw, standing })
+        Ok(Membership { raw, context })
     }
 }
 
 /// # Safety
 ///
 /// Only the core may call this, as the callback of a [`Membership`].
-unsafe extern "C" fn changed(status: c_int, multicast: *mut bindings::ib_sa_multicast) -> c_int {
+unsafe extern "C" fn join_callback(
+    status: c_int,
+    multicast: *mut bindings::ib_sa_multicast,
+) -> c_int {
     // SAFETY: Freeing the handle waits for this callback, and the context
     // outlives the handle. The core writes the record before it calls.
-    let (standing, record) =
-        unsafe { (&*(*multicast).context.cast::<Standing>(), (*multicast).rec) };
+    let (context, record) = unsafe {
+        (
+            &*(*multicast).context.cast::<JoinContext>(),
+            (*multicast).rec,
+        )
+    };
     let status = to_result(status);
     match status {
-        Ok(()) => standing.record.populate(record),
-        Err(error) => standing.end.populate(error),
+        Ok(()) => context.record.populate(record),
+        Err(error) => context.end.populate(error),
     };
-    standing.administrator.notify.notify(status);
+    context.sa.notify.notify(status);
     // Anything else would have the core free the handle.
     0
 }
@@ -253,19 +260,19 @@ impl Membership {
     /// The answer, once there is one: `EINVAL` if the SA refused, `ETIMEDOUT` if
     /// it is silent, and `ENETRESET` once a membership has been lost.
     pub fn answer(&self) -> Option<Result<Group>> {
-        if let Some(&error) = self.standing.end.as_ref() {
+        if let Some(&error) = self.context.end.as_ref() {
             return Some(Err(error));
         }
         Some(Ok(Group {
-            record: *self.standing.record.as_ref()?,
-            port: self.standing.administrator.port.clone(),
+            record: *self.context.record.as_ref()?,
+            port: self.context.sa.port.clone(),
         }))
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        // SAFETY: The handle is ours, as `changed` always returns zero.
+        // SAFETY: The handle is ours, as `join_callback` always returns zero.
         unsafe { bindings::ib_sa_free_multicast(self.raw) };
     }
 }

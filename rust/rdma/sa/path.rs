@@ -8,7 +8,7 @@ use super::{
         self,
         Query, //
     },
-    Administrator, //
+    Sa, //
 };
 use crate::{
     pd::Domain,
@@ -48,7 +48,7 @@ pub struct PathQuery {
     port: Port,
 }
 
-impl Administrator {
+impl Sa {
     /// Asks for one path. Sleeps. `EAGAIN` means that no SA is known yet.
     pub fn query_path(&self, request: &PathRequest) -> Result<PathQuery> {
         Ok(PathQuery {

@@ -16,8 +16,8 @@ use super::{
         self,
         Query, //
     },
-    Administrator,
     PathRequest, //
+    Sa,
 };
 use core::ptr;
 use ffi_bindings as bindings;
@@ -33,7 +33,7 @@ const BLOCK_NUMBER: u32 = 1;
 /// A probe that is under way or answered.
 pub struct Probe(Query);
 
-impl Administrator {
+impl Sa {
     /// Starts a probe from our port, whose LID is `lid`. The core sends it ten times within
     /// `timeout` milliseconds. Sleeps. `EAGAIN` means that no SA is known yet.
     pub fn probe(&self, lid: u32, timeout: u32) -> Result<Probe> {

@@ -8,8 +8,8 @@
 //! number out of a table gets the reference that goes with it.
 
 use super::{
-    Administrator,
     Notify, //
+    Sa,
 };
 use core::ptr;
 use ffi_bindings as bindings;
@@ -61,7 +61,7 @@ pub(super) struct Query {
 
 impl Query {
     /// Has `send` give the core a query with the context that it is passed. Sleeps.
-    pub(super) fn new(sa: &Administrator, send: impl FnOnce(*mut c_void) -> c_int) -> Result<Self> {
+    pub(super) fn new(sa: &Sa, send: impl FnOnce(*mut c_void) -> c_int) -> Result<Self> {
         static NEXT_NUMBER: Atomic<usize> = Atomic::new(0);
 
         let pending = Pending {

@@ -58,8 +58,8 @@ pub enum Unsent {
 #[derive(Default)]
 struct State {
     /// A packet that came with the promise of another, and its destination QP.
-    kept: Option<(SkBuff, u32)>,
-    /// The address handle of `kept`. On a provider that [must be emptied](Queues::must_empty)
+    deferred: Option<(SkBuff, u32)>,
+    /// The address handle of `deferred`. On a provider that [must be emptied](Queues::must_empty)
     /// it is that of some packet, for as long as the queue may have any.
     handle: Option<AddressHandle>,
     /// Follows the queue's last packet, while the queue is being emptied.
@@ -178,10 +178,12 @@ impl Provider {
         if context.is_stopped() {
             return Err(Unsent::Busy(skb));
         }
-        if let (Some((kept, kept_qpn)), Some(kept_handle)) = (state.kept.take(), &state.handle) {
+        if let (Some((deferred, deferred_qpn)), Some(deferred_handle)) =
+            (state.deferred.take(), &state.handle)
+        {
             context.promise_more(true);
             // SAFETY: All was checked above, and for this packet when it was kept.
-            unsafe { queues.pass(context, kept, kept_handle, kept_qpn) };
+            unsafe { queues.pass(context, deferred, deferred_handle, deferred_qpn) };
             // A provider that stops the queue rings its doorbell, whatever it was promised.
             if context.is_stopped() {
                 return Err(Unsent::Busy(skb));
@@ -197,7 +199,7 @@ impl Provider {
             if !state.handle.as_ref().is_some_and(|it| it.is(handle)) {
                 state.handle = Some(handle.clone());
             }
-            state.kept = Some((skb, qpn));
+            state.deferred = Some((skb, qpn));
             return Ok(());
         }
         // SAFETY: The queue, the provider, the handle and the packet were checked above.
@@ -215,11 +217,11 @@ impl Provider {
         if !self.lower.takes_packets() || !context.is_in_use() || context.is_stopped() {
             return;
         }
-        if let (Some((kept, qpn)), Some(handle)) = (state.kept.take(), &state.handle) {
+        if let (Some((deferred, qpn)), Some(handle)) = (state.deferred.take(), &state.handle) {
             context.promise_more(false);
             // SAFETY: The queue and the provider were checked above, and the packet and the
             // handle when they were kept.
-            unsafe { self.queues.pass(context, kept, handle, qpn) };
+            unsafe { self.queues.pass(context, deferred, handle, qpn) };
         }
     }
 

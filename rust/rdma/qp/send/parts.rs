@@ -10,7 +10,7 @@ use crate::{
     qp::{
         inner::{
             Interrupt,
-            Shared, //
+            QpInner, //
         },
         objects::Side,
     },
@@ -37,7 +37,7 @@ use support::shutter::{
 };
 
 /// The part of a queue pair that posts sends: the ring's only producer.
-pub struct Sender(pub(in crate::qp) Arc<Shared>);
+pub struct Sender(pub(in crate::qp) Arc<QpInner>);
 
 impl Sender {
     #[inline]
@@ -48,7 +48,7 @@ impl Sender {
 
     /// Whether packets with fragments can be sent without a copy.
     pub fn can_gather(&self) -> bool {
-        self.0.send_ring.max_entries > 1
+        self.0.send_ring.max_sges > 1
     }
 
     /// Whether the adapter takes an [`Offload`](super::Offload).
@@ -74,7 +74,7 @@ impl Sender {
     pub fn room_needed(&self, sends: usize, handle: &AddressHandle) -> usize {
         let ring = &self.0.send_ring;
         let differs = |latest: &AddressHandle| latest.service_level() != handle.service_level();
-        match ring.orders_by_level && self.producer().current.as_ref().is_some_and(differs) {
+        match ring.orders_by_sl && self.producer().current_ah.as_ref().is_some_and(differs) {
             true => ring.slots().len().max(sends),
             false => sends,
         }
@@ -132,14 +132,14 @@ impl Sender {
     pub fn enter(&mut self) -> Result<SendPermit<'_>, Refused> {
         Ok(SendPermit {
             _permit: self.0.send_shutter.enter()?,
-            shared: &self.0,
+            inner: &self.0,
         })
     }
 }
 
 /// Leave to post one chain of sends. It borrows the [`Sender`].
 pub struct SendPermit<'a> {
-    shared: &'a Shared,
+    inner: &'a QpInner,
     _permit: Permit<'a>,
 }
 
@@ -150,7 +150,7 @@ impl SendPermit<'_> {
     /// are unsignalled, and are freed only by a later post or by a reset.
     #[inline]
     pub fn post(self) -> Result {
-        let ring = &self.shared.send_ring;
+        let ring = &self.inner.send_ring;
         // SAFETY: The producer is borrowed for as long as the permit lives.
         let producer = unsafe { &mut *ring.producer.get() };
         if producer.staged == producer.posted {
@@ -169,7 +169,7 @@ impl SendPermit<'_> {
             // The completion can be reaped on another CPU before the call returns.
             ring.published.store(producer.staged, Release);
             (
-                bindings::ib_post_send(self.shared.hardware.qp(), first, &mut refused),
+                bindings::ib_post_send(self.inner.objects.qp(), first, &mut refused),
                 last,
             )
         };
@@ -197,26 +197,26 @@ impl SendPermit<'_> {
 }
 
 /// The part of a queue pair that frees completed sends: the ring's only consumer.
-pub struct Reaper(pub(in crate::qp) Arc<Shared>);
+pub struct Reaper(pub(in crate::qp) Arc<QpInner>);
 
 impl Reaper {
     /// Takes one batch of completions. Returns whether there may be more.
     #[inline]
     pub fn reap(&mut self, poll: &napi::Context, reaped: &mut Reaped) -> bool {
-        let (ring, hardware) = (&self.0.send_ring, &self.0.hardware);
+        let (ring, objects) = (&self.0.send_ring, &self.0.objects);
         // A poll that another queue has brought about often finds nothing here.
-        if hardware.is_armed(Side::Send) && ring.published.load(Relaxed) == ring.freed.load(Relaxed)
+        if objects.is_armed(Side::Send) && ring.published.load(Relaxed) == ring.freed.load(Relaxed)
         {
             return false;
         }
         // SAFETY: We are the consumer.
-        unsafe { ring.reap(hardware, Some(poll), reaped) }
+        unsafe { ring.reap(objects, Some(poll), reaped) }
     }
 
     /// The interrupt that announces completions.
     pub fn interrupt(&self) -> Interrupt {
         Interrupt {
-            shared: self.0.clone(),
+            inner: self.0.clone(),
             side: Side::Send,
         }
     }
@@ -224,6 +224,6 @@ impl Reaper {
     /// Asks for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub fn arm(&self) -> bool {
-        self.0.hardware.arm(Side::Send)
+        self.0.objects.arm(Side::Send)
     }
 }

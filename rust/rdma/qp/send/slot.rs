@@ -14,7 +14,7 @@ use net::{
 };
 
 /// The most gather entries in a send.
-pub(super) const MAX_ENTRIES: usize = MAX_FRAGMENTS + 1;
+pub(super) const MAX_SGES: usize = MAX_FRAGMENTS + 1;
 
 /// A packet's bytes, as the adapter reaches them.
 ///
@@ -26,19 +26,19 @@ pub(super) const MAX_ENTRIES: usize = MAX_FRAGMENTS + 1;
 pub(super) struct Mappings {
     mapped: usize,
     has_linear: bool,
-    entries: [bindings::ib_sge; MAX_ENTRIES],
+    sges: [bindings::ib_sge; MAX_SGES],
 }
 
 impl Mappings {
     #[inline]
     pub(super) fn mapped(&self) -> &[bindings::ib_sge] {
-        self.entries.get(..self.mapped).unwrap_or_default()
+        self.sges.get(..self.mapped).unwrap_or_default()
     }
 
     /// The entries that map nothing.
     #[inline]
     pub(super) fn spare(&mut self) -> &mut [bindings::ib_sge] {
-        self.entries.get_mut(self.mapped..).unwrap_or_default()
+        self.sges.get_mut(self.mapped..).unwrap_or_default()
     }
 
     /// Maps `skb` from byte `skip` of its linear part on. Nothing stays mapped on failure.
@@ -53,13 +53,13 @@ impl Mappings {
         self.has_linear = !linear.is_empty();
         if self.has_linear {
             // SAFETY: The caller keeps the packet.
-            self.entries[0] = unsafe { mapper.map_bytes(linear) }.ok_or(ENOMEM)?;
+            self.sges[0] = unsafe { mapper.map_bytes(linear) }.ok_or(ENOMEM)?;
             self.mapped = 1;
         }
         for fragment in skb.fragments().filter(|fragment| fragment.len != 0) {
-            let mapped = self.spare().first_mut().and_then(|entry| {
+            let mapped = self.spare().first_mut().and_then(|sge| {
                 // SAFETY: As above.
-                *entry = unsafe { mapper.map_fragment(&fragment) }?;
+                *sge = unsafe { mapper.map_fragment(&fragment) }?;
                 Some(())
             });
             if mapped.is_none() {
@@ -77,13 +77,13 @@ impl Mappings {
     /// `mapper` must have made the mappings, and the adapter have done with them.
     #[inline]
     pub(super) unsafe fn unmap(&mut self, mapper: &Mapper) {
-        let mut entries = self.mapped().iter();
+        let mut sges = self.mapped().iter();
         // SAFETY: By the invariant each is unmapped as it was mapped.
         unsafe {
-            if let Some(linear) = self.has_linear.then(|| entries.next()).flatten() {
+            if let Some(linear) = self.has_linear.then(|| sges.next()).flatten() {
                 mapper.unmap_bytes(linear);
             }
-            entries.for_each(|entry| mapper.unmap_fragment(entry));
+            sges.for_each(|sge| mapper.unmap_fragment(sge));
         }
         self.mapped = 0;
     }
@@ -93,21 +93,21 @@ impl Mappings {
 ///
 /// # Invariants
 ///
-/// `header_entry` maps `_headers`.
-pub(super) struct Train {
+/// `header_sge` maps `_headers`.
+pub(super) struct SegmentedPacket {
     pub(super) payload: Mappings,
-    pub(super) header_entry: bindings::ib_sge,
+    pub(super) header_sge: bindings::ib_sge,
     pub(super) _headers: KVec<u8>,
 }
 
 /// # Invariants
 ///
-/// `mappings` and `train` map nothing but `skb`, and are empty without one.
+/// `mappings` and `segmented` map nothing but `skb`, and are empty without one.
 #[derive(Default)]
 pub(super) struct Slot {
     pub(super) request: bindings::ib_ud_wr,
     pub(super) skb: Option<SkBuff>,
-    pub(super) train: Option<KBox<Train>>,
+    pub(super) segmented: Option<KBox<SegmentedPacket>>,
     /// What the send puts on the wire.
     pub(super) packets: u32,
     pub(super) bytes: u32,
@@ -115,7 +115,7 @@ pub(super) struct Slot {
     pub(super) continues: bool,
     /// The handle that the sends before this one used, if it was another. Thus
     /// a run of sends to one place costs one reference.
-    pub(super) retired: Option<AddressHandle>,
+    pub(super) previous_ah: Option<AddressHandle>,
     pub(super) mappings: Mappings,
 }
 
@@ -127,14 +127,14 @@ impl Slot {
     /// `mapper` must be the ring's. The adapter must have done with this send and
     /// those that it continues, or never have had them.
     #[inline]
-    pub(super) unsafe fn unload(&mut self, mapper: &Mapper) -> Option<SkBuff> {
+    pub(super) unsafe fn unmap(&mut self, mapper: &Mapper) -> Option<SkBuff> {
         let skb = self.skb.take()?;
         // SAFETY: The caller vouches for it.
         unsafe {
             self.mappings.unmap(mapper);
-            if let Some(mut train) = self.train.take() {
-                train.payload.unmap(mapper);
-                mapper.unmap_bytes(&train.header_entry);
+            if let Some(mut segmented) = self.segmented.take() {
+                segmented.payload.unmap(mapper);
+                mapper.unmap_bytes(&segmented.header_sge);
             }
         }
         Some(skb)
@@ -143,7 +143,7 @@ impl Slot {
     /// Leaks the packet, still mapped.
     pub(super) fn abandon(&mut self) {
         self.mappings = Mappings::default();
-        core::mem::forget(self.train.take());
+        core::mem::forget(self.segmented.take());
         if let Some(skb) = self.skb.take() {
             skb.abandon();
         }

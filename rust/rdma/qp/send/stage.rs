@@ -5,8 +5,8 @@
 use super::{
     slot::{
         Mappings,
+        SegmentedPacket, //
         Slot,
-        Train, //
     },
     Producer, SendRing, Sender,
 };
@@ -28,14 +28,14 @@ pub struct Destination<'a> {
 
 /// Where a packet is cut.
 #[derive(Clone, Copy)]
-pub struct Cut {
+pub struct Segments {
     /// The bytes that each segment starts with, which must be linear.
     pub header_len: usize,
     /// The payload of each but the last.
     pub size: usize,
 }
 
-impl Cut {
+impl Segments {
     /// The longest header that every adapter takes: mlx4 has 128 bytes for it and a length.
     const MAX_HEADER_LEN: usize = 124;
 
@@ -61,7 +61,7 @@ pub enum Offload {
     /// It fills in the IPv4 header's checksum, and that of TCP or UDP.
     Checksum,
     /// It cuts TCP into segments, and does so for each.
-    Segments(Cut),
+    Segments(Segments),
 }
 
 impl SendRing {
@@ -69,16 +69,16 @@ impl SendRing {
     ///
     /// # Safety
     ///
-    /// The slot must be free. On success it must keep the packet until `unload`.
+    /// The slot must be free. On success it must keep the packet until `unmap`.
     #[inline]
-    unsafe fn load(
+    unsafe fn map_packet(
         &self,
         slot: &mut Slot,
         skb: &mut SkBuff,
         mut skip: usize,
         offload: Offload,
     ) -> Result {
-        if skb.fragments().len() >= self.max_entries {
+        if skb.fragments().len() >= self.max_sges {
             skb.linearize()?;
         }
         let request = &mut slot.request;
@@ -88,15 +88,15 @@ impl SendRing {
             Offload::None => 0,
             _ => bindings::ib_send_flags_IB_SEND_IP_CSUM as c_int,
         };
-        if let Offload::Segments(cut) = offload {
-            let (payload, segments) = cut.apply(skb, skip)?;
+        if let Offload::Segments(segments) = offload {
+            let (payload, count) = segments.apply(skb, skip)?;
             // The provider copies the header during the post.
             request.header = skb.linear().as_ptr().wrapping_add(skip).cast_mut().cast();
-            request.hlen = cut.header_len as c_int;
-            request.mss = cut.size as c_int;
+            request.hlen = segments.header_len as c_int;
+            request.mss = segments.size as c_int;
             request.wr.opcode = bindings::ib_wr_opcode_IB_WR_LSO;
-            slot.packets = segments as u32;
-            slot.bytes = (payload.len() + segments * cut.header_len) as u32;
+            slot.packets = count as u32;
+            slot.bytes = (payload.len() + count * segments.header_len) as u32;
             skip = payload.start;
         }
         // SAFETY: The caller vouches for it.
@@ -106,56 +106,56 @@ impl SendRing {
         Ok(())
     }
 
-    /// Maps the `payload` that `cut` has found in `skb`, and a header for each segment.
+    /// Maps the `payload` that `segments` has found in `skb`, and a header for each segment.
     ///
     /// # Safety
     ///
-    /// On success a slot must keep the packet and the result until `unload`.
+    /// On success a slot must keep the packet and the result until `unmap`.
     #[inline]
-    unsafe fn make_train(
+    unsafe fn map_segments(
         &self,
         skb: &mut SkBuff,
         payload: Range<usize>,
-        cut: Cut,
+        segments: Segments,
         mut finish: impl FnMut(&mut [u8], &SkBuff, Range<usize>) -> Option<()>,
-    ) -> Result<KBox<Train>> {
+    ) -> Result<KBox<SegmentedPacket>> {
         // The header takes an entry too.
-        let fits = |skb: &SkBuff| most_pieces(skb, payload.start, cut.size) < self.max_entries;
+        let fits = |skb: &SkBuff| most_pieces(skb, payload.start, segments.size) < self.max_sges;
         if !fits(skb) {
             skb.linearize()?;
             fits(skb).then_some(()).ok_or(EINVAL)?;
         }
 
         let flags = GFP_ATOMIC | __GFP_NOWARN;
-        let model = skb
+        let template = skb
             .linear()
-            .get(payload.start - cut.header_len..payload.start)
+            .get(payload.start - segments.header_len..payload.start)
             .ok_or(EINVAL)?;
-        let segments = payload.len().div_ceil(cut.size);
-        let mut headers = KVec::with_capacity(segments * cut.header_len, flags)?;
-        for start in payload.clone().step_by(cut.size) {
+        let count = payload.len().div_ceil(segments.size);
+        let mut headers = KVec::with_capacity(count * segments.header_len, flags)?;
+        for start in payload.clone().step_by(segments.size) {
             let written = headers.len();
-            headers.extend_from_slice(model, flags)?;
+            headers.extend_from_slice(template, flags)?;
             let header = headers.get_mut(written..).ok_or(EINVAL)?;
-            finish(header, skb, start..payload.end.min(start + cut.size)).ok_or(EINVAL)?;
+            finish(header, skb, start..payload.end.min(start + segments.size)).ok_or(EINVAL)?;
         }
         let memory = KBox::new_uninit(flags)?;
         let mut mappings = Mappings::default();
         // SAFETY: The caller vouches for the packet, and the train has the headers.
-        let header_entry = unsafe {
+        let header_sge = unsafe {
             mappings.map(&self.mapper, skb, payload.start)?;
-            let Some(entry) = self.mapper.map_bytes(&headers) else {
+            let Some(sge) = self.mapper.map_bytes(&headers) else {
                 mappings.unmap(&self.mapper);
                 return Err(ENOMEM);
             };
-            entry
+            sge
         };
-        let train = Train {
+        let segmented = SegmentedPacket {
             payload: mappings,
-            header_entry,
+            header_sge,
             _headers: headers,
         };
-        Ok(KBox::write(memory, train))
+        Ok(KBox::write(memory, segmented))
     }
 
     /// Fills in what every send has, and stages it.
@@ -163,8 +163,12 @@ impl SendRing {
     fn link(&self, producer: &mut Producer, slot: &mut Slot, to: Option<&Destination<'_>>) {
         let request = &mut slot.request;
         if let Some(to) = to {
-            if !producer.current.as_ref().is_some_and(|it| it.is(to.handle)) {
-                slot.retired = producer.current.replace(to.handle.clone());
+            if !producer
+                .current_ah
+                .as_ref()
+                .is_some_and(|it| it.is(to.handle))
+            {
+                slot.previous_ah = producer.current_ah.replace(to.handle.clone());
             }
             request.ah = to.handle.as_raw();
             request.remote_qpn = to.qpn;
@@ -181,9 +185,7 @@ impl Sender {
     #[inline]
     fn check(&self, sends: usize, to: Option<&Destination<'_>>, offloaded: bool) -> Result {
         let ring = &self.0.send_ring;
-        let suits = to.map_or(!ring.is_datagram, |to| {
-            ring.is_datagram && to.handle.is_in(ring.domain)
-        });
+        let suits = to.map_or(!ring.is_ud, |to| ring.is_ud && to.handle.is_in(ring.domain));
         if !suits || offloaded && !ring.offloads {
             Err(EINVAL)
         } else if self.room() < to.map_or(sends, |to| self.room_needed(sends, to.handle)) {
@@ -211,7 +213,7 @@ impl Sender {
             // SAFETY: We are the producer, and as there is room, the next slot is free.
             let (producer, slot) = unsafe { ring.next_slot() };
             // SAFETY: The slot is free, and gets the packet below.
-            unsafe { ring.load(slot, skb, skip, offload) }?;
+            unsafe { ring.map_packet(slot, skb, skip, offload) }?;
             Ok((producer, slot))
         })?;
         slot.skb = Some(skb);
@@ -230,41 +232,41 @@ impl Sender {
         skb: SkBuff,
         skip: usize,
         to: &Destination<'_>,
-        cut: Cut,
+        segments: Segments,
         finish: impl FnMut(&mut [u8], &SkBuff, Range<usize>) -> Option<()>,
     ) -> Result {
         let ring = &self.0.send_ring;
-        let (skb, (train, segments)) = skb.prepare(|skb| {
-            let (payload, segments) = cut.apply(skb, skip)?;
-            self.check(segments, Some(to), false)?;
+        let (skb, (segmented, count)) = skb.prepare(|skb| {
+            let (payload, count) = segments.apply(skb, skip)?;
+            self.check(count, Some(to), false)?;
             // SAFETY: The last slot gets the packet and the train below.
-            let train = unsafe { ring.make_train(skb, payload, cut, finish) }?;
-            Ok((train, segments))
+            let segmented = unsafe { ring.map_segments(skb, payload, segments, finish) }?;
+            Ok((segmented, count))
         })?;
 
         // Nothing fails from here on.
-        let mut pieces = train.payload.mapped().iter().copied();
+        let mut pieces = segmented.payload.mapped().iter().copied();
         let mut piece = bindings::ib_sge::default();
         let mut header = ring
             .mapper
-            .entry(train.header_entry.addr, cut.header_len as u32);
-        for index in 0..segments {
+            .sge(segmented.header_sge.addr, segments.header_len as u32);
+        for index in 0..count {
             // SAFETY: We are the producer, and there is room for all segments.
             let (producer, slot) = unsafe { ring.next_slot() };
-            let entries = slot.mappings.spare();
-            let (used, len) = gather(entries, header, &mut piece, &mut pieces, cut.size as u32);
+            let sges = slot.mappings.spare();
+            let (used, len) = gather(sges, header, &mut piece, &mut pieces, segments.size as u32);
             header.addr = header.addr.wrapping_add(header.length.into());
             let request = &mut slot.request.wr;
             request.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
             request.send_flags = 0;
-            request.sg_list = entries.as_mut_ptr();
+            request.sg_list = sges.as_mut_ptr();
             request.num_sge = used;
             (slot.packets, slot.bytes, slot.continues) = (1, len, index != 0);
             ring.link(producer, slot, Some(to));
         }
         // SAFETY: The last slot is staged, so it is ours.
         let last = unsafe { &mut *ring.slot(self.producer().staged.wrapping_sub(1)) };
-        (last.skb, last.train) = (Some(skb), Some(train));
+        (last.skb, last.segmented) = (Some(skb), Some(segmented));
         Ok(())
     }
 }
@@ -287,11 +289,11 @@ fn most_pieces(skb: &SkBuff, start: usize, size: usize) -> usize {
     most
 }
 
-/// Fills `entries` with `header` and the next `size` bytes of the payload, which are
+/// Fills `sges` with `header` and the next `size` bytes of the payload, which are
 /// what is left of `piece` and then `pieces`. Returns the entries and bytes used.
 #[inline]
 fn gather(
-    entries: &mut [bindings::ib_sge],
+    sges: &mut [bindings::ib_sge],
     header: bindings::ib_sge,
     piece: &mut bindings::ib_sge,
     pieces: &mut impl Iterator<Item = bindings::ib_sge>,
@@ -305,19 +307,19 @@ fn gather(
             *piece = pieces.next()?;
         }
         let length = piece.length.min(size);
-        let part = bindings::ib_sge { length, ..*piece };
+        let slice = bindings::ib_sge { length, ..*piece };
         piece.addr = piece.addr.wrapping_add(length.into());
         piece.length -= length;
         size -= length;
-        Some(part)
+        Some(slice)
     });
     let (mut used, mut bytes) = (0 as c_int, 0u32);
-    for (entry, part) in entries
+    for (sge, slice) in sges
         .iter_mut()
         .zip(Iterator::chain(core::iter::once(header), payload))
     {
-        *entry = part;
-        (used, bytes) = (used.wrapping_add(1), bytes.wrapping_add(part.length));
+        *sge = slice;
+        (used, bytes) = (used.wrapping_add(1), bytes.wrapping_add(slice.length));
     }
     (used, bytes)
 }

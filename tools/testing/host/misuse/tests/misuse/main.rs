@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Mistakes with a queue pair that must not compile. Each is one edit away from code that does.
+//! Mistakes with a QP that must not compile. Each is one edit away from code that does.
 
 mod compiler;
 
@@ -22,14 +22,14 @@ const START: &str = "
     }";
 
 const STOP: &str = "
-    fn stop(qp: QueuePair<ReadyToSend>, mut ends: Ends) -> Result<QueuePair<Reset>> {
+    fn stop(qp: QueuePair<ReadyToSend>, mut parts: QpParts) -> Result<QueuePair<Reset>> {
         let mut reaped = Reaped::default();
-        let permit = ends.sender.enter().map_err(|_| EBUSY)?;
+        let permit = parts.sender.enter().map_err(|_| EBUSY)?;
         permit.post()?;
         let flushing = qp.shut().flush()?;
-        match flushing.drain(&mut ends, Instant::now() + Delta::from_secs(3), &mut reaped)? {
-            Drain::Done(drained) => drained.reset(&mut ends),
-            Drain::Overdue(overdue) => overdue.force_reset(&mut ends, &mut reaped),
+        match flushing.drain(&mut parts, Instant::now() + Delta::from_secs(3), &mut reaped)? {
+            Drain::Done(drained) => drained.reset(&mut parts),
+            Drain::Overdue(overdue) => overdue.force_reset(&mut parts, &mut reaped),
         }
     }";
 
@@ -53,11 +53,14 @@ fn posting_twice_with_one_permit() {
 
 #[test]
 fn a_permit_that_outlives_its_borrow() {
-    for (end, permit) in [("Sender", "SendPermit"), ("Receiver", "ReceivePermit")] {
+    for (part, permit) in [("Sender", "SendPermit"), ("Receiver", "ReceivePermit")] {
         let source = format!(
-            "fn keep<'a>(end: &'a mut {end}) -> Option<{permit}<'a>> {{ end.enter().ok() }}"
+            "fn keep<'a>(part: &'a mut {part}) -> Option<{permit}<'a>> {{ part.enter().ok() }}"
         );
-        let edit = (&*format!("end: &'a mut {end}"), &*format!("mut end: {end}"));
+        let edit = (
+            &*format!("part: &'a mut {part}"),
+            &*format!("mut part: {part}"),
+        );
         assert_refused(&source, edit, "[E0515]: cannot return value referencing");
     }
 }
@@ -78,7 +81,7 @@ fn draining_while_holding_a_permit() {
     assert_refused(
         STOP,
         ("permit.post()?;", ""),
-        "[E0499]: cannot borrow `ends` as mutable",
+        "[E0499]: cannot borrow `parts` as mutable",
     );
 }
 
@@ -91,14 +94,14 @@ fn flushing_with_the_shutters_open() {
 fn resetting_without_a_drain() {
     let edit = (
         "match flushing",
-        "return flushing.reset(&mut ends); match flushing",
+        "return flushing.reset(&mut parts); match flushing",
     );
     assert_refused(STOP, edit, "[E0599]: no method named `reset`");
 }
 
 #[test]
 fn taking_an_overdue_drain_for_a_finished_one() {
-    let edit = ("force_reset(&mut ends, &mut reaped)", "reset(&mut ends)");
+    let edit = ("force_reset(&mut parts, &mut reaped)", "reset(&mut parts)");
     assert_refused(STOP, edit, "[E0599]: no method named `reset`");
 }
 
