@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Address handles: where a datagram goes, in the adapter's terms.
+//! Address handles (AHs): the destination of a UD send, as the adapter stores it.
 
 use crate::{
     pd::Domain,
@@ -17,36 +17,41 @@ use kernel::{
     sync::Arc,
 };
 
+/// Owns a `struct ib_ah`, and destroys it when the last [`AddressHandle`] is dropped.
+///
 /// # Invariants
 ///
-/// `raw` is an address handle in `domain`, for an InfiniBand port.
+/// `raw` is a live AH in the PD `domain`, for an InfiniBand port.
 struct RawAh {
     raw: *mut bindings::ib_ah,
     service_level: u8,
     domain: Domain,
 }
 
-// SAFETY: A handle is never changed, and can be destroyed on any thread.
+// SAFETY: The core lets any thread destroy an AH.
 unsafe impl Send for RawAh {}
-// SAFETY: As above.
+// SAFETY: An AH is never modified after its creation, so shared access only reads it.
 unsafe impl Sync for RawAh {}
 
 impl Drop for RawAh {
     fn drop(&mut self) {
         if !self.domain.is_abandoned() {
-            // SAFETY: A send queue keeps a reference until the sends that name the
-            // handle have completed. Without the sleepable flag this cannot sleep.
+            // SAFETY: `raw` is live, and this is its last reference: a send ring keeps one until
+            // the work requests that name the AH have completed. Without
+            // `RDMA_DESTROY_AH_SLEEPABLE` the verb does not sleep.
             unsafe { bindings::rdma_destroy_ah_user(self.raw, 0, ptr::null_mut()) };
         }
     }
 }
 
-/// A counted reference to an address handle. It can be dropped in any context.
+/// A counted reference to an AH. It can be dropped in any context.
+///
+/// Wraps [`struct ib_ah`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone)]
 pub struct AddressHandle(Arc<RawAh>);
 
 impl AddressHandle {
-    /// Makes a handle from the attributes that `describe` fills in. Sleeps.
+    /// Creates an AH from the attributes that `describe` fills in. Sleeps.
     ///
     /// # Safety
     ///
@@ -63,8 +68,9 @@ impl AddressHandle {
         let mut attributes = bindings::rdma_ah_attr::default();
         to_result(describe(&mut attributes))?;
         let flags = bindings::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE;
-        // SAFETY: The caller vouches for the attributes. The handle takes its own
-        // reference to the GID that they name, and theirs is released once.
+        // SAFETY: The PD is live. `describe` returned zero, so it has initialized the attributes
+        // for a port of the PD's adapter. The AH takes its own reference to the source GID, and the
+        // attributes' reference is released exactly once.
         let raw = from_err_ptr(unsafe {
             let raw = bindings::rdma_create_ah(domain.as_raw(), &mut attributes, flags);
             bindings::rdma_destroy_ah_attr(&mut attributes);
@@ -109,7 +115,7 @@ impl AddressHandle {
 
     #[inline]
     pub(crate) fn adapter(&self) -> *mut bindings::ib_device {
-        // SAFETY: The handle is valid, and its adapter fixed.
+        // SAFETY: By the invariant of `RawAh` the AH is live, and its `device` never changes.
         unsafe { (*self.0.raw).device }
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Being told of adapters as they come and go.
+//! Registration with the RDMA core, which then reports adapters as they are added and removed.
 
 use crate::{
     device::{
@@ -34,23 +34,29 @@ use kernel::{
 use net::DeviceRef;
 use support::loan::Lender;
 
-/// Whom a peer has asked `rdma_cm` to connect to.
+/// The local address that an incoming `rdma_cm` connection request is for.
+///
+/// These are the arguments of `get_net_dev_by_params` in
+/// [`struct ib_client`](srctree/include/rdma/ib_verbs.h).
 pub struct Callee {
     /// The number of the port that the request came to.
     pub port: u32,
-    /// Its partition.
+    /// The P_Key of the request.
     pub pkey: u16,
-    /// The GID that it names.
+    /// The local GID that the request names, if any.
     pub gid: Option<Gid>,
-    /// The IP address that it names.
+    /// The local IP address that the request names, if any.
     pub address: Option<IpAddr>,
 }
 
+/// Converts an IPv4 or IPv6 `struct sockaddr`.
+///
 /// # Safety
 ///
 /// `address` must be null, or an address as long as its family says.
 unsafe fn ip_address(address: *const bindings::sockaddr) -> Option<IpAddr> {
-    // SAFETY: The caller vouches for the address.
+    // SAFETY: `address` is null, which `as_ref` catches, or is as long as its family says. Each arm
+    // reads the structure of that family, without assuming alignment.
     unsafe {
         match u32::from(address.as_ref()?.sa_family) {
             bindings::AF_INET => {
@@ -66,24 +72,25 @@ unsafe fn ip_address(address: *const bindings::sockaddr) -> Option<IpAddr> {
     }
 }
 
-/// A user of RDMA adapters.
+/// A user of RDMA adapters: the callbacks of [`struct ib_client`](srctree/include/rdma/ib_verbs.h).
 pub trait Client: Send + Sync + 'static {
-    /// The name that the core knows it by.
+    /// The name under which the client is registered with the RDMA core.
     const NAME: &'static CStr;
 
-    /// What it keeps for one adapter. That is dropped when the adapter is
-    /// removed, and removal then waits for any handle that is still about.
+    /// The client's state for one adapter. It is dropped when the adapter is removed, and the
+    /// removal then waits until every [`Device`] of that adapter has been dropped.
     type Adapter: Send + Sync;
 
     /// Takes an adapter into use, or returns `EOPNOTSUPP`. Sleeps.
     fn add(&self, device: Device) -> Result<Self::Adapter>;
 
-    /// The net device that `callee` is on, if it is one of this client's. May
-    /// sleep, but not for the connection manager, on whose workqueue it runs.
+    /// Returns the net device that has the address `callee`, if it is one of this client's. It runs
+    /// on the CM's workqueue, so it may sleep but must not wait for the CM.
     fn find_device(adapter: &Self::Adapter, callee: &Callee) -> Option<DeviceRef>;
 }
 
-/// The one registered client of this module. `add` is given no context.
+/// Points to the module's one `RawClient`. The `add` callback has no context argument, so it finds
+/// the client here.
 static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
 
 struct RawClient<C> {
@@ -91,22 +98,25 @@ struct RawClient<C> {
     client: C,
 }
 
+/// The client data of one adapter.
 struct Added<C: Client> {
-    /// Dropped first, as it holds handles.
+    /// Declared first so that it is dropped first: it holds loans that `_handles` waits for.
     adapter: C::Adapter,
     _handles: Lender<RawDevice>,
 }
 
 /// A registered client. Dropping it removes every adapter from it.
 ///
+/// Wraps [`struct ib_client`](srctree/include/rdma/ib_verbs.h).
+///
 /// # Invariants
 ///
 /// `REGISTERED` points to the box's contents.
 pub struct Registration<C: Client>(Pin<KBox<RawClient<C>>>);
 
-// SAFETY: The client is `Send` and `Sync`, and only the core touches the rest.
+// SAFETY: `C` is `Send`, and the core lets any thread unregister an `ib_client`.
 unsafe impl<C: Client> Send for Registration<C> {}
-// SAFETY: As above.
+// SAFETY: `C` is `Sync`, and only the core touches the `ib_client`, under its own locks.
 unsafe impl<C: Client> Sync for Registration<C> {}
 
 impl<C: Client> Registration<C> {
@@ -125,7 +135,8 @@ impl<C: Client> Registration<C> {
         REGISTERED
             .cmpxchg(ptr::null_mut(), address, Full)
             .map_err(|_| EBUSY)?;
-        // SAFETY: The structure is complete, and stays in place until unregistered.
+        // SAFETY: The `ib_client` has its name and callbacks, and is pinned until `drop`
+        // unregisters it.
         to_result(unsafe { bindings::ib_register_client(registered.raw.get()) })
             .inspect_err(|_| REGISTERED.store(ptr::null_mut(), Release))?;
         Ok(Self(registered))
@@ -139,10 +150,12 @@ impl<C: Client> Registration<C> {
         // and for that long `REGISTERED` points to it.
         let registered = unsafe { &*REGISTERED.load(Acquire).cast::<RawClient<C>>() };
         from_result(|| {
-            // The core ignores our error, and the client never hears of the adapter.
+            // The core ignores an error from `add`, and the client has not yet seen the adapter, so
+            // nobody else would log this failure.
             let no_memory = || pr_err!("{}: no memory to add an adapter\n", C::NAME);
             let memory = KBox::<Added<C>>::new_uninit(GFP_KERNEL).inspect_err(|_| no_memory())?;
-            // INVARIANT: This is dropped before we fail here, or else in `remove`.
+            // INVARIANT: The `RawDevice` is dropped before this callback fails, or else in
+            // `remove`.
             let handles = Lender::new(RawDevice(NonNull::new(device).ok_or(ENODEV)?))
                 .inspect_err(|_| no_memory())?;
             let added = Added {
@@ -150,7 +163,8 @@ impl<C: Client> Registration<C> {
                 _handles: handles,
             };
             let data = KBox::into_raw(KBox::write(memory, added));
-            // SAFETY: The core is adding this device to this client.
+            // SAFETY: The core is adding `device` to this client, so both are live and the client's
+            // data slot exists.
             unsafe { bindings::ib_set_client_data(device, registered.raw.get(), data.cast()) };
             Ok(0)
         })
@@ -167,8 +181,8 @@ impl<C: Client> Registration<C> {
         address: *const bindings::sockaddr,
         data: *mut c_void,
     ) -> *mut bindings::net_device {
-        // SAFETY: The core passes the data of a successful `add`, holds `remove`
-        // back meanwhile, and lends a GID and an address, or null.
+        // SAFETY: The core passes the `Added<C>` that a successful `add` stored, and delays
+        // `remove` until this returns. `gid` and `address` are each null or valid for the call.
         let (added, gid, address) = unsafe {
             (
                 &*data.cast::<Added<C>>(),
@@ -189,7 +203,8 @@ impl<C: Client> Registration<C> {
     ///
     /// Only the core may call this, as `remove` of the registered client.
     unsafe extern "C" fn remove(_device: *mut bindings::ib_device, data: *mut c_void) {
-        // SAFETY: The core calls this once for each successful `add`, with its data.
+        // SAFETY: `data` is the box that a successful `add` leaked, and the core calls `remove`
+        // once for it.
         drop(unsafe { KBox::from_raw(data.cast::<Added<C>>()) });
     }
 }

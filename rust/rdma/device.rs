@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Adapters and their ports.
+//! Adapters (HCAs) and their ports.
 
 use crate::Gid;
 use core::ptr::{
@@ -16,25 +16,30 @@ use kernel::{
 use net::device::Namespace;
 use support::loan::Loan;
 
+/// The `struct ib_device` that each [`Device`] is a loan of.
+///
 /// # Invariants
 ///
-/// The device has been added to our client, and its removal has not returned.
+/// The adapter has been added to our client, whose `remove` callback has not returned for it.
 pub(crate) struct RawDevice(pub(crate) NonNull<bindings::ib_device>);
 
-// SAFETY: Verbs can be called from any thread, and from several at once.
+// SAFETY: An `ib_device` belongs to no thread: verbs can be called from any.
 unsafe impl Send for RawDevice {}
-// SAFETY: As above.
+// SAFETY: The core and the providers do their own locking, so several threads can call verbs on one
+// `ib_device` at once.
 unsafe impl Sync for RawDevice {}
 
-/// A handle to an adapter, whose removal waits for it.
+/// A counted reference to an adapter. The adapter's removal waits until it is dropped.
+///
+/// Wraps [`struct ib_device`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone)]
 pub struct Device(pub(crate) Loan<RawDevice>);
 
-/// The name of an adapter's firmware.
+/// The version of an adapter's firmware, as `ib_get_device_fw_str` gives it.
 pub struct Firmware([u8; bindings::IB_FW_VERSION_NAME_MAX as usize]);
 
 impl Firmware {
-    /// The text, without its terminator.
+    /// The version string, without its terminating NUL.
     pub fn as_bytes(&self) -> &[u8] {
         CStr::from_bytes_until_nul(&self.0).map_or(&self.0, CStr::to_bytes)
     }
@@ -47,7 +52,7 @@ impl Device {
     }
 
     pub(crate) fn limits(&self) -> &bindings::ib_device_attr {
-        // SAFETY: The device is valid, and these are fixed at registration.
+        // SAFETY: The loan keeps the adapter live, and `attrs` does not change after registration.
         unsafe { &(*self.as_raw()).attrs }
     }
 
@@ -60,57 +65,58 @@ impl Device {
         self.has(bindings::ib_kernel_cap_flags_IBK_VIRTUAL_FUNCTION)
     }
 
-    /// Whether it verifies the checksums of the datagrams that it receives.
+    /// Whether the adapter verifies the IP checksums of the UD messages that it receives.
     pub fn verifies_checksums(&self) -> bool {
         self.limits().device_cap_flags & bindings::ib_device_cap_flags_IB_DEVICE_UD_IP_CSUM as u64
             != 0
     }
 
-    /// Whether it steers traffic by flow rules, which kernel-bypass libraries add.
+    /// Whether the adapter steers traffic by flow rules, which kernel-bypass libraries add.
     pub(crate) fn steers_flows(&self) -> bool {
         let flag = bindings::ib_device_cap_flags_IB_DEVICE_MANAGED_FLOW_STEERING as u64;
         self.limits().device_cap_flags & flag != 0
     }
 
-    /// Whether it cuts TCP packets into datagrams, and fills in IPv4 checksums.
+    /// Whether the adapter does TCP segmentation (TSO) and IPv4 checksum offload for UD sends.
     ///
-    /// An mlx5 adapter can announce the second without the first, and then ignores
-    /// requests for it. So they count only together.
+    /// An mlx5 adapter can announce checksum offload without TSO, and then ignores requests for
+    /// checksums. So the two capabilities count only together.
     pub fn offloads_sends(&self) -> bool {
         self.verifies_checksums() && self.has(bindings::ib_kernel_cap_flags_IBK_UD_TSO)
     }
 
-    /// The most entries that a queue can have.
+    /// The greatest depth that both a QP's work queues and a CQ can have.
     pub fn max_depth(&self) -> u32 {
         self.limits().max_qp_wr.min(self.limits().max_cqe)
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {
-        // SAFETY: As in `limits`.
+        // SAFETY: The loan keeps the adapter live, and `num_comp_vectors` does not change after
+        // registration.
         unsafe { (*self.as_raw()).num_comp_vectors }.max(1) as u32
     }
 
     pub(crate) fn numa_node(&self) -> c_int {
-        // SAFETY: The device is valid.
+        // SAFETY: The loan keeps the adapter live.
         unsafe { bindings::ibdev_to_node(self.as_raw()) }
     }
 
-    /// What memory is mapped for, or nothing if the adapter takes CPU addresses.
+    /// The device to map memory for, or `None` if the adapter takes CPU addresses (virtual DMA).
     pub(crate) fn dma_device(&self) -> Option<&BusDevice> {
-        // SAFETY: The field is fixed at registration, and the provider keeps
-        // that device for as long as the adapter is registered.
+        // SAFETY: The loan keeps the adapter live. `dma_device` does not change after registration,
+        // and the provider keeps that device for as long as the adapter is registered.
         unsafe {
             NonNull::new((*self.as_raw()).dma_device).map(|it| BusDevice::from_raw(it.as_ptr()))
         }
     }
 
-    /// Whether the verbs are rdmavt's, as on hfi1. On an InfiniBand or Omni-Path port, only
-    /// those take CPU addresses.
+    /// Whether the verbs are implemented by rdmavt, as on hfi1. Among the providers of InfiniBand
+    /// and Omni-Path ports, only rdmavt uses virtual DMA, so that identifies it.
     pub(crate) fn has_software_verbs(&self) -> bool {
         self.dma_device().is_none()
     }
 
-    /// The device that the adapter is a function of.
+    /// The bus device, such as a PCI function, that the adapter belongs to.
     pub fn parent(&self) -> Option<&BusDevice> {
         // SAFETY: Both members of the union start with the adapter's `struct
         // device`, which holds a reference to its parent while it is registered.
@@ -120,7 +126,7 @@ impl Device {
         }
     }
 
-    /// Where the adapter is on its bus.
+    /// The name of the adapter's bus device, such as its PCI address.
     pub fn bus_name(&self) -> Option<&CStr> {
         // SAFETY: A bus device keeps its name while it has children.
         self.parent().map(|parent| unsafe {
@@ -128,7 +134,7 @@ impl Device {
         })
     }
 
-    /// The namespace that the adapter is in.
+    /// The network namespace that the adapter is in.
     pub fn namespace(&self) -> &Namespace {
         // SAFETY: The core removes an adapter from its clients before it changes
         // its namespace, and does so before that namespace is freed.
@@ -138,7 +144,8 @@ impl Device {
     /// Asks which firmware the adapter runs.
     pub fn firmware(&self) -> Firmware {
         let mut name = Firmware([0; _]);
-        // SAFETY: The device is valid, and the buffer has the size that is expected.
+        // SAFETY: The loan keeps the adapter live, and the buffer has the `IB_FW_VERSION_NAME_MAX`
+        // bytes that the core may write.
         unsafe { bindings::ib_get_device_fw_str(self.as_raw(), name.0.as_mut_ptr()) };
         name
     }
@@ -146,13 +153,14 @@ impl Device {
     /// The ports that speak InfiniBand or Omni-Path, rather than Ethernet.
     pub fn infiniband_ports(&self) -> impl Iterator<Item = Port> + '_ {
         let raw = self.as_raw();
-        // SAFETY: The device is valid, and its ports are fixed at registration.
+        // SAFETY: The loan keeps the adapter live, and its ports do not change after registration.
         let numbers = match unsafe { (bindings::rdma_cap_ib_switch(raw), (*raw).phys_port_cnt) } {
             (true, _) => 0..=0,
             (false, count) => 1..=count,
         };
         numbers
-            // SAFETY: As above, and the device has a port of this number.
+            // SAFETY: The iterator borrows `self`, which keeps the adapter live, and `number` is in
+            // the range of its ports.
             .filter(move |&number| unsafe { bindings::rdma_protocol_ib(raw, number) })
             .map(|number| Port {
                 device: self.clone(),
@@ -161,18 +169,19 @@ impl Device {
     }
 }
 
-/// The logical state of a port.
+/// The logical state of a port: a summary of
+/// [`enum ib_port_state`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum PortState {
-    /// No link.
+    /// The port has no link.
     Down,
-    /// A link, in Init or Armed.
+    /// The port has a link, and is in Init or Armed: the subnet manager has yet to activate it.
     Initializing,
-    /// Active.
+    /// The port can carry traffic.
     Active,
 }
 
-/// What a port says of itself.
+/// The attributes of a port: a subset of [`struct ib_port_attr`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone, Copy)]
 pub struct PortAttributes {
     /// The logical state.
@@ -181,17 +190,20 @@ pub struct PortAttributes {
     pub lid: u32,
     /// The subnet manager's LID.
     pub manager_lid: u32,
-    /// The largest datagram that the port can take, in bytes.
+    /// The largest UD message that the port can take, in bytes.
     pub max_mtu: u32,
-    /// The speed of all its lanes, in Mb/s, if it says.
+    /// The speed of all the port's lanes together, in Mb/s, if it is known.
     pub speed: Option<u32>,
-    /// The number of entries in its GID table.
+    /// The number of entries in the port's GID table.
     pub gids: u16,
-    /// The number of entries in its P_Key table.
+    /// The number of entries in the port's P_Key table.
     pub pkeys: u16,
 }
 
-/// A handle to one port of an adapter.
+/// One port of an adapter. Like a [`Device`], it delays the adapter's removal.
+///
+/// C has no structure for this: verbs take a [`struct ib_device`](srctree/include/rdma/ib_verbs.h)
+/// and a port number.
 ///
 /// # Invariants
 ///
@@ -208,22 +220,23 @@ impl Port {
         &self.device
     }
 
-    /// The number, which starts at 1 on all but switches.
+    /// The port number, which starts at 1 except on a switch.
     pub fn number(&self) -> u32 {
         self.number
     }
 
-    /// Asks the adapter. Sleeps.
+    /// Queries the adapter for the port's attributes. Sleeps.
     pub fn attributes(&self) -> Result<PortAttributes> {
         let device = self.device.as_raw();
         let mut raw = bindings::ib_port_attr::default();
-        // SAFETY: The device and port are valid.
+        // SAFETY: By the type invariant the adapter is live and has this port. `raw` is valid for
+        // writes.
         let max_mtu = unsafe {
             to_result(bindings::ib_query_port(device, self.number, &mut raw))?;
             bindings::rdma_mtu_from_attr(device, self.number, &mut raw)
         };
         let mut speed = bindings::ib_port_speed_info::default();
-        // SAFETY: Both are valid.
+        // SAFETY: Both arguments are initialized local variables.
         let has_speed = unsafe { bindings::ib_port_attr_to_speed_info(&mut raw, &mut speed) } == 0;
         Ok(PortAttributes {
             state: match raw.state {
@@ -243,11 +256,12 @@ impl Port {
         })
     }
 
-    /// An entry of the core's copy of the GID table. That can be stale, but the core makes
-    /// no address handle for a source GID that is not in it.
+    /// Reads an entry of the core's cache of the GID table. The cache can be stale, but the core
+    /// creates no AH for a source GID that is not in it.
     pub fn gid(&self, index: u16) -> Result<Gid> {
         let mut gid = bindings::ib_gid::default();
-        // SAFETY: The device and port are valid, and the core checks the index.
+        // SAFETY: By the type invariant the adapter is live and has this port. The core checks the
+        // index.
         to_result(unsafe {
             bindings::rdma_query_gid(self.device.as_raw(), self.number, index.into(), &mut gid)
         })?;
@@ -255,10 +269,11 @@ impl Port {
         Ok(unsafe { gid.raw })
     }
 
-    /// Asks the adapter for an entry of the partition table. Sleeps.
+    /// Queries the adapter for an entry of the P_Key table. Sleeps.
     pub fn pkey(&self, index: u16) -> Result<u16> {
         let mut pkey = 0;
-        // SAFETY: The device and port are valid, and the provider checks the index.
+        // SAFETY: By the type invariant the adapter is live and has this port. The provider checks
+        // the index.
         to_result(unsafe {
             bindings::ib_query_pkey(self.device.as_raw(), self.number, index, &mut pkey)
         })?;
@@ -266,13 +281,14 @@ impl Port {
     }
 
     pub(crate) fn is_omni_path(&self) -> bool {
-        // SAFETY: The device and port are valid.
+        // SAFETY: By the type invariant the adapter is live and has this port.
         unsafe { bindings::rdma_cap_opa_ah(self.device.as_raw(), self.number) }
     }
 
     /// The bytes that an MTU code stands for on this port.
     pub(crate) fn decode_mtu(&self, code: u8) -> Option<u32> {
-        // SAFETY: The device and port are valid. An unknown code gives -1.
+        // SAFETY: By the type invariant the adapter is live and has this port. An unknown code
+        // gives -1.
         unsafe { bindings::rdma_mtu_enum_to_int(self.device.as_raw(), self.number, code.into()) }
             .try_into()
             .ok()

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Showing memory to an adapter, whether it does DMA or takes CPU addresses.
+//! Mapping memory for an adapter, whether it does DMA or takes CPU addresses (virtual DMA).
 
 use crate::pd::Domain;
 use ffi_bindings::{
@@ -12,11 +12,12 @@ use net::{
     skb::Fragment, //
 };
 
-/// What it takes to fill in scatter/gather entries for one domain.
+/// Maps memory for the adapter of one PD, and describes it in scatter/gather elements (SGEs).
 ///
 /// # Invariants
 ///
-/// `device` is the adapter of `_domain`, which `lkey` belongs to.
+/// `device` is the adapter of the PD `_domain`, which keeps it live. `lkey` is that PD's local DMA
+/// L_Key.
 #[derive(Clone)]
 pub(crate) struct Mapper {
     device: *mut bindings::ib_device,
@@ -46,7 +47,7 @@ impl Mapper {
 
     #[inline]
     fn checked(&self, addr: u64, length: u32) -> Option<bindings::ib_sge> {
-        // SAFETY: The device is valid.
+        // SAFETY: By the type invariant the adapter is live.
         let failed = unsafe { bindings::ib_dma_mapping_error(self.device, addr) } != 0;
         (!failed).then(|| self.sge(addr, length))
     }
@@ -55,11 +56,13 @@ impl Mapper {
     ///
     /// # Safety
     ///
-    /// They must be a packet's linear part or from `kmalloc`, and stay until they are unmapped.
+    /// `bytes` must be a packet's linear part or come from `kmalloc`, and must stay allocated until
+    /// they are unmapped.
     #[inline]
     pub(crate) unsafe fn map_bytes(&self, bytes: &[u8]) -> Option<bindings::ib_sge> {
         let start = bytes.as_ptr().cast_mut().cast();
-        // SAFETY: The device is valid, and such memory is fit for DMA.
+        // SAFETY: By the type invariant the adapter is live. `bytes` is a packet's linear part or
+        // comes from `kmalloc`, and both are fit for DMA.
         let addr = unsafe {
             bindings::ib_dma_map_single(self.device, start, bytes.len(), Direction::DMA_TO_DEVICE)
         };
@@ -70,11 +73,12 @@ impl Mapper {
     ///
     /// # Safety
     ///
-    /// It must be a packet's, and stay until it is unmapped.
+    /// `fragment` must belong to a packet that keeps it until it is unmapped.
     #[inline]
     pub(crate) unsafe fn map_fragment(&self, fragment: &Fragment) -> Option<bindings::ib_sge> {
         let (offset, len) = (fragment.offset as usize, fragment.len as usize);
-        // SAFETY: As in `map_bytes`.
+        // SAFETY: By the type invariant the adapter is live. A packet's fragment is fit for DMA,
+        // and its packet keeps the page until it is unmapped.
         let addr = unsafe {
             bindings::ib_dma_map_page(
                 self.device,
@@ -91,11 +95,12 @@ impl Mapper {
     ///
     /// # Safety
     ///
-    /// `sge` must come from that, and the adapter must have done with it.
+    /// `sge` must come from this mapper's `map_bytes`, and the adapter must have finished with it.
     #[inline]
     pub(crate) unsafe fn unmap_bytes(&self, sge: &bindings::ib_sge) {
         let (len, direction) = (sge.length as usize, Direction::DMA_TO_DEVICE);
-        // SAFETY: It is unmapped as it was mapped.
+        // SAFETY: `sge` is a mapping from `ib_dma_map_single`, with this adapter, length and
+        // direction, and the adapter has finished with it.
         unsafe { bindings::ib_dma_unmap_single(self.device, sge.addr, len, direction) };
     }
 
@@ -103,22 +108,25 @@ impl Mapper {
     ///
     /// # Safety
     ///
-    /// `sge` must come from that, and the adapter must have done with it.
+    /// `sge` must come from this mapper's `map_fragment`, and the adapter must have finished with
+    /// it.
     #[inline]
     pub(crate) unsafe fn unmap_fragment(&self, sge: &bindings::ib_sge) {
         let (len, direction) = (sge.length as usize, Direction::DMA_TO_DEVICE);
-        // SAFETY: It is unmapped as it was mapped.
+        // SAFETY: `sge` is a mapping from `ib_dma_map_page`, with this adapter, length and
+        // direction, and the adapter has finished with it.
         unsafe { bindings::ib_dma_unmap_page(self.device, sge.addr, len, direction) };
     }
 
-    /// Where the adapter finds a buffer of a pool that was made for its DMA device.
+    /// The address at which the adapter reaches `buffer`, whose pool must have been created for the
+    /// adapter's DMA device.
     #[inline]
     pub(crate) fn address_of(&self, buffer: &PoolBuffer) -> u64 {
         if !self.is_virtual {
             return buffer.dma_address();
         }
-        // SAFETY: The device and page are valid. With virtual DMA this is a mere
-        // conversion, which cannot fail and needs no undoing.
+        // SAFETY: The adapter is live, and `buffer` holds its page. With virtual DMA this only
+        // converts an address, so it cannot fail and needs no unmapping.
         unsafe {
             bindings::ib_dma_map_page(
                 self.device,
@@ -137,7 +145,8 @@ impl Mapper {
     /// The range must be mapped for the adapter to write, and not be posted.
     #[inline]
     pub(crate) unsafe fn sync_for_cpu(&self, addr: u64, len: usize) {
-        // SAFETY: The caller vouches for the range.
+        // SAFETY: The adapter is live. The range is mapped with `DMA_FROM_DEVICE` and is not
+        // posted, so the adapter is not writing to it.
         unsafe {
             bindings::ib_dma_sync_single_for_cpu(self.device, addr, len, Direction::DMA_FROM_DEVICE)
         };
@@ -147,10 +156,11 @@ impl Mapper {
     ///
     /// # Safety
     ///
-    /// As for [`sync_for_cpu`](Self::sync_for_cpu).
+    /// The range must be mapped for the adapter to write, and not be posted.
     #[inline]
     pub(crate) unsafe fn sync_for_device(&self, addr: u64, len: usize) {
-        // SAFETY: The caller vouches for the range.
+        // SAFETY: The adapter is live. The range is mapped with `DMA_FROM_DEVICE` and is not
+        // posted, so the CPU owns it and may hand it back.
         unsafe {
             bindings::ib_dma_sync_single_for_device(
                 self.device,

@@ -9,7 +9,9 @@ use kernel::{
     types::Opaque, //
 };
 
-/// What happened. Events can be lost, and can overtake each other.
+/// An asynchronous event: a subset of [`enum ib_event_type`](srctree/include/rdma/ib_verbs.h).
+///
+/// Events can be lost, and can overtake each other.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Event {
     /// The port has become active.
@@ -18,13 +20,14 @@ pub enum Event {
     PortError,
     /// The port has a new LID.
     LidChange,
-    /// The partition table has changed.
+    /// The P_Key table has changed.
     PkeyChange,
     /// The GID table has changed.
     GidChange,
     /// The subnet manager has moved.
     ManagerChange,
-    /// The subnet manager has forgotten its clients.
+    /// The subnet manager asks its clients to register again: it may have lost their multicast
+    /// memberships.
     ClientReregister,
     /// The adapter has failed.
     DeviceFatal,
@@ -32,18 +35,21 @@ pub enum Event {
 
 #[repr(C)]
 struct EventHandler {
-    /// First, so that the callback can get from it to the rest.
+    /// The first field, so that `dispatch` can cast its address to that of the whole structure.
     raw: Opaque<bindings::ib_event_handler>,
     port: Port,
     handler: KBox<dyn Fn(Event) + Send + Sync>,
 }
 
-/// Events being passed to a handler. Dropping this sleeps until it has returned.
+/// A registered handler of a port's events. Dropping it sleeps until the handler has returned.
+///
+/// Wraps [`struct ib_event_handler`](srctree/include/rdma/ib_verbs.h).
 pub struct Subscription(Pin<KBox<EventHandler>>);
 
-// SAFETY: Only the core touches the C structure, under its own lock.
+// SAFETY: The closure and the port are `Send`, and only the core touches the `ib_event_handler`,
+// under its own lock.
 unsafe impl Send for Subscription {}
-// SAFETY: It has no method that takes a shared reference.
+// SAFETY: `Subscription` has no method that takes a shared reference.
 unsafe impl Sync for Subscription {}
 
 impl Subscription {
@@ -60,20 +66,21 @@ impl Subscription {
             handler: KBox::new(handler, GFP_KERNEL)?,
         };
         let registered = KBox::pin(registered, GFP_KERNEL)?;
-        // SAFETY: The structure stays in place, and holds the device, until unregistered.
+        // SAFETY: The `ib_event_handler` is pinned, and the `Port` beside it keeps its adapter
+        // live, until `drop` unregisters it.
         unsafe { bindings::ib_register_event_handler(registered.raw.get()) };
         Ok(Self(registered))
     }
 
     /// # Safety
     ///
-    /// Only the core may call this, as the handler of a `EventHandler`.
+    /// Only the core may call this, as the handler of an `EventHandler`.
     unsafe extern "C" fn dispatch(
         raw: *mut bindings::ib_event_handler,
         event: *mut bindings::ib_event,
     ) {
-        // SAFETY: Only `new` registers this function, on the first field of a
-        // `EventHandler`. The core lends the event.
+        // SAFETY: Only `new` registers this function, on the first field of an `EventHandler`, and
+        // unregistering waits for it. The event is valid for the call.
         let (registered, event) = unsafe { (&*raw.cast::<EventHandler>(), &*event) };
         let kind = match event.event {
             bindings::ib_event_type_IB_EVENT_PORT_ACTIVE => Event::PortActive,
@@ -86,7 +93,8 @@ impl Subscription {
             bindings::ib_event_type_IB_EVENT_DEVICE_FATAL => Event::DeviceFatal,
             _ => return,
         };
-        // SAFETY: All of these but `DeviceFatal` carry a port's number.
+        // SAFETY: Every event matched above, except `DeviceFatal`, carries a port number in the
+        // union.
         if kind == Event::DeviceFatal
             || unsafe { event.element.port_num } == registered.port.number()
         {

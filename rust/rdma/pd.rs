@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains.
+//! Protection domains (PDs).
 
 use crate::Device;
 use core::ptr;
@@ -22,41 +22,47 @@ use support::loan::{
     Loan, //
 };
 
-/// How often a verb that frees something is tried before that is leaked.
+/// How many times a verb that frees an object is tried before the object is leaked.
 pub(crate) const RELEASE_ATTEMPTS: usize = 3;
 
+/// Owns the `struct ib_pd` that each [`Domain`] is a loan of.
+///
 /// # Invariants
 ///
-/// `raw` is a protection domain of `device`.
+/// `raw` is a live PD of `device`.
 struct Allocation {
     raw: *mut bindings::ib_pd,
     device: Device,
     module: &'static ThisModule,
-    /// The adapter has refused to give up something in this domain.
+    /// Set once the adapter has refused to destroy an object in this PD, which is then leaked.
     abandoned: AtomicFlag,
 }
 
-// SAFETY: Verbs can be called from any thread, and from several at once.
+// SAFETY: An `ib_pd` belongs to no thread, and any thread may free it.
 unsafe impl Send for Allocation {}
-// SAFETY: As above.
+// SAFETY: Several threads can call verbs on one `ib_pd` at once, and `abandoned` is atomic.
 unsafe impl Sync for Allocation {}
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         if !*self.abandoned.get_mut() {
-            // SAFETY: Everything in the domain held a handle, so all of it is gone.
+            // SAFETY: `raw` is live. Every object in the PD held a loan of it, and none was leaked,
+            // so all of them are destroyed.
             unsafe { bindings::ib_dealloc_pd_user(self.raw, ptr::null_mut()) };
         }
     }
 }
 
-/// A protection domain. Dropping it sleeps until its handles are gone.
+/// The owner of a PD. Dropping it sleeps until every [`Domain`] of it has been dropped.
+///
+/// Wraps [`struct ib_pd`](srctree/include/rdma/ib_verbs.h).
 pub struct ProtectionDomain(Lender<Allocation>);
 
 impl ProtectionDomain {
-    /// Allocates a domain in the name of `module`, called `name`. Sleeps.
+    /// Allocates a PD, which the core lists as owned by `name`. `module` is kept loaded if an
+    /// object in the PD ever has to be leaked. Sleeps.
     pub fn new(device: &Device, module: &'static ThisModule, name: &'static CStr) -> Result<Self> {
-        // SAFETY: The device is valid, and the core may keep the static name.
+        // SAFETY: The adapter is live, and `name` is static, so the core may keep it.
         let raw = from_err_ptr(unsafe {
             bindings::__ib_alloc_pd(device.as_raw(), 0, name.as_char_ptr())
         })?;
@@ -69,13 +75,15 @@ impl ProtectionDomain {
         Ok(Self(Lender::new(allocation)?))
     }
 
-    /// A handle to make things with.
+    /// Returns a reference with which to create QPs, SRQs and AHs in the PD.
     pub fn handle(&self) -> Domain {
         Domain(Lender::lend(&self.0))
     }
 }
 
-/// A handle to a [`ProtectionDomain`]. It can be dropped in any context.
+/// A counted reference to a [`ProtectionDomain`]. It can be dropped in any context.
+///
+/// Refers to a [`struct ib_pd`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone)]
 pub struct Domain(Loan<Allocation>);
 
@@ -88,27 +96,29 @@ impl Domain {
         &self.0.device
     }
 
-    /// The name that the core shows as the owner of things in the domain.
+    /// The name that the core shows as the owner of the objects in the PD.
     pub(crate) fn owner(&self) -> *const c_char {
-        // SAFETY: The domain is valid, and the core set this when it was made.
+        // SAFETY: The loan keeps the PD live, and the core sets `kern_name` only at allocation.
         unsafe { (*self.as_raw()).res.kern_name }
     }
 
-    /// The key under which the adapter reaches any mapped memory.
+    /// The L_Key with which the adapter reaches any memory that is mapped for DMA.
     pub(crate) fn local_dma_lkey(&self) -> u32 {
-        // SAFETY: As in `owner`.
+        // SAFETY: The loan keeps the PD live, and the core sets `local_dma_lkey` only at
+        // allocation.
         unsafe { (*self.as_raw()).local_dma_lkey }
     }
 
-    /// Frees an object in the domain with `destroy`, and returns whether it is gone. Sleeps.
+    /// Frees an object in the PD with `destroy`, and returns whether it is gone. Sleeps.
     ///
-    /// An object that the adapter will not give up is leaked, and so are the domain and its
-    /// address handles. They have callbacks and names in this module, which therefore stays
-    /// loaded. If it is being unloaded already, this waits for the adapter instead.
+    /// An object that the adapter refuses to destroy is leaked, and so are the PD and its AHs.
+    /// Leaked objects point to callbacks and names in this module, which is therefore kept loaded.
+    /// If the module is being unloaded already, this retries until the adapter complies.
     pub(crate) fn release(&self, object: &str, mut destroy: impl FnMut() -> bool) -> bool {
         let mut seconds = 0u32;
         while !(0..RELEASE_ATTEMPTS).any(|_| destroy()) {
-            // SAFETY: The module is running this code. Null stands for built in.
+            // SAFETY: The pointer is null, for built-in code, or is a module that is still in
+            // memory, as the reference to it is static.
             if self.is_abandoned() || unsafe { bindings::try_module_get(self.0.module.as_ptr()) } {
                 self.0.abandoned.store(true, Relaxed);
                 pr_err!("the adapter will not give up {object}; leaking it\n");

@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs that carry a net device's packets, as datagrams or over a connection.
+//! QPs that carry a net device's packets, over UD or RC.
 //!
-//! A queue pair comes in four parts, so that each context owns what it uses and
-//! the data path needs no lock of its own:
+//! A QP comes in four parts, so that each context owns what it uses and the data path needs no lock
+//! of its own:
 //!
-//! - [`QueuePair`] changes its state. Its type is the state last commanded.
+//! - [`QueuePair`] changes the QP's state. Its type parameter is the state last commanded.
 //! - [`Sender`] posts sends.
-//! - [`Reaper`] takes their completions.
-//! - [`Receiver`] posts receives and takes their completions.
+//! - [`Reaper`] polls the send CQ.
+//! - [`Receiver`] posts receives and polls the receive CQ.
 //!
-//! Posting takes a permit from that queue's shutter, and only a state in which
-//! posting is legal has it open. The way back to RESET leads through
-//! [`QueuePair::drain`], which needs the other three parts back.
+//! The send queue and the receive queue each have a [shutter](support::shutter). Posting takes a
+//! permit from it, and it is open only in states in which posting is legal. The only way back to
+//! RESET leads through [`QueuePair::drain`], which borrows the other three parts, the [`QpParts`].
 //!
-//! The parts share the adapter's objects and the rings. Dropping the last part
-//! sleeps: it drains the queues if need be, destroys the objects, and only then
-//! frees the buffers.
+//! The parts share the QP, its two CQs and the rings that track its work requests. Dropping the
+//! last part sleeps: it drains the QP if need be, destroys the QP and the CQs, and only then frees
+//! the buffers.
 
 mod attachment;
 mod buffers;

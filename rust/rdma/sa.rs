@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Requests to the subnet administrator (SA): paths and multicast groups.
+//! Requests to the subnet administrator (SA): path records and multicast memberships.
 //!
-//! A request gives a handle to read the answer from, and calls a [`Notify`]
-//! when there is one. That may come before the request has returned.
+//! Each request returns an object from which to read the answer, and calls a [`Notify`] when there
+//! is one. That call may come before the request has returned.
 
 mod multicast;
 mod path;
@@ -36,10 +36,10 @@ use support::loan::{
     Loan, //
 };
 
-/// Told that a request's status has changed.
+/// Is told when an SA request has been answered, or a membership has been lost.
 pub trait Notify: Send + Sync {
-    /// Runs on a workqueue of the core's, so it must not wait for the SA or take
-    /// RTNL. `status` is `ENETRESET` if a membership has been lost.
+    /// Runs on a workqueue of the RDMA core, so it must not wait for the SA or take RTNL. `status`
+    /// is `ENETRESET` if a membership has been lost.
     fn notify(&self, status: Result);
 }
 
@@ -49,33 +49,37 @@ struct Registered {
     raw: Opaque<bindings::ib_sa_client>,
 }
 
-// SAFETY: The structure is a reference count and a completion.
+// SAFETY: An `ib_sa_client` is a reference count and a completion, which belong to no thread.
 unsafe impl Send for Registered {}
-// SAFETY: As above.
+// SAFETY: Only the core touches an `ib_sa_client`, through its atomic reference count and its
+// completion, which has its own lock.
 unsafe impl Sync for Registered {}
 
 #[pinned_drop]
 impl PinnedDrop for Registered {
     fn drop(self: Pin<&mut Self>) {
-        // SAFETY: It was registered when it was made. This waits for the last
-        // callback to return.
+        // SAFETY: `Client::new` registered the pinned structure, and only this unregisters it. The
+        // call waits for the last callback to return.
         unsafe { bindings::ib_sa_unregister_client(self.raw.get()) };
     }
 }
 
-/// A user of the SA. Dropping it sleeps until all its requests have ended.
+/// A registered user of the SA. Dropping it sleeps until all its requests have ended.
+///
+/// Wraps [`struct ib_sa_client`](srctree/include/rdma/ib_sa.h).
 pub struct Client(Lender<Registered>);
 
 impl Client {
     /// Registers a client.
     pub fn new() -> Result<Self> {
         Ok(Self(Lender::pin_init(pin_init!(Registered {
-            // SAFETY: This initializes the structure, which then stays in place.
+            // SAFETY: `raw` is valid for writes. The call initializes it, and it is pinned from
+            // then on.
             raw <- Opaque::ffi_init(|raw| unsafe { bindings::ib_sa_register_client(raw) }),
         }))?))
     }
 
-    /// The SA of `port`'s subnet, whose answers are announced to `notify`.
+    /// Returns the SA of `port`'s subnet, whose answers are announced to `notify`.
     pub fn sa(&self, port: &Port, notify: Arc<dyn Notify>) -> Sa {
         Sa {
             client: Lender::lend(&self.0),
@@ -85,7 +89,10 @@ impl Client {
     }
 }
 
-/// The way to one subnet's SA.
+/// The SA of one port's subnet, to which it sends path queries, joins and probes.
+///
+/// It pairs a [`struct ib_sa_client`](srctree/include/rdma/ib_sa.h) with a port, and delays the
+/// drop of its [`Client`].
 #[derive(Clone)]
 pub struct Sa {
     notify: Arc<dyn Notify>,
@@ -93,7 +100,7 @@ pub struct Sa {
     client: Loan<Registered>,
 }
 
-/// The mask that selects the components at `positions` of a record.
+/// Builds the component mask that selects the fields at `positions` of an SA record.
 const fn components(positions: &[u32]) -> bindings::ib_sa_comp_mask {
     let mut mask = 0u64;
     let mut rest = positions;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Waiting for peers to ask for connections.
+//! Listening for the REQs with which peers ask for RC connections.
 
 use super::{
     connection_handler,
@@ -28,21 +28,24 @@ use kernel::{
 };
 use support::work::Waker;
 
-/// Requests that can wait. More are ignored, and their senders try again.
+/// The most REQs that can wait to be taken. Further ones are ignored, and their senders retry.
 const BACKLOG: usize = 1024;
 
-/// A peer's request for a reliable connection. Dropping it rejects it, and sleeps.
+/// A peer's REQ for an RC connection. Dropping it rejects the REQ, and sleeps.
+///
+/// Made from [`struct ib_cm_req_event_param`](srctree/include/rdma/ib_cm.h).
 pub struct Request {
-    /// The means to answer.
+    /// The new CM ID, with which to accept or reject the REQ.
     pub id: Id,
-    /// The port that asks.
+    /// The GID of the peer's port.
     pub source: Gid,
-    /// The partition of the path that the peer proposes.
+    /// The P_Key of the path that the peer proposes.
     pub pkey: u16,
-    /// What the peer says.
+    /// The private data of the REQ.
     pub private: PrivateData,
 }
 
+/// The context of a listening CM ID: the REQs that wait to be taken, and whom to wake for them.
 #[pin_data]
 struct Backlog {
     #[pin]
@@ -51,18 +54,19 @@ struct Backlog {
     port: Port,
 }
 
-/// Listens on a service of one port. Dropping it rejects the requests that wait,
-/// and sleeps.
+/// Listens on one service ID of one port. Dropping it rejects the REQs that wait, and sleeps.
+///
+/// Wraps a listening [`struct ib_cm_id`](srctree/include/rdma/ib_cm.h).
 ///
 /// # Invariants
 ///
-/// `raw` is ours to destroy, and its context is `backlog`.
+/// `raw` is a live CM ID that this value owns, and its context is `backlog`.
 pub struct Listener {
     raw: *mut bindings::ib_cm_id,
     backlog: Arc<Backlog>,
 }
 
-// SAFETY: An ID can be destroyed on any thread.
+// SAFETY: The core lets any thread destroy a CM ID, and the backlog has its own lock.
 unsafe impl Send for Listener {}
 
 impl Listener {
@@ -76,12 +80,13 @@ impl Listener {
         });
         let backlog = Arc::pin_init(backlog, GFP_KERNEL)?;
         let context = Arc::as_ptr(&backlog).cast_mut().cast();
-        // SAFETY: The device is valid, and the context outlives the ID.
+        // SAFETY: The adapter is live. The `Listener` keeps the context until it has destroyed the
+        // CM ID.
         let raw = from_err_ptr(unsafe {
             bindings::ib_create_cm_id(port.device().as_raw(), Some(listen_handler), context)
         })?;
         let this = Self { raw, backlog };
-        // SAFETY: The ID is valid and idle.
+        // SAFETY: The CM ID was just created, so it is live and in the idle state.
         to_result(unsafe { bindings::ib_cm_listen(raw, service.to_be()) })?;
         Ok(this)
     }
@@ -92,7 +97,8 @@ impl Listener {
     }
 }
 
-/// The core destroys the new ID if this fails: with a rejection, but for `ENOMEM`.
+/// Adds a REQ to the backlog. On an error the core destroys the REQ's new CM ID, and sends a REJ
+/// unless the error is `ENOMEM`.
 ///
 /// # Safety
 ///
@@ -101,15 +107,15 @@ unsafe extern "C" fn listen_handler(
     id: *mut bindings::ib_cm_id,
     event: *const bindings::ib_cm_event,
 ) -> c_int {
-    // SAFETY: A new ID has the listener's context, and destroying the listener
-    // waits for this callback. The core lends the event.
+    // SAFETY: The CM ID of a new REQ inherits the listener's context, a `Backlog`, and destroying
+    // the listener waits for this callback. The event is valid for the call.
     let (backlog, event) = unsafe { (&*(*id).context.cast::<Backlog>(), &*event) };
     let take_over = || {
         if event.event != bindings::ib_cm_event_type_IB_CM_REQ_RECEIVED {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: This is the member that goes with the event. A request has a
-        // primary path, and private data of this size.
+        // SAFETY: For `IB_CM_REQ_RECEIVED` the core fills in the union's `req_rcvd`. A REQ always
+        // has a primary path, and `PRIVATE_LEN` bytes of private data.
         let (request, source, pkey, private) = unsafe {
             let request = &event.param.req_rcvd;
             let path = &*request.primary_path;
@@ -130,15 +136,17 @@ unsafe extern "C" fn listen_handler(
             return Err(ENOMEM);
         }
         requests.reserve(1, GFP_KERNEL)?;
-        // SAFETY: An ID's events come one at a time, so nothing reads these now.
-        // With the zero that we return, the ID is ours.
+        // SAFETY: The core delivers a CM ID's events one at a time, so nothing else reads its
+        // handler or context now. This callback returns zero from here on, which makes the ID ours.
+        // The ID is of the listener's adapter.
         let id = unsafe {
             (*id).cm_handler = Some(connection_handler);
             (*id).context = Arc::as_ptr(&recorded).cast_mut().cast();
             Id::from_raw(id, recorded, backlog.port.device())
         };
         let pkey = u16::from_be(pkey);
-        // There is room, so this does not drop the ID, which would wait for us.
+        // `reserve` has made room, so this cannot fail and drop the `Id`, which would wait for this
+        // very callback.
         let _ = requests.push_within_capacity(Request {
             id,
             source,
@@ -153,7 +161,8 @@ unsafe extern "C" fn listen_handler(
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        // SAFETY: The ID is ours. No request comes after this.
+        // SAFETY: By the type invariant the CM ID is live and ours. No callback runs after this, so
+        // the backlog can then be dropped.
         unsafe { bindings::ib_destroy_cm_id(self.raw) };
     }
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An adapter's own data path for IP over InfiniBand: `struct rdma_netdev`.
+//! A provider's own data path for IPoIB: [`struct rdma_netdev`](srctree/include/rdma/ib_verbs.h).
 //!
-//! The adapter's driver, the provider, owns the device's queues, and hands what it
-//! receives to the stack. Its client finds the paths and joins the groups.
+//! The provider, which is the adapter's driver, owns the net device's queues and passes received
+//! packets to the stack. Its client, the IPoIB driver, resolves paths and joins multicast groups.
 
 mod send;
 
@@ -44,19 +44,22 @@ use send::Queues;
 
 const IPOIB: bindings::rdma_netdev_t = bindings::rdma_netdev_t_RDMA_NETDEV_IPOIB;
 
-/// Where a link address has the number of the queue pair.
+/// The bytes of an IPoIB link address that hold the QP number (RFC 4391, section 9.1.1).
 const QPN: core::ops::Range<usize> = 1..4;
 
 impl Port {
-    /// What a device needs for the provider's data path, if the port has one.
+    /// The private area and the queue counts that a net device must be allocated with to use the
+    /// provider's data path, or `None` if the port has no such data path.
     pub fn provider_alloc_size(&self) -> Result<Option<AllocSize>> {
         let device = self.device().as_raw();
-        // SAFETY: The device is valid, and its operations are fixed at registration.
+        // SAFETY: The port keeps the adapter live, and its operations do not change after
+        // registration.
         let Some(ask) = (unsafe { (*device).ops.rdma_netdev_get_params }) else {
             return Ok(None);
         };
         let mut params = bindings::rdma_netdev_alloc_params::default();
-        // SAFETY: The device and port are valid.
+        // SAFETY: `ask` is this adapter's operation, the adapter is live and has this port, and
+        // `params` is valid for writes.
         match to_result(unsafe { ask(device, self.number(), IPOIB, &mut params) }) {
             Err(EOPNOTSUPP) => return Ok(None),
             answer => answer?,
@@ -69,21 +72,26 @@ impl Port {
     }
 }
 
+/// Returns the `struct rdma_netdev` at the start of a net device's private area.
+///
 /// # Safety
 ///
-/// `dev` must be valid, and have a provider's room.
+/// `dev` must be live, and have been allocated as [`Port::provider_alloc_size`] says.
 #[inline]
 unsafe fn rdma_netdev_of(dev: *mut bindings::net_device) -> *mut bindings::rdma_netdev {
-    // SAFETY: The caller vouches for the device.
+    // SAFETY: `dev` is live and has a private area, so the address is within its allocation.
     unsafe { &raw mut (*dev).priv_ }.cast()
 }
 
-/// A handle to a device whose queues the provider owns.
+/// A reference to a net device whose queues the provider owns.
+///
+/// Wraps [`struct rdma_netdev`](srctree/include/rdma/ib_verbs.h).
 ///
 /// # Invariants
 ///
-/// The provider of `port` is the lower driver. The private area starts with its
-/// `rdma_netdev`, whose functions do not change. `queues` are that provider's.
+/// The provider of `port` is the net device's lower driver. The device's private area starts with
+/// that provider's `rdma_netdev`, whose function pointers do not change. `queues` are that
+/// provider's.
 #[derive(Clone)]
 pub struct Provider {
     queues: Arc<Queues>,
@@ -92,10 +100,10 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// Has the provider of `port` set `device` up, which must have its
-    /// [room](Port::provider_alloc_size). Sleeps.
+    /// Has the provider of `port` set up `device`, which must have been allocated as
+    /// [`Port::provider_alloc_size`] says. Sleeps.
     ///
-    /// The first device of a port is its parent. Any other must be stacked on that.
+    /// The first net device of a port is the parent. Any other must be stacked on the parent.
     pub fn new<T: UpperDriver>(device: &mut Unregistered<'_, T>, port: &Port) -> Result<Self> {
         let adapter = port.device().as_raw();
         let is_omni_path = Self::is_opa_netdev(port);
@@ -107,8 +115,9 @@ impl Provider {
             keeper: KBox::new(port.clone(), GFP_KERNEL)?,
         };
         let set_up = |dev: *mut bindings::net_device| {
-            // SAFETY: The adapter and port are valid, and the device is new and has the
-            // provider's room. The core makes no use of the name or of `setup`.
+            // SAFETY: The adapter is live and has this port. The net device is new, and has the
+            // private area and the queues that the provider asked for. `rdma_init_netdev` uses
+            // neither the name nor `setup`.
             unsafe {
                 let (name, origin) = ((&raw const (*dev).name).cast(), (*dev).name_assign_type);
                 let port = port.number();
@@ -118,11 +127,13 @@ impl Provider {
                 Ok((*rdma_netdev_of(dev)).tx_timeout)
             }
         };
-        // SAFETY: The first word is `clnt_priv`, and the port keeps the provider. A parent
-        // on mlx5 has `mlx5i_dev_init` and `mlx5i_dev_cleanup`, which a child's
-        // operations call too, and which do what `shares_queues` says.
+        // SAFETY: The first word of an `rdma_netdev` is `clnt_priv`, which is the client's, and the
+        // `Port` in `keeper` keeps the provider's adapter live. On mlx5 a parent has
+        // `mlx5i_dev_init` and `mlx5i_dev_cleanup`, which a child's operations call too, and which
+        // behave as `shares_queues` describes.
         let lower = unsafe { device.hand_over(config, set_up) }?;
-        // SAFETY: The provider has just set the device up, and filled in its functions.
+        // SAFETY: The provider has just set the net device up for `adapter`, and filled in its
+        // `rdma_netdev`, so `send` is its function.
         let queues = unsafe {
             let send = (*rdma_netdev_of(lower.device().as_raw())).send;
             Queues::new(
@@ -140,7 +151,8 @@ impl Provider {
     }
 
     fn is_mlx5(port: &Port) -> bool {
-        // SAFETY: The device is valid, and its operations are fixed at registration.
+        // SAFETY: The port keeps the adapter live, and its operations do not change after
+        // registration.
         let driver = unsafe { (*port.device().as_raw()).ops.driver_id };
         driver == bindings::rdma_driver_id_RDMA_DRIVER_MLX5
     }
@@ -149,9 +161,10 @@ impl Provider {
         (port.device()).has(bindings::ib_kernel_cap_flags_IBK_RDMA_NETDEV_OPA)
     }
 
-    /// Whether the client has to run a queue pair of
-    /// [this kind](crate::qp::Transport::UdForProvider) while the provider is open, and
-    /// have its number in the link address. Datagrams with a route header arrive there.
+    /// Whether the client must run a UD QP of the kind
+    /// [`UdForProvider`](crate::qp::Transport::UdForProvider) while the provider is open, and have
+    /// that QP's number in the link address. Datagrams with a GRH arrive on that QP. This is so on
+    /// hfi1.
     pub fn needs_qp(&self) -> bool {
         Self::is_opa_netdev(&self.port)
     }
@@ -175,14 +188,16 @@ impl Provider {
 
     #[inline]
     fn rdma_netdev(&self) -> *mut bindings::rdma_netdev {
-        // SAFETY: By the invariant the device has the provider's room.
+        // SAFETY: By the type invariants the net device is live, and its private area starts with
+        // an `rdma_netdev`.
         unsafe { rdma_netdev_of(self.lower.device().as_raw()) }
     }
 
-    /// Starts the provider's queues, in the partition at `pkey_index`. Sleeps.
+    /// Starts the provider's queues, with the P_Key at `pkey_index` of the port's table. Sleeps.
     ///
-    /// One that [`close`](Self::close) has left open carries on. If that needs to be
-    /// initialized for a new QP, and still has packets at `deadline`, this fails with `EBUSY`.
+    /// A provider that [`close`](Self::close) has left open carries on. If it has to be
+    /// reinitialized for a new QP number, and still has packets at `deadline`, this fails with
+    /// `EBUSY`.
     pub fn open(&self, rtnl: &Rtnl, pkey_index: u16, deadline: Instant<Monotonic>) -> Result {
         let (known, present) = (
             self.lower.known_address(rtnl),
@@ -192,11 +207,14 @@ impl Provider {
             if !self.empty_and_close(rtnl, deadline) {
                 return Err(EBUSY);
             }
-            // SAFETY: The provider is closed. All that its `ndo_uninit` and `ndo_init` do is
-            // to file the device under the number in its address.
+            // SAFETY: `empty_and_close` has just closed the provider. Only hfi1 gets here, and its
+            // `ndo_uninit` and `ndo_init` only file the net device under the QP number in its link
+            // address.
             unsafe { self.lower.reinitialize(rtnl) }?;
         }
-        // SAFETY: By the invariant the function is the provider's. It checks the index.
+        // SAFETY: By the type invariants `set_id` is the function of this net device's provider. It
+        // takes any index: mlx5 only stores it, and hfi1 also looks it up with `ib_query_pkey`,
+        // which checks it.
         unsafe {
             if let Some(set_id) = (*self.rdma_netdev()).set_id {
                 set_id(self.lower.device().as_raw(), pkey_index.into());
@@ -231,22 +249,24 @@ impl Provider {
     /// Tells the provider the MTU of the broadcast group.
     pub fn set_group_mtu(&self, mtu: u32) {
         let mtu = mtu.min(u16::MAX.into()) as c_int;
-        // SAFETY: The field is the client's to write, and the provider only compares it.
+        // SAFETY: By the type invariants the `rdma_netdev` is live. Its `mtu` is the client's to
+        // write, and the provider only compares it.
         unsafe { atomic_store(&raw mut (*self.rdma_netdev()).mtu, mtu, Relaxed) };
     }
 
-    /// The means to receive a multicast group's datagrams. `basis` is that of the queue
-    /// pair that the provider [needs](Self::needs_qp), if it does.
+    /// Returns an [`Attacher`] that attaches to multicast groups through the provider. If the
+    /// provider [needs a QP](Self::needs_qp), `basis` is the attacher of that QP.
     pub fn attacher(&self, basis: Option<Attacher>) -> Attacher {
         Attacher::through(self.clone(), basis)
     }
 
-    /// With `qkey`, sends carry that key from now on. Sleeps.
+    /// Attaches the provider to a multicast group. If `qkey` is given, the provider's sends carry
+    /// that Q_Key from now on. Sleeps.
     pub(crate) fn attach(&self, gid: &mut bindings::ib_gid, lid: u16, qkey: Option<u32>) -> Result {
         let (dev, adapter) = (self.lower.device().as_raw(), self.port.device().as_raw());
         let (has_qkey, qkey) = (qkey.is_some().into(), qkey.unwrap_or(0));
-        // SAFETY: By the invariant the function is the provider's. It works from the
-        // set-up to the destructor, which the handle holds off.
+        // SAFETY: By the type invariants `attach_mcast` is the function of this net device's
+        // provider. It may be called until the device's destructor runs, which `lower` delays.
         to_result(unsafe {
             (*self.rdma_netdev()).attach_mcast.ok_or(EOPNOTSUPP)?(
                 dev, adapter, gid, lid, has_qkey, qkey,
@@ -254,10 +274,11 @@ impl Provider {
         })
     }
 
-    /// Sleeps.
+    /// Detaches the provider from a multicast group. Sleeps.
     pub(crate) fn detach(&self, gid: &mut bindings::ib_gid, lid: u16) -> Result {
         let (dev, adapter) = (self.lower.device().as_raw(), self.port.device().as_raw());
-        // SAFETY: As in `attach`.
+        // SAFETY: By the type invariants `detach_mcast` is the function of this net device's
+        // provider. It may be called until the device's destructor runs, which `lower` delays.
         to_result(unsafe {
             (*self.rdma_netdev()).detach_mcast.ok_or(EOPNOTSUPP)?(dev, adapter, gid, lid)
         })

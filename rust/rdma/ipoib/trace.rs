@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tracepoints of the system `ipoib`. None is on the data path.
+//! The tracepoints of the trace system `ipoib`. None is on the data path.
+//!
+//! They are defined in `rust/bindings/helpers/trace.h`.
 
 use crate::Gid;
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// What a driver has dealings with.
+/// Selects one of the tracepoints that record an event about a GID.
 #[derive(Clone, Copy)]
 pub enum Subject {
-    /// A multicast group: `ipoib_join`.
+    /// The membership of a multicast group: `ipoib_join`.
     Join,
-    /// The way to a port: `ipoib_path`.
+    /// The path record of a remote port: `ipoib_path`.
     Path,
-    /// A connection with a port: `ipoib_connection`.
+    /// An RC connection with a remote port: `ipoib_connection`.
     Connection,
 }
 
@@ -25,11 +27,13 @@ impl Subject {
             Self::Path => bindings::trace_ipoib_path,
             Self::Connection => bindings::trace_ipoib_connection,
         };
-        // SAFETY: All three are valid, and are copied during the call.
+        // SAFETY: `device` is live, `gid` has 16 bytes and `event` is a C string. The tracepoint
+        // copies what it needs during the call.
         unsafe { record(device.as_raw(), gid.as_ptr(), event.as_char_ptr()) };
     }
 }
 
+/// Records a QP's transition to `state`, and the verb's result: `ipoib_qp_state`.
 pub(crate) fn qp_state(qpn: u32, state: bindings::ib_qp_state, status: c_int) {
     let name = match state {
         bindings::ib_qp_state_IB_QPS_RESET => c"RESET",
@@ -38,11 +42,12 @@ pub(crate) fn qp_state(qpn: u32, state: bindings::ib_qp_state, status: c_int) {
         bindings::ib_qp_state_IB_QPS_RTS => c"RTS",
         _ => c"ERR",
     };
-    // SAFETY: The name is a C string.
+    // SAFETY: `name` is a C string, which the tracepoint copies.
     unsafe { bindings::trace_ipoib_qp_state(qpn, name.as_char_ptr(), status) };
 }
 
+/// Records that the shutter called `gate` has been opened or shut: `ipoib_shutter`.
 pub(crate) fn shutter(qpn: u32, gate: &CStr, open: bool) {
-    // SAFETY: The name is a C string.
+    // SAFETY: `gate` is a C string, which the tracepoint copies.
     unsafe { bindings::trace_ipoib_shutter(qpn, gate.as_char_ptr(), open) };
 }

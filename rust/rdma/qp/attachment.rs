@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Having the adapter copy a multicast group's datagrams to a queue pair.
+//! Attaching a UD QP to a multicast group, so that it receives the group's datagrams.
 
 use super::inner::QpInner;
 use crate::{
@@ -15,16 +15,21 @@ use kernel::{
     sync::Arc, //
 };
 
-/// Attaches a QP to groups, which rdmavt refuses in RESET. It counts as a part of the QP.
+/// Attaches a QP to multicast groups, with `ib_attach_mcast` or through a [`Provider`].
+///
+/// rdmavt refuses to attach a QP in RESET. An attacher keeps its
+/// [`struct ib_qp`](srctree/include/rdma/ib_verbs.h) alive, as the QP's [parts](super) do.
 #[derive(Clone)]
 pub struct Attacher {
     qp: Option<Arc<QpInner>>,
-    /// Does the attaching, to `qp` or to one of its own.
+    /// If present, the provider does the attaching: to `qp`, or else to a QP of its own.
     provider: Option<Provider>,
 }
 
-/// A queue pair's attachment to a group, which outlasts a reset. It counts as a
-/// part of the queue pair, and dropping it sleeps.
+/// A QP's attachment to a multicast group, which outlasts a reset of the QP.
+///
+/// It keeps its [`struct ib_qp`](srctree/include/rdma/ib_verbs.h) alive, as the QP's [parts](super)
+/// do. Dropping it detaches the QP, and sleeps.
 pub struct Attachment {
     attacher: Attacher,
     gid: bindings::ib_gid,
@@ -46,12 +51,14 @@ impl Attacher {
         }
     }
 
-    /// Makes `attachment` one to `group`, unless it is that already. Sleeps.
+    /// Attaches the QP to `group`, and stores the result in `attachment`. Does nothing if
+    /// `attachment` has the group's MGID and MLID already, and otherwise detaches it first. Sleeps.
     pub fn attach(&self, attachment: &mut Option<Attachment>, group: &Group) -> Result {
         self.attach_with(attachment, group, None)
     }
 
-    /// The same for the broadcast group, whose Q_Key a provider then sends with.
+    /// Attaches the QP to the broadcast group as [`attach`](Self::attach) does, and tells a
+    /// provider to send with that group's Q_Key. Sleeps.
     pub fn attach_broadcast(&self, attachment: &mut Option<Attachment>, group: &Group) -> Result {
         self.attach_with(attachment, group, Some(group.qkey()))
     }
@@ -68,11 +75,11 @@ impl Attacher {
         if attachment.as_ref().is_some_and(fits) {
             return Ok(());
         }
-        // Adapters know an attachment by its GID alone, so the old one goes first.
+        // Adapters identify an attachment by its GID alone, so the old one must be detached first.
         *attachment = None;
         match &self.provider {
             Some(provider) => provider.attach(&mut gid, lid, qkey)?,
-            // SAFETY: The queue pair is valid, and the core checks the GID and LID.
+            // SAFETY: `self.qp` keeps the QP live, and the core checks the GID and the LID.
             None => to_result(unsafe { bindings::ib_attach_mcast(self.qp()?, &mut gid, lid) })?,
         }
         *attachment = Some(Attachment {
@@ -91,10 +98,11 @@ impl Attacher {
 impl Attachment {
     fn detach(&mut self) -> Result {
         let (gid, lid) = (&mut self.gid, self.lid);
-        // hfi1 would do just this to our queue pair, but cannot find one that is in RESET.
+        // hfi1's `detach_mcast` only calls `ib_detach_mcast` on our QP, but cannot find a QP that
+        // is in RESET. So the provider is asked only if the QP is its own.
         match (&self.attacher.provider, &self.attacher.qp) {
             (Some(provider), None) => provider.detach(gid, lid),
-            // SAFETY: The queue pair is valid, and attached to this group.
+            // SAFETY: The attacher keeps the QP live, and the QP is attached to this group.
             _ => to_result(unsafe { bindings::ib_detach_mcast(self.attacher.qp()?, gid, lid) }),
         }
     }
@@ -102,8 +110,9 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        // The core refuses to destroy a QP that is still attached. A provider's own QP has
-        // no callback in this module.
+        // The core refuses to destroy a QP that is still attached, so a failure here leaks our QP
+        // and must keep the module loaded. A provider's own QP has no callback in this module, and
+        // needs no such care.
         let qp = self.attacher.qp.clone();
         let mut detach = || self.detach().is_ok();
         let _leaked_otherwise = match qp {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The buffers of a receive queue: which the adapter has, and which wait to be posted.
+//! The buffers of a receive queue or an SRQ: which are posted, and which wait to be.
 
 use super::frame::{
     Buffer,
@@ -34,36 +34,39 @@ use net::{
     skb::MAX_FRAGMENTS,
 };
 
-/// What a pool keeps for reuse until it is trimmed.
+/// The most memory that a page pool keeps for reuse until it is trimmed.
 pub(super) const MAX_CACHED_BYTES: usize = 32 << 20;
 
 /// A queue grows only while more memory than this is available. Taking the last of it would
 /// leave the next allocation, whoever makes it, to the OOM killer.
 const MIN_AVAILABLE_BYTES: usize = 32 << 20;
 
-/// The buffers that a receive queue is to have.
+/// The number and the size of the buffers of a receive queue or an SRQ.
+///
+/// It determines the receive limits in [`struct ib_qp_cap`](srctree/include/rdma/ib_verbs.h) or
+/// [`struct ib_srq_attr`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone, Copy)]
 pub struct RecvLayout {
-    /// The most that there can be.
+    /// The depth of the queue: the most buffers that it can have.
     pub depth: u32,
     /// The largest message that can arrive.
     pub max_message: usize,
-    /// Bytes at the start of each message that are kept apart from the rest.
+    /// The bytes at the start of each message that are received apart from the payload.
     pub header_len: usize,
 }
 
 impl RecvLayout {
-    /// The largest message that buffers of `sges` scatter entries can take.
+    /// The largest message that a work request of `sges` SGEs can receive.
     pub(super) fn largest_message(header_len: usize, sges: usize) -> usize {
         header_len + sges.saturating_sub(1).min(MAX_FRAGMENTS) * PAGE_SIZE
     }
 }
 
-/// A shape that has been checked.
+/// A [`RecvLayout`] that has been validated, with the division of each buffer into SGEs.
 #[derive(Clone, Copy)]
 pub(super) struct CheckedLayout {
     pub(super) depth: u32,
-    /// The parts that a buffer's payload lies in, and the size of each. That is a page,
+    /// The number of chunks that hold a buffer's payload. Each has `chunk_size` bytes: a page,
     /// unless a smaller power of two holds the whole payload.
     chunks: usize,
     chunk_size: usize,
@@ -72,13 +75,13 @@ pub(super) struct CheckedLayout {
 }
 
 impl CheckedLayout {
-    /// Each buffer starts with `grh_len` bytes that are not the message's.
+    /// Validates `layout`. Each buffer starts with `grh_len` bytes for a GRH, which is zero for RC.
     pub(super) fn new(layout: &RecvLayout, grh_len: usize) -> Result<Self> {
         let payload = layout.max_message.saturating_sub(layout.header_len);
         let chunk_size =
             (payload.clamp(PagePool::LEAST_BUFFER_SIZE, PAGE_SIZE)).next_power_of_two();
         let chunks = payload.div_ceil(chunk_size);
-        // Some adapters read an entry of no bytes as one of 2 GiB.
+        // Some adapters read an SGE of length zero as one of 2 GiB.
         let header_fits =
             (1..=HEADER_AREA_LEN).contains(&layout.header_len.saturating_add(grh_len));
         if !header_fits || !(1..=MAX_FRAGMENTS).contains(&chunks) || layout.depth == 0 {
@@ -98,35 +101,37 @@ impl CheckedLayout {
         Self { depth, ..self }
     }
 
-    /// The scatter entries in each request.
+    /// The number of SGEs in each work request: one for the header area, and one for each chunk.
     pub(super) fn sges(&self) -> u32 {
         1 + self.chunks as u32
     }
 }
 
+/// The work request of one buffer.
 struct Slot {
     request: bindings::ib_recv_wr,
     header: *const u8,
     posted: bool,
 }
 
-/// How many buffers a receive queue has.
+/// The buffer counts of a receive queue or an SRQ.
 #[derive(Clone, Copy, Default)]
 pub struct Buffers {
-    /// Those that are posted, or wait to be.
+    /// The number of buffers that are posted or idle.
     pub in_use: usize,
-    /// Those that wait for [`ReceivePermit::post`](super::ReceivePermit::post).
+    /// The number of idle buffers, which wait for
+    /// [`ReceivePermit::post`](super::ReceivePermit::post).
     pub idle: usize,
-    /// The most that it can [grow](super::Receiver::grow) to.
+    /// The most buffers that the queue can [grow](super::Receiver::grow) to.
     pub most: usize,
 }
 
-/// Dropping it frees the buffers, so the adapter must have none.
+/// The buffers of one receive queue or SRQ. Dropping it frees them, so none may be posted then.
 ///
 /// # Invariants
 ///
 /// - Slot `i` has the `i`th `layout.chunks` of `chunks`, and the `i`th
-///   `layout.sges()` of `sges`, which map its header area and those parts.
+///   `layout.sges()` of `sges`, which map its header area and those chunks.
 /// - `idle` lists the slots that are neither posted nor retired, each once.
 /// - No vector is ever reallocated.
 pub(super) struct BufferSet {
@@ -134,29 +139,31 @@ pub(super) struct BufferSet {
     sges: KVVec<bindings::ib_sge>,
     chunks: KVVec<PoolBuffer>,
     idle: KVVec<u32>,
-    /// The header areas lie in these.
+    /// The pool buffers that the header areas lie in, several to each.
     headers: KVVec<PoolBuffer>,
-    /// Dropped after the buffers, as that ends their mappings.
+    /// Declared after the buffers, and so dropped after them, as dropping the pool ends their
+    /// mappings.
     pool: PagePool,
     heads: HeadPool,
     mapper: Mapper,
     layout: CheckedLayout,
-    /// Slots beyond the layout's depth. Each message that arrives retires one.
+    /// The number of slots beyond the layout's depth. Each message that arrives retires one.
     surplus: usize,
-    /// Slots that are never posted again.
+    /// The number of slots that are never posted again.
     retired: usize,
-    /// The upper half of each ID, so that a completion left over from before a
-    /// reset fits no buffer.
+    /// The upper half of each work request ID, so that a completion left over from before a reset
+    /// matches no buffer.
     generation: u32,
 }
 
-// SAFETY: The pointers lead only into memory that the stock owns, and to the
-// adapter, which any thread may use.
+// SAFETY: The raw pointers lead only into memory that the set owns, and to the adapter and the page
+// pools, which any thread may use.
 unsafe impl Send for BufferSet {}
 
 impl BufferSet {
-    /// Allocates `buffers`, on behalf of `owner`. Fewer than the layout's depth can be added
-    /// to, and any more are used once. Sleeps.
+    /// Allocates `buffers` buffers, whose page pool is listed as that of `owner`. A set with fewer
+    /// than the layout's depth can grow. One with more retires the surplus as messages arrive.
+    /// Sleeps.
     pub(super) fn new(
         domain: &Domain,
         layout: CheckedLayout,
@@ -226,7 +233,7 @@ impl BufferSet {
 
     /// Adds idle buffers until there are `wanted`, while memory is ample. Does not sleep.
     pub(super) fn grow(&mut self, wanted: usize) {
-        // SAFETY: No preconditions. It only reads counters.
+        // SAFETY: `si_mem_available` has no requirements: it only reads counters.
         let available = || unsafe { bindings::si_mem_available() };
         while self.slots.len() < wanted.min(self.layout.depth as usize)
             && available() as usize > MIN_AVAILABLE_BYTES / PAGE_SIZE
@@ -247,15 +254,16 @@ impl BufferSet {
         self.pool.trim(most) || self.heads.trim(most)
     }
 
-    /// How many buffers the adapter has.
+    /// How many buffers are posted.
     pub(super) fn posted(&self) -> usize {
         self.buffers().in_use - self.idle.len()
     }
 
-    /// Takes back the buffer that `completion` is for.
+    /// Takes back the posted buffer that the work request ID of `completion` names, if there is
+    /// one.
     #[inline]
     pub(super) fn claim(&mut self, completion: &bindings::ib_wc) -> Option<Buffer<'_>> {
-        // SAFETY: Every request here is posted with a number, not a pointer.
+        // SAFETY: Every receive is posted with the union's `wr_id`, not with `wr_cqe`.
         let id = unsafe { completion.__bindgen_anon_1.wr_id };
         let (index, chunks) = (id as u32 as usize, self.layout.chunks);
         let slot = self.slots.get_mut(index)?;
@@ -270,7 +278,7 @@ impl BufferSet {
         let first_chunk = index.wrapping_mul(chunks);
         let sges = self.sges.get_mut(first_chunk.wrapping_add(index)..)?;
         let (header_sge, sges) = sges.split_first_mut()?;
-        // INVARIANT: These are the parts of one slot, in a layout that was checked.
+        // INVARIANT: These are the header area, chunks and SGEs of one slot, in a validated layout.
         Some(Buffer {
             header: slot.header,
             header_sge,
@@ -287,8 +295,8 @@ impl BufferSet {
     ///
     /// # Safety
     ///
-    /// `post` must be a verb that posts to a queue in the stock's domain. The stock
-    /// must then stay until the buffers have completed, or that queue has let go of them.
+    /// `post` must be a verb that posts to a receive queue or an SRQ in the set's PD. The set must
+    /// then stay alive until the buffers have completed, or that queue has been reset or destroyed.
     #[inline]
     pub(super) unsafe fn post(
         &mut self,
@@ -297,13 +305,15 @@ impl BufferSet {
         let generation = u64::from(self.generation) << 32;
         let (slots, sges) = (self.slots.as_mut_ptr(), self.sges.as_mut_ptr());
         let stride = self.layout.sges();
-        // SAFETY: `idle` lists valid indexes.
+        // SAFETY: The closure is called only with members of `idle`, which by the type invariants
+        // are indexes of slots.
         let slot = |index: u32| unsafe { slots.add(index as usize) };
 
         // The chain starts with the last of `idle`.
         let mut first = ptr::null_mut();
         for &index in &self.idle {
-            // SAFETY: The slot is idle, so it is ours.
+            // SAFETY: The slot is idle, so the adapter does not use it, and `idle` lists it only
+            // once.
             let slot = unsafe { &mut *slot(index) };
             slot.posted = true;
             slot.request.__bindgen_anon_1.wr_id = generation | u64::from(index);
@@ -321,9 +331,10 @@ impl BufferSet {
             self.idle.clear();
             return Ok(());
         }
-        // SAFETY: This only computes an address within a slot.
+        // SAFETY: `index` comes from `idle`, so the slot exists, and this only computes the address
+        // of a field.
         let request = |index| unsafe { &raw const (*slot(index)).request };
-        // A provider that names no request has taken none.
+        // A provider that does not set `bad_wr` has taken no work request.
         let kept = self
             .idle
             .iter()
@@ -331,13 +342,14 @@ impl BufferSet {
         self.idle
             .truncate(kept.map_or(usize::MAX, |position| position + 1));
         for &index in &self.idle {
-            // SAFETY: The adapter has not taken this one, so it is ours.
+            // SAFETY: `idle` now lists only slots that the provider did not take, so nothing else
+            // uses this one.
             unsafe { (*slot(index)).posted = false };
         }
         to_result(status).and(Err(EIO))
     }
 
-    /// Leaks the buffers, still mapped.
+    /// Leaks the buffers, still mapped, as the adapter may yet write to them.
     pub(super) fn abandon(this: Option<Self>) {
         if let Some(this) = this {
             this.chunks.into_iter().for_each(mem::forget);

@@ -2,8 +2,8 @@
 
 //! Receive buffers, and the messages that arrive in them.
 //!
-//! A buffer is a small header area, for a datagram's route header and the first
-//! bytes of the message, and equal parts of up to a page for the rest. A 4 KiB
+//! A buffer consists of a small header area, for the GRH of a UD message and the first bytes of the
+//! message, and of equal chunks of up to a page for the rest. Each has its own SGE. A 4 KiB
 //! datagram thus fits a single page.
 
 use crate::dma::Mapper;
@@ -23,27 +23,28 @@ use net::{
     skb::Incoming,
 };
 
-/// Every datagram is preceded by room for a global route header.
+/// A UD receive always starts with this many bytes for a GRH, whether the message has one or not.
 pub(super) const GRH_LEN: usize = 40;
 
 /// The size of a header area.
 pub(super) const HEADER_AREA_LEN: usize = 64;
 
-/// Payloads up to this size are copied. That keeps the page posted, and a
-/// socket is charged for a small buffer, not for a page.
+/// Payloads up to this size are copied. The page can then be reposted, and a socket is charged for
+/// a small buffer, not for a page.
 const COPY_BREAK: usize = 256;
 
-/// Room for the stack to pull IP and TCP headers into. For more, it makes a copy.
+/// Room in a packet's linear part for the stack to pull IP and TCP headers into. The stack
+/// reallocates the linear part if it needs more.
 const PULL_ROOM: usize = 104;
 
-/// A buffer that the adapter has given back.
+/// A receive buffer whose work request has completed.
 ///
 /// # Invariants
 ///
-/// `header_sge` maps the header area at `header`, whose first `grh_len` bytes
-/// are for a route header. `sges[i]` maps `chunks[i]`, all of one size. There is at least
-/// one part, and no more than a packet has fragments. `pool` and `mapper` are those
-/// that the buffer was made with.
+/// - `header_sge` maps the header area at `header`, whose first `grh_len` bytes are for a GRH.
+/// - `sges[i]` maps `chunks[i]`, and all chunks have one size. There is at least one chunk, and no
+///   more than a packet has fragments.
+/// - `pool` and `mapper` are the ones that the buffer was created with.
 pub(super) struct Buffer<'a> {
     pub(super) header: *const u8,
     pub(super) header_sge: &'a bindings::ib_sge,
@@ -55,13 +56,16 @@ pub(super) struct Buffer<'a> {
     pub(super) mapper: &'a Mapper,
 }
 
-/// A message in its buffer. Dropping it leaves the buffer ready to be reposted.
+/// A received message in its buffer. Dropping it leaves the buffer ready to be reposted.
+///
+/// Wraps the [`struct ib_wc`](srctree/include/rdma/ib_verbs.h) of a successful receive.
 ///
 /// # Invariants
 ///
-/// The adapter has filled the header area and `len` bytes of the parts, and is
-/// done with the buffer. The header area and the first part are synced for the
-/// CPU; of that part, at `first`, `synced_len` bytes are still the buffer's.
+/// The adapter has filled the header area and `len` bytes of the chunks, and has finished with the
+/// buffer. `first` is the CPU and DMA address of the first chunk. The header area and `synced_len`
+/// bytes at `first` are synced for the CPU. `synced_len` is zero once that chunk has left the
+/// buffer.
 pub struct Frame<'a> {
     buffer: Buffer<'a>,
     completion: &'a bindings::ib_wc,
@@ -71,11 +75,11 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// Gives nothing if the message ends within its header, or outside the buffer.
+    /// Returns `None` if the completion's length ends within the header, or exceeds the buffer.
     ///
     /// # Safety
     ///
-    /// `completion` must be the successful one of `buffer`.
+    /// `completion` must be the successful completion of the work request of `buffer`.
     #[inline]
     pub(super) unsafe fn new(buffer: Buffer<'a>, completion: &'a bindings::ib_wc) -> Option<Self> {
         let header = buffer.header_sge;
@@ -86,7 +90,8 @@ impl<'a> Frame<'a> {
         }
         let first = (chunk.address().cast_const(), buffer.sges.first()?.addr);
         let synced_len = len.min(chunk.size());
-        // SAFETY: Both ranges are mapped, and the adapter is done with them.
+        // SAFETY: By the invariants of `Buffer` both ranges are mapped for the adapter to write,
+        // and their work request has completed.
         unsafe {
             buffer
                 .mapper
@@ -104,34 +109,36 @@ impl<'a> Frame<'a> {
         })
     }
 
-    /// The queue pair that sent a datagram.
+    /// The number of the QP that sent a UD message.
     #[inline]
     pub fn source_qpn(&self) -> u32 {
         self.completion.src_qp
     }
 
-    /// The low 16 bits of the LID that a datagram came from: hfi1 reports no more of an
-    /// extended LID. A connection does not say.
+    /// The low 16 bits of a UD message's source LID: hfi1 reports no more of an extended LID.
+    /// `None` for an RC message, whose completion has no source LID.
     #[inline]
     pub fn source_lid(&self) -> Option<u16> {
         (self.buffer.grh_len != 0).then_some(self.completion.slid as u16)
     }
 
-    /// A datagram's global route header, if it had one.
+    /// The GRH of a UD message, if it had one.
     #[inline]
     pub fn grh(&self) -> Option<&[u8; GRH_LEN]> {
         let present = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_GRH != 0
             && self.buffer.grh_len == GRH_LEN;
-        // SAFETY: The adapter has written it to the start of the header area.
+        // SAFETY: The completion has `IB_WC_GRH`, so the adapter has written `GRH_LEN` bytes to the
+        // start of the header area, which is synced for the CPU.
         present.then(|| unsafe { &*self.buffer.header.cast() })
     }
 
-    /// The first [`RecvLayout::header_len`](super::RecvLayout::header_len) bytes.
+    /// The first [`RecvLayout::header_len`](super::RecvLayout::header_len) bytes of the message.
     #[inline]
     pub fn header(&self) -> &[u8] {
         let buffer = &self.buffer;
         let len = (buffer.header_sge.length as usize).wrapping_sub(buffer.grh_len);
-        // SAFETY: The adapter has filled the rest of the header area.
+        // SAFETY: By the type invariants the adapter has filled the header area, of which these are
+        // the `len` bytes after the GRH, and it is synced for the CPU.
         unsafe { slice::from_raw_parts(buffer.header.add(buffer.grh_len), len) }
     }
 
@@ -141,18 +148,20 @@ impl<'a> Frame<'a> {
         self.len
     }
 
-    /// The bytes after the header, as far as the first part holds them.
+    /// The bytes after the header, as far as the first chunk, of at most a page, holds them.
     #[inline]
     pub fn payload_start(&self) -> &[u8] {
-        // SAFETY: The adapter has filled that much, and the part is still the buffer's.
+        // SAFETY: By the type invariants `synced_len` bytes at `first` are filled, synced for the
+        // CPU, and still the buffer's.
         unsafe { slice::from_raw_parts(self.first.0, self.synced_len) }
     }
 
-    /// Makes a packet of `link_header` and the payload. Its linear part has a short payload
-    /// whole, and of any other the first `linear_len` bytes, up to about 100.
+    /// Builds a packet of `link_header` and the payload. A short payload is copied whole into the
+    /// packet's linear part. Of a longer one the first `linear_len` bytes, up to about 100, are
+    /// copied, and the rest is attached as fragments.
     ///
-    /// A part leaves the buffer only once there is one to take its place. Short
-    /// of memory the message is lost, but the queue never runs dry.
+    /// A chunk leaves the buffer only once a replacement has been allocated. When memory is short
+    /// the message is therefore lost, but the receive queue keeps all its buffers.
     #[inline]
     pub fn into_packet<'poll, const N: usize>(
         mut self,
@@ -161,7 +170,9 @@ impl<'a> Frame<'a> {
         linear_len: usize,
     ) -> Option<Incoming<'poll>> {
         let is_copied = self.len <= COPY_BREAK;
-        // SAFETY: As in `payload_start`. These bytes are no part of the pool of heads.
+        // SAFETY: By the type invariants `synced_len` bytes at `first` are filled, synced for the
+        // CPU, and still the buffer's. They are not in `heads`, the pool that is borrowed mutably
+        // below.
         let start = unsafe { slice::from_raw_parts(self.first.0, self.synced_len) };
         let mut copied = linear_len.min(PULL_ROOM);
         let (bytes, spare) = match is_copied {
@@ -169,7 +180,8 @@ impl<'a> Frame<'a> {
             false => (start.get(..copied)?, PULL_ROOM - copied),
         };
         let mut packet = Incoming::new(poll, self.buffer.heads, link_header, bytes, spare)?;
-        // No adapter says that it verifies a connection's messages.
+        // No adapter has a capability for verifying the checksums of RC messages, so the flag
+        // counts only for UD.
         let is_verified = self.completion.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_IP_CSUM_OK;
         if is_verified != 0 && self.buffer.grh_len != 0 {
             packet.trust_checksum();
@@ -184,8 +196,9 @@ impl<'a> Frame<'a> {
             let len = left.min(chunk.size());
             let old = mem::replace(&mut sge.addr, buffer.mapper.address_of(&fresh));
             let filled = mem::replace(chunk, fresh);
-            // SAFETY: The adapter filled `len` bytes of the part and is done with it. `new`
-            // synced the first part, which has more than was copied. A new packet has room.
+            // SAFETY: The adapter has filled `len` bytes of the chunk and has finished with it.
+            // `new` synced the first chunk, and each later one is synced here. The first chunk has
+            // more bytes than were copied. The packet is new, so it has a fragment for every chunk.
             unsafe {
                 if mem::take(&mut self.synced_len) == 0 {
                     buffer.mapper.sync_for_cpu(old, len);
@@ -205,7 +218,8 @@ impl Drop for Frame<'_> {
     #[inline]
     fn drop(&mut self) {
         let (header, mapper) = (self.buffer.header_sge, self.buffer.mapper);
-        // SAFETY: These are the ranges that `new` synced and the buffer still has.
+        // SAFETY: These are the ranges that `new` synced for the CPU and that the buffer still has.
+        // They are mapped, and cannot be reposted while the frame borrows them.
         unsafe {
             mapper.sync_for_device(header.addr, header.length as usize);
             if self.synced_len != 0 {

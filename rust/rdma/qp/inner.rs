@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the parts of a queue pair share, and the teardown that all ways out use.
+//! What the parts of a QP share, and the drain and teardown that both a reset and a drop use.
 
 use super::{
     objects::{
@@ -39,26 +39,30 @@ use support::{
     Padded,
 };
 
-/// How long dropping a queue pair that is still running waits for its flush.
+/// How long the drop of a QP that is still running waits for its work requests to be flushed.
 const DRAIN_TIME: Delta = Delta::from_secs(3);
 
-/// How long to take what is there, when no more flushes can be expected.
+/// How long a drain keeps polling when a failed CQ or adapter means that no more flushed
+/// completions can be expected.
 const BROKEN_DRAIN_TIME: Delta = Delta::from_millis(20);
 
-/// Completions taken off a queue with one call.
+/// The most completions that one call of `ib_poll_cq` asks for.
 pub(super) const POLL_BATCH: usize = 32;
 
-/// Proof that nothing is being posted, or will be while this lives.
+/// Proof that both shutters are shut: no work request is being posted, or will be while this lives.
 pub(super) struct BothShut<'a> {
     _send: Shut<'a>,
     pub(super) receive: Shut<'a>,
 }
 
+/// The state that the four parts of a QP share. The last of them to be dropped tears the QP down.
+///
 /// # Invariants
 ///
 /// - The receive shutter is open only from INIT on, and the send shutter only in RTS.
 /// - In RESET both rings are empty.
-/// - Only the `Receiver` uses `receive_ring`; `send_ring` says who uses what of it.
+/// - Only the `Receiver`, or one who borrows it mutably, uses `receive_ring`.
+/// - The invariants of `SendRing` divide `send_ring` between the `Sender` and the `Reaper`.
 #[pin_data(PinnedDrop)]
 pub(super) struct QpInner {
     pub(super) objects: VerbsObjects,
@@ -68,14 +72,16 @@ pub(super) struct QpInner {
     pub(super) receive_ring: Padded<UnsafeCell<ReceiveRing>>,
     #[pin]
     pub(super) receive_shutter: Shutter,
-    /// A drain has run out of time since the last reset.
+    /// Whether a drain has run out of time since the last reset.
     pub(super) overdue: AtomicFlag,
     pub(super) has_srq: bool,
 }
 
-// SAFETY: Verbs can be called from any thread, and the rings' contents are `Send`.
+// SAFETY: The verbs objects belong to no thread, and the packets, buffers and AHs in the rings are
+// `Send`.
 unsafe impl Send for QpInner {}
-// SAFETY: By the invariants, each cell has one user.
+// SAFETY: By the type invariants each `UnsafeCell` in the rings has one user at a time. The rest is
+// atomic or constant, and verbs can be called from several threads at once.
 unsafe impl Sync for QpInner {}
 
 impl QpInner {
@@ -87,40 +93,43 @@ impl QpInner {
         }
     }
 
-    /// Moves the queue pair to ERR or RESET.
+    /// Moves the QP to ERR or RESET.
     ///
     /// # Safety
     ///
-    /// The caller must be the only one to change the state.
+    /// The caller must be the only one to change the QP's state.
     pub(super) unsafe fn modify_while_shut(
         &self,
         _proof: &BothShut<'_>,
         state: bindings::ib_qp_state,
     ) -> Result {
-        // SAFETY: By the proof nothing is posted, and the shutters stay shut.
+        // SAFETY: `_proof` shows that nothing is being posted, and the shutters stay shut when it
+        // is dropped. Only the caller changes the state, so no other transition overlaps.
         unsafe { self.objects.modify(state, 0, Default::default()) }
     }
 
-    /// Takes completions until none is owed, or until `deadline`. Returns
-    /// whether none is.
+    /// Polls both CQs until every expected completion has arrived, or until `deadline`. Returns
+    /// whether all have arrived. Sleeps.
     ///
     /// # Safety
     ///
-    /// The caller must have the use of both rings to itself.
+    /// The caller must have exclusive use of both rings.
     pub(super) unsafe fn drain(&self, deadline: Instant<Monotonic>, reaped: &mut Reaped) -> bool {
-        // SAFETY: The caller vouches for it.
+        // SAFETY: The caller has exclusive use of the receive ring.
         let receive_ring = unsafe { &mut *self.receive_ring.get() };
-        // SAFETY: As above.
+        // SAFETY: The caller has exclusive use of the send ring, and so is its producer.
         reaped.flushed += unsafe { self.send_ring.discard_staged() };
         let mut pause = Delta::from_micros(50);
         let started = Instant::<Monotonic>::now();
         loop {
             let hopeless = self.objects.is_broken() && started.elapsed() > BROKEN_DRAIN_TIME;
             let late = hopeless || (deadline - Instant::now()).is_negative();
-            // SAFETY: As above.
+            // SAFETY: The caller has exclusive use of the send ring, and so is its consumer.
+            // `objects` are those of the ring's QP.
             while unsafe { self.send_ring.reap(&self.objects, None, reaped) } && !late {}
             let received = receive_ring.discard_completions(&self.objects);
-            // SAFETY: As above.
+            // SAFETY: The caller has exclusive use of the send ring, and so is both its producer
+            // and its consumer.
             let empty = unsafe { self.send_ring.all_signalled_reaped() } && received;
             if empty || late {
                 self.overdue.store(!empty, Relaxed);
@@ -131,30 +140,33 @@ impl QpInner {
         }
     }
 
-    /// Empties the CQs of a QP in RESET. rdmavt leaves completions in them, which after the
-    /// next start would fit no work request, and count as errors.
+    /// Empties the CQs of a QP in RESET. rdmavt leaves completions in them, which after the next
+    /// start would match no work request, and count as errors.
     ///
     /// # Safety
     ///
-    /// As for [`drain`](Self::drain).
+    /// The caller must have exclusive use of both rings.
     pub(super) unsafe fn empty_cqs(&self, reaped: &mut Reaped) {
-        // SAFETY: The caller has the use of both rings to itself.
+        // SAFETY: The caller has exclusive use of both rings, and `objects` are those of their QP.
         unsafe {
             (*self.receive_ring.get()).discard_completions(&self.objects);
-            // No more can be waiting, however many the adapter makes up.
+            // The CQ holds at most `depth` completions. The bound keeps a faulty adapter that
+            // invents more from holding us here.
             for _ in 0..=self.send_ring.depth() / POLL_BATCH {
                 self.send_ring.reap(&self.objects, None, reaped);
             }
         }
     }
 
-    /// Frees every buffer, and returns how many sends had not completed.
+    /// Frees every buffer, and returns how many packets had not been sent.
     ///
     /// # Safety
     ///
-    /// As for [`drain`](Self::drain), and the queue pair must be in RESET or gone.
+    /// The caller must have exclusive use of both rings, and the adapter must hold no work request
+    /// of theirs: both are empty, or the QP is in RESET or destroyed.
     pub(super) unsafe fn release_buffers(&self) -> u64 {
-        // SAFETY: The caller vouches for both.
+        // SAFETY: The caller has exclusive use of both rings, and the adapter holds none of their
+        // buffers.
         unsafe {
             (*self.receive_ring.get()).release(&self.objects);
             self.send_ring.release()
@@ -165,21 +177,24 @@ impl QpInner {
 #[pinned_drop]
 impl PinnedDrop for QpInner {
     fn drop(self: Pin<&mut Self>) {
-        // SAFETY: Nothing is moved out.
+        // SAFETY: Nothing is moved out of `this`.
         let this = unsafe { self.get_unchecked_mut() };
-        // SAFETY: All parts are gone, so the rings and the state are ours.
+        // SAFETY: All parts of the QP are gone, so this has exclusive use of both rings, and nobody
+        // else changes the state. Buffers are freed only if the rings have drained or the QP is
+        // destroyed. Otherwise `destroy` has failed, which abandons the PD.
         unsafe {
-            // 1. Have the adapter give back what it still holds.
+            // 1. Flush and drain the work requests that the adapter still holds.
             let receive_ring = this.receive_ring.0.get_mut();
             let idle = this.send_ring.is_empty() && receive_ring.is_empty(&this.objects);
             if idle {
-                // It may have finished by itself, with a shared queue's buffers unpolled.
+                // The QP may have entered ERR by itself, and left completions for an SRQ's buffers
+                // in its CQ.
                 receive_ring.discard_completions(&this.objects);
             }
             let drained = idle
                 || !this.overdue.load(Relaxed) && {
                     let error = bindings::ib_qp_state_IB_QPS_ERR;
-                    // A dead adapter refuses the move, but has flushed by itself.
+                    // A dead adapter refuses the transition, but has flushed by itself.
                     let wait = match this.modify_while_shut(&this.shut(), error) {
                         Ok(()) => DRAIN_TIME,
                         Err(_) => BROKEN_DRAIN_TIME,
@@ -187,9 +202,9 @@ impl PinnedDrop for QpInner {
                     this.drain(Instant::now() + wait, &mut Reaped::default())
                         && this.send_ring.is_empty()
                 };
-            // 2. Destroy it. No callback runs after that, and no DMA.
+            // 2. Destroy the QP and the CQs. If that succeeds, no callback and no DMA follows.
             let destroyed = this.objects.destroy();
-            // 3. Free the buffers, unless it may still be using them.
+            // 3. Free the buffers, or leak them if the adapter may still be using them.
             if drained || destroyed {
                 this.release_buffers();
             } else {
@@ -200,7 +215,10 @@ impl PinnedDrop for QpInner {
     }
 }
 
-/// The interrupt of one completion queue. It counts as a part of the queue pair.
+/// The completion interrupt of one of a QP's CQs. It keeps the QP alive, as the QP's [parts](super)
+/// do.
+///
+/// Refers to a [`struct ib_cq`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone)]
 pub struct Interrupt {
     pub(super) inner: Arc<QpInner>,
@@ -208,7 +226,7 @@ pub struct Interrupt {
 }
 
 impl Interrupt {
-    /// Has the adapter hold it back. One that cannot do so reports no error. Sleeps.
+    /// Sets the CQ's interrupt moderation. An adapter that has none reports no error. Sleeps.
     pub fn moderate(&self, moderation: net::dim::Moderation) -> Result {
         self.inner.objects.moderate(self.side, moderation)
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The adapter's objects behind a queue pair, and their callbacks.
+//! The verbs objects behind a `QueuePair`, which are a QP and two CQs, and their callbacks.
 
 use super::receive::RecvQueue;
 use crate::{
@@ -32,46 +32,50 @@ use kernel::{
 };
 use net::dim::Moderation;
 
-/// What the adapter reports of a queue pair.
+/// The completion and event handlers of a QP and its CQs: `comp_handler` of
+/// [`struct ib_cq`](srctree/include/rdma/ib_verbs.h), and `event_handler` of that and of
+/// [`struct ib_qp`](srctree/include/rdma/ib_verbs.h).
 ///
-/// These may run in a hard interrupt, at the same time, and from within a change
-/// of state. They must not sleep.
+/// The methods may run in a hard interrupt, concurrently with each other, and from within a state
+/// transition of the QP. They must not sleep.
 pub trait Events: Send + Sync + 'static {
-    /// A send has completed since the send interrupt was enabled.
+    /// A send has completed since the send CQ was armed.
     fn sent(&self);
 
-    /// A receive has completed since the receive interrupt was enabled.
+    /// A receive has completed since the receive CQ was armed.
     fn received(&self);
 
-    /// The queue pair is in an error state: by itself or, with a shared queue, after a flush.
+    /// The QP is in an error state. Either it has failed by itself, or it uses an SRQ and has
+    /// reported its last work request after being moved to ERR.
     fn qp_failed(&self);
 
-    /// A completion queue has failed, and stays failed.
+    /// One of the QP's CQs has failed. A CQ does not recover.
     fn cq_failed(&self);
 }
 
-/// The context of the objects' callbacks.
+/// The context of the callbacks of the QP and both CQs.
 #[pin_data]
 struct Handler {
     /// Revoked if the objects are leaked, so that they keep nothing else alive.
     #[pin]
     events: Revocable<KBox<dyn Events>>,
     broken: AtomicFlag,
-    /// The queue pair has been in RTR, and has not yet taken its last buffer from
-    /// a shared queue.
+    /// Whether the QP may still take work requests from an SRQ: it has entered RTR, and has not
+    /// reported its last one.
     takes_from_srq: AtomicFlag,
-    /// By [`Side`]: an interrupt has been asked for, and has not come.
+    /// For each [`Side`]: whether the CQ has been armed, and its interrupt has not yet come.
     armed: [AtomicFlag; 2],
 }
 
 impl Handler {
     /// # Safety
     ///
-    /// `context` must be that of one of a `VerbsObjects`'s objects, in its callback.
+    /// `context` must be the context of the QP or a CQ of a `VerbsObjects`, and the result must be
+    /// used only within that object's callback.
     #[inline]
     unsafe fn of<'a>(context: *mut c_void) -> &'a Self {
-        // SAFETY: The handler is freed only after the objects have been destroyed,
-        // which waits for their callbacks.
+        // SAFETY: `context` points to a `Handler`, which is freed only after the QP and the CQs
+        // have been destroyed. Destroying them waits for their callbacks.
         unsafe { &*context.cast() }
     }
 
@@ -82,8 +86,9 @@ impl Handler {
 
     #[inline]
     fn interrupted(&self, side: Side) {
-        // Pairs with the load in `is_armed`. Mellanox drivers count the event just before this
-        // call, and the adapter ignores an arming that carries the count from before.
+        // Pairs with the load in `is_armed`. The mlx4 and mlx5 drivers count the completion event
+        // just before this callback, and the adapter ignores a request to arm the CQ that carries
+        // the earlier count.
         self.armed[side as usize].store(false, Release);
         self.report(|events| match side {
             Side::Send => events.sent(),
@@ -97,12 +102,15 @@ impl Handler {
     }
 }
 
+/// Selects the send CQ or the receive CQ.
 #[derive(Clone, Copy)]
 pub(super) enum Side {
     Send,
     Receive,
 }
 
+/// Owns a `struct ib_qp` and its two `struct ib_cq`s.
+///
 /// # Invariants
 ///
 /// Each pointer is null or an object of `domain`'s adapter whose context is
@@ -112,7 +120,7 @@ pub(super) struct VerbsObjects {
     send_cq: *mut bindings::ib_cq,
     receive_cq: *mut bindings::ib_cq,
     handler: ManuallyDrop<Pin<KBox<Handler>>>,
-    /// By [`Side`]: what the adapter was last told.
+    /// For each [`Side`]: the CQ's interrupt moderation, as the adapter was last told it.
     moderation: [Atomic<u32>; 2],
     leaked: bool,
     pub(super) domain: Domain,
@@ -120,30 +128,31 @@ pub(super) struct VerbsObjects {
 
 /// # Safety
 ///
-/// Only the provider may call this, as the handler of a `VerbsObjects`'s send queue.
+/// Only the provider may call this, as the completion handler of a `VerbsObjects`'s send CQ.
 unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
-    // SAFETY: The provider passes the context that the queue was made with.
+    // SAFETY: The provider passes the context that `create_cq` gave the send CQ.
     unsafe { Handler::of(context) }.interrupted(Side::Send);
 }
 
 /// # Safety
 ///
-/// Only the provider may call this, as the handler of a `VerbsObjects`'s receive queue.
+/// Only the provider may call this, as the completion handler of a `VerbsObjects`'s receive CQ.
 unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
-    // SAFETY: As in `sent`.
+    // SAFETY: The provider passes the context that `create_cq` gave the receive CQ.
     unsafe { Handler::of(context) }.interrupted(Side::Receive);
 }
 
 /// # Safety
 ///
-/// Only the provider may call this, as the event handler of a `VerbsObjects`'s object.
+/// Only the provider may call this, as the event handler of a `VerbsObjects`'s QP or CQ.
 unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void) {
-    // SAFETY: The provider lends the event, and passes the object's context.
+    // SAFETY: The event is valid for the call, and the provider passes the context that the QP or
+    // CQ was created with.
     let (event, handler) = unsafe { ((*event).event, Handler::of(context)) };
     match event {
         bindings::ib_event_type_IB_EVENT_CQ_ERR => handler.report_broken(),
         bindings::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED => {
-            // Pairs with the load in `takes_from_srq`, which comes before the last poll.
+            // Pairs with the load in `takes_from_srq`, which comes before the last poll of the CQ.
             handler.takes_from_srq.store(false, Release);
             handler.report(|events| events.qp_failed());
         }
@@ -165,8 +174,8 @@ fn release<T>(domain: &Domain, object: &mut *mut T, destroy: impl Fn(*mut T) -> 
 }
 
 impl VerbsObjects {
-    /// Makes a queue pair in RESET. `sends` are the depth of its send queue, and
-    /// the most gather entries in a request.
+    /// Creates two CQs and a QP in RESET: a UD QP if `ud_create_flags` is given, and else an RC QP.
+    /// `sends` is the depth of the send queue, and the most SGEs in one of its work requests.
     pub(super) fn new(
         domain: &Domain,
         ud_create_flags: Option<u32>,
@@ -219,7 +228,8 @@ impl VerbsObjects {
             create_flags: ud_create_flags.unwrap_or(0),
             ..Default::default()
         };
-        // SAFETY: The domain and all queues are valid, and outlive the queue pair.
+        // SAFETY: The PD, both CQs and any SRQ are live, and are destroyed after the QP. So is the
+        // context.
         let create = |mut attributes: bindings::ib_qp_init_attr| unsafe {
             let qp =
                 bindings::ib_create_qp_kernel(domain.as_raw(), &mut attributes, domain.owner());
@@ -253,7 +263,8 @@ impl VerbsObjects {
             comp_vector: vector % device.completion_vectors(),
             flags: 0,
         };
-        // SAFETY: The device is valid, and the context outlives the queue.
+        // SAFETY: The adapter is live, the handler that is the context outlives the CQ, and the
+        // owner's name is static.
         from_err_ptr(unsafe {
             let (context, owner) = (self.context(), self.domain.owner());
             bindings::__ib_create_cq(
@@ -280,11 +291,11 @@ impl VerbsObjects {
         }
     }
 
-    /// Moves the queue pair to `state`, setting what `mask` selects of `attributes`.
+    /// Moves the QP to `state`, and sets the `attributes` that `mask` selects.
     ///
     /// # Safety
     ///
-    /// Nothing may be posted in a state that forbids it, and no two calls overlap.
+    /// No work request may be posted in a state that forbids it, and no two calls may overlap.
     pub(super) unsafe fn modify(
         &self,
         state: bindings::ib_qp_state,
@@ -296,9 +307,10 @@ impl VerbsObjects {
         }
         attributes.qp_state = state;
         let mask = mask | bindings::ib_qp_attr_mask_IB_QP_STATE;
-        // SAFETY: The queue pair is valid, and the provider checks the transition.
+        // SAFETY: By the type invariants the QP is live. No other transition is under way, and the
+        // provider checks that this one is legal.
         let status = unsafe { bindings::ib_modify_qp(self.qp, &mut attributes, mask as c_int) };
-        // SAFETY: The queue pair is valid, and its number fixed.
+        // SAFETY: By the type invariants the QP is live, and its number never changes.
         trace::qp_state(unsafe { (*self.qp).qp_num }, state, status);
         let has_stopped_taking = match (state, status) {
             (bindings::ib_qp_state_IB_QPS_RESET, 0) => {
@@ -306,10 +318,12 @@ impl VerbsObjects {
                 (self.handler.armed.iter()).for_each(|armed| armed.store(false, Relaxed));
                 true
             }
-            // rdmavt flushes the buffer in hand during this move, under the lock that its
-            // receives hold. It raises no event if a failed send took the QP to ERR before.
+            // rdmavt flushes the receive that it is filling during this transition, under the lock
+            // that its receive path holds. It raises no last-WQE event if a failed send has already
+            // taken the QP to ERR.
             (bindings::ib_qp_state_IB_QPS_ERR, 0) => self.domain.device().has_software_verbs(),
-            // In INIT, where a refused move to RTR leaves it, the QP has taken nothing.
+            // A refused transition to RTR leaves the QP in INIT, where it has taken nothing from
+            // the SRQ.
             (bindings::ib_qp_state_IB_QPS_RTR, _) => status != 0,
             _ => false,
         };
@@ -319,38 +333,39 @@ impl VerbsObjects {
         to_result(status)
     }
 
-    /// Whether a queue pair with a shared receive queue may still take from it.
+    /// Whether a QP that uses an SRQ may still take work requests from it.
     pub(super) fn takes_from_srq(&self) -> bool {
         self.handler.takes_from_srq.load(Acquire)
     }
 
-    /// Takes completions off one queue, as many as fit `wcs`.
+    /// Polls one CQ for as many completions as fit in `wcs`, and returns those that it got.
     #[inline]
     pub(super) fn poll<'a>(
         &self,
         side: Side,
         wcs: &'a mut [bindings::ib_wc],
     ) -> &'a [bindings::ib_wc] {
-        // SAFETY: The queue is valid, and `wcs` has that many entries.
+        // SAFETY: By the type invariants the CQ is live, and `wcs` has room for the number of
+        // completions that is asked for.
         let count =
             unsafe { bindings::ib_poll_cq(self.cq(side), wcs.len() as c_int, wcs.as_mut_ptr()) };
         wcs.get(..self.checked(count)).unwrap_or_default()
     }
 
-    /// Whether the next completion will bring an interrupt, or has just done so.
+    /// Whether the CQ is armed: its next completion will raise an interrupt, or has just done so.
     #[inline]
     pub(super) fn is_armed(&self, side: Side) -> bool {
         // Pairs with the store in `Handler::interrupted`.
         self.handler.armed[side as usize].load(Acquire)
     }
 
-    /// Has the adapter hold interrupts back, if it can. Sleeps.
+    /// Sets a CQ's interrupt moderation. An adapter that has none counts as a success. Sleeps.
     pub(super) fn moderate(&self, side: Side, moderation: Moderation) -> Result {
         let Moderation { micros, frames } = moderation;
         let wanted = (u32::from(micros) << 16) | u32::from(frames);
         let current = &self.moderation[side as usize];
         if current.load(Relaxed) != wanted {
-            // SAFETY: The queue is valid.
+            // SAFETY: By the type invariants the CQ is live.
             match to_result(unsafe {
                 bindings::rdma_set_cq_moderation(self.cq(side), frames, micros)
             }) {
@@ -361,26 +376,27 @@ impl VerbsObjects {
         Ok(())
     }
 
-    /// Asks for one interrupt. Returns whether completions are waiting already.
+    /// Arms a CQ for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub(super) fn arm(&self, side: Side) -> bool {
         if self.is_armed(side) {
             return false;
         }
-        // The verb orders this ahead of the interrupt, with a doorbell or a lock.
+        // `ib_req_notify_cq` orders this store before the interrupt, with a doorbell or a lock.
         self.handler.armed[side as usize].store(true, Relaxed);
         let flags = bindings::ib_cq_notify_flags_IB_CQ_NEXT_COMP
             | bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS;
-        // SAFETY: The queue is valid.
+        // SAFETY: By the type invariants the CQ is live.
         self.checked(unsafe { bindings::ib_req_notify_cq(self.cq(side), flags) }) > 0
     }
 
-    /// Whether a completion queue has failed, and so reports no flush.
+    /// Whether a CQ has failed, in which case flushed work requests are never reported.
     pub(super) fn is_broken(&self) -> bool {
         self.handler.broken.load(Relaxed)
     }
 
-    /// A queue that can be neither polled nor armed would stall in silence.
+    /// Turns the result of polling or arming a CQ into a count. An error is reported as a failure
+    /// of the CQ, which would otherwise stall in silence.
     #[inline]
     fn checked(&self, result: c_int) -> usize {
         result.try_into().unwrap_or_else(|_| {
@@ -389,13 +405,15 @@ impl VerbsObjects {
         })
     }
 
-    /// Destroys the objects, or leaks those that the adapter will not give up.
-    /// Returns whether the queue pair, and so its use of buffers, has ended.
+    /// Destroys the QP and the CQs, or leaks those that the adapter refuses to destroy. Returns
+    /// whether the QP is gone, and so can no longer use any buffer.
     pub(super) fn destroy(&mut self) -> bool {
-        // SAFETY: The queue pair is valid, and nothing posts to it any more. A
-        // failure leaves it as it was.
+        // SAFETY: `release` passes only a live QP, and `&mut self` shows that nothing posts to it.
+        // A failure leaves the QP live, so the call can be repeated.
         let destroy_qp = |qp| unsafe { bindings::ib_destroy_qp_user(qp, ptr::null_mut()) };
-        // SAFETY: As above, and the queue pair that used the queue is gone.
+        // SAFETY: `release` passes only a live CQ, and only after the QP that used it was
+        // destroyed. `&mut self` shows that nothing polls it. A failure leaves the CQ live, so the
+        // call can be repeated.
         let destroy_cq = |cq| unsafe { bindings::ib_destroy_cq_user(cq, ptr::null_mut()) };
 
         let all_gone = !self.leaked
@@ -413,7 +431,8 @@ impl Drop for VerbsObjects {
     fn drop(&mut self) {
         self.destroy();
         if !self.leaked {
-            // SAFETY: No object is left to call it, and this is its only drop.
+            // SAFETY: The QP and the CQs are destroyed, so no callback can use the handler, and
+            // nothing else drops it.
             unsafe { ManuallyDrop::drop(&mut self.handler) };
         }
     }

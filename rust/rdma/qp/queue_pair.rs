@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The states of a queue pair, and the ways between them.
+//! The states of a QP, and the transitions between them.
 
 use super::{
     buffers::CheckedLayout,
@@ -53,54 +53,62 @@ use support::{
     Padded, //
 };
 
-/// The state that a queue pair was last commanded to be in. An adapter can also
-/// enter SQE or ERR by itself, where posting is legal and is flushed.
+/// The states that a QP can be commanded to be in: a refinement of
+/// [`enum ib_qp_state`](srctree/include/rdma/ib_verbs.h).
+///
+/// The adapter can also move a QP to SQE or ERR by itself. Posting is legal there, and the work
+/// requests are flushed.
 pub mod state {
     /// RESET. Both shutters are shut, and the rings are empty.
     pub enum Reset {}
     /// INIT. Receives can be posted.
     pub enum Init {}
-    /// RTR. Datagrams arrive.
+    /// RTR. Messages are received.
     pub enum ReadyToReceive {}
     /// RTS. Sends can be posted too.
     pub enum ReadyToSend {}
     /// RTS still, but with both shutters shut.
     pub enum Shut {}
-    /// ERR. The adapter is giving back what was posted.
+    /// ERR. The adapter is flushing the posted work requests.
     pub enum Flushing {}
-    /// ERR, and every completion is in: the proof that RESET requires.
+    /// ERR, and every completion has been polled: the proof that the transition to RESET requires.
     pub enum Drained {}
-    /// ERR, and the adapter has kept buffers beyond the deadline.
+    /// ERR, and some work requests had not completed by the deadline of the drain.
     pub enum Overdue {}
 }
 
-/// The shape of a queue pair.
+/// What a QP and its CQs are created with. It becomes a
+/// [`struct ib_qp_init_attr`](srctree/include/rdma/ib_verbs.h).
 pub struct Config<'a> {
-    /// The port that it is on.
+    /// The port that the QP is on.
     pub port: &'a Port,
-    /// The most sends that can ever be under way.
+    /// The depth of the send queue: the most sends that can ever be outstanding.
     pub send_depth: u32,
-    /// Which of the adapter's interrupt vectors it uses, counted round.
+    /// The completion vector of both CQs, modulo the number that the adapter has.
     pub vector: u32,
-    /// How it sends, and where it receives.
+    /// The QP's transport, and where its receive buffers come from.
     pub transport: Transport<'a>,
 }
 
-/// The kinds of queue pair. The adapter refuses a transition of the other kind.
+/// The type of a QP ([`enum ib_qp_type`](srctree/include/rdma/ib_verbs.h)), with its receive queue.
+///
+/// Some transitions of [`QueuePair`] are for UD only or for RC only. The adapter refuses them on a
+/// QP of the other type.
 pub enum Transport<'a> {
-    /// Unreliable datagrams.
+    /// A UD QP.
     Ud(RecvLayout),
-    /// The same, for a [provider](crate::ipoib::netdev::Provider::needs_qp) to build on.
+    /// A UD QP for a [provider](crate::ipoib::netdev::Provider::needs_qp) to build its data path on
+    /// (`IB_QP_CREATE_NETDEV_USE`).
     UdForProvider(RecvLayout),
-    /// A reliable connection, with buffers of its own.
+    /// An RC QP with a receive queue of its own.
     Rc(RecvLayout),
-    /// A reliable connection that takes its buffers from a shared queue.
+    /// An RC QP that receives through an SRQ.
     RcWithSrq(&'a Srq),
 }
 
 impl Transport<'_> {
-    /// The largest message that a connection on `device` can receive, in a
-    /// shared queue if the device has them.
+    /// The largest message that an RC QP on `device` can receive, through an SRQ if the adapter
+    /// supports SRQs.
     pub fn largest_message(device: &Device, header_len: usize) -> usize {
         let sges = match Srq::is_supported(device) {
             true => device.limits().max_srq_sge,
@@ -109,8 +117,8 @@ impl Transport<'_> {
         RecvLayout::largest_message(header_len, sges as usize)
     }
 
-    /// What a datagram queue pair is made with. Adapters refuse a flag whose capability
-    /// they lack.
+    /// The creation flags of a UD QP, or `None` for an RC QP. An adapter refuses a flag whose
+    /// capability it lacks, so each is checked.
     fn ud_create_flags(&self, device: &Device) -> Option<u32> {
         let mut flags = match self {
             Self::Ud(_) => 0,
@@ -120,7 +128,8 @@ impl Transport<'_> {
         if device.has(bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK) {
             flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK;
         }
-        // A QP with a single receive only sends, and no flow rule needs to find it.
+        // A QP with a receive queue of depth one only sends, so no flow rule needs to steer from
+        // it.
         if matches!(self, Self::Ud(layout) if layout.depth > 1) && device.steers_flows() {
             flags |= bindings::ib_qp_create_flags_IB_QP_CREATE_NETIF_QP;
         }
@@ -142,44 +151,51 @@ impl Transport<'_> {
     }
 }
 
-/// The parts of a queue pair that move packets.
+/// The three parts of a QP that move packets. The fourth is its [`QueuePair`].
+///
+/// All four refer to one [`struct ib_qp`](srctree/include/rdma/ib_verbs.h).
 pub struct QpParts {
     /// Posts sends.
     pub sender: Sender,
-    /// Takes their completions.
+    /// Polls the send CQ.
     pub reaper: Reaper,
-    /// Posts receives and takes their completions.
+    /// Posts receives and polls the receive CQ.
     pub receiver: Receiver,
 }
 
 impl QpParts {
-    /// Lets `depth` sends be under way: a power of two, within the queue pair's
-    /// own. Until then, and after each reset, there is room for none. Sleeps.
+    /// Allocates a send ring for `depth` outstanding sends. `depth` must be a power of two, and at
+    /// most [`Config::send_depth`]. Until this is called, and again after each reset, no send can
+    /// be staged. Sleeps.
     pub fn alloc_send_ring(&mut self, depth: u32) -> Result {
         if !Arc::ptr_eq(&self.sender.0, &self.reaper.0) {
             return Err(EINVAL);
         }
-        // SAFETY: We have both ends of the ring.
+        // SAFETY: `self` is borrowed mutably, and has the ring's only producer and its only
+        // consumer, as checked above.
         unsafe { self.sender.0.send_ring.alloc_slots(depth) }
     }
 }
 
 /// How a drain ended.
 pub enum Drain {
-    /// No completion is owed.
+    /// Every expected completion has been polled.
     Done(QueuePair<state::Drained>),
-    /// The deadline came first.
+    /// The deadline passed, or a CQ failed, with completions still outstanding.
     Overdue(QueuePair<state::Overdue>),
 }
 
-/// The part of a queue pair that changes its state. All its methods sleep.
+/// The part of a QP that changes its state. All its transitions sleep.
 ///
-/// A failed transition consumes it, as the state is then unknown. Dropping the
-/// other parts too leads to the usual teardown.
+/// Wraps [`struct ib_qp`](srctree/include/rdma/ib_verbs.h), with a
+/// [`struct ib_cq`](srctree/include/rdma/ib_verbs.h) for each direction.
+///
+/// A failed transition consumes the `QueuePair`, as the QP's state is then unknown. Dropping the
+/// [`QpParts`] too then drains and destroys the QP.
 ///
 /// # Invariants
 ///
-/// There is one of these for each `QpInner`, and `S` describes it.
+/// There is at most one `QueuePair` for each `QpInner`, and `S` is the state last commanded.
 pub struct QueuePair<S> {
     inner: Arc<QpInner>,
     port: u32,
@@ -187,9 +203,9 @@ pub struct QueuePair<S> {
 }
 
 impl<S> QueuePair<S> {
-    /// The number that datagrams are addressed to.
+    /// The QP number (QPN).
     pub fn number(&self) -> u32 {
-        // SAFETY: The queue pair is valid, and its number fixed.
+        // SAFETY: `inner` keeps the QP live, and its number never changes.
         unsafe { (*self.inner.objects.qp()).qp_num }
     }
 
@@ -197,7 +213,7 @@ impl<S> QueuePair<S> {
         self.inner.has_srq
     }
 
-    /// The means to receive a multicast group's datagrams.
+    /// Returns an [`Attacher`] that attaches this QP to multicast groups.
     pub fn attacher(&self) -> Attacher {
         Attacher::new(self.inner.clone())
     }
@@ -210,18 +226,20 @@ impl<S> QueuePair<S> {
         }
     }
 
-    /// Moves to a state that forbids no post that the present one allows.
+    /// Moves the QP to a state that allows every post that the present state allows.
     fn advance(
         &mut self,
         state: bindings::ib_qp_state,
         mask: bindings::ib_qp_attr_mask,
         attributes: bindings::ib_qp_attr,
     ) -> Result {
-        // SAFETY: Only this changes the state, and its callers only move forward.
+        // SAFETY: Only the one `QueuePair` changes the state, and it is borrowed mutably. This
+        // private method is called only for INIT, RTR and RTS, in that order, so every post that a
+        // shutter admits stays legal.
         unsafe { self.inner.objects.modify(state, mask, attributes) }
     }
 
-    /// For a queue pair that has just reached RTS.
+    /// Opens the send shutter of a QP that has just reached RTS.
     fn open_sends(self) -> Result<QueuePair<state::ReadyToSend>> {
         self.inner.send_shutter.shut().open().map_err(|_| EBUSY)?;
         trace::shutter(self.number(), c"send", true);
@@ -229,11 +247,12 @@ impl<S> QueuePair<S> {
     }
 
     fn modify_while_shut(&mut self, state: bindings::ib_qp_state) -> Result {
-        // SAFETY: Only this changes the state.
+        // SAFETY: Only the one `QueuePair` changes the state, and it is borrowed mutably.
         unsafe { self.inner.modify_while_shut(&self.inner.shut(), state) }
     }
 
-    /// Borrowing `parts` is proof that nothing else uses the rings, if they are ours.
+    /// Checks that `parts` belong to this QP. If they do, their mutable borrow proves that nothing
+    /// else uses the rings.
     fn check_own(&self, parts: &mut QpParts) -> Result {
         [&parts.sender.0, &parts.reaper.0, &parts.receiver.0]
             .into_iter()
@@ -242,13 +261,15 @@ impl<S> QueuePair<S> {
             .ok_or(EINVAL)
     }
 
-    /// Refuses a move to RTR with fewer receives than the adapter believes that it has.
+    /// Refuses a transition to RTR while fewer receives are posted than rdmavt may believe. See
+    /// `ReceiveRing::min_posted`.
     fn check_ready(&self, receiver: &mut Receiver) -> Result {
         let is_ready = Arc::ptr_eq(&receiver.0, &self.inner) && receiver.is_ready();
         is_ready.then_some(()).ok_or(EINVAL)
     }
 
-    /// Goes to RESET, and only then frees the buffers. Adds the sends to `reaped`.
+    /// Moves the QP to RESET, and only then frees the buffers. Counts the remaining sends in
+    /// `reaped`.
     fn reset_and_release(
         mut self,
         parts: &mut QpParts,
@@ -256,7 +277,8 @@ impl<S> QueuePair<S> {
     ) -> Result<QueuePair<state::Reset>> {
         self.check_own(parts)?;
         self.modify_while_shut(bindings::ib_qp_state_IB_QPS_RESET)?;
-        // SAFETY: We have the ends, and the queue pair is in RESET.
+        // SAFETY: `check_own` has shown that we borrow all users of both rings, and the QP has just
+        // entered RESET.
         unsafe {
             if self.inner.overdue.xchg(false, Relaxed) {
                 self.inner.empty_cqs(reaped);
@@ -268,7 +290,7 @@ impl<S> QueuePair<S> {
 }
 
 impl QueuePair<state::Reset> {
-    /// Makes a queue pair and a completion queue for each direction.
+    /// Creates a QP in RESET, and a CQ for each direction.
     pub fn new(
         domain: &Domain,
         config: &Config<'_>,
@@ -282,8 +304,8 @@ impl QueuePair<state::Reset> {
         let receive_ring = ReceiveRing::new(config.transport.recv_queue(domain)?)?;
         let sends = (config.send_depth, send_ring.max_sges());
         let events = KBox::new(events, GFP_KERNEL)?;
-        // The memory comes first, so that no failure can drop a shared receive
-        // queue before its queue pair.
+        // Allocate before creating the QP, so that no later failure can drop the SRQ before the QP
+        // that uses it.
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
         let objects = VerbsObjects::new(
             domain,
@@ -316,13 +338,14 @@ impl QueuePair<state::Reset> {
         Ok((this, parts))
     }
 
-    /// Takes a datagram queue pair to INIT, in the partition at `pkey_index`, and
-    /// opens the receive shutter.
+    /// Moves a UD QP to INIT, with the P_Key at `pkey_index` and the Q_Key `qkey`, and opens the
+    /// receive shutter.
     pub fn init(self, pkey_index: u16, qkey: u32) -> Result<QueuePair<state::Init>> {
         self.init_with(pkey_index, bindings::ib_qp_attr_mask_IB_QP_QKEY, qkey)
     }
 
-    /// The same for a connection, whose peer gets no access to our memory.
+    /// Moves an RC QP to INIT, with the P_Key at `pkey_index`, and opens the receive shutter. The
+    /// peer gets no RDMA access to our memory.
     pub fn init_connected(self, pkey_index: u16) -> Result<QueuePair<state::Init>> {
         self.init_with(pkey_index, bindings::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS, 0)
     }
@@ -350,14 +373,15 @@ impl QueuePair<state::Reset> {
 }
 
 impl QueuePair<state::Init> {
-    /// Goes through RTR to RTS, connected to the peer of `id`, whose request or
-    /// reply has come. Opens the send shutter.
+    /// Moves an RC QP through RTR to RTS, connected to the peer of `id`, whose REQ or REP must have
+    /// arrived. Opens the send shutter.
     pub fn connect(
         mut self,
         id: &cm::Id,
         receiver: &mut Receiver,
     ) -> Result<QueuePair<state::ReadyToSend>> {
-        /// 5.12 ms. The core's choice, zero, means 655 ms.
+        /// How long the peer waits after our RNR NAK: 5.12 ms. The core's choice, zero, means 655
+        /// ms.
         const MIN_RNR_TIMER: u8 = 18;
 
         if !id.is_of(self.inner.objects.domain.device()) {
@@ -375,7 +399,7 @@ impl QueuePair<state::Init> {
         self.open_sends()
     }
 
-    /// Takes a datagram queue pair to RTR, once the buffers of `receiver` are posted.
+    /// Moves a UD QP to RTR. The buffers of `receiver` must have been posted.
     pub fn ready_to_receive(
         mut self,
         receiver: &mut Receiver,
@@ -387,7 +411,7 @@ impl QueuePair<state::Init> {
 }
 
 impl QueuePair<state::ReadyToReceive> {
-    /// Goes to RTS, and opens the send shutter.
+    /// Moves a UD QP to RTS, and opens the send shutter.
     pub fn ready_to_send(mut self) -> Result<QueuePair<state::ReadyToSend>> {
         let mask = bindings::ib_qp_attr_mask_IB_QP_SQ_PSN;
         self.advance(bindings::ib_qp_state_IB_QPS_RTS, mask, Default::default())?;
@@ -396,7 +420,7 @@ impl QueuePair<state::ReadyToReceive> {
 }
 
 impl QueuePair<state::ReadyToSend> {
-    /// Changes the key that arriving datagrams must carry.
+    /// Changes the Q_Key that arriving datagrams must carry.
     pub fn set_qkey(&mut self, qkey: u32) -> Result {
         let attributes = bindings::ib_qp_attr {
             qkey,
@@ -416,7 +440,7 @@ impl QueuePair<state::ReadyToSend> {
 }
 
 impl QueuePair<state::Shut> {
-    /// Goes to ERR, which flushes both queues.
+    /// Moves the QP to ERR, which flushes its send queue and its receive queue.
     pub fn flush(mut self) -> Result<QueuePair<state::Flushing>> {
         self.modify_while_shut(bindings::ib_qp_state_IB_QPS_ERR)?;
         Ok(self.into_state())
@@ -424,8 +448,8 @@ impl QueuePair<state::Shut> {
 }
 
 impl QueuePair<state::Flushing> {
-    /// Takes completions until none is owed, or until `deadline`, and
-    /// adds the sends to `reaped`. Staged sends are freed.
+    /// Polls both CQs until every expected completion has arrived, or until `deadline`, and counts
+    /// the sends in `reaped`. Sends that were staged but not posted are freed.
     pub fn drain(
         self,
         parts: &mut QpParts,
@@ -433,7 +457,7 @@ impl QueuePair<state::Flushing> {
         reaped: &mut Reaped,
     ) -> Result<Drain> {
         self.check_own(parts)?;
-        // SAFETY: We have the ends.
+        // SAFETY: `check_own` has shown that we borrow all users of both rings.
         Ok(match unsafe { self.inner.drain(deadline, reaped) } {
             true => Drain::Done(self.into_state()),
             false => Drain::Overdue(self.into_state()),
@@ -442,19 +466,20 @@ impl QueuePair<state::Flushing> {
 }
 
 impl QueuePair<state::Drained> {
-    /// Goes to RESET, and frees the receive buffers.
+    /// Moves the QP to RESET, and frees the receive buffers and the send ring.
     pub fn reset(self, parts: &mut QpParts) -> Result<QueuePair<state::Reset>> {
         self.reset_and_release(parts, &mut Reaped::default())
     }
 }
 
 impl QueuePair<state::Overdue> {
-    /// Whether the drain was cut short because a completion queue has failed.
+    /// Whether the drain was cut short because a CQ has failed.
     pub fn is_broken(&self) -> bool {
         self.inner.objects.is_broken()
     }
 
-    /// Goes to RESET, which takes the buffers from the adapter, and frees them.
+    /// Moves the QP to RESET, which makes the adapter let go of the outstanding work requests, and
+    /// then frees their buffers.
     pub fn force_reset(
         self,
         parts: &mut QpParts,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receiving: posting buffers, to a queue pair's own queue or a shared one, and
-//! taking them back.
+//! Receiving: posting buffers to a QP's own receive queue or to an SRQ, and polling for their
+//! completions.
 
 use super::{
     buffers::{
@@ -32,21 +32,23 @@ use support::shutter::{
     Refused, //
 };
 
-/// How a receive ended.
+/// The outcome of a receive work request, decoded from its
+/// [`struct ib_wc`](srctree/include/rdma/ib_verbs.h).
 pub enum Arrival<'a> {
-    /// With a message.
+    /// A message has arrived.
     Frame(Frame<'a>),
-    /// With one that ends within its header.
+    /// A message has arrived whose length ends within its header, or exceeds the buffer.
     Short,
-    /// With an error, or the completion fits no posted buffer.
+    /// The work request has failed, or the completion matches no posted buffer.
     Error,
-    /// The queue pair is in ERR.
+    /// The work request was flushed, because the QP is in ERR.
     Flushed,
 }
 
-/// Where a queue pair's receive buffers come from.
+/// The queue that a QP takes its receive work requests from.
 pub(super) enum RecvQueue {
-    /// It has them from [`Receiver::alloc_buffers`] until the next reset.
+    /// The QP's own receive queue. It has buffers from [`Receiver::alloc_buffers`] until the next
+    /// reset.
     Own(CheckedLayout, Option<BufferSet>),
     Srq(Srq),
 }
@@ -60,7 +62,7 @@ impl RecvQueue {
         }
     }
 
-    /// For a shared queue, `f` runs under a spinlock.
+    /// Runs `f` on the queue's buffers, if it has any. For an SRQ, `f` runs under a spinlock.
     #[inline]
     fn with_buffer_set<R>(&mut self, f: impl FnOnce(&mut BufferSet) -> R) -> Option<R> {
         let mut guard;
@@ -75,15 +77,16 @@ impl RecvQueue {
     }
 }
 
+/// The receive side of a QP: its buffers, and room to poll its receive CQ.
 pub(super) struct ReceiveRing {
     pub(super) recv_queue: RecvQueue,
     completions: KVVec<bindings::ib_wc>,
     /// The fewest buffers that must be posted before the QP next enters RTR.
     ///
-    /// rdmavt caches the number of posted receives, and keeps that through ERR and RESET.
-    /// Until it has counted down, it takes entries without looking whether they were posted,
-    /// and would write to buffers that have been freed. The count is at most the number of
-    /// buffers that were in use, so that many are posted again.
+    /// rdmavt caches the number of posted receives, and keeps that count through ERR and RESET.
+    /// Until it has counted down, it takes work requests without checking that they were posted,
+    /// and would write to buffers that have been freed. The count is at most the number of buffers
+    /// that were in use, so that many are posted again.
     min_posted: u32,
 }
 
@@ -96,7 +99,7 @@ impl ReceiveRing {
         })
     }
 
-    /// Takes a batch of at most `most` completions, and returns how many there were.
+    /// Polls for at most `most` completions, passes each to `handle`, and returns their number.
     #[inline]
     fn poll(
         &mut self,
@@ -110,7 +113,8 @@ impl ReceiveRing {
             for completion in completions {
                 handle(match (buffer_set.claim(completion), completion.status) {
                     (Some(buffer), bindings::ib_wc_status_IB_WC_SUCCESS) => {
-                        // SAFETY: This is the buffer's completion.
+                        // SAFETY: `claim` found the buffer by this completion's work request ID,
+                        // and the status is a success.
                         unsafe { Frame::new(buffer, completion) }
                             .map_or(Arrival::Short, Arrival::Frame)
                     }
@@ -122,7 +126,7 @@ impl ReceiveRing {
         completions.len()
     }
 
-    /// Whether the queue pair has no buffer.
+    /// Whether the QP holds no receive buffer, and can take none from an SRQ.
     pub(super) fn is_empty(&self, objects: &VerbsObjects) -> bool {
         match &self.recv_queue {
             RecvQueue::Own(_, buffer_set) => buffer_set.as_ref().is_none_or(|it| it.posted() == 0),
@@ -130,13 +134,14 @@ impl ReceiveRing {
         }
     }
 
-    /// Takes back the buffers that have completed, whatever is in them. Returns
-    /// whether those were the last.
+    /// Polls the receive CQ, and takes back the completed buffers without reading them. Returns
+    /// whether no further completion is expected.
     pub(super) fn discard_completions(&mut self, objects: &VerbsObjects) -> bool {
-        // Once a queue pair has said that it takes no more from a shared queue,
-        // all that it did take are in its completion queue. So ask first.
+        // Once a QP has reported its last work request from an SRQ, the completions of all that it
+        // took are in its CQ. So read the flag before polling.
         let was_finished = !objects.takes_from_srq();
-        // No more can be waiting, however many the adapter makes up.
+        // The CQ holds at most `depth` completions. The bound keeps a faulty adapter that invents
+        // more from holding us here.
         for _ in 0..=self.recv_queue.depth() as usize / POLL_BATCH {
             if self.poll(objects, POLL_BATCH, |_| {}) < POLL_BATCH {
                 break;
@@ -145,19 +150,20 @@ impl ReceiveRing {
         match &self.recv_queue {
             RecvQueue::Own(..) => self.is_empty(objects),
             RecvQueue::Srq(srq) => {
-                // Any that are refused stay idle, for the next post.
+                // Other QPs need the buffers, so repost them. Any that are refused stay idle until
+                // the next post.
                 let _ = srq.post_idle();
                 was_finished
             }
         }
     }
 
-    /// Frees the queue pair's own buffers.
+    /// Frees the buffers of the QP's own receive queue. An SRQ keeps its buffers.
     ///
     /// # Safety
     ///
-    /// The adapter must have none: the ring is empty, or the queue pair is in
-    /// RESET or gone.
+    /// The adapter must hold none of the buffers: the ring is empty, or the QP is in RESET or
+    /// destroyed.
     pub(super) unsafe fn release(&mut self, objects: &VerbsObjects) {
         if let RecvQueue::Own(_, buffer_set) = &mut self.recv_queue {
             let caches_count = objects.domain.device().has_software_verbs();
@@ -167,7 +173,8 @@ impl ReceiveRing {
         }
     }
 
-    /// Leaks the queue pair's own buffers, still mapped.
+    /// Leaks the buffers of the QP's own receive queue, still mapped, as the adapter may yet write
+    /// to them.
     pub(super) fn abandon(&mut self) {
         if let RecvQueue::Own(_, buffer_set) = &mut self.recv_queue {
             BufferSet::abandon(buffer_set.take());
@@ -175,21 +182,26 @@ impl ReceiveRing {
     }
 }
 
-/// The part of a queue pair that receives: the only user of its receive ring.
+/// The part of a QP that posts receives and polls for their completions.
+///
+/// It is the only user of the receive queue of a [`struct ib_qp`](srctree/include/rdma/ib_verbs.h),
+/// and of its receive [`struct ib_cq`](srctree/include/rdma/ib_verbs.h).
 pub struct Receiver(pub(super) Arc<QpInner>);
 
 impl Receiver {
     #[inline]
     fn split(&mut self) -> (&QpInner, &mut ReceiveRing) {
-        // SAFETY: Only the receiver uses the ring, and it is borrowed mutably.
+        // SAFETY: By the invariants of `QpInner` only the QP's one `Receiver` uses the ring, and it
+        // is borrowed mutably.
         (&self.0, unsafe { &mut *self.0.receive_ring.get() })
     }
 
-    /// Allocates the least of `buffers`, and room to [grow](Self::grow) to the most, as far
-    /// as they fit, unless the queue is a shared one. They last until the next reset, and are
-    /// listed as those of `owner`. Sleeps.
+    /// Allocates `buffers.start()` receive buffers, and room to [grow](Self::grow) to
+    /// `buffers.end()`, both limited to the queue's depth. They last until the next reset, and
+    /// their page pool is listed as that of `owner`. Does nothing if the QP uses an SRQ or has
+    /// buffers already. Sleeps.
     ///
-    /// On rdmavt, a queue that had more before the reset starts with as many again, and
+    /// On rdmavt, a queue that had more buffers before the reset starts with that many again, and
     /// shrinks as messages arrive.
     pub fn alloc_buffers(&mut self, owner: &net::Device, buffers: RangeInclusive<u32>) -> Result {
         let (inner, ring) = self.split();
@@ -210,7 +222,7 @@ impl Receiver {
         posted.unwrap_or(0) >= ring.min_posted as usize
     }
 
-    /// How many buffers the queue has.
+    /// Counts the buffers of the receive queue or the SRQ.
     #[inline]
     pub fn buffers(&mut self) -> Buffers {
         let recv_queue = &mut self.split().1.recv_queue;
@@ -219,7 +231,8 @@ impl Receiver {
             .unwrap_or_default()
     }
 
-    /// Adds idle buffers until there are `wanted`, as far as memory is ample. Does not sleep.
+    /// Adds idle buffers until there are `wanted` buffers in all, or memory is no longer ample.
+    /// Does not sleep.
     pub fn grow(&mut self, wanted: usize) {
         self.split()
             .1
@@ -227,7 +240,8 @@ impl Receiver {
             .with_buffer_set(|it| it.grow(wanted));
     }
 
-    /// Frees up to `most` pages that a burst has left over. Returns whether there may be more.
+    /// Frees up to `most` pages that a burst has left in the page pools. Returns whether there may
+    /// be more.
     pub fn trim(&mut self, most: usize) -> bool {
         self.split()
             .1
@@ -236,8 +250,8 @@ impl Receiver {
             == Some(true)
     }
 
-    /// Shows `handle`, which must not sleep, a batch of at most `most` completions.
-    /// Returns how many there were, and whether there may be more.
+    /// Polls the receive CQ for at most `most` completions, and passes each to `handle`, which must
+    /// not sleep. Returns how many there were, and whether there may be more.
     #[inline]
     pub fn poll(&mut self, most: usize, handle: impl FnMut(Arrival<'_>)) -> (usize, bool) {
         let (inner, ring) = self.split();
@@ -246,7 +260,8 @@ impl Receiver {
         (taken, taken == most)
     }
 
-    /// Passes the receive shutter, which is shut in RESET.
+    /// Takes a permit to post receives. The receive shutter refuses from
+    /// [`shut`](super::QueuePair::shut) until the QP next reaches INIT, and so always in RESET.
     #[inline]
     pub fn enter(&mut self) -> Result<ReceivePermit<'_>, Refused> {
         let (inner, ring) = self.split();
@@ -257,7 +272,7 @@ impl Receiver {
         })
     }
 
-    /// The interrupt that announces completions.
+    /// Returns the interrupt of the receive CQ.
     pub fn interrupt(&self) -> Interrupt {
         Interrupt {
             inner: self.0.clone(),
@@ -265,14 +280,16 @@ impl Receiver {
         }
     }
 
-    /// Asks for one interrupt. Returns whether completions are waiting already.
+    /// Arms the receive CQ for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub fn arm(&self) -> bool {
         self.0.objects.arm(Side::Receive)
     }
 }
 
-/// Leave to post one chain of receives. It borrows the [`Receiver`].
+/// Permission to post one chain of [`struct ib_recv_wr`](srctree/include/rdma/ib_verbs.h)s.
+///
+/// It borrows the [`Receiver`], and the QP cannot enter RESET while it lives.
 pub struct ReceivePermit<'a> {
     recv_queue: &'a mut RecvQueue,
     qp: *mut bindings::ib_qp,
@@ -285,8 +302,8 @@ impl ReceivePermit<'_> {
     pub fn post(self) -> Result {
         match self.recv_queue {
             RecvQueue::Own(_, None) => Ok(()),
-            // SAFETY: By the permit the queue pair is not in RESET. Its ring keeps
-            // the stock for as long as it may use the buffers.
+            // SAFETY: The QP is live and in the buffers' PD, and by the permit it is not in RESET.
+            // Its ring keeps the buffers for as long as the QP may use them.
             RecvQueue::Own(_, Some(buffer_set)) => unsafe {
                 buffer_set.post(|first, refused| bindings::ib_post_recv(self.qp, first, refused))
             },

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A receive queue that many connections take their buffers from.
+//! Shared receive queues (SRQs), from which many RC QPs take their receive buffers.
 
 use super::buffers::{
     BufferSet,
@@ -29,14 +29,16 @@ use support::{
     shutter::Shutter,
 };
 
+/// Owns a `struct ib_srq` and its buffers.
+///
 /// # Invariants
 ///
-/// `raw` is a queue in `domain`, and only the buffers of `buffer_set` are posted to it.
+/// `raw` is a live SRQ in the PD `domain`, and only the buffers of `buffer_set` are posted to it.
 #[pin_data(PinnedDrop)]
 struct RawSrq {
     raw: *mut bindings::ib_srq,
     depth: u32,
-    /// There until the drop.
+    /// Always `Some`, except during the drop.
     #[pin]
     buffer_set: BhLock<Option<BufferSet>>,
     #[pin]
@@ -44,18 +46,20 @@ struct RawSrq {
     domain: Domain,
 }
 
-// SAFETY: Verbs can be called from any thread, and from several at once.
+// SAFETY: An `ib_srq` belongs to no thread, and the buffers are `Send`.
 unsafe impl Send for RawSrq {}
-// SAFETY: As above, and the stock is locked.
+// SAFETY: Several threads can call verbs on one `ib_srq` at once, and the buffers are behind a
+// lock.
 unsafe impl Sync for RawSrq {}
 
 #[pinned_drop]
 impl PinnedDrop for RawSrq {
     fn drop(self: Pin<&mut Self>) {
         let _nothing_is_posted = self.shutter.shut();
-        // SAFETY: The queue is valid. The core refuses while a queue pair uses it.
+        // SAFETY: By the type invariant the SRQ is live, and nothing is being posted. The core
+        // refuses to destroy an SRQ that a QP uses, and a failure leaves it live.
         let destroy = || unsafe { bindings::ib_destroy_srq_user(self.raw, ptr::null_mut()) } == 0;
-        // A shared queue is never flushed: its buffers are free only once it is gone.
+        // An SRQ is never flushed, so its buffers may be freed only once it is destroyed.
         if !self.domain.release("a shared receive queue", destroy) {
             let buffer_set = self.buffer_set.lock().take();
             BufferSet::abandon(buffer_set);
@@ -63,20 +67,24 @@ impl PinnedDrop for RawSrq {
     }
 }
 
-/// A shared receive queue. Each of its queue pairs keeps it, and dropping the
-/// last of all these sleeps.
+/// A counted reference to an SRQ. Each QP that uses the SRQ holds one too, and dropping the last
+/// reference sleeps.
+///
+/// Wraps [`struct ib_srq`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone)]
 pub struct Srq(Arc<RawSrq>);
 
 impl Srq {
-    /// Whether `device` has such queues.
+    /// Whether `device` supports SRQs.
     pub fn is_supported(device: &Device) -> bool {
-        // SAFETY: The device is valid, and its operations are fixed at registration.
+        // SAFETY: `device` keeps the adapter live, and its operations do not change after
+        // registration.
         unsafe { (*device.as_raw()).ops.create_srq }.is_some() && device.limits().max_srq > 0
     }
 
-    /// Makes a queue on behalf of `owner`, and posts `buffers` to it. It can
-    /// [grow](super::Receiver::grow) to its shape's depth, as far as the adapter allows. Sleeps.
+    /// Creates an SRQ, and posts `buffers` buffers to it, whose page pool is listed as that of
+    /// `owner`. The SRQ can [grow](super::Receiver::grow) to the depth of `layout`, as far as the
+    /// adapter allows. Sleeps.
     pub fn new(
         domain: &Domain,
         layout: &RecvLayout,
@@ -90,13 +98,13 @@ impl Srq {
         attributes.attr.max_wr = depth;
         attributes.attr.max_sge = layout.sges();
 
-        // The memory comes first, so that no failure leaves the queue without an owner.
+        // The SRQ is created last, inside its owner's allocation, so that no failure can leak it.
         let created = try_pin_init!(RawSrq {
             depth,
             buffer_set <- new_bh_lock!(Some(buffer_set), "Srq::buffer_set"),
             shutter <- Shutter::new(),
             domain: domain.clone(),
-            // SAFETY: The domain is valid, and outlives the queue.
+            // SAFETY: The PD is live, and `domain` keeps it until the SRQ is destroyed.
             raw: from_err_ptr(unsafe { bindings::ib_create_srq(domain.as_raw(), &mut attributes) })?,
         });
         let this = Self(Arc::pin_init(created, GFP_KERNEL)?);
@@ -105,10 +113,10 @@ impl Srq {
         Ok(this)
     }
 
-    /// Frees the pages that a burst has left over. Sleeps.
+    /// Frees the pages that a burst has left in the page pools. Sleeps.
     pub fn trim(&self) {
         const BATCH: usize = 64;
-        // Pages keep coming back while the queue is busy.
+        // Pages keep coming back while the SRQ is busy, so the loop needs a bound.
         for _ in 0..MAX_CACHED_BYTES / (BATCH * PAGE_SIZE) {
             if !(*self.lock())
                 .as_mut()
@@ -119,7 +127,7 @@ impl Srq {
         }
     }
 
-    /// Whether both are one queue.
+    /// Whether `self` and `other` refer to the same SRQ.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -146,8 +154,8 @@ impl Srq {
         let _permit = self.0.shutter.enter().map_err(|_| ESHUTDOWN)?;
         let mut guard = self.lock();
         let buffer_set = (*guard).as_mut().ok_or(ESHUTDOWN)?;
-        // SAFETY: By the permit the queue exists, and it is destroyed before the
-        // stock is freed.
+        // SAFETY: By the permit the SRQ is live. It is in the buffers' PD, and the buffers are
+        // freed only after it has been destroyed.
         unsafe {
             buffer_set.post(|first, refused| bindings::ib_post_srq_recv(self.0.raw, first, refused))
         }

@@ -54,33 +54,37 @@ const TO_CREATE: u64 = components(&[
     HOP_LIMIT,
 ]);
 
-/// What kind of member a port is.
+/// The kind of a port's membership: the JoinState of an MCMemberRecord.
 #[derive(Clone, Copy, Eq, PartialEq)]
 #[repr(u8)]
 pub enum JoinState {
-    /// Sends and receives, and keeps the group in being.
+    /// The port sends and receives, and its membership keeps the group in existence.
     Full = 1,
-    /// Only sends, to a group that others keep in being.
+    /// The port only sends, to a group that other members keep in existence.
     SendOnlyNonMember = 4,
-    /// Only sends, but keeps the group in being. Older SAs refuse this.
+    /// The port only sends, but its membership keeps the group in existence. Older SAs refuse this.
     SendOnlyFull = 8,
 }
 
-/// Which group to join, and how.
+/// Which multicast group to join, and how. It becomes a
+/// [`struct ib_sa_mcmember_rec`](srctree/include/rdma/ib_sa.h).
 pub struct JoinRequest<'a> {
-    /// The group.
+    /// The MGID of the group.
     pub group: Gid,
     /// A GID of our port.
     pub port: Gid,
-    /// The partition.
+    /// The P_Key of the group.
     pub pkey: u16,
     /// The kind of membership.
     pub state: JoinState,
-    /// A group whose parameters this one must have, and is created with if need be.
+    /// Another group whose parameters (Q_Key, MTU, rate, SL and so on) this one must have. With
+    /// them, the SA creates the group if it does not exist.
     pub like: Option<&'a Group>,
 }
 
-/// What the SA says of a group that we have joined.
+/// A multicast group that we have joined, as the SA describes it.
+///
+/// Wraps [`struct ib_sa_mcmember_rec`](srctree/include/rdma/ib_sa.h).
 #[derive(Clone)]
 pub struct Group {
     record: bindings::ib_sa_mcmember_rec,
@@ -88,33 +92,34 @@ pub struct Group {
 }
 
 impl Group {
-    /// The group's GID.
+    /// The group's MGID.
     pub fn gid(&self) -> Gid {
         // SAFETY: Every member of the union covers all its bytes.
         unsafe { self.record.mgid.raw }
     }
 
-    /// The group's LID.
+    /// The group's MLID.
     pub fn lid(&self) -> u16 {
         u16::from_be(self.record.mlid)
     }
 
-    /// The key that its datagrams carry.
+    /// The Q_Key that the group's datagrams carry.
     pub fn qkey(&self) -> u32 {
         u32::from_be(self.record.qkey)
     }
 
-    /// Its traffic class.
+    /// The group's traffic class.
     pub fn traffic_class(&self) -> u8 {
         self.record.traffic_class
     }
 
-    /// Its largest datagram, unless the SA gave an unknown code.
+    /// The group's MTU in bytes, or `None` if the SA gave an unknown code.
     pub fn mtu(&self) -> Option<u32> {
         self.port.decode_mtu(self.record.mtu)
     }
 
-    /// Whether a group made like the one would be like the other.
+    /// Whether both groups have the same values for the parameters that [`JoinRequest::like`]
+    /// copies.
     pub fn is_like(&self, other: &Self) -> bool {
         let parameters = |it: &bindings::ib_sa_mcmember_rec| {
             (
@@ -130,12 +135,13 @@ impl Group {
         parameters(&self.record) == parameters(&other.record)
     }
 
-    /// Makes a handle for sending to the group. Sleeps.
+    /// Creates an AH for sending to the group. Sleeps.
     pub fn address_handle(&self, domain: &Domain) -> Result<AddressHandle> {
         let device = self.port.device().as_raw();
         let mut record = self.record;
-        // SAFETY: The device and port are valid. The core takes a reference
-        // to the source GID only if it succeeds.
+        // SAFETY: The adapter is live and has this port. `ib_init_ah_from_mcmember` initializes the
+        // attributes for the port if it returns zero, and only then takes a reference to the source
+        // GID.
         unsafe {
             AddressHandle::new(domain, &self.port, |attributes| {
                 bindings::ib_init_ah_from_mcmember(
@@ -151,6 +157,7 @@ impl Group {
     }
 }
 
+/// The context of a join: what `join_callback` has recorded.
 struct JoinContext {
     record: SetOnce<bindings::ib_sa_mcmember_rec>,
     /// Why the join failed, or why the membership ended.
@@ -158,18 +165,21 @@ struct JoinContext {
     sa: Sa,
 }
 
-/// A join, under way or answered. Dropping it leaves the group, and sleeps until
-/// its [`Notify`](super::Notify) has returned.
+/// A join of a multicast group, under way or answered. Dropping it leaves the group, and sleeps
+/// until its [`Notify`](super::Notify) has returned.
+///
+/// Wraps [`struct ib_sa_multicast`](srctree/include/rdma/ib_sa.h).
 ///
 /// # Invariants
 ///
-/// `raw` is ours to free, and its context is `context`.
+/// `raw` is a live `ib_sa_multicast` that this value owns, and its context is the field `context`.
 pub struct Membership {
     raw: *mut bindings::ib_sa_multicast,
     context: Arc<JoinContext>,
 }
 
-// SAFETY: The core's handle can be freed on any thread.
+// SAFETY: The core lets any thread free an `ib_sa_multicast`, and the context is written only
+// through `SetOnce`.
 unsafe impl Send for Membership {}
 
 impl Sa {
@@ -177,7 +187,7 @@ impl Sa {
     pub fn is_joined(&self, group: Gid) -> bool {
         let (device, port) = (self.port.device().as_raw(), self.port.number());
         let (mut gid, mut record) = (bindings::ib_gid { raw: group }, Default::default());
-        // SAFETY: The device and port are valid.
+        // SAFETY: The adapter is live and has this port, and both pointers are to local variables.
         unsafe { bindings::ib_sa_get_mcmember_rec(device, port, &mut gid, &mut record) == 0 }
     }
 
@@ -213,8 +223,9 @@ impl Sa {
             sa: self.clone(),
         };
         let context = Arc::new(context, GFP_KERNEL)?;
-        // SAFETY: The client, device and port are valid, and the core copies the
-        // record. The context keeps them, and stays until the handle is freed.
+        // SAFETY: The SA client and the adapter are live, the adapter has this port, and the core
+        // copies the record. The context keeps the client and the adapter, and the `Membership`
+        // keeps the context until it has freed `raw`.
         let raw = from_err_ptr(unsafe {
             bindings::ib_sa_join_multicast(
                 self.client.raw.get(),
@@ -238,8 +249,8 @@ unsafe extern "C" fn join_callback(
     status: c_int,
     multicast: *mut bindings::ib_sa_multicast,
 ) -> c_int {
-    // SAFETY: Freeing the handle waits for this callback, and the context
-    // outlives the handle. The core writes the record before it calls.
+    // SAFETY: Freeing the `ib_sa_multicast` waits for this callback, and its context is a
+    // `JoinContext` that outlives it. The core writes the record before it calls.
     let (context, record) = unsafe {
         (
             &*(*multicast).context.cast::<JoinContext>(),
@@ -252,7 +263,7 @@ unsafe extern "C" fn join_callback(
         Err(error) => context.end.populate(error),
     };
     context.sa.notify.notify(status);
-    // Anything else would have the core free the handle.
+    // A nonzero result would make the core free the `ib_sa_multicast`, which `Membership` owns.
     0
 }
 
@@ -272,7 +283,8 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        // SAFETY: The handle is ours, as `join_callback` always returns zero.
+        // SAFETY: `raw` is live and ours: the core frees it only if the callback returns nonzero,
+        // which `join_callback` never does.
         unsafe { bindings::ib_sa_free_multicast(self.raw) };
     }
 }

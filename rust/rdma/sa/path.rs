@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Path records.
+//! Path record queries.
 
 use super::{
     components,
@@ -30,26 +30,29 @@ const TRAFFIC_CLASS: u32 = 10;
 const NUMBER_OF_PATHS: u32 = 12;
 const PKEY: u32 = 13;
 
-/// What a path is wanted for.
+/// Which path to ask the SA for. It becomes a [`struct sa_path_rec`](srctree/include/rdma/ib_sa.h).
 pub struct PathRequest {
     /// A GID of our port.
     pub source: Gid,
     /// A GID of the other port.
     pub destination: Gid,
-    /// The partition and the traffic class, unless any will do.
+    /// The P_Key and the traffic class that the path must have, or `None` if any will do.
     pub like: Option<(u16, u8)>,
     /// The core sends the query ten times within this many milliseconds.
     pub timeout: u32,
 }
 
-/// A query for a path that is under way or answered. Dropping it does not sleep.
+/// A path record query that is under way or answered. Dropping it does not sleep.
+///
+/// Stands for a call of `ib_sa_path_rec_get`, whose answer is a
+/// [`struct sa_path_rec`](srctree/include/rdma/ib_sa.h).
 pub struct PathQuery {
     query: Query,
     port: Port,
 }
 
 impl Sa {
-    /// Asks for one path. Sleeps. `EAGAIN` means that no SA is known yet.
+    /// Asks the SA for one path record. Sleeps. `EAGAIN` means that no SA is known yet.
     pub fn query_path(&self, request: &PathRequest) -> Result<PathQuery> {
         Ok(PathQuery {
             query: self.send_path_query(request)?,
@@ -79,8 +82,9 @@ impl Sa {
             },
             ..Default::default()
         };
-        // SAFETY: The client, device and port are valid. The core copies the record, has done
-        // with the last argument when it returns, and keeps the client until its callbacks end.
+        // SAFETY: The SA client and the adapter are live, and the adapter has this port. The core
+        // copies the record, does not use the last argument after it returns, and keeps the client
+        // until its callbacks end. The context is a number, which is never dereferenced.
         Query::new(self, |context| unsafe {
             bindings::ib_sa_path_rec_get(
                 self.client.raw.get(),
@@ -107,7 +111,8 @@ unsafe extern "C" fn answered(
     _count: c_uint,
     context: *mut c_void,
 ) {
-    // SAFETY: On success the core lends at least one record.
+    // SAFETY: On success `record` is null or points to at least one path record, valid for the
+    // call.
     let answer = to_result(status).and_then(|()| unsafe { record.as_ref() }.copied().ok_or(EIO));
     query::complete(context, answer);
 }
@@ -121,25 +126,29 @@ impl PathQuery {
     }
 }
 
-/// A path from one of our ports.
+/// The answer to a [`PathQuery`]: a path record, and the port that it leads from.
+///
+/// Wraps [`struct sa_path_rec`](srctree/include/rdma/ib_sa.h).
 pub struct Path<'a> {
     record: bindings::sa_path_rec,
     port: &'a Port,
 }
 
-/// A path, to ask for a connection along.
+/// A path record by itself, as [`cm::Id::request`](crate::cm::Id::request) takes it.
+///
+/// Wraps [`struct sa_path_rec`](srctree/include/rdma/ib_sa.h).
 #[derive(Clone, Copy)]
 pub struct PathRecord(pub(crate) bindings::sa_path_rec);
 
 impl PathRecord {
-    /// The service level.
+    /// The path's SL.
     pub fn service_level(&self) -> u8 {
         self.0.sl
     }
 
-    /// The rate in Mb/s, or zero for a code that the core does not know.
+    /// The path's rate in Mb/s, or zero for a code that the core does not know.
     pub fn speed(&self) -> u32 {
-        // SAFETY: It takes any code.
+        // SAFETY: `ib_rate_to_mbps` takes any code, and returns -1 for an unknown one.
         unsafe { bindings::ib_rate_to_mbps(self.0.rate.into()) }
             .try_into()
             .unwrap_or(0)
@@ -147,32 +156,33 @@ impl PathRecord {
 }
 
 impl Path<'_> {
-    /// A copy that outlives the query.
+    /// Returns a copy of the path record that outlives the query.
     pub fn record(&self) -> PathRecord {
         PathRecord(self.record)
     }
 
-    /// The LID at the far end.
+    /// The destination LID.
     pub fn lid(&self) -> u32 {
         let mut record = self.record;
-        // SAFETY: The record is valid.
+        // SAFETY: `record` is an initialized local copy, which the call only reads.
         u32::from_be(unsafe { bindings::sa_path_get_dlid(&mut record) })
     }
 
-    /// The largest datagram that the path carries, if the record can say so.
-    /// Omni-Path has sizes that a path record has no code for.
+    /// The path's MTU in bytes. `None` for an unknown code, and on Omni-Path, which has MTUs that a
+    /// path record has no code for.
     pub fn mtu(&self) -> Option<u32> {
         self.port
             .decode_mtu(self.record.mtu)
             .filter(|_| !self.port.is_omni_path())
     }
 
-    /// Makes a handle for sending along the path. Sleeps.
+    /// Creates an AH for sending along the path. Sleeps.
     pub fn address_handle(&self, domain: &Domain) -> Result<AddressHandle> {
         let device = self.port.device().as_raw();
         let mut record = self.record;
-        // SAFETY: The device and port are valid. The core takes a reference
-        // to the source GID only if it succeeds.
+        // SAFETY: The adapter is live and has this port. `ib_init_ah_attr_from_path` initializes
+        // the attributes for the port if it returns zero, and only then takes a reference to the
+        // source GID.
         unsafe {
             AddressHandle::new(domain, self.port, |attributes| {
                 let port = self.port.number();

@@ -2,13 +2,14 @@
 
 //! Finding out whether an SA is running.
 //!
-//! Once a subnet manager has died, the kernel of its host turns down each request in its
-//! place, and the RDMA core reports that like a refusal by the SA. Only an SA can grant a
-//! request, so the probe asks for something that any would grant.
+//! Once a subnet manager has died, the kernel of its host rejects each request in its place, and
+//! the RDMA core reports that like a refusal by the SA. Only an SA can grant a request, so the
+//! probe asks for something that every SA grants.
 //!
-//! On InfiniBand that is our port's GUIDInfoRecord. A path would not do, because the core
-//! first offers those queries to a local resolver such as `ibacm`, which has a cache. Omni-Path
-//! has no such record, and there the core sends path queries straight to the SA.
+//! On InfiniBand that is our port's GUIDInfoRecord. A path record would not do, because the core
+//! first offers path queries to a local resolver such as `ibacm`, which has a cache. Omni-Path has
+//! no GUIDInfoRecord, but there the core sends path queries straight to the SA, so the probe asks
+//! for the path to our own port.
 
 use super::{
     components,
@@ -30,7 +31,10 @@ use kernel::{
 const LID: u32 = 0;
 const BLOCK_NUMBER: u32 = 1;
 
-/// A probe that is under way or answered.
+/// A query that shows whether an SA is running, under way or answered.
+///
+/// It asks for a [`struct ib_sa_guidinfo_rec`](srctree/include/rdma/ib_sa.h), or on Omni-Path for a
+/// [`struct sa_path_rec`](srctree/include/rdma/ib_sa.h).
 pub struct Probe(Query);
 
 impl Sa {
@@ -51,8 +55,9 @@ impl Sa {
             lid: u16::try_from(lid)?.to_be(),
             ..Default::default()
         };
-        // SAFETY: The client, device and port are valid. The core copies the record, has done
-        // with the last argument when it returns, and keeps the client until its callbacks end.
+        // SAFETY: The SA client and the adapter are live, and the adapter has this port. The core
+        // copies the record, does not use the last argument after it returns, and keeps the client
+        // until its callbacks end. The context is a number, which is never dereferenced.
         let send = |context| unsafe {
             bindings::ib_sa_guid_info_rec_query(
                 self.client.raw.get(),

@@ -2,10 +2,10 @@
 
 //! What all queries to the SA share: getting the core's answer back to whoever asked.
 //!
-//! The core can call back twice for one query: with an answer that comes while it sends the
-//! query again, and then with the failure of that send. Its cancellation races with the answer
-//! too. So the callback's context is a number, not a pointer, and the first to take that
-//! number out of a table gets the reference that goes with it.
+//! The core can call back twice for one query: with an answer that arrives while it resends the
+//! query, and then with the failure of that send. Cancelling a query races with its answer too. So
+//! the callback's context is a number, not a pointer. A table maps each number to a reference to
+//! the query's state, which goes to whoever first takes the number out.
 
 use super::{
     Notify, //
@@ -52,15 +52,15 @@ pub(super) fn complete(context: *mut c_void, answer: Answer) {
     }
 }
 
-/// A query that is under way or answered. Dropping it does not sleep. The core's part then
-/// runs out by itself, and delays only the drop of the [`Client`](super::Client).
+/// An SA query that is under way or answered. Dropping it does not sleep, and does not cancel the
+/// core's query, which ends by itself and delays only the drop of the [`Client`](super::Client).
 pub(super) struct Query {
     number: usize,
     pending: Arc<Pending>,
 }
 
 impl Query {
-    /// Has `send` give the core a query with the context that it is passed. Sleeps.
+    /// Enters a new query in the table, and calls `send` with the context to give the core. Sleeps.
     pub(super) fn new(sa: &Sa, send: impl FnOnce(*mut c_void) -> c_int) -> Result<Self> {
         static NEXT_NUMBER: Atomic<usize> = Atomic::new(0);
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending on a provider's queues, and waiting until those are empty.
+//! Sending on a provider's queues, and waiting until they are empty.
 //!
-//! A provider that has been promised another packet (`xmit_more`) does not ring its doorbell.
-//! The stack's next packet may have no route, and would then leave the earlier ones in the
-//! ring. So a packet that comes with the promise is kept for one call, and is passed on once
-//! it is known whether another really follows.
+//! A provider that has been promised another packet (`xmit_more`) does not ring its doorbell. The
+//! stack's next packet may have no path yet, and would then leave the earlier ones in the
+//! provider's ring. So a packet that comes with the promise is deferred for one call, and is passed
+//! on once it is known whether another really follows.
 
 use super::Provider;
 use crate::AddressHandle;
@@ -35,7 +35,8 @@ const ADDRESS_LEN: usize = 20;
 /// The IPoIB header, which follows the link address (RFC 4391, section 6).
 const HEADER_LEN: usize = 4;
 
-/// Where markers go. It is the highest unicast QP number, which no interface is likely to have.
+/// The destination QP of markers, the packets whose completion shows that a queue is empty. It is
+/// the highest unicast QP number, which no interface is likely to have.
 const MARKER_QPN: u32 = 0xff_fffe;
 
 type SendFunction = unsafe extern "C" fn(
@@ -45,12 +46,12 @@ type SendFunction = unsafe extern "C" fn(
     u32,
 ) -> c_int;
 
-/// A packet that the provider was not given.
+/// A packet that was not passed to the provider, and why.
 pub enum Unsent {
     /// The queue is stopped, and the provider wakes it when there is room.
     Busy(SkBuff),
-    /// The provider is closed, the queue is not in use, or the packet or the address handle
-    /// is unfit.
+    /// The provider is closed, the queue is not in use, the packet's linear part lacks the link
+    /// header, or the AH is of another adapter.
     Refused(SkBuff),
 }
 
@@ -59,24 +60,31 @@ pub enum Unsent {
 struct State {
     /// A packet that came with the promise of another, and its destination QP.
     deferred: Option<(SkBuff, u32)>,
-    /// The address handle of `deferred`. On a provider that [must be emptied](Queues::must_empty)
-    /// it is that of some packet, for as long as the queue may have any.
+    /// The AH of `deferred`. On a provider that [must be emptied](Queues::must_empty) it is the AH
+    /// of some earlier packet, kept to send a marker with for as long as the queue may have
+    /// packets.
     handle: Option<AddressHandle>,
-    /// Follows the queue's last packet, while the queue is being emptied.
+    /// The marker that was sent behind the queue's last packet, while the queue is being emptied.
     marker: Option<Marker>,
 }
 
+/// The transmit queues of a provider's net device.
+///
 /// # Invariants
 ///
-/// `send` is the function of the provider whose queues these are, and `adapter` the address of
-/// its `ib_device`. Each address handle in a `State` is of that adapter.
+/// `send` is the function of the provider whose queues these are, and `adapter` is the address of
+/// its `ib_device`. Each AH in a `State` is of that adapter.
 pub(super) struct Queues {
     queues: KVVec<Padded<TxQueue<State>>>,
     send: SendFunction,
     adapter: usize,
-    /// This is hfi1. Its `ndo_stop` frees packets that the hardware still has, and their late
-    /// completions corrupt its ring. It is promised nothing, since it can stop a queue with
-    /// promised packets unsubmitted, and then never wakes it. It takes no time stamps.
+    /// Whether the queues must be empty before the provider is closed. This is so on hfi1, whose
+    /// `ndo_stop` frees packets that the hardware still has, and whose ring their late completions
+    /// then corrupt.
+    ///
+    /// Two more traits of hfi1 hang on this flag. It is never promised another packet, since it can
+    /// stop a queue with promised packets unsubmitted, and then never wakes it. And it takes no
+    /// transmit time stamps, so `send` does.
     must_empty: bool,
 }
 
@@ -102,6 +110,8 @@ impl Queues {
         })
     }
 
+    /// Passes one packet to the provider.
+    ///
     /// # Safety
     ///
     /// `context` must be of one of these queues, which is in use and not stopped. The provider
@@ -110,8 +120,9 @@ impl Queues {
     #[inline(always)]
     unsafe fn pass(&self, context: &Transmitting, skb: SkBuff, handle: &AddressHandle, qpn: u32) {
         let skb = skb.into_raw_for(context.queue(), ADDRESS_LEN);
-        // SAFETY: The queue is locked as for `ndo_start_xmit`, and the provider is open and
-        // has room. It takes the packet, and reads the handle only during the call.
+        // SAFETY: The transmit queue is locked as for `ndo_start_xmit`, and is in use and not
+        // stopped. The provider is open, and the AH is of its adapter. It takes ownership of the
+        // packet, and reads the AH only during the call.
         unsafe { (self.send)(context.device(), skb, handle.as_raw(), qpn) };
     }
 
@@ -140,8 +151,9 @@ impl Queues {
         }
         if state.marker.is_none() && !context.is_stopped() {
             state.marker = Marker::new(HEADER_LEN as u16, context.queue()).and_then(|(it, skb)| {
-                // SAFETY: The queue is locked and has room, the caller vouches for the provider,
-                // and by the invariant the handle is of its adapter. It takes the reference.
+                // SAFETY: The transmit queue is locked and not stopped, and the provider is open.
+                // By the type invariants the AH is of its adapter. The provider takes ownership of
+                // the reference `skb`.
                 unsafe { (self.send)(context.device(), skb, handle.as_raw(), MARKER_QPN) };
                 // A marker that hfi1 has dropped at once was never behind the others.
                 (!it.is_back()).then_some(it)
@@ -152,10 +164,11 @@ impl Queues {
 }
 
 impl Provider {
-    /// Sends a packet from the stack, which starts with its link header, to `qpn` at `handle`.
+    /// Sends a packet from the stack, which starts with its link header, to the QP `qpn` at the AH
+    /// `handle`.
     ///
-    /// If the stack has promised another packet, that must lead to this function or to
-    /// [`flush`](Self::flush).
+    /// If the stack has promised another packet, the caller must follow up with this function or
+    /// with [`flush`](Self::flush).
     #[inline(always)]
     pub fn send(
         &self,
@@ -182,7 +195,9 @@ impl Provider {
             (state.deferred.take(), &state.handle)
         {
             context.promise_more(true);
-            // SAFETY: All was checked above, and for this packet when it was kept.
+            // SAFETY: The provider takes packets, and this queue is in use and not stopped, as
+            // checked above. The deferred packet's length and its AH's adapter were checked when it
+            // was deferred.
             unsafe { queues.pass(context, deferred, deferred_handle, deferred_qpn) };
             // A provider that stops the queue rings its doorbell, whatever it was promised.
             if context.is_stopped() {
@@ -202,12 +217,14 @@ impl Provider {
             state.deferred = Some((skb, qpn));
             return Ok(());
         }
-        // SAFETY: The queue, the provider, the handle and the packet were checked above.
+        // SAFETY: The checks above found that the provider takes packets, that this queue is in use
+        // and not stopped, that the AH is of its adapter, and that the linear part has the link
+        // header.
         unsafe { queues.pass(context, skb, handle, qpn) };
         Ok(())
     }
 
-    /// Ends a batch whose next packet is not to be sent: passes on the packet that was kept.
+    /// Passes on the deferred packet, if any. For a batch whose next packet is not to be sent.
     #[cold]
     pub fn flush(&self, context: &mut Transmitting) {
         let queue = self.queues.queues.get(context.queue());
@@ -219,20 +236,23 @@ impl Provider {
         }
         if let (Some((deferred, qpn)), Some(handle)) = (state.deferred.take(), &state.handle) {
             context.promise_more(false);
-            // SAFETY: The queue and the provider were checked above, and the packet and the
-            // handle when they were kept.
+            // SAFETY: The provider takes packets, and this queue is in use and not stopped, as
+            // checked above. The deferred packet's length and its AH's adapter were checked when it
+            // was deferred.
             unsafe { self.queues.pass(context, deferred, handle, qpn) };
         }
     }
 
-    /// Runs `f`, which must not sleep, with the means to [`send`](Self::send) on transmit
-    /// queue `index` ahead of the stack's next packet. For process context.
+    /// Locks transmit queue `index` and runs `f`, which can [`send`](Self::send) on it ahead of the
+    /// stack's next packet. `f` must not sleep. For process context.
     pub fn with_queue<R>(&self, index: usize, f: impl FnOnce(&mut Transmitting) -> R) -> Option<R> {
         Some(self.queues.queues.get(index)?.as_transmitter(f))
     }
 
-    /// Closes the provider. One that must be emptied first is only shut, and stays open, if
-    /// it still has packets at `deadline`. Returns whether it is closed. Sleeps.
+    /// Closes the provider, and returns whether it is closed. Sleeps.
+    ///
+    /// A provider that must be emptied first, and still has packets at `deadline`, stays open but
+    /// gets no more packets.
     pub(super) fn empty_and_close(&self, rtnl: &net::Rtnl, deadline: Instant<Monotonic>) -> bool {
         let queues = &*self.queues;
         if queues.must_empty && self.lower.is_open(rtnl) {
@@ -241,8 +261,8 @@ impl Provider {
             let own_port = used.and_then(|handle| handle.to_own_port(&self.port).ok());
             let is_busy = |queue: &&Padded<TxQueue<State>>| {
                 queue.as_transmitter(|context| {
-                    // SAFETY: The provider is open and shut, and RTNL keeps it so. The new
-                    // handle is for its port.
+                    // SAFETY: The provider is open, and after `shut` it gets no other packet. RTNL
+                    // is held, so nobody changes either. `own_port` was made for its adapter.
                     let check = |(state, context)| unsafe {
                         queues.check_empty(state, context, own_port.as_ref())
                     };
@@ -259,7 +279,8 @@ impl Provider {
                 pause = (pause + pause).min(Delta::from_millis(5));
             }
         }
-        // SAFETY: hfi1 has no packet now, and mlx5 waits for its hardware by itself.
+        // SAFETY: hfi1 is closed already or its queues were just seen empty, and mlx5 waits for its
+        // hardware by itself.
         unsafe { self.lower.close(rtnl) };
         for queue in queues.queues.iter() {
             queue.with_state(core::mem::take);

@@ -36,13 +36,16 @@ use support::shutter::{
     Refused, //
 };
 
-/// The part of a queue pair that posts sends: the ring's only producer.
+/// The part of a QP that posts sends: the only producer of its send ring.
+///
+/// It is the only user of the send queue of a [`struct ib_qp`](srctree/include/rdma/ib_verbs.h).
 pub struct Sender(pub(in crate::qp) Arc<QpInner>);
 
 impl Sender {
     #[inline]
     pub(super) fn producer(&self) -> &Producer {
-        // SAFETY: We are the producer, and write the cell only through `&mut self`.
+        // SAFETY: A `Sender` is the ring's only producer, and the cell is written only while it is
+        // borrowed mutably.
         unsafe { &*self.0.send_ring.producer.get() }
     }
 
@@ -51,13 +54,13 @@ impl Sender {
         self.0.send_ring.max_sges > 1
     }
 
-    /// Whether the adapter takes an [`Offload`](super::Offload).
+    /// Whether this QP supports an [`Offload`](super::Offload).
     #[inline]
     pub fn offloads(&self) -> bool {
         self.0.send_ring.offloads
     }
 
-    /// How many more sends the ring takes.
+    /// How many more sends can be staged.
     #[inline]
     pub fn room(&self) -> usize {
         let ring = &self.0.send_ring;
@@ -68,8 +71,8 @@ impl Sender {
         ring.slots().len().saturating_sub(in_use as usize)
     }
 
-    /// The [room](Self::room) that the ring must have before it takes `sends` datagrams to
-    /// `handle`. That is all of it, if they could overtake those of another service level.
+    /// The [room](Self::room) that the ring must have before `sends` UD sends to the AH `handle`
+    /// can be staged. That is the whole ring if they could overtake sends on another SL.
     #[inline]
     pub fn room_needed(&self, sends: usize, handle: &AddressHandle) -> usize {
         let ring = &self.0.send_ring;
@@ -86,35 +89,36 @@ impl Sender {
         self.producer().staged.wrapping_sub(self.producer().posted) as usize
     }
 
-    /// The bytes that those put on the wire.
+    /// The bytes that the staged sends will put on the wire.
     #[inline]
     pub fn staged_bytes(&self) -> u32 {
         self.producer().staged_bytes
     }
 
-    /// The number of the oldest send that the adapter has, if it has any.
+    /// The number of the oldest send that is posted and not yet reaped, if there is one.
     pub fn oldest_posted(&self) -> Option<u64> {
         let oldest = self.0.send_ring.freed.load(Acquire);
         (oldest < self.producer().posted).then_some(oldest)
     }
 
-    /// Whether the adapter has sends that no completion is owed for, because it
-    /// refused the end of their chain.
+    /// Whether some posted sends will get no completion, because the adapter refused the signalled
+    /// end of their chain.
     pub fn has_stranded(&self) -> bool {
         let reaped = self.0.send_ring.freed.load(Acquire);
         self.producer().signalled.max(reaped) < self.producer().posted
     }
 
     /// Calls [`unblock_socket`](net::SkBuff::unblock_socket) on each packet in the ring.
-    /// Does nothing unless `reaper` is of the same queue pair.
+    /// Does nothing unless `reaper` is of the same QP.
     pub fn unblock_sockets(&mut self, reaper: &mut Reaper) {
         if !Arc::ptr_eq(&self.0, &reaper.0) {
             return;
         }
         let ring = &self.0.send_ring;
         for number in ring.freed.load(Acquire)..self.producer().staged {
-            // SAFETY: We are both producer and consumer, and the adapter reads
-            // only a packet's bytes.
+            // SAFETY: The ring's only producer and only consumer are both borrowed mutably, and the
+            // slots of `reaped..staged` exist. The adapter reads only a packet's bytes, not its
+            // `sk_buff`.
             if let Some(skb) = unsafe { &mut (*ring.slot(number)).skb } {
                 skb.unblock_socket();
             }
@@ -123,11 +127,11 @@ impl Sender {
 
     /// Frees the staged sends, and returns how many packets they were.
     pub fn discard_staged(&mut self) -> u64 {
-        // SAFETY: We are the producer.
+        // SAFETY: A `Sender` is the ring's only producer, and it is borrowed mutably.
         unsafe { self.0.send_ring.discard_staged() }
     }
 
-    /// Passes the send shutter, which is open only in RTS.
+    /// Takes a permit to post sends. The send shutter refuses unless the QP is in RTS.
     #[inline]
     pub fn enter(&mut self) -> Result<SendPermit<'_>, Refused> {
         Ok(SendPermit {
@@ -137,7 +141,9 @@ impl Sender {
     }
 }
 
-/// Leave to post one chain of sends. It borrows the [`Sender`].
+/// Permission to post one chain of [`struct ib_send_wr`](srctree/include/rdma/ib_verbs.h)s.
+///
+/// It borrows the [`Sender`], and the QP cannot enter RESET while it lives.
 pub struct SendPermit<'a> {
     inner: &'a QpInner,
     _permit: Permit<'a>,
@@ -146,21 +152,21 @@ pub struct SendPermit<'a> {
 impl SendPermit<'_> {
     /// Posts the staged sends with one call.
     ///
-    /// Those that the adapter refuses stay staged. Any that it took before them
-    /// are unsignalled, and are freed only by a later post or by a reset.
+    /// Sends that the adapter refuses stay staged. Any that it took before them are unsignalled,
+    /// and are freed only after a later successful post, or by a reset.
     #[inline]
     pub fn post(self) -> Result {
         let ring = &self.inner.send_ring;
-        // SAFETY: The producer is borrowed for as long as the permit lives.
+        // SAFETY: The permit borrows the `Sender`, the ring's only producer, mutably.
         let producer = unsafe { &mut *ring.producer.get() };
         if producer.staged == producer.posted {
             return Ok(());
         }
         let mut refused = ptr::null();
-        // SAFETY: Staged slots are ours, and form a chain from `first` to `last`.
-        // Their packets and handles stay until they complete. By the permit the
-        // queue pair is in RTS, or an error state. The provider has read a request
-        // before its send completes, so the consumer does not meet it there.
+        // SAFETY: The staged slots are the producer's, and their work requests form a chain from
+        // `first` to `last`. Their packets and AHs stay until they complete. By the permit the QP
+        // is in RTS, or in an error state. The provider has read a work request before its send
+        // completes, so the consumer does not free a slot that is being read.
         let (status, last) = unsafe {
             let first = ring.request(producer.posted);
             let last = ring.request(producer.staged.wrapping_sub(1));
@@ -179,13 +185,13 @@ impl SendPermit<'_> {
             producer.staged_bytes = 0;
             return Ok(());
         }
-        // A provider that names no request has taken none.
+        // A provider that does not set `bad_wr` has taken no work request.
         producer.posted = (producer.posted..producer.staged)
             .find(|&number| ptr::eq(ring.request(number), refused))
             .unwrap_or(producer.posted);
         ring.published.store(producer.posted, Release);
-        // SAFETY: The last send is still staged, and staged slots are ours. Link it
-        // again, in case more are staged behind it.
+        // SAFETY: The last send was refused, so it is still staged, and staged slots are the
+        // producer's. It is linked again in case more are staged behind it.
         unsafe {
             (*last).next = ring.request(producer.staged);
             let staged = producer.posted..producer.staged;
@@ -196,24 +202,29 @@ impl SendPermit<'_> {
     }
 }
 
-/// The part of a queue pair that frees completed sends: the ring's only consumer.
+/// The part of a QP that frees completed sends: the only consumer of its send ring.
+///
+/// It is the only poller of the QP's send [`struct ib_cq`](srctree/include/rdma/ib_verbs.h).
 pub struct Reaper(pub(in crate::qp) Arc<QpInner>);
 
 impl Reaper {
-    /// Takes one batch of completions. Returns whether there may be more.
+    /// Polls the send CQ once, and counts the completed sends in `reaped`. Returns whether there
+    /// may be more.
     #[inline]
     pub fn reap(&mut self, poll: &napi::Context, reaped: &mut Reaped) -> bool {
         let (ring, objects) = (&self.0.send_ring, &self.0.objects);
-        // A poll that another queue has brought about often finds nothing here.
+        // NAPI often polls on behalf of another CQ. Skip the verb if this one is armed and no send
+        // is outstanding.
         if objects.is_armed(Side::Send) && ring.published.load(Relaxed) == ring.freed.load(Relaxed)
         {
             return false;
         }
-        // SAFETY: We are the consumer.
+        // SAFETY: A `Reaper` is the ring's only consumer, it is borrowed mutably, and `objects` are
+        // those of the ring's QP.
         unsafe { ring.reap(objects, Some(poll), reaped) }
     }
 
-    /// The interrupt that announces completions.
+    /// Returns the interrupt of the send CQ.
     pub fn interrupt(&self) -> Interrupt {
         Interrupt {
             inner: self.0.clone(),
@@ -221,7 +232,7 @@ impl Reaper {
         }
     }
 
-    /// Asks for one interrupt. Returns whether completions are waiting already.
+    /// Arms the send CQ for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub fn arm(&self) -> bool {
         self.0.objects.arm(Side::Send)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One send, and what must stay until it has completed.
+//! A slot of the send ring: one work request, and what must stay alive until it has completed.
 
 use crate::{
     dma::Mapper,
@@ -13,15 +13,15 @@ use net::{
     SkBuff, //
 };
 
-/// The most gather entries in a send.
+/// The most SGEs in a send: one for the linear part, and one for each fragment.
 pub(super) const MAX_SGES: usize = MAX_FRAGMENTS + 1;
 
-/// A packet's bytes, as the adapter reaches them.
+/// The DMA mappings of a packet, as SGEs.
 ///
 /// # Invariants
 ///
-/// The first `mapped` entries are live mappings, none of no bytes: of the linear
-/// part first if `has_linear`, and then of fragments.
+/// The first `mapped` SGEs are live mappings, and none of them is empty. The first maps the linear
+/// part if `has_linear`, and the others map fragments.
 #[derive(Default)]
 pub(super) struct Mappings {
     mapped: usize,
@@ -35,7 +35,7 @@ impl Mappings {
         self.sges.get(..self.mapped).unwrap_or_default()
     }
 
-    /// The entries that map nothing.
+    /// The SGEs that hold no mapping.
     #[inline]
     pub(super) fn spare(&mut self) -> &mut [bindings::ib_sge] {
         self.sges.get_mut(self.mapped..).unwrap_or_default()
@@ -49,21 +49,22 @@ impl Mappings {
     #[inline]
     pub(super) unsafe fn map(&mut self, mapper: &Mapper, skb: &SkBuff, skip: usize) -> Result {
         let linear = skb.linear().get(skip..).ok_or(EINVAL)?;
-        // Some adapters read an entry of no bytes as one of 2 GiB.
+        // Some adapters read an SGE of length zero as one of 2 GiB.
         self.has_linear = !linear.is_empty();
         if self.has_linear {
-            // SAFETY: The caller keeps the packet.
+            // SAFETY: These bytes are in the packet's linear part, and the packet stays until it is
+            // unmapped.
             self.sges[0] = unsafe { mapper.map_bytes(linear) }.ok_or(ENOMEM)?;
             self.mapped = 1;
         }
         for fragment in skb.fragments().filter(|fragment| fragment.len != 0) {
             let mapped = self.spare().first_mut().and_then(|sge| {
-                // SAFETY: As above.
+                // SAFETY: The fragment is the packet's, and the packet stays until it is unmapped.
                 *sge = unsafe { mapper.map_fragment(&fragment) }?;
                 Some(())
             });
             if mapped.is_none() {
-                // SAFETY: These were mapped just now, and never posted.
+                // SAFETY: `mapper` made these mappings just now, and they were never posted.
                 unsafe { self.unmap(mapper) };
                 return Err(ENOMEM);
             }
@@ -74,11 +75,12 @@ impl Mappings {
 
     /// # Safety
     ///
-    /// `mapper` must have made the mappings, and the adapter have done with them.
+    /// `mapper` must have made the mappings, and the adapter must have finished with them.
     #[inline]
     pub(super) unsafe fn unmap(&mut self, mapper: &Mapper) {
         let mut sges = self.mapped().iter();
-        // SAFETY: By the invariant each is unmapped as it was mapped.
+        // SAFETY: By the type invariant each SGE is a live mapping, of the kind that it is unmapped
+        // as. `mapper` made them, and the adapter has finished with them.
         unsafe {
             if let Some(linear) = self.has_linear.then(|| sges.next()).flatten() {
                 mapper.unmap_bytes(linear);
@@ -89,7 +91,8 @@ impl Mappings {
     }
 }
 
-/// What the datagrams that a packet was cut into share. The last of them has it.
+/// The mappings of a packet that was segmented in software, which the sends of all its segments
+/// use. The slot of the last segment owns it.
 ///
 /// # Invariants
 ///
@@ -100,6 +103,8 @@ pub(super) struct SegmentedPacket {
     pub(super) _headers: KVec<u8>,
 }
 
+/// One send.
+///
 /// # Invariants
 ///
 /// `mappings` and `segmented` map nothing but `skb`, and are empty without one.
@@ -108,13 +113,14 @@ pub(super) struct Slot {
     pub(super) request: bindings::ib_ud_wr,
     pub(super) skb: Option<SkBuff>,
     pub(super) segmented: Option<KBox<SegmentedPacket>>,
-    /// What the send puts on the wire.
+    /// The number of packets, and below it of bytes, that the send puts on the wire.
     pub(super) packets: u32,
     pub(super) bytes: u32,
-    /// The send before this one reads memory that this or a later one holds.
+    /// Whether this is a later segment of the previous send's packet. The previous send then reads
+    /// memory that this slot or a later one owns.
     pub(super) continues: bool,
-    /// The handle that the sends before this one used, if it was another. Thus
-    /// a run of sends to one place costs one reference.
+    /// The AH that the sends before this one used, if this one uses another. A run of sends to one
+    /// destination thus costs a single reference.
     pub(super) previous_ah: Option<AddressHandle>,
     pub(super) mappings: Mappings,
 }
@@ -124,12 +130,13 @@ impl Slot {
     ///
     /// # Safety
     ///
-    /// `mapper` must be the ring's. The adapter must have done with this send and
-    /// those that it continues, or never have had them.
+    /// `mapper` must be the ring's. The adapter must have finished with this send and with the
+    /// earlier segments of its packet, or never have been given them.
     #[inline]
     pub(super) unsafe fn unmap(&mut self, mapper: &Mapper) -> Option<SkBuff> {
         let skb = self.skb.take()?;
-        // SAFETY: The caller vouches for it.
+        // SAFETY: The ring's mapper made these mappings, and the adapter uses none of the sends
+        // that name them. `map_bytes` made `header_sge`.
         unsafe {
             self.mappings.unmap(mapper);
             if let Some(mut segmented) = self.segmented.take() {
@@ -140,7 +147,7 @@ impl Slot {
         Some(skb)
     }
 
-    /// Leaks the packet, still mapped.
+    /// Leaks the packet, still mapped, as the adapter may yet read it.
     pub(super) fn abandon(&mut self) {
         self.mappings = Mappings::default();
         core::mem::forget(self.segmented.take());

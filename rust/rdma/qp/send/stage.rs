@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turning a packet into sends: one, or one for each segment.
+//! Staging: turning a packet into one send work request, or into one for each segment.
 
 use super::{
     slot::{
@@ -16,27 +16,30 @@ use ffi_bindings as bindings;
 use kernel::prelude::*;
 use net::SkBuff;
 
-/// Where a datagram goes.
+/// The destination of a UD send: the addressing fields of
+/// [`struct ib_ud_wr`](srctree/include/rdma/ib_verbs.h).
 pub struct Destination<'a> {
-    /// The way to the port or group.
+    /// The AH of the port or the multicast group.
     pub handle: &'a AddressHandle,
-    /// The queue pair there.
+    /// The number of the destination QP.
     pub qpn: u32,
-    /// The key that it expects.
+    /// The Q_Key that the destination QP expects.
     pub qkey: u32,
 }
 
-/// Where a packet is cut.
+/// How a TCP packet is divided into segments: `hlen` and `mss` of
+/// [`struct ib_ud_wr`](srctree/include/rdma/ib_verbs.h).
 #[derive(Clone, Copy)]
 pub struct Segments {
-    /// The bytes that each segment starts with, which must be linear.
+    /// The length of the headers that each segment starts with. They must be in the linear part.
     pub header_len: usize,
-    /// The payload of each but the last.
+    /// The payload bytes of each segment but the last.
     pub size: usize,
 }
 
 impl Segments {
-    /// The longest header that every adapter takes: mlx4 has 128 bytes for it and a length.
+    /// The longest header that every adapter takes: mlx4 has 128 bytes for the header and its
+    /// length.
     const MAX_HEADER_LEN: usize = 124;
 
     /// Where the payload of `skb` is, and how many segments it makes.
@@ -52,24 +55,28 @@ impl Segments {
     }
 }
 
-/// What the adapter does to a packet. Only a datagram queue pair on an adapter that
-/// [offloads sends](crate::Device::offloads_sends) does anything.
+/// What the adapter is asked to do to a packet, through the flags and the opcode of its
+/// [`struct ib_send_wr`](srctree/include/rdma/ib_verbs.h).
+///
+/// Anything but `None` needs a UD QP on an adapter that
+/// [offloads sends](crate::Device::offloads_sends).
 #[derive(Clone, Copy)]
 pub enum Offload {
-    /// Nothing.
+    /// The adapter sends the packet as it is.
     None,
-    /// It fills in the IPv4 header's checksum, and that of TCP or UDP.
+    /// The adapter fills in the IPv4 header's checksum, and the TCP or UDP checksum.
     Checksum,
-    /// It cuts TCP into segments, and does so for each.
+    /// The adapter divides a TCP packet into segments (TSO), and fills in the checksums of each.
     Segments(Segments),
 }
 
 impl SendRing {
-    /// Maps `skb`, and describes it in the slot's request.
+    /// Maps `skb`, and describes it in the slot's work request.
     ///
     /// # Safety
     ///
-    /// The slot must be free. On success it must keep the packet until `unmap`.
+    /// The slot must be free. On success the caller must store the packet in it, to stay until
+    /// `Slot::unmap`.
     #[inline]
     unsafe fn map_packet(
         &self,
@@ -99,18 +106,20 @@ impl SendRing {
             slot.bytes = (payload.len() + count * segments.header_len) as u32;
             skip = payload.start;
         }
-        // SAFETY: The caller vouches for it.
+        // SAFETY: The slot is free, so it has no mappings, and it keeps the packet until it is
+        // unmapped.
         unsafe { slot.mappings.map(&self.mapper, skb, skip) }?;
         request.wr.sg_list = slot.mappings.mapped().as_ptr().cast_mut();
         request.wr.num_sge = slot.mappings.mapped().len() as c_int;
         Ok(())
     }
 
-    /// Maps the `payload` that `segments` has found in `skb`, and a header for each segment.
+    /// Maps the `payload` of `skb`, and builds and maps a header for each of its `segments`.
     ///
     /// # Safety
     ///
-    /// On success a slot must keep the packet and the result until `unmap`.
+    /// On success the caller must store the packet and the result in a slot, to stay until
+    /// `Slot::unmap`.
     #[inline]
     unsafe fn map_segments(
         &self,
@@ -119,7 +128,7 @@ impl SendRing {
         segments: Segments,
         mut finish: impl FnMut(&mut [u8], &SkBuff, Range<usize>) -> Option<()>,
     ) -> Result<KBox<SegmentedPacket>> {
-        // The header takes an entry too.
+        // The comparison is strict because each segment's header takes an SGE too.
         let fits = |skb: &SkBuff| most_pieces(skb, payload.start, segments.size) < self.max_sges;
         if !fits(skb) {
             skb.linearize()?;
@@ -141,7 +150,9 @@ impl SendRing {
         }
         let memory = KBox::new_uninit(flags)?;
         let mut mappings = Mappings::default();
-        // SAFETY: The caller vouches for the packet, and the train has the headers.
+        // SAFETY: `mappings` is new. The headers come from `kmalloc` and move into the result,
+        // which a slot keeps with the packet until both are unmapped. On failure, nothing has been
+        // posted.
         let header_sge = unsafe {
             mappings.map(&self.mapper, skb, payload.start)?;
             let Some(sge) = self.mapper.map_bytes(&headers) else {
@@ -158,7 +169,8 @@ impl SendRing {
         Ok(KBox::write(memory, segmented))
     }
 
-    /// Fills in what every send has, and stages it.
+    /// Fills in the destination, the ID and the `next` pointer of the slot's work request, which
+    /// stages it.
     #[inline]
     fn link(&self, producer: &mut Producer, slot: &mut Slot, to: Option<&Destination<'_>>) {
         let request = &mut slot.request;
@@ -195,10 +207,11 @@ impl Sender {
         }
     }
 
-    /// Adds `skb`, less its first `skip` bytes, to the next chain. On failure it
-    /// is dropped: `ENOSPC` without the [room needed](Self::room_needed),
-    /// `ENOMEM` if it cannot be mapped. A
-    /// datagram must say where it goes, and a connection's message must not.
+    /// Stages `skb`, less its first `skip` bytes, for the next post. `to` must be given on a UD QP,
+    /// and must not be on an RC QP.
+    ///
+    /// On failure the packet is dropped. The error is `ENOSPC` without the
+    /// [room needed](Self::room_needed), and `ENOMEM` if the packet cannot be mapped.
     #[inline]
     pub fn stage(
         &mut self,
@@ -210,9 +223,10 @@ impl Sender {
         let ring = &self.0.send_ring;
         let (skb, (producer, slot)) = skb.prepare(|skb| {
             self.check(1, to, !matches!(offload, Offload::None))?;
-            // SAFETY: We are the producer, and as there is room, the next slot is free.
+            // SAFETY: A `Sender` is the ring's only producer, and `check` has found room for one
+            // send.
             let (producer, slot) = unsafe { ring.next_slot() };
-            // SAFETY: The slot is free, and gets the packet below.
+            // SAFETY: The slot is free, and nothing can fail before it gets the packet below.
             unsafe { ring.map_packet(slot, skb, skip, offload) }?;
             Ok((producer, slot))
         })?;
@@ -222,11 +236,11 @@ impl Sender {
         Ok(())
     }
 
-    /// Like [`stage`](Self::stage), but makes a datagram of each segment, without
-    /// copying the payload.
+    /// Segments `skb` in software, and stages one UD send for each segment, without copying the
+    /// payload. Fails as [`stage`](Self::stage) does.
     ///
-    /// `finish` is given a copy of the header for each segment in turn, and where
-    /// in the packet that segment's payload is.
+    /// `finish` is called for each segment in turn, to complete a copy of the header. It is also
+    /// given the packet, and the range of the segment's payload in it.
     pub fn stage_segments(
         &mut self,
         skb: SkBuff,
@@ -239,7 +253,8 @@ impl Sender {
         let (skb, (segmented, count)) = skb.prepare(|skb| {
             let (payload, count) = segments.apply(skb, skip)?;
             self.check(count, Some(to), false)?;
-            // SAFETY: The last slot gets the packet and the train below.
+            // SAFETY: Nothing can fail before the last segment's slot gets the packet and the
+            // result below.
             let segmented = unsafe { ring.map_segments(skb, payload, segments, finish) }?;
             Ok((segmented, count))
         })?;
@@ -251,7 +266,8 @@ impl Sender {
             .mapper
             .sge(segmented.header_sge.addr, segments.header_len as u32);
         for index in 0..count {
-            // SAFETY: We are the producer, and there is room for all segments.
+            // SAFETY: A `Sender` is the ring's only producer, and `check` has found room for all
+            // segments. The references end with this iteration.
             let (producer, slot) = unsafe { ring.next_slot() };
             let sges = slot.mappings.spare();
             let (used, len) = gather(sges, header, &mut piece, &mut pieces, segments.size as u32);
@@ -264,18 +280,19 @@ impl Sender {
             (slot.packets, slot.bytes, slot.continues) = (1, len, index != 0);
             ring.link(producer, slot, Some(to));
         }
-        // SAFETY: The last slot is staged, so it is ours.
+        // SAFETY: The last segment's slot is staged and not posted, so it is the producer's.
         let last = unsafe { &mut *ring.slot(self.producer().staged.wrapping_sub(1)) };
         (last.skb, last.segmented) = (Some(skb), Some(segmented));
         Ok(())
     }
 }
 
-/// The most pieces that any segment of `size` bytes lies in, if the first is at `start`.
+/// The most SGEs that the payload of any one segment needs, if segments have `size` bytes and the
+/// first begins at byte `start` of `skb`.
 fn most_pieces(skb: &SkBuff, start: usize, size: usize) -> usize {
     let linear = skb.linear().len().saturating_sub(start);
     let fragments = skb.fragments().map(|fragment| fragment.len as usize);
-    // Of the segment that is being filled.
+    // `filled` and `pieces` count the bytes and the SGEs of the segment that is being filled.
     let (mut filled, mut pieces, mut most) = (0, 0, 0);
     for len in Iterator::chain(core::iter::once(linear), fragments).filter(|&len| len != 0) {
         pieces += 1;
@@ -289,8 +306,8 @@ fn most_pieces(skb: &SkBuff, start: usize, size: usize) -> usize {
     most
 }
 
-/// Fills `sges` with `header` and the next `size` bytes of the payload, which are
-/// what is left of `piece` and then `pieces`. Returns the entries and bytes used.
+/// Fills `sges` with `header` and the next `size` bytes of the payload, which are taken from what
+/// is left of `piece`, and then from `pieces`. Returns the number of SGEs and of bytes used.
 #[inline]
 fn gather(
     sges: &mut [bindings::ib_sge],
