@@ -6,6 +6,28 @@
 //! until the last one is gone, and returns a [`Shut`]: proof that no operation runs, for as long
 //! as the proof lives.
 //!
+//! It is for a resource that a fast path uses and a slow path now and then takes away, such as a
+//! queue pair that must not be posted to while it is reset.
+//!
+//! # Examples
+//!
+//! ```ignore
+//! let shutter = Shutter::<W>::new();
+//! shutter.shut().open()?;
+//!
+//! // The fast path, in any context.
+//! if let Ok(_permit) = shutter.enter() {
+//!     post_buffers();
+//! }
+//!
+//! // The slow path, which may sleep.
+//! let proof = shutter.shut();
+//! reset_queue(&proof);
+//! proof.open()?;
+//! ```
+//!
+//! # Implementation
+//!
 //! The whole state is one atomic word, so every change is one indivisible step:
 //!
 //! | Bits    | Meaning                                        |
@@ -145,7 +167,7 @@ impl<W: Word> Default for Shutter<W> {
     }
 }
 
-/// Leave to run one operation: while it lives, no [`Shut`] of the same shutter does.
+/// Permission to run one operation: while it lives, no [`Shut`] of the same shutter does.
 ///
 /// It cannot be sent to another thread, which keeps it in the callback that took it.
 #[must_use = "the operation ends when the permit is dropped"]

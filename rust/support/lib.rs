@@ -1,6 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a network driver needs from the core kernel, and the `kernel` crate lacks.
+//!
+//! Nothing here knows of networks or RDMA. The common theme is teardown: an owner that is dropped
+//! waits until nothing uses it any more, so that a device can be removed and the module unloaded.
+//!
+//! # Examples
+//!
+//! Deferred work that borrows some state, and is gone before that state is:
+//!
+//! ```ignore
+//! let queue = work::Queue::new(c"example", false)?;
+//! let runs = Lender::new(Atomic::new(0u32))?;
+//! let waker = new_waker!(&queue)?;
+//!
+//! let loan = Lender::lend(&runs);
+//! let worker = Worker::start(&waker, move || loan.add(1, Relaxed))?;
+//! waker.wake();
+//!
+//! // Waits for a running handler and drops it, which returns the loan.
+//! drop(worker);
+//! ```
 
 pub mod debugfs;
 pub mod loan;
@@ -34,12 +54,13 @@ pub fn uptime_millis() -> u64 {
     unsafe { bindings::ktime_get() }.unsigned_abs() / 1_000_000
 }
 
-/// Runs `f` so that its allocations start no I/O. For tasks that I/O may be waiting for.
+/// Runs `f` so that its allocations start no I/O (`memalloc_noio_save`). For tasks that I/O may be
+/// waiting for, which would otherwise deadlock in reclaim.
 pub fn without_io<R>(f: impl FnOnce() -> R) -> R {
-    // SAFETY: This only sets a flag of the current task.
+    // SAFETY: `memalloc_noio_save` has no requirements: it only sets a flag of the current task.
     let flags = unsafe { bindings::memalloc_noio_save() };
     let result = f();
-    // SAFETY: This restores that flag, in the same task.
+    // SAFETY: `flags` is what `memalloc_noio_save` returned above, in the same task.
     unsafe { bindings::memalloc_noio_restore(flags) };
     result
 }

@@ -28,6 +28,8 @@ pub use new_bh_lock;
 
 /// A spinlock that keeps bottom halves off this CPU while it is held, as `spin_lock_bh` does.
 ///
+/// Wraps [`spinlock_t`](srctree/include/linux/spinlock_types.h).
+///
 /// It may also be taken with hard interrupts off, as they are when netpoll transmits. It must not
 /// be taken by a hard interrupt handler that could interrupt a holder: that deadlocks.
 pub type BhLock<T> = Lock<T, BhBackend>;
@@ -49,7 +51,8 @@ unsafe impl Backend for BhBackend {
 
     #[inline]
     unsafe fn init(ptr: *mut Self::State, name: *const c_char, key: *mut bindings::lock_class_key) {
-        // SAFETY: The requirements are the same.
+        // SAFETY: By the safety requirements, `ptr` is valid for writes, and `name` and `key` stay
+        // valid for ever.
         unsafe { SpinLockBackend::init(ptr, name, key) }
     }
 
@@ -88,7 +91,7 @@ unsafe impl Backend for BhBackend {
     unsafe fn assert_is_held(ptr: *mut Self::State) {
         // Without lockdep the check is empty, but would still cost a call for every guard.
         if cfg!(CONFIG_LOCKDEP) {
-            // SAFETY: The requirements are the same.
+            // SAFETY: By the safety requirements, `ptr` is an initialised lock.
             unsafe { SpinLockBackend::assert_is_held(ptr) }
         }
     }

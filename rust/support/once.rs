@@ -2,16 +2,17 @@
 
 //! Relaxed loads and stores for the data path, as `READ_ONCE` and `WRITE_ONCE`.
 //!
-//! Those of the `kernel` crate cost a call each, unless the kernel inlines its helpers.
+//! The `kernel` crate's atomic loads and stores cost a call each, unless the kernel is built to
+//! inline its helpers.
 
 use kernel::sync::atomic::Atomic;
 
 /// An atomic that is no wider than a pointer.
 pub trait Once<T> {
-    /// As `load(Relaxed)`.
+    /// Reads the value as `load(Relaxed)` does, but inline.
     fn read_once(&self) -> T;
 
-    /// As `store(value, Relaxed)`.
+    /// Writes the value as `store(value, Relaxed)` does, but inline.
     fn write_once(&self, value: T);
 }
 
@@ -20,14 +21,15 @@ macro_rules! implement {
         impl Once<$word> for Atomic<$word> {
             #[inline]
             fn read_once(&self) -> $word {
-                // SAFETY: The word is valid and aligned. In the kernel's memory model a
-                // volatile access of one is atomic.
+                // SAFETY: `self` is a valid and aligned word. In the kernel's memory model a
+                // volatile read of one is atomic.
                 unsafe { self.as_ptr().read_volatile() }
             }
 
             #[inline]
             fn write_once(&self, value: $word) {
-                // SAFETY: As above.
+                // SAFETY: `self` is a valid and aligned word with interior mutability. In the
+                // kernel's memory model a volatile write of one is atomic.
                 unsafe { self.as_ptr().write_volatile(value) };
             }
         }

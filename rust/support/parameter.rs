@@ -46,6 +46,8 @@ use kernel::{
 };
 
 /// A module parameter. It is set before the module's `init` runs, and never changes afterwards.
+///
+/// It is the value behind a [`struct kernel_param`](srctree/include/linux/moduleparam.h).
 // `value` comes first, because C's own operations take the parameter's address for the value's.
 #[repr(C)]
 pub struct Parameter<T: AtomicType> {

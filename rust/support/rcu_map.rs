@@ -46,7 +46,7 @@ struct Node<K, V> {
     key: Aligned<K>,
     value: V,
     rcu: Opaque<bindings::callback_head>,
-    /// The `retiring` of the map.
+    /// Points to the `retiring` count of the map that the node belongs to.
     retiring: *const Atomic<usize>,
 }
 
@@ -55,6 +55,8 @@ struct Node<K, V> {
 /// Keys are compared by their bytes, and hashed with a random seed. A value that is replaced or
 /// removed is dropped after a grace period **in softirq context**, so its drop must not sleep.
 /// Dropping the map **sleeps**, and no value outlives it.
+///
+/// Wraps [`struct rhashtable`](srctree/include/linux/rhashtable-types.h).
 ///
 /// # Invariants
 ///
@@ -217,7 +219,7 @@ impl<K, V> PinnedDrop for RcuMap<K, V> {
         ///
         /// `node` must be a boxed `Node<K, V>` that nobody else can reach.
         unsafe extern "C" fn free<K, V>(node: *mut c_void, _: *mut c_void) {
-            // SAFETY: By the safety requirements.
+            // SAFETY: `node` is a boxed `Node<K, V>`, and nobody else can reach it.
             drop(unsafe { KBox::from_raw(node.cast::<Node<K, V>>()) });
         }
 

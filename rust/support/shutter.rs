@@ -19,7 +19,7 @@ pub use shutter::Refused;
 /// It needs no pinning, but like any value it is its own [`PinInit`].
 pub type Shutter = shutter::Shutter<KernelWord>;
 
-/// Leave to run one operation. May be dropped in any context. See [`shutter::Permit`].
+/// Permission to run one operation. May be dropped in any context. See [`shutter::Permit`].
 pub type Permit<'a> = shutter::Permit<'a, KernelWord>;
 
 /// Proof that no operation runs. See [`shutter::Shut`].

@@ -43,7 +43,7 @@ impl Address {
         ///
         /// `done` must point to a live `F`.
         unsafe extern "C" fn ask<F: Fn() -> bool>(done: *const c_void) -> bool {
-            // SAFETY: By the safety requirements.
+            // SAFETY: `done` points to a live `F`: the one on the stack of `sleep_until`.
             unsafe { (*done.cast::<F>())() }
         }
 

@@ -62,6 +62,8 @@ impl Drop for RawQueue {
 }
 
 /// An unbound workqueue. Dropping it **sleeps** until its [`Waker`]s and [`Worker`]s are gone.
+///
+/// Wraps [`struct workqueue_struct`](srctree/include/linux/workqueue.h).
 pub struct Queue(Lender<RawQueue>);
 
 impl Queue {
@@ -90,8 +92,10 @@ const STARTED: u32 = 2;
 
 type Handler = KBox<dyn FnMut() + Send>;
 
-/// The timer is not that of a `delayed_work`, which can be postponed or left alone but cannot be
-/// brought forward only.
+/// A work item, with the timer that delays it and the handler that it runs.
+///
+/// It is not a `delayed_work`, whose timer can be set or left alone, but has no operation that only
+/// ever brings it forward.
 ///
 /// # Invariants
 ///
@@ -191,6 +195,9 @@ pub use new_waker;
 /// Asks for the handler of a [`Worker`] to run. May be used, cloned and dropped in any context.
 ///
 /// Wakes merge: one run serves all that came before it began, and sees what was done before them.
+///
+/// Refers to a [`struct work_struct`](srctree/include/linux/workqueue_types.h) and a
+/// [`struct timer_list`](srctree/include/linux/timer_types.h).
 #[derive(Clone)]
 pub struct Waker(Arc<Item>);
 
@@ -264,6 +271,8 @@ impl Waker {
 ///
 /// Dropping it **sleeps** until a running handler has returned, so the dropping thread must not
 /// be that handler, nor hold a lock that it takes. Later wakes do nothing.
+///
+/// Refers to the [`struct work_struct`](srctree/include/linux/workqueue_types.h) of its [`Waker`].
 pub struct Worker(Arc<Item>);
 
 impl Worker {

@@ -7,7 +7,7 @@
 
 const gfp_t SHIM_GFP_NOIO = GFP_NOIO;
 
-/* Rust cannot initialize the lock of a static XArray. */
+/* The table of pending SA queries. Rust cannot initialize the lock of a static XArray. */
 struct xarray *shim_sa_queries(void)
 {
 	static DEFINE_XARRAY(queries);

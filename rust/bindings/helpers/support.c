@@ -24,7 +24,7 @@ struct dentry *shim_debugfs_create_top_dir(const char *name)
 	return debugfs_create_dir(name, NULL);
 }
 
-/* debugfs would log an error about a name that is taken. */
+/* Looks the name up first, because debugfs would log an error about one that is taken. */
 struct dentry *shim_debugfs_create_new_file(const char *name, struct dentry *parent, void *data,
 					    const struct file_operations *fops)
 {
@@ -46,7 +46,7 @@ bool shim_hard_irqs_disabled(void)
 	return irqs_disabled();
 }
 
-/* One call for both steps, because the data path takes this lock. */
+/* Tests for interrupts and locks in one call from Rust, because the data path takes this lock. */
 bool shim_spin_lock_bh_if_irqs_on(spinlock_t *lock)
 {
 	if (unlikely(irqs_disabled())) {
