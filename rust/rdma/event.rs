@@ -56,7 +56,7 @@ impl Subscription {
     /// Has `handler` called, on a shared workqueue, for the events that concern
     /// `port`. Sleeps.
     pub fn new(port: &Port, handler: impl Fn(Event) + Send + Sync + 'static) -> Result<Self> {
-        let registered = EventHandler {
+        let this = EventHandler {
             raw: Opaque::new(bindings::ib_event_handler {
                 device: port.device().as_raw(),
                 handler: Some(Self::dispatch),
@@ -65,11 +65,11 @@ impl Subscription {
             port: port.clone(),
             handler: KBox::new(handler, GFP_KERNEL)?,
         };
-        let registered = KBox::pin(registered, GFP_KERNEL)?;
+        let this = KBox::pin(this, GFP_KERNEL)?;
         // SAFETY: The `ib_event_handler` is pinned, and the `Port` beside it keeps its adapter
         // live, until `drop` unregisters it.
-        unsafe { bindings::ib_register_event_handler(registered.raw.get()) };
-        Ok(Self(registered))
+        unsafe { bindings::ib_register_event_handler(this.raw.get()) };
+        Ok(Self(this))
     }
 
     /// # Safety
@@ -81,7 +81,7 @@ impl Subscription {
     ) {
         // SAFETY: Only `new` registers this function, on the first field of an `EventHandler`, and
         // unregistering waits for it. The event is valid for the call.
-        let (registered, event) = unsafe { (&*raw.cast::<EventHandler>(), &*event) };
+        let (this, event) = unsafe { (&*raw.cast::<EventHandler>(), &*event) };
         let kind = match event.event {
             bindings::ib_event_type_IB_EVENT_PORT_ACTIVE => Event::PortActive,
             bindings::ib_event_type_IB_EVENT_PORT_ERR => Event::PortError,
@@ -95,10 +95,8 @@ impl Subscription {
         };
         // SAFETY: Every event matched above, except `DeviceFatal`, carries a port number in the
         // union.
-        if kind == Event::DeviceFatal
-            || unsafe { event.element.port_num } == registered.port.number()
-        {
-            (registered.handler)(kind);
+        if kind == Event::DeviceFatal || unsafe { event.element.port_num } == this.port.number() {
+            (this.handler)(kind);
         }
     }
 }
