@@ -11,10 +11,13 @@ use kernel::{
     },
 };
 
-/// The private bytes and the queues of a device.
+/// The size arguments of `alloc_netdev_mqs`: the private area and the queues of a
+/// `struct net_device`.
+///
+/// C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 #[derive(Clone, Copy)]
 pub struct AllocSize {
-    /// The bytes of `netdev_priv`. The first word is the upper driver's.
+    /// The bytes of `netdev_priv`. The first word is reserved for this crate.
     pub private: u32,
     /// The number of transmit queues.
     pub tx_queues: u32,
@@ -22,11 +25,11 @@ pub struct AllocSize {
     pub rx_queues: u32,
 }
 
-/// The most of each that a lower driver has asked for.
+/// The largest private area, TX queue count and RX queue count that any device has needed.
 static LARGEST: [Atomic<u32>; 3] = [const { Atomic::new(0) }; 3];
 
 impl AllocSize {
-    /// For a device with no lower driver.
+    /// Returns the size of a device that has one driver, with `queues` in each direction.
     pub(crate) fn plain(queues: u32) -> Self {
         Self {
             private: size_of::<usize>() as u32,
@@ -44,7 +47,7 @@ impl AllocSize {
         has_slot && self.tx_queues != 0 && self.rx_queues != 0
     }
 
-    /// Has [`for_any_link`](Self::for_any_link) cover this from now on.
+    /// Has [`for_any_link`](Self::for_any_link) cover this size from now on.
     pub(crate) fn remember(self) {
         for (largest, amount) in LARGEST.iter().zip(self.amounts()) {
             let mut seen = 0;
@@ -56,7 +59,8 @@ impl AllocSize {
         }
     }
 
-    /// Netlink has a device allocated before it says which link that is stacked on.
+    /// Returns a size that suits a device on top of any link. rtnetlink allocates a device before
+    /// it says which link the device is stacked on.
     pub(crate) fn for_any_link(self) -> Self {
         let largest = |index: usize| self.amounts()[index].max(LARGEST[index].load(Relaxed));
         Self {
@@ -66,7 +70,7 @@ impl AllocSize {
         }
     }
 
-    /// Leaves `dev` with just these queues, and one of each in use.
+    /// Leaves `dev` with exactly this many queues, and one in use in each direction.
     ///
     /// # Safety
     ///

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A handle to a `struct net_device`.
+//! Network devices.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::{
     extension::Extension,
@@ -29,6 +31,8 @@ use kernel::{
 };
 use support::loan::Loan;
 
+/// What all handles to one device share.
+///
 /// # Invariants
 ///
 /// The device is not freed before this is dropped.
@@ -40,19 +44,24 @@ pub(crate) struct RawDevice {
 // SAFETY: A `net_device` is shared between threads by design; each method of
 // `Device` follows the locking rule of what it touches.
 unsafe impl Send for RawDevice {}
-// SAFETY: As above.
+// SAFETY: Shared access to a `net_device` goes through the methods of `Device`, each of which takes
+// or requires the lock of the fields that it touches.
 unsafe impl Sync for RawDevice {}
 
-/// A network namespace, borrowed from its user.
+/// A borrowed network namespace: `struct net`.
+///
+/// C header: [`include/net/net_namespace.h`](srctree/include/net/net_namespace.h)
 #[repr(transparent)]
 pub struct Namespace(kernel::types::Opaque<bindings::net>);
 
 impl Namespace {
+    /// Borrows the namespace at `net`.
+    ///
     /// # Safety
     ///
     /// `net` must stay a live namespace for `'a`.
     pub unsafe fn from_raw<'a>(net: *mut bindings::net) -> &'a Self {
-        // SAFETY: `Self` is transparent, and the caller vouches for the rest.
+        // SAFETY: `Self` is a transparent wrapper of `struct net`, and `net` is live for `'a`.
         unsafe { &*net.cast() }
     }
 
@@ -61,7 +70,7 @@ impl Namespace {
     }
 }
 
-/// How much a log line matters.
+/// The level of a log line: `netdev_info` or `netdev_warn`.
 #[derive(Clone, Copy)]
 pub enum Level {
     /// A change that is part of normal work.
@@ -70,10 +79,10 @@ pub enum Level {
     Warning,
 }
 
-/// A link address, padded with zeros.
+/// A link-layer address, padded with zeros to `MAX_ADDR_LEN`.
 pub type Address = [u8; bindings::MAX_ADDR_LEN as usize];
 
-/// An interface's name.
+/// A copy of the `name` of a `struct net_device`.
 pub struct Name([u8; bindings::IFNAMSIZ as usize]);
 
 impl Name {
@@ -83,7 +92,9 @@ impl Name {
     }
 }
 
-/// A handle to a network device, registered or not.
+/// A handle to a `struct net_device` of this driver, registered or not.
+///
+/// C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 ///
 /// The device is freed only once all its handles are gone. Unless a method says
 /// otherwise it works in any context.
@@ -91,7 +102,7 @@ impl Name {
 pub struct Device(pub(crate) Loan<RawDevice>);
 
 impl Device {
-    /// The C structure, which lives as long as the handle.
+    /// Returns the `struct net_device`, which lives as long as the handle.
     #[inline]
     pub fn as_raw(&self) -> *mut bindings::net_device {
         self.0.raw.as_ptr()
@@ -99,13 +110,13 @@ impl Device {
 
     /// Whether the device has been registered, and not yet unregistered.
     pub fn is_registered(&self, rtnl: &Rtnl) -> bool {
-        // SAFETY: The handle keeps the device.
+        // SAFETY: The handle keeps the device allocated.
         unsafe { is_registered(self.as_raw(), rtnl) }
     }
 
     /// Unregisters those of `devices` that are registered, with one set of grace periods.
     ///
-    /// The guard proves that this is no callback of the core's, in which a device could
+    /// The guard proves that the caller is not in a callback from the core, in which a device could
     /// already be on the core's lists of those that it is closing or unregistering.
     pub fn unregister_many(rtnl: &RtnlGuard, devices: impl Iterator<Item = Self>) {
         let mut list = bindings::list_head::default();
@@ -121,10 +132,11 @@ impl Device {
         }
     }
 
-    /// The name. Without RTNL, a rename that is under way can give a mixture of two.
+    /// Returns the interface's name. Without RTNL, a concurrent rename can give a mixture of the
+    /// old name and the new.
     pub fn name(&self) -> Name {
-        // SAFETY: The handle keeps the device. Any bytes make a `Name`, and the core's own
-        // log lines read them without a lock too.
+        // SAFETY: The handle keeps the device allocated. Any bytes make a `Name`, and the core's
+        // own log lines read them without a lock too.
         Name(unsafe { ptr::read_volatile(&raw const (*self.as_raw()).name) })
     }
 
@@ -138,11 +150,11 @@ impl Device {
         unsafe { print(self.as_raw(), c"%pA\n".as_char_ptr(), &raw const message) };
     }
 
-    /// Runs `f` with the instance lock, if the core holds that around this device's
-    /// operations. That goes for some with a [lower](crate::lower) driver.
+    /// Runs `f` with the instance lock, if the core holds that around this device's operations. It
+    /// does so for some devices that have a [lower](crate::lower) driver.
     pub fn with_ops_lock<R>(&self, rtnl: &Rtnl, f: impl FnOnce(&Rtnl) -> R) -> R {
         let dev = self.as_raw();
-        // SAFETY: The handle keeps the device. RTNL is held, and the proof does not
+        // SAFETY: The handle keeps the device allocated. RTNL is held, and the proof does not
         // outlive the instance lock.
         unsafe {
             if rtnl.has_locked(dev) || !bindings::netdev_need_ops_lock(dev) {
@@ -155,7 +167,7 @@ impl Device {
         }
     }
 
-    /// Tells the stack whether packets can flow, if the device is registered.
+    /// Sets the carrier on or off, if the device is registered.
     pub fn set_carrier(&self, rtnl: &Rtnl, on: bool) {
         if !self.is_registered(rtnl) {
             return;
@@ -164,19 +176,20 @@ impl Device {
             true => bindings::netif_carrier_on,
             false => bindings::netif_carrier_off,
         };
-        // SAFETY: The device is registered, so unregistration waits for the event.
+        // SAFETY: The device is registered, so unregistration will wait for the linkwatch event.
         unsafe { set(self.as_raw()) };
     }
 
-    /// Tells the stack at once that packets cannot flow, if the device is registered.
+    /// Sets the carrier off without needing RTNL, if the device is registered.
     pub fn drop_carrier(&self) {
-        // SAFETY: Unregistration has yet to wait for the event.
+        // SAFETY: `unless_gone` has found the device registered, so unregistration has yet to wait
+        // for the linkwatch event.
         self.unless_gone(|| unsafe { bindings::netif_carrier_off(self.as_raw()) });
     }
 
-    /// The MTU.
+    /// Returns the MTU.
     pub fn mtu(&self) -> u32 {
-        // SAFETY: The handle keeps the device; the core writes this with `WRITE_ONCE`.
+        // SAFETY: The handle keeps the device allocated; the core writes this with `WRITE_ONCE`.
         unsafe { atomic_load(&raw mut (*self.as_raw()).mtu, Relaxed) }
     }
 
@@ -188,18 +201,18 @@ impl Device {
         to_result(unsafe { bindings::dev_set_mtu(self.as_raw(), mtu.try_into()?) })
     }
 
-    /// How many transmit queues it can have.
+    /// Returns how many TX queues the device was allocated with.
     pub fn max_queues(&self) -> usize {
-        // SAFETY: The handle keeps the device, whose queues are made with it.
+        // SAFETY: The handle keeps the device allocated, whose queues are made with it.
         unsafe { (*self.as_raw()).num_tx_queues as usize }
     }
 
     pub(crate) fn max_receive_queues(&self) -> usize {
-        // SAFETY: The handle keeps the device, whose queues are made with it.
+        // SAFETY: The handle keeps the device allocated, whose queues are made with it.
         unsafe { (*self.as_raw()).num_rx_queues as usize }
     }
 
-    /// Whether the queues are a [lower](crate::lower) driver's.
+    /// Whether another driver owns the queues, through an [`Extension`].
     #[inline]
     pub(crate) fn has_foreign_queues(&self) -> bool {
         self.0.extension.as_ref().is_some()
@@ -220,7 +233,8 @@ impl Device {
     /// Notifiers run, and may call the driver.
     pub fn update_features(&self, rtnl: &Rtnl) {
         if self.is_registered(rtnl) {
-            // SAFETY: The device is registered and both locks are held.
+            // SAFETY: The device is registered and RTNL and any instance lock that it needs are
+            // held.
             self.with_ops_lock(rtnl, |_| unsafe {
                 bindings::netdev_update_features(self.as_raw())
             });
@@ -230,7 +244,7 @@ impl Device {
     /// Opens or closes the device as an admin would.
     pub fn request_up(&self, rtnl: &Rtnl, up: bool) -> Result {
         self.check_registered(rtnl)?;
-        // SAFETY: The handle keeps the device, and RTNL protects its flags.
+        // SAFETY: The handle keeps the device allocated, and RTNL protects its flags.
         let others = unsafe { (*self.as_raw()).flags } & !bindings::net_device_flags_IFF_UP;
         let flags = others
             | if up {
@@ -242,21 +256,21 @@ impl Device {
         to_result(unsafe { bindings::dev_change_flags(self.as_raw(), flags, ptr::null_mut()) })
     }
 
-    /// The link address.
+    /// Returns the link-layer address.
     pub fn address(&self, _rtnl: &Rtnl) -> Address {
-        // SAFETY: The handle keeps the device, whose address has room for the
-        // longest, and changes only under RTNL.
+        // SAFETY: The handle keeps the device allocated, whose address has room for the longest,
+        // and changes only under RTNL.
         unsafe { *(*self.as_raw()).dev_addr.cast() }
     }
 
-    /// Whether the stack has been told that packets can flow.
+    /// Returns whether the carrier is on.
     pub fn has_carrier(&self) -> bool {
-        // SAFETY: The handle keeps the device, whose state is read atomically.
+        // SAFETY: The handle keeps the device allocated, whose state is read atomically.
         unsafe { bindings::netif_carrier_ok(self.as_raw()) }
     }
 
-    /// Sets the link address, which must have the device's length. The stack
-    /// learns of it through [`announce_address`](Self::announce_address).
+    /// Sets the link-layer address, which must have the device's length. The stack learns of it
+    /// through [`announce_address`](Self::announce_address).
     pub fn set_address(&self, _rtnl: &Rtnl, address: &[u8]) -> Result {
         self.check_address(address)?;
         // SAFETY: RTNL is held, and `address` has as many bytes as the device's.
@@ -265,28 +279,28 @@ impl Device {
     }
 
     pub(crate) fn overwrite_address(&self, rtnl: &Rtnl, address: &Address) {
-        // SAFETY: The handle keeps the device, and `addr_len` is set before it is made.
+        // SAFETY: The handle keeps the device allocated, and `addr_len` is set before it is made.
         let len = usize::from(unsafe { (*self.as_raw()).addr_len });
         if *address != self.address(rtnl) {
             let _has_that_length = self.set_address(rtnl, &address[..len]);
         }
     }
 
-    /// The broadcast address. An admin can overwrite it, and the core asks no driver.
+    /// Returns the broadcast address. An admin can overwrite it, and the core asks no driver.
     pub fn broadcast(&self, _rtnl: &Rtnl) -> Address {
-        // SAFETY: The handle keeps the device, and the field changes only under RTNL.
+        // SAFETY: The handle keeps the device allocated, and the field changes only under RTNL.
         unsafe { (*self.as_raw()).broadcast }
     }
 
     /// Changes the broadcast address from `old` to `new`, which must both have the device's
     /// length. Notifiers run, and may call the driver.
     ///
-    /// IP derives its groups' link addresses from the broadcast address, both when it adds
-    /// them and when it removes them. So it is made to remove them with `old`, whatever an
-    /// admin has written since, and to add them with `new`.
+    /// IP derives the link-layer addresses of its multicast groups from the broadcast address, both
+    /// when it adds them and when it removes them. So it is made to remove them with `old`,
+    /// whatever an admin has written since, and to add them with `new`.
     pub fn set_broadcast(&self, rtnl: &Rtnl, old: &[u8], new: &[u8]) -> Result {
         self.check_address(old).and(self.check_address(new))?;
-        // SAFETY: The handle keeps the device, and RTNL protects its flags.
+        // SAFETY: The handle keeps the device allocated, and RTNL protects its flags.
         let is_up = unsafe { (*self.as_raw()).flags } & bindings::net_device_flags_IFF_UP != 0;
         for (address, event) in [
             (old, bindings::netdev_cmd_NETDEV_PRE_TYPE_CHANGE),
@@ -319,12 +333,13 @@ impl Device {
         }
     }
 
-    /// Has the stack send gratuitous ARP and unsolicited advertisements.
+    /// Has the stack send gratuitous ARP and unsolicited neighbour advertisements.
     pub fn notify_peers(&self, rtnl: &Rtnl) {
         if self.is_registered(rtnl) {
             // The one exported way to have a new carrier take effect now. Until it
             // has, the stack drops what is sent.
-            // SAFETY: The device is registered and both locks are held.
+            // SAFETY: The device is registered and RTNL and any instance lock that it needs are
+            // held.
             self.with_ops_lock(rtnl, |_| unsafe {
                 bindings::ethtool_op_get_link(self.as_raw())
             });
@@ -333,11 +348,11 @@ impl Device {
         }
     }
 
-    /// Shows `visit` each address in the multicast list, under a spinlock. Not
-    /// for hard interrupts.
+    /// Calls `visit` with each address in the multicast list, under a spinlock. Not for hard
+    /// interrupts.
     pub fn for_each_multicast_address(&self, mut visit: impl FnMut(&[u8])) {
         let raw = self.as_raw();
-        // SAFETY: The handle keeps the device.
+        // SAFETY: The handle keeps the device allocated.
         if !unsafe { has_registered_state(raw) } {
             return;
         }
@@ -359,7 +374,7 @@ impl Device {
 
     /// Runs `f` under the instance lock, which unregistration takes as it begins.
     pub(crate) fn while_registered<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
-        // SAFETY: The handle keeps the device, whose lock was made with it.
+        // SAFETY: The handle keeps the device allocated, whose lock was made with it.
         unsafe {
             bindings::netdev_lock(self.as_raw());
             let result = has_registered_state(self.as_raw()).then(f);
@@ -373,7 +388,7 @@ impl Device {
     /// qdiscs away, and before it waits for references and events.
     pub(crate) fn unless_gone<R>(&self, f: impl FnOnce() -> R) -> Option<R> {
         let _readers = rcu::read_lock();
-        // SAFETY: The handle keeps the device.
+        // SAFETY: The handle keeps the device allocated.
         unsafe { has_registered_state(self.as_raw()) }.then(f)
     }
 
@@ -382,7 +397,7 @@ impl Device {
     }
 
     fn check_address(&self, address: &[u8]) -> Result {
-        // SAFETY: The handle keeps the device, and `addr_len` is set before it is made.
+        // SAFETY: The handle keeps the device allocated, and `addr_len` is set before it is made.
         let len = usize::from(unsafe { (*self.as_raw()).addr_len });
         (address.len() == len).then_some(()).ok_or(EINVAL)
     }
@@ -392,17 +407,18 @@ impl Device {
 ///
 /// `raw` must be a valid device.
 pub(crate) unsafe fn is_registered(raw: *mut bindings::net_device, _rtnl: &Rtnl) -> bool {
-    // SAFETY: The caller vouches for the device.
+    // SAFETY: By the safety requirements, the device is valid.
     unsafe { has_registered_state(raw) }
 }
 
-/// The answer changes only under both RTNL and the instance lock.
+/// Returns whether `reg_state` is `NETREG_REGISTERED`. That changes only under both RTNL and the
+/// instance lock.
 ///
 /// # Safety
 ///
 /// `raw` must be a valid device.
 unsafe fn has_registered_state(raw: *mut bindings::net_device) -> bool {
-    // SAFETY: The caller vouches for the device; the core uses `WRITE_ONCE`.
+    // SAFETY: By the safety requirements, `raw` is valid; the core uses `WRITE_ONCE`.
     let state = unsafe { ptr::read_volatile(&raw const (*raw).reg_state) };
     u32::from(state) == bindings::netdev_reg_state_NETREG_REGISTERED
 }

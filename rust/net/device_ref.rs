@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finding the device that an address belongs to, among those stacked on a driver's.
+//! Counted references to devices, and finding the upper device that has an IP address.
 
 use crate::Device;
 use core::{
@@ -14,8 +14,10 @@ use core::{
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// A counted reference to a device of any driver, which delays the end of its
-/// unregistration.
+/// A counted reference to a `struct net_device` of any driver. Unregistering the device does not
+/// finish while it exists.
+///
+/// C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 ///
 /// # Invariants
 ///
@@ -44,7 +46,7 @@ impl DeviceRef {
 
 impl Drop for DeviceRef {
     fn drop(&mut self) {
-        // SAFETY: By the invariant we own a reference.
+        // SAFETY: By the type invariants, we own a reference.
         unsafe { bindings::dev_put(self.as_raw()) };
     }
 }
@@ -57,10 +59,11 @@ struct Search {
 impl Search {
     /// # Safety
     ///
-    /// As for [`DeviceRef::new`], and RCU must be read-locked.
+    /// RCU must be read-locked, and `dev` must be registered or have been found in this read
+    /// section.
     unsafe fn try_device(&mut self, dev: *mut bindings::net_device) -> bool {
-        // SAFETY: The caller vouches for the device. `in6_addr` is 16 bytes, which
-        // need no more alignment than these have.
+        // SAFETY: `dev` is valid throughout this RCU read section. A `u128` has the 16 bytes of an
+        // `in6_addr`, and at least its alignment.
         unsafe {
             let has_it = match self.address {
                 IpAddr::V4(address) => bindings::dev_has_ipv4(dev, address.to_bits().to_be()),
@@ -82,14 +85,14 @@ impl Search {
         upper: *mut bindings::net_device,
         context: *mut bindings::netdev_nested_priv,
     ) -> c_int {
-        // SAFETY: The walk runs under RCU, and its data is a search.
+        // SAFETY: The walk runs under RCU, and `hold_owner_of` has put a `Search` in its data.
         unsafe { (*(*context).data.cast::<Self>()).try_device(upper) }.into()
     }
 }
 
 impl Device {
-    /// The device that has this one's IP addresses: its master, unless that only
-    /// routes, or else itself. Nothing unless it is registered.
+    /// Returns the device that carries this device's IP addresses: its master, unless that is an L3
+    /// master (a VRF), or else the device itself. Returns `None` unless the device is registered.
     pub fn hold_master(&self) -> Option<DeviceRef> {
         let find = || {
             // SAFETY: This device is registered, and its master is found under RCU.
@@ -102,7 +105,7 @@ impl Device {
         self.unless_gone(find)
     }
 
-    /// This device or one above it, whichever has `address`.
+    /// Returns this device or one of its upper devices, whichever has `address`.
     pub fn hold_owner_of(&self, address: IpAddr) -> Option<DeviceRef> {
         let find = || {
             let mut search = Search {

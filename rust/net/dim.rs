@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Adaptive interrupt moderation, through the kernel's DIM library.
+//!
+//! C header: [`include/linux/dim.h`](srctree/include/linux/dim.h)
 
 use ffi_bindings as bindings;
 use kernel::{
@@ -14,21 +16,22 @@ use kernel::{
     types::Opaque,
 };
 
-/// How long an interrupt is held back. Zeros mean not at all.
+/// How long an interrupt is held back: the `usec` and `pkts` of `struct dim_cq_moder`. Zeros mean
+/// not at all.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
 pub struct Moderation {
-    /// For at most this many microseconds.
+    /// The longest delay, in microseconds.
     pub micros: u16,
-    /// Or until there are this many completions.
+    /// The number of completions that ends the delay early.
     pub frames: u16,
 }
 
 /// Which way packets go.
 #[derive(Clone, Copy)]
 pub enum Direction {
-    /// To the stack.
+    /// RX: from the wire to the stack.
     Receive,
-    /// To the wire.
+    /// TX: from the stack to the wire.
     Transmit,
 }
 
@@ -45,8 +48,8 @@ impl State {
     ///
     /// Only the workqueue may call this, with the work of a `State`.
     unsafe extern "C" fn decided(work: *mut bindings::work_struct) {
-        // SAFETY: The state's drop waits for this. The library queues it with a valid
-        // profile, and leaves that alone until it is told to measure again.
+        // SAFETY: Dropping the `State` waits for this work. The library queues it with a valid
+        // profile, and leaves the profile alone until it is told to measure again.
         unsafe {
             let raw = container_of!(work, bindings::dim, work);
             let this = &*container_of!(Opaque::cast_from(raw), Self, raw);
@@ -73,7 +76,7 @@ impl PinnedDrop for State {
     }
 }
 
-/// Finds the moderation that suits a queue's traffic. Dropping it sleeps.
+/// A `struct dim`, which finds the moderation that suits a queue's traffic. Dropping it sleeps.
 pub struct Adaptive {
     state: Pin<KBox<State>>,
     interrupts: u16,
@@ -83,7 +86,7 @@ pub struct Adaptive {
 unsafe impl Send for Adaptive {}
 
 impl Adaptive {
-    /// `apply` gets each new choice, and may sleep.
+    /// Starts adapting. `apply` gets each new choice, and may sleep.
     pub fn new(
         direction: Direction,
         apply: impl Fn(Moderation) + Send + Sync + 'static,

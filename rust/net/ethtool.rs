@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What `ethtool` asks of a driver.
+//!
+//! C header: [`include/linux/ethtool.h`](srctree/include/linux/ethtool.h)
 
 mod link_settings;
 mod tuning;
@@ -34,7 +36,9 @@ use kernel::{
     prelude::*, //
 };
 
-/// The answer to `ethtool -i`. A text that is too long is cut.
+/// The answer to `ethtool -i`: `struct ethtool_drvinfo`. A text that is too long is truncated.
+///
+/// C header: [`include/uapi/linux/ethtool.h`](srctree/include/uapi/linux/ethtool.h)
 pub struct DriverInfo<'a>(&'a mut bindings::ethtool_drvinfo);
 
 impl DriverInfo<'_> {
@@ -48,7 +52,7 @@ impl DriverInfo<'_> {
         copy_text(&mut self.0.fw_version, version);
     }
 
-    /// Says where the adapter is.
+    /// Sets the adapter's bus address.
     pub fn set_bus(&mut self, address: &[u8]) {
         copy_text(&mut self.0.bus_info, address);
     }
@@ -67,14 +71,15 @@ fn copy_text<const N: usize>(field: &mut [u8; N], text: &[u8]) {
 /// `data` must have room for all of `names`.
 pub(crate) unsafe fn write_names(names: &[&str], data: *mut u8) {
     type Name = [u8; bindings::ETH_GSTRING_LEN as usize];
-    // SAFETY: The caller vouches for the room.
+    // SAFETY: By the safety requirements, `data` has room for `names.len()` names.
     let fields = unsafe { slice::from_raw_parts_mut(data.cast::<Name>(), names.len()) };
     for (field, name) in fields.iter_mut().zip(names) {
         copy_text(field, name.as_bytes());
     }
 }
 
-/// Why there is no carrier, in the words that `ethtool` has.
+/// Why there is no carrier: the state and substate of `struct ethtool_link_ext_state_info`. Each
+/// variant gives the text that `ethtool` prints.
 #[derive(Clone, Copy)]
 pub enum LinkFault {
     /// "No cable".
@@ -200,7 +205,7 @@ pub trait Ethtool {
     }
 }
 
-/// The C table of `T`. The core calls it only with registered devices of `T`'s.
+/// The `ethtool_ops` of `T`. The core calls it only with registered devices of `T`.
 pub(crate) struct Table<T>(PhantomData<T>);
 
 impl<T: Ethtool> Table<T> {
@@ -223,7 +228,8 @@ impl<T: Ethtool> Table<T> {
         dev: *mut bindings::net_device,
         info: *mut bindings::ethtool_drvinfo,
     ) {
-        // SAFETY: See the type's documentation. The core has initialized `info`.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core has
+        // initialized `info`.
         let (driver, info) = unsafe { (Private::<T>::driver(dev), &mut *info) };
         driver.driver_info(&mut DriverInfo(info));
     }
@@ -235,7 +241,8 @@ impl<T: Ethtool> Table<T> {
         dev: *mut bindings::net_device,
         settings: *mut bindings::ethtool_link_ksettings,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core has zeroed `settings` for us.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core has zeroed
+        // `settings` for us.
         let (driver, link) = unsafe { (Private::<T>::driver(dev), &mut (*settings).base) };
         from_result(|| {
             driver.link_settings()?.write_to(link);
@@ -250,7 +257,8 @@ impl<T: Ethtool> Table<T> {
         dev: *mut bindings::net_device,
         info: *mut bindings::ethtool_link_ext_state_info,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core has zeroed `info` for us.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core has zeroed
+        // `info` for us.
         let (driver, info) = unsafe { (Private::<T>::driver(dev), &mut *info) };
         from_result(|| {
             let (state, detail) = driver.link_fault().ok_or(ENODATA)?.codes();
@@ -290,7 +298,7 @@ impl<T: Ethtool> Table<T> {
         }
         // SAFETY: The core has zeroed room for as many values as we counted.
         let values = unsafe { slice::from_raw_parts_mut(data, T::COUNTERS.len()) };
-        // SAFETY: See the type's documentation.
+        // SAFETY: The core passes a device of `T` whose private data is alive.
         unsafe { Private::<T>::driver(dev) }.counters(values);
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A link kind: devices that `ip link add` stacks on others of their driver.
+//!
+//! C header: [`include/net/rtnetlink.h`](srctree/include/net/rtnetlink.h)
 
 use crate::{
     device::is_registered,
@@ -42,7 +44,7 @@ const MOST_ATTRIBUTES: usize = 7;
 /// A kind's attributes, all of 16 bits, indexed by their netlink number.
 pub type Attributes = [Option<u16>; MOST_ATTRIBUTES + 1];
 
-/// A driver's link kind.
+/// A driver's `struct rtnl_link_ops`.
 #[vtable]
 pub trait Kind: Operations + Ethtool {
     /// The word after `type` in `ip link add`.
@@ -51,7 +53,7 @@ pub trait Kind: Operations + Ethtool {
     /// The highest attribute number.
     const LAST_ATTRIBUTE: usize;
 
-    /// Registers `device` on top of `self`.
+    /// `newlink`: registers `device` on top of `self`.
     fn new_link(
         &self,
         rtnl: &Rtnl,
@@ -59,28 +61,28 @@ pub trait Kind: Operations + Ethtool {
         attributes: &Attributes,
     ) -> Result<(), Refusal>;
 
-    /// Applies `attributes`.
+    /// `changelink`: applies `attributes` to the device. Optional.
     fn change_link(&self, _rtnl: &Rtnl, _attributes: &Attributes) -> Result<(), Refusal> {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// The present attributes. Must not sleep.
+    /// `fill_info`: returns the device's attributes. Must not sleep.
     fn attributes(&self) -> Attributes;
 }
 
-/// The C table of a kind. Each device of the kind has a loan of it.
+/// The `rtnl_link_ops` of a kind. Each device of the kind has a loan of it.
 pub(crate) struct Table(pub(crate) Opaque<bindings::rtnl_link_ops>);
 
 // SAFETY: Only the core touches the table, under its own locks.
 unsafe impl Send for Table {}
-// SAFETY: As above.
+// SAFETY: Rust only takes the table's address through a `&Table`, and the core locks its own
+// accesses.
 unsafe impl Sync for Table {}
 
-/// A registered link kind.
+/// A registered `struct rtnl_link_ops`.
 ///
-/// `ip link del` deletes a stacked device, and leaves any other alone. Dropping
-/// this does the same to all devices of the kind, then waits for the driver to
-/// have unregistered the others.
+/// `ip link del` deletes a stacked device, and leaves any other alone. Dropping this deletes all
+/// stacked devices of the kind, then waits for the driver to have unregistered the others.
 pub struct KindRegistration<T: Kind> {
     pub(crate) table: Lender<Table>,
     _driver: PhantomData<fn() -> T>,
@@ -183,7 +185,7 @@ impl<T: Kind> KindRegistration<T> {
         params: &bindings::rtnl_newlink_params,
         _rtnl: &'a Rtnl,
     ) -> Result<&'a Private<T>, Refusal> {
-        // SAFETY: The table has an entry for each `IFLA_*`, and this one has 32 bits.
+        // SAFETY: The table has an entry for each `IFLA_*`, and `IFLA_LINK` has 32 bits.
         let index = unsafe { payload::<c_int>(*params.tb.add(bindings::IFLA_LINK as usize)) };
         let index = index.ok_or(Refusal(EINVAL, Some(c"A parent link is required")))?;
         let net = NonNull::new(params.link_net).map_or(params.src_net, NonNull::as_ptr);
@@ -259,7 +261,7 @@ impl<T: Kind> KindRegistration<T> {
         skb: *mut bindings::sk_buff,
         dev: *const bindings::net_device,
     ) -> c_int {
-        // SAFETY: The core passes a device of this kind that it has not finished off.
+        // SAFETY: The core passes a device of this kind whose destructor has not run.
         let attributes = unsafe { Private::<T>::driver(dev) }.attributes();
         from_result(|| {
             for (number, value) in (0..=T::LAST_ATTRIBUTE as c_int).zip(&attributes).skip(1) {
@@ -278,7 +280,8 @@ impl<T: Kind> KindRegistration<T> {
     ///
     /// Only the core may call this, as `get_link_net` of this kind.
     unsafe extern "C" fn get_link_net(dev: *const bindings::net_device) -> *mut bindings::net {
-        // SAFETY: As in `fill_info`, and a device holds a reference to its link.
+        // SAFETY: The core passes a device of this kind whose destructor has not run, and a device
+        // holds a reference to its link.
         unsafe { bindings::dev_net(Private::<T>::link(dev)) }
     }
 }

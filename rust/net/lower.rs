@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A second driver beneath the device's own, which owns its queues.
+//! A second driver beneath a device's own, which owns the device's queues. This is how an RDMA
+//! adapter's driver provides a data path for IPoIB (`struct rdma_netdev`). Nothing else in this
+//! crate depends on this module.
 //!
-//! The lower driver sets the device up as if it were alone. Its tables and its
-//! destructor are then saved, and those of the upper driver take their place.
+//! The lower driver sets the device up as if it were alone. Its tables and its destructor are then
+//! saved, and those of the upper driver take their place.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 mod ethtool;
 mod hand_over;
@@ -57,36 +61,36 @@ pub trait UpperDriver: Operations + Ethtool {
     fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]);
 }
 
-/// What there is to know of a lower driver, beyond its tables.
+/// What a lower driver needs and how it behaves, which its `struct net_device_ops` does not say.
 pub struct LowerConfig {
-    /// What it needs of a device.
+    /// The private area and the queues that the lower driver needs.
     pub size: AllocSize,
-    /// The same for all devices of one adapter, and different for any other.
+    /// Identifies the adapter: equal for all devices of one adapter, and different for any other.
     pub adapter: usize,
-    /// It looks a stacked device's link up in the device's own namespace.
+    /// Whether the lower driver looks a stacked device's link up in the device's own namespace.
     pub needs_link_nearby: bool,
-    /// A stacked device receives through its link's queues, and is found in a table.
-    /// The link's `ndo_init` and `ndo_uninit` take any device of the adapter. The first
-    /// enters it in that table and reports no failure. The second resets a closed
-    /// device's queue pair, and takes it out of the table if it is there.
+    /// Whether a stacked device receives through its link's queues, and is found in a table. If so,
+    /// the link's `ndo_init` and `ndo_uninit` take any device of the adapter. `ndo_init` enters it
+    /// in that table and reports no failure. `ndo_uninit` resets a closed device's QP, and takes it
+    /// out of the table if it is there.
     pub shares_queues: bool,
-    /// Keeps the lower driver's code and adapter, until its destructor has run.
+    /// Keeps the lower driver's module and adapter alive, until its destructor has run.
     pub keeper: KBox<dyn Send + Sync>,
 }
 
-/// What a lower driver does about a queue that has timed out.
+/// The `ndo_tx_timeout` of a lower driver, if it has one.
 pub type TimeoutHandler = Option<unsafe extern "C" fn(DevicePointer, c_uint)>;
 
 #[derive(Clone, Copy)]
 enum Stage {
     Idle,
-    /// Its `ndo_init` has run, and left the device with this address.
+    /// The lower driver's `ndo_init` has run, and left the device with this address.
     Ready(Address),
-    /// So has its `ndo_open`.
+    /// The lower driver's `ndo_open` has run too. The address is the one that `ndo_init` left.
     Open(Address),
 }
 
-/// What was saved. Dropping it runs the lower driver's destructor.
+/// The tables and state of a lower driver. Dropping this runs the lower driver's destructor.
 ///
 /// # Invariants
 ///
@@ -109,7 +113,8 @@ struct Saved {
 // SAFETY: The tables never change, RTNL protects the stage and the listing, and the
 // core may run a destructor on any thread.
 unsafe impl Send for Saved {}
-// SAFETY: As above.
+// SAFETY: Of the fields that change, `stage` and `listing` are used only under RTNL, and the others
+// are atomic.
 unsafe impl Sync for Saved {}
 
 impl Saved {
@@ -117,10 +122,10 @@ impl Saved {
     ///
     /// # Safety
     ///
-    /// `dev` must be unregistered, for this thread alone, have the room that `config`
-    /// name, and outlive the result. If `set_up` succeeds, it must have left a
-    /// complete driver in the device that has no use for the first private word. `link`
-    /// must be of the device that it is stacked on, if any, and of the same adapter.
+    /// `dev` must be unregistered, for this thread alone, have the size that `config` names, and
+    /// outlive the result. If `set_up` succeeds, it must have left a complete driver in the device
+    /// that has no use for the first private word. `link` must be of the device that it is stacked
+    /// on, if any, and of the same adapter.
     unsafe fn new(
         dev: DevicePointer,
         config: LowerConfig,
@@ -129,7 +134,7 @@ impl Saved {
     ) -> Result<Self> {
         let ethtool = KBox::new(ethtool::Wrapped::default(), GFP_KERNEL)?;
         let timed_out = set_up(dev)?;
-        // SAFETY: The caller vouches for the device.
+        // SAFETY: By the safety requirements, `dev` is valid and only this thread uses it.
         unsafe {
             (*dev).needs_free_netdev = false;
             let (ops, of_link) = ((*dev).netdev_ops, link.and_then(|it| it.listing.as_ref()));
@@ -150,7 +155,8 @@ impl Saved {
 
     #[inline]
     fn ops(&self) -> &bindings::net_device_ops {
-        // SAFETY: The table is static in the code that the keeper keeps.
+        // SAFETY: The table is static in the lower driver's module, which `config.keeper` keeps
+        // loaded.
         unsafe { &*self.ops }
     }
 
@@ -160,7 +166,7 @@ impl Saved {
     }
 
     fn set_stage(&self, _rtnl: &Rtnl, stage: Stage) {
-        // SAFETY: As in `stage`.
+        // SAFETY: RTNL is held, and no reference to the stage is ever made.
         unsafe { *self.stage.get() = stage };
     }
 
@@ -169,7 +175,8 @@ impl Saved {
     /// The stage must be idle, and the device be registered or in its `ndo_init`.
     unsafe fn init(&self, device: &Device, rtnl: &Rtnl) -> Result {
         if let Some(init) = self.ops().ndo_init {
-            // SAFETY: The caller vouches for the stage, and RTNL is held.
+            // SAFETY: The lower driver is idle, the device is registered or in its `ndo_init`, and
+            // RTNL is held.
             to_result(unsafe { init(self.dev) })?;
         }
         self.set_stage(rtnl, Stage::Ready(device.address(rtnl)));
@@ -179,24 +186,27 @@ impl Saved {
     /// Returns once no sender is inside the lower driver, and none will enter it.
     fn shut(&self, _rtnl: &Rtnl) {
         if self.takes_packets.xchg(0, Relaxed) != 0 {
-            // SAFETY: No preconditions. A queue's lock is held with bottom halves off, so
-            // this waits for each sender that may have found the flag set.
+            // SAFETY: The C function has no preconditions. A queue's lock is held with bottom
+            // halves off, so this waits for each sender that may have found the flag set.
             unsafe { bindings::synchronize_net() };
         }
     }
 
     /// # Safety
     ///
-    /// As for [`Lower::close`], unless the lower driver is never opened again.
+    /// The lower driver must survive its `ndo_stop` with the packets that it still has, or never be
+    /// opened again.
     unsafe fn close(&self, device: &Device, rtnl: &Rtnl) {
         let Stage::Open(address) = self.stage(rtnl) else {
             return;
         };
-        // SAFETY: The device is valid. Taking each queue's lock, this cuts no batch short.
+        // SAFETY: The device is valid. `netif_tx_disable` takes each queue's lock, so it cuts no
+        // `xmit_more` batch short.
         unsafe { bindings::netif_tx_disable(self.dev) };
         self.shut(rtnl);
         if let Some(stop) = self.ops().ndo_stop {
-            // SAFETY: It is open, nothing is sending, and both locks are held.
+            // SAFETY: The lower driver is open, nothing is sending, and RTNL and any instance lock
+            // that it needs are held.
             device.with_ops_lock(rtnl, |_| unsafe { stop(self.dev) });
         }
         self.set_stage(rtnl, Stage::Ready(address));
@@ -204,17 +214,20 @@ impl Saved {
 
     /// # Safety
     ///
-    /// As for [`close`](Self::close).
+    /// The lower driver must survive its `ndo_stop` with the packets that it still has, or never be
+    /// opened again.
     unsafe fn uninit(&self, device: &Device, rtnl: &Rtnl) {
-        // SAFETY: The requirements are the same.
+        // SAFETY: By the safety requirements, the lower driver survives its `ndo_stop`, or is
+        // never opened again.
         unsafe { self.close(device, rtnl) };
         let (Stage::Ready(known_as), present) = (self.stage(rtnl), device.address(rtnl)) else {
             return;
         };
         if let Some(uninit) = self.ops().ndo_uninit {
-            // It may have filed the device under the address that that had then.
+            // The lower driver may have filed the device under the address that it had at
+            // `ndo_init`.
             device.overwrite_address(rtnl, &known_as);
-            // SAFETY: Its `ndo_init` has run, it is closed, and RTNL is held.
+            // SAFETY: The lower driver's `ndo_init` has run, it is closed, and RTNL is held.
             unsafe { uninit(self.dev) };
             device.overwrite_address(rtnl, &present);
         }
@@ -232,7 +245,7 @@ impl Drop for Saved {
     }
 }
 
-/// A handle to a device that has a lower driver.
+/// A handle to a `struct net_device` that has a lower driver.
 ///
 /// # Invariants
 ///
@@ -243,9 +256,10 @@ pub struct Lower {
     saved: *const Saved,
 }
 
-// SAFETY: It is a handle and a reference to what that keeps, which is `Sync`.
+// SAFETY: A `Device` is `Send`, and `saved` is a shared reference to a `Saved`, which is `Sync` and
+// lives as long as the handle.
 unsafe impl Send for Lower {}
-// SAFETY: As above.
+// SAFETY: A `&Lower` gives access only to a `Device` and a `Saved`, which are both `Sync`.
 unsafe impl Sync for Lower {}
 
 impl Lower {
@@ -257,22 +271,24 @@ impl Lower {
 
     #[inline]
     fn saved(&self) -> &Saved {
-        // SAFETY: By the invariant the handle keeps it.
+        // SAFETY: By the type invariants, `saved` points to the device's extension, which the
+        // handle keeps alive.
         unsafe { &*self.saved }
     }
 
-    /// The device.
+    /// Returns the device.
     #[inline]
     pub fn device(&self) -> &Device {
         &self.device
     }
 
-    /// What the lower driver needs of a device.
+    /// Returns the private area and the queues that the lower driver needs.
     pub fn alloc_size(&self) -> AllocSize {
         self.saved().config.size
     }
 
-    /// The link address that the lower driver saw when it was initialized, if it is.
+    /// Returns the link-layer address that the lower driver saw in its `ndo_init`, or `None` if it
+    /// is not initialized.
     pub fn known_address(&self, rtnl: &Rtnl) -> Option<Address> {
         match self.saved().stage(rtnl) {
             Stage::Idle => None,
@@ -288,8 +304,8 @@ impl Lower {
     /// requirement of [`close`](Self::close) must hold.
     pub unsafe fn reinitialize(&self, rtnl: &Rtnl) -> Result {
         self.device.check_registered(rtnl)?;
-        // SAFETY: The caller vouches for the close. After that the lower driver is idle, and
-        // the device is registered.
+        // SAFETY: By the safety requirements, the lower driver survives being closed. After
+        // `uninit` it is idle, and the device is registered.
         unsafe {
             self.saved().uninit(&self.device, rtnl);
             self.saved().init(&self.device, rtnl)
@@ -309,7 +325,8 @@ impl Lower {
             }
         };
         if let Some(open) = saved.ops().ndo_open {
-            // SAFETY: It is initialized and closed, and both locks are held.
+            // SAFETY: The lower driver is initialized and closed, and RTNL and any instance lock
+            // that it needs are held.
             self.device.with_ops_lock(rtnl, |rtnl| unsafe {
                 saved.guard_open(rtnl, || to_result(open(saved.dev)))
             })?;
@@ -326,8 +343,8 @@ impl Lower {
         Ok(())
     }
 
-    /// Whether the lower driver may be given a packet. For a caller who holds a transmit
-    /// queue's lock, it stays open for as long as that is held.
+    /// Whether the lower driver may be given a packet. For a caller who holds a transmit queue's
+    /// lock, the lower driver stays open for as long as the lock is held.
     #[inline]
     pub fn takes_packets(&self) -> bool {
         // Pairs with the store in `open`, so that a sender sees the queues that were made.
@@ -351,7 +368,7 @@ impl Lower {
     ///
     /// The lower driver must survive its `ndo_stop` with the packets that it still has.
     pub unsafe fn close(&self, rtnl: &Rtnl) {
-        // SAFETY: The requirements are the same.
+        // SAFETY: By the safety requirements, the lower driver survives its `ndo_stop`.
         unsafe { self.saved().close(&self.device, rtnl) };
     }
 
@@ -360,14 +377,14 @@ impl Lower {
         self.saved().mtu.load(Relaxed)
     }
 
-    /// Changes that. The MTU that the stack sees stays as it is.
+    /// Has the lower driver size its buffers for `mtu`. The MTU that the stack sees stays as it is.
     pub fn set_mtu(&self, rtnl: &Rtnl, mtu: u32) -> Result {
         self.device.check_registered(rtnl)?;
         let (saved, shown) = (self.saved(), self.device.mtu());
         if let Some(change) = saved.ops().ndo_change_mtu.filter(|_| mtu != self.mtu()) {
             let mtu = mtu.try_into()?;
-            // SAFETY: The device is registered, and both locks are held. They protect
-            // the field, whose readers use `READ_ONCE`.
+            // SAFETY: The device is registered, and RTNL and any instance lock that it needs are
+            // held. They protect the field, whose readers use `READ_ONCE`.
             to_result(self.device.with_ops_lock(rtnl, |_| unsafe {
                 let status = change(saved.dev, mtu);
                 atomic_store(&raw mut (*saved.dev).mtu, shown, Relaxed);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! NAPI: polling for completions in batches, in place of an interrupt for each.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::{
     Device,
@@ -21,7 +23,7 @@ use support::loan::{
     Loan, //
 };
 
-/// Proof that a NAPI instance is being polled.
+/// Proof that a `struct napi_struct` is being polled, and the budget of that poll.
 pub struct Context {
     pub(crate) napi: *mut bindings::napi_struct,
     pub(crate) budget: c_int,
@@ -51,8 +53,8 @@ impl Context {
 
 /// The source of a poller's interrupts.
 pub trait Interrupt: Send + Sync + 'static {
-    /// Asks for an interrupt at the next event. Returns whether one may have
-    /// been missed. The next poll may already be running on another CPU.
+    /// Arms the interrupt for the next event. Returns whether an event may have been missed. The
+    /// next poll may already be running on another CPU.
     fn enable(&self) -> bool;
 }
 
@@ -72,7 +74,7 @@ pub trait Poller: Send + 'static {
 /// owning [`Napi`] uses them.
 #[repr(C)]
 struct Instance<P: Poller> {
-    /// First, so that the poll can get from it to the rest.
+    /// The first field, so that the poll can cast its pointer to the instance.
     napi: Opaque<bindings::napi_struct>,
     poller: UnsafeCell<Option<P>>,
     interrupt: UnsafeCell<Option<P::Interrupt>>,
@@ -81,7 +83,7 @@ struct Instance<P: Poller> {
 
 // SAFETY: The contents of the cells are `Send`, and the C structure is for any thread.
 unsafe impl<P: Poller> Send for Instance<P> {}
-// SAFETY: By the invariant the poller has one user at a time, and the interrupt is `Sync`.
+// SAFETY: By the type invariants, the poller has one user at a time, and the interrupt is `Sync`.
 unsafe impl<P: Poller> Sync for Instance<P> {}
 
 impl<P: Poller> Instance<P> {
@@ -117,27 +119,27 @@ impl<P: Poller> Instance<P> {
         unsafe { bindings::napi_schedule(self.napi.get()) };
     }
 
-    /// For process context, where nothing else would run the softirq soon.
+    /// Schedules a poll from process context, where nothing else would run the softirq soon.
     fn schedule_from_task(&self) {
-        // SAFETY: Paired with the call below.
+        // SAFETY: Bottom halves are enabled again before this function returns.
         unsafe { bindings::local_bh_disable() };
         self.schedule();
-        // SAFETY: Paired with the call above.
+        // SAFETY: This function has disabled bottom halves.
         unsafe { bindings::local_bh_enable() };
     }
 }
 
-/// The NAPI instance of one pair of queues, which owns its poller while it runs.
+/// The `struct napi_struct` of one pair of queues, which owns its poller while it runs.
 ///
-/// What the admin sets for it outlasts [`stop`](Self::stop). Starting and stopping sleep,
-/// and take the device's instance lock. So does dropping it, which waits for its
+/// The NAPI configuration that the admin sets outlasts [`stop`](Self::stop). Starting and stopping
+/// sleep, and take the device's instance lock. So does dropping it, which waits for its
 /// [`Handle`]s, and takes RTNL if it is still running.
 ///
 /// # Invariants
 ///
-/// The device has a queue `index` in each direction. Exactly while `running`, the
-/// instance is on the device's list, enabled, and tied to those queues. Ending the
-/// thread of one that was listed but disabled, the core would wait for ever.
+/// The device has a queue `index` in each direction. Exactly while `running`, the instance is on
+/// the device's list, enabled, and tied to those queues. If an instance were listed but disabled,
+/// the core would wait for ever when it ends the instance's thread.
 pub struct Napi<P: Poller> {
     /// Declared first, so that every [`Handle`] is gone before `instance` is freed.
     handles: Lender<()>,
@@ -234,7 +236,7 @@ impl<P: Poller> Napi<P> {
             bindings::__netif_napi_del_locked(napi);
             bindings::netdev_unlock(device);
             bindings::synchronize_net();
-            // That tail, or a busy poller, may have started the timer once more.
+            // The tail of the last poll, or a busy poller, may have started the timer once more.
             bindings::hrtimer_cancel(&raw mut (*napi).timer);
             *self.instance.interrupt.get() = None;
             (*self.instance.poller.get()).take()

@@ -18,8 +18,11 @@ use kernel::{
     types::Opaque, //
 };
 
-/// Has [`Operations::changed`] called for the devices of `T`. Making and dropping it wait
-/// for namespaces that are being dismantled, so they are for a module's start and end.
+/// A `struct notifier_block` on the netdevice chain, which calls [`Operations::changed`] for the
+/// devices of `T`. Making and dropping it wait for namespaces that are being dismantled, so they
+/// belong in module init and exit.
+///
+/// C header: [`include/linux/notifier.h`](srctree/include/linux/notifier.h)
 ///
 /// # Invariants
 ///
@@ -31,11 +34,11 @@ pub struct Notifier<T>(
 
 // SAFETY: Only the core touches the block, under its own locks.
 unsafe impl<T> Send for Notifier<T> {}
-// SAFETY: As above.
+// SAFETY: A `&Notifier` gives no access to the block.
 unsafe impl<T> Sync for Notifier<T> {}
 
 impl<T: Operations> Notifier<T> {
-    /// Starts to listen, in all namespaces.
+    /// Registers the notifier, for all namespaces. `T` must implement `open` and `changed`.
     pub fn new() -> Result<Self> {
         // `notify` recognizes the devices of `T` by their `ndo_open`.
         const { assert!(T::HAS_OPEN && T::HAS_CHANGED) };
@@ -62,8 +65,8 @@ impl<T: Operations> Notifier<T> {
         | bindings::netdev_cmd_NETDEV_CHANGEADDR
         | bindings::netdev_cmd_NETDEV_REGISTER = event as bindings::netdev_cmd
         {
-            // SAFETY: These events come with a registered device, and RTNL keeps it so.
-            // Only the tables of `T` have that entry.
+            // SAFETY: These events come with a registered device, and RTNL keeps it so. Only the
+            // tables of `T` have this `ndo_open`, so a device that has it is one of `T`.
             unsafe {
                 let dev = (*info.cast::<bindings::netdev_notifier_info>()).dev;
                 let entries = ((*(*dev).netdev_ops).ndo_open).zip(Tables::<T>::DEVICE.ndo_open);
@@ -78,7 +81,8 @@ impl<T: Operations> Notifier<T> {
 
 impl<T> Drop for Notifier<T> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is registered. This waits for calls under way.
+        // SAFETY: By the type invariants, the block is registered. Unregistering it waits for calls
+        // under way.
         unsafe { bindings::unregister_netdevice_notifier(self.0.get()) };
     }
 }

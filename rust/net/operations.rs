@@ -186,10 +186,10 @@ impl<T: Operations> Tables<T> {
 
     /// # Safety
     ///
-    /// `dev` must be a device of `T`'s. RTNL must be held, and so must the instance
-    /// lock if the device's operations need it.
+    /// `dev` must be a device of `T`. RTNL must be held, and so must the instance lock if the
+    /// device's operations need it.
     unsafe fn with_rtnl<R>(dev: *mut bindings::net_device, f: impl FnOnce(&T, &Rtnl) -> R) -> R {
-        // SAFETY: The caller vouches for both.
+        // SAFETY: By the safety requirements, `dev` is a device of `T` and the locks are held.
         let (driver, rtnl) = unsafe { (Private::<T>::driver(dev), Rtnl::assume_held_with(dev)) };
         f(driver, &rtnl)
     }
@@ -206,7 +206,8 @@ impl<T: Operations> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_open` of these tables.
     unsafe extern "C" fn open(dev: *mut bindings::net_device) -> c_int {
-        // SAFETY: The core calls `ndo_open` with both locks.
+        // SAFETY: The core calls `ndo_open` with RTNL and, if the device needs it, the instance
+        // lock.
         from_result(|| unsafe { Self::with_rtnl(dev, T::open) }.map(|()| 0))
     }
 
@@ -214,7 +215,8 @@ impl<T: Operations> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_stop` of these tables.
     unsafe extern "C" fn stop(dev: *mut bindings::net_device) -> c_int {
-        // SAFETY: The core calls `ndo_stop` with both locks.
+        // SAFETY: The core calls `ndo_stop` with RTNL and, if the device needs it, the instance
+        // lock.
         unsafe { Self::with_rtnl(dev, T::stop) };
         0
     }
@@ -236,15 +238,15 @@ impl<T: Operations> Tables<T> {
 
     /// # Safety
     ///
-    /// The core must be calling `ndo_start_xmit` of `T`'s device with these arguments.
+    /// The core must be calling `ndo_start_xmit` of a device of `T` with these arguments.
     #[inline]
     pub(crate) unsafe fn transmit(
         skb: *mut bindings::sk_buff,
         dev: *mut bindings::net_device,
         send: impl FnOnce(&T, SkBuff, &mut Transmitting) -> Option<SkBuff>,
     ) -> bindings::netdev_tx_t {
-        // SAFETY: See the type's documentation. The core hands over a packet that is
-        // not shared. As the device does not set `lltx`, it holds a queue's lock.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core hands over
+        // a packet that is not shared. As the device does not set `lltx`, it holds a queue's lock.
         let (driver, context, packet) = unsafe {
             let context = Transmitting::new(dev, (*skb).queue_mapping.into());
             (Private::<T>::driver(dev), context, SkBuff::from_raw(skb))
@@ -267,7 +269,8 @@ impl<T: Operations> Tables<T> {
         skb: *mut bindings::sk_buff,
         subordinate: *mut bindings::net_device,
     ) -> u16 {
-        // SAFETY: See the type's documentation. The core's own choice takes these arguments.
+        // SAFETY: The core passes a device of `T` whose private data is alive. `netdev_pick_tx`
+        // takes the arguments of this callback.
         unsafe {
             match Private::<T>::driver(dev).select_queue() {
                 Some(queue) => queue,
@@ -284,7 +287,8 @@ impl<T: Operations> Tables<T> {
         dev: *mut bindings::net_device,
         features: bindings::netdev_features_t,
     ) -> bindings::netdev_features_t {
-        // SAFETY: See the type's documentation. The core lends the packet.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core lends the
+        // packet.
         let is_refused = unsafe {
             offload::segmentation(skb).is_some_and(|how| {
                 !Private::<T>::driver(dev).can_segment(&how, linear(skb), (*skb).len as usize)
@@ -303,7 +307,7 @@ impl<T: Operations> Tables<T> {
         dev: *mut bindings::net_device,
         features: bindings::netdev_features_t,
     ) -> bindings::netdev_features_t {
-        // SAFETY: See the type's documentation.
+        // SAFETY: The core passes a device of `T` whose private data is alive.
         let driver = unsafe { Private::<T>::driver(dev) };
         features & driver.fix_features(Features(features)).0
     }
@@ -316,7 +320,8 @@ impl<T: Operations> Tables<T> {
         _unicast: *mut bindings::netdev_hw_addr_list,
         _multicast: *mut bindings::netdev_hw_addr_list,
     ) -> c_int {
-        // SAFETY: The core calls `ndo_set_rx_mode_async` with both locks.
+        // SAFETY: The core calls `ndo_set_rx_mode_async` with RTNL and, if the device needs it, the
+        // instance lock.
         unsafe { Self::with_rtnl(dev, T::multicast_changed) };
         0
     }
@@ -327,7 +332,8 @@ impl<T: Operations> Tables<T> {
     unsafe extern "C" fn change_mtu(dev: *mut bindings::net_device, mtu: c_int) -> c_int {
         from_result(|| {
             let asked = mtu.try_into()?;
-            // SAFETY: The core calls `ndo_change_mtu` with both locks.
+            // SAFETY: The core calls `ndo_change_mtu` with RTNL and, if the device needs it, the
+            // instance lock.
             let mtu = unsafe { Self::with_rtnl(dev, |it, rtnl| it.change_mtu(rtnl, asked)) }?;
             // SAFETY: The field is this callback's to write; readers use `READ_ONCE`.
             unsafe { atomic_store(&raw mut (*dev).mtu, mtu, Relaxed) };
@@ -342,8 +348,9 @@ impl<T: Operations> Tables<T> {
         dev: *mut bindings::net_device,
         address: *mut c_void,
     ) -> c_int {
-        // SAFETY: The core calls this with both locks, which protect the flags, and a
-        // `sockaddr_storage`: a family, and an address of the device's length.
+        // SAFETY: The core calls this with RTNL and, if the device needs it, the instance lock,
+        // which protect the flags. It passes a `sockaddr_storage`: a family, and an address of the
+        // device's length.
         from_result(|| unsafe {
             if (*dev).flags & bindings::net_device_flags_IFF_UP != 0 {
                 return Err(EBUSY);
@@ -358,7 +365,7 @@ impl<T: Operations> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_tx_timeout` of these tables.
     unsafe extern "C" fn tx_timeout(dev: *mut bindings::net_device, _queue: c_uint) {
-        // SAFETY: See the type's documentation.
+        // SAFETY: The core passes a device of `T` whose private data is alive.
         unsafe { Private::<T>::driver(dev) }.transmit_timed_out();
     }
 
@@ -366,7 +373,8 @@ impl<T: Operations> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_get_stats64` of these tables.
     unsafe extern "C" fn get_stats64(dev: *mut bindings::net_device, stats: *mut Statistics) {
-        // SAFETY: See the type's documentation. The core has zeroed `stats` for us.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core has zeroed
+        // `stats` for us.
         let (driver, stats) = unsafe { (Private::<T>::driver(dev), &mut *stats) };
         driver.statistics(stats);
     }
@@ -375,12 +383,12 @@ impl<T: Operations> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_get_iflink` of these tables.
     unsafe extern "C" fn get_iflink(dev: *const bindings::net_device) -> c_int {
-        // SAFETY: See the type's documentation. A device holds a reference to
-        // its link, whose index the core writes with `WRITE_ONCE`.
+        // SAFETY: The core passes a device of `T` whose private data is alive. A device holds a
+        // reference to its link, whose index the core writes with `WRITE_ONCE`.
         unsafe { ptr::read_volatile(&raw const (*Private::<T>::link(dev)).ifindex) }
     }
 
-    /// A bond calls this too, so it makes no use of the device.
+    /// The bonding driver calls this with its own device, so it must not use the device.
     ///
     /// # Safety
     ///

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Receive buffers that come back for reuse when the stack has done with them.
+//!
+//! C header: [`include/net/page_pool/helpers.h`](srctree/include/net/page_pool/helpers.h)
 
 use crate::Device;
 use core::ptr::{
@@ -17,20 +19,20 @@ use kernel::{
 
 const RECLAIM_ATTEMPTS: usize = 16;
 
-/// How hard an allocation tries. None has the OOM killer end a process.
+/// How hard an allocation tries, which decides its `gfp_t`. No variant invokes the OOM killer.
 #[derive(Clone, Copy)]
 pub enum Effort {
-    /// It does not sleep, and leaves the kernel's reserves alone.
+    /// The allocation does not sleep, and leaves the kernel's reserves alone.
     Optional,
-    /// It does not sleep, and may use the reserves.
+    /// The allocation does not sleep, and may use the reserves.
     Atomic,
-    /// It sleeps while memory is reclaimed.
+    /// The allocation sleeps while memory is reclaimed.
     Reclaiming,
 }
 
-/// A pool of buffers of one size: whole pages, or equal parts of them.
+/// A `struct page_pool` of buffers of one size: whole pages, or equal parts of them.
 ///
-/// Dropping it sleeps, and ends the DMA mapping of all its pages. Those that the
+/// Dropping it sleeps, and ends the DMA mapping of all its pages. Pages that the
 /// stack still holds are freed as they come back, also after the module is gone.
 ///
 /// # Invariants
@@ -43,7 +45,7 @@ pub struct PagePool {
     _device: Device,
 }
 
-// SAFETY: By the invariant the pool needs one allocator at a time, on any thread.
+// SAFETY: By the type invariants, the pool needs one allocator at a time, on any thread.
 unsafe impl Send for PagePool {}
 
 impl PagePool {
@@ -76,7 +78,7 @@ impl PagePool {
             )
         };
         fast.pool_size = idle_bytes.div_ceil(PAGE_SIZE).try_into()?;
-        // SAFETY: The shim takes any number. The allocator would use one unchecked.
+        // SAFETY: The shim takes any number. The page allocator would use the node unchecked.
         fast.nid = match unsafe { bindings::is_online_node(node) } {
             true => node,
             false => bindings::NUMA_NO_NODE,
@@ -129,8 +131,8 @@ impl PagePool {
     #[inline]
     fn alloc_with(&mut self, flags: bindings::gfp_t) -> Option<PoolBuffer> {
         let (pool, size, mut offset) = (self.raw.as_ptr(), self.buffer_size, 0);
-        // SAFETY: The pool is live, and `&mut self` makes us its only allocator. By the
-        // invariant a buffer fits a page.
+        // SAFETY: The pool is live, and `&mut self` makes us its only allocator. By the type
+        // invariants, a buffer fits a page.
         let page = NonNull::new(unsafe {
             match size as usize == PAGE_SIZE {
                 true => bindings::page_pool_alloc_pages(pool, flags),
@@ -159,7 +161,8 @@ impl PagePool {
         true
     }
 
-    /// Unlike an allocation, never makes up for pages of another NUMA node.
+    /// Takes an idle page out of the pool. Unlike an allocation, this never replaces pages of
+    /// another NUMA node with new ones.
     fn take_idle(&mut self) -> Option<NonNull<bindings::page>> {
         let pool = self.raw.as_ptr();
         // SAFETY: The pool is live, and `&mut self` makes us the only user of its cache.
@@ -167,8 +170,8 @@ impl PagePool {
             // SAFETY: The pool is live, and takes the page from that cache.
             return NonNull::new(unsafe { bindings::page_pool_alloc_pages(pool, 0) });
         }
-        // SAFETY: The ring has its own lock, and holds the only reference to each entry.
-        // Those are pages, as the pool has no memory provider.
+        // SAFETY: The ring has its own lock, and holds the only reference to each entry. The
+        // entries are pages, as the pool has no memory provider.
         NonNull::new(unsafe { bindings::page_pool_ring_consume(pool) })
     }
 
@@ -188,20 +191,22 @@ impl Drop for PagePool {
     }
 }
 
-/// A pool for the linear parts of received packets, several to a page.
+/// A `struct page_pool` for the linear parts of received packets, several to a page.
 ///
-/// They cost far less than the slab's, which are cleared each time, and one that
-/// waits in a socket keeps only a single page in use. No device can reach them.
+/// Its buffers cost far less than slab objects, which are cleared each time, and a packet that
+/// waits in a socket keeps only a single page in use. No device can reach these buffers.
 pub struct HeadPool(PagePool);
 
 impl HeadPool {
-    /// As [`PagePool::new`].
+    /// Makes a pool on NUMA node `node`, if there is such a node. Fails unless `device` is
+    /// registered. Takes its instance lock.
     pub fn new(device: &Device, node: c_int) -> Result<Self> {
         const IDLE_BYTES: usize = 1 << 20;
         PagePool::new(device, PAGE_SIZE, IDLE_BYTES, node, None).map(Self)
     }
 
-    /// As [`PagePool::trim`].
+    /// Frees up to `most` idle pages, and returns whether there may be more. Not for hard
+    /// interrupts.
     pub fn trim(&mut self, most: usize) -> bool {
         self.0.trim(most)
     }
@@ -212,7 +217,8 @@ impl HeadPool {
     }
 }
 
-/// A buffer of a [`PagePool`]. Dropping it, not in a hard interrupt, gives it back.
+/// A buffer of a [`PagePool`]: all or part of a `struct page`. Dropping it, not in a hard
+/// interrupt, gives it back.
 ///
 /// # Invariants
 ///
@@ -246,18 +252,19 @@ impl PoolBuffer {
         self.size as usize
     }
 
-    /// Where the CPU finds the bytes.
+    /// Returns the kernel virtual address of the buffer.
     #[inline]
     pub fn address(&self) -> *mut u8 {
-        // SAFETY: By the invariant the page is valid and mapped.
+        // SAFETY: By the type invariants, the page is valid and mapped.
         let start = unsafe { bindings::page_address(self.page()) };
         start.cast::<u8>().wrapping_add(self.offset())
     }
 
-    /// Where the device finds the bytes, while the pool lives and if it maps.
+    /// Returns the DMA address of the buffer. It is valid while the pool lives, if the pool was
+    /// given a DMA device.
     #[inline]
     pub fn dma_address(&self) -> u64 {
-        // SAFETY: By the invariant this is a pool's page.
+        // SAFETY: By the type invariants, this is a pool's page.
         unsafe { bindings::page_pool_get_dma_addr(self.page()) }.wrapping_add(self.offset.into())
     }
 }
@@ -265,7 +272,7 @@ impl PoolBuffer {
 impl Drop for PoolBuffer {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: By the invariant the reference is ours. The pool lingers until it is back.
+        // SAFETY: By the type invariants, the reference is ours. The pool lingers until it is back.
         unsafe { bindings::page_pool_put_full_page(self.page()) };
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Transmit queues, and driver state under their lock.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::{
     napi,
@@ -16,7 +18,8 @@ use core::{
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// Proof that a queue's lock is held with bottom halves off, as in `ndo_start_xmit`.
+/// Proof that the lock of a `struct netdev_queue` is held with bottom halves off, as in
+/// `ndo_start_xmit`.
 pub struct Transmitting(*mut bindings::netdev_queue, usize);
 
 #[cold]
@@ -26,8 +29,8 @@ fn search(count: usize, is_locked: impl Fn(&usize) -> bool) -> Option<usize> {
 }
 
 impl Transmitting {
-    /// Finds the queue that the core has locked. That is the one that the packet names,
-    /// unless a qdisc's filter has changed the name of one that leaves in a batch.
+    /// Finds the queue that the core has locked. That is the packet's `queue_mapping`, unless a
+    /// qdisc's filter has changed the mapping of a packet that is dequeued in a batch.
     ///
     /// # Safety
     ///
@@ -35,7 +38,7 @@ impl Transmitting {
     /// that. There must be one result for each call.
     #[inline]
     pub(crate) unsafe fn new(dev: *mut bindings::net_device, named: usize) -> Option<Self> {
-        // SAFETY: The caller vouches for the device, whose queues are made with it.
+        // SAFETY: The core is transmitting on `dev`, whose queues are made with it.
         let (queues, count) = unsafe { ((*dev)._tx, (*dev).num_tx_queues as usize) };
         let is_locked = move |&index: &usize| {
             // SAFETY: The queue exists, and bottom halves are off.
@@ -48,7 +51,7 @@ impl Transmitting {
         }
     }
 
-    /// The number of the queue.
+    /// Returns the index of the queue.
     #[inline]
     pub fn queue(&self) -> usize {
         self.1
@@ -78,7 +81,7 @@ impl Transmitting {
         state & STOPPED != 0
     }
 
-    /// Whether another packet follows at once, unless the queue is stopped.
+    /// `xmit_more`: whether another packet follows at once, unless the queue is stopped.
     #[inline]
     pub fn more_to_come(&self) -> bool {
         // SAFETY: Bottom halves are off during `ndo_start_xmit`.
@@ -93,7 +96,7 @@ impl Transmitting {
     }
 }
 
-/// A transmit queue, with state `S` that the queue's own lock protects.
+/// A `struct netdev_queue`, with driver state `S` that the queue's own lock protects.
 ///
 /// The core holds that lock around `ndo_start_xmit` in any case, so there the
 /// state costs nothing to reach. If a lower driver owns the queue, waking it and
@@ -117,7 +120,7 @@ impl<S> TxQueue<S> {
     /// Pairs `state` with queue `index` of `device`.
     pub fn new(device: &Device, index: u32, state: S) -> Result<Self> {
         let dev = device.as_raw();
-        // SAFETY: The handle keeps the device, whose queues are made with it.
+        // SAFETY: The handle keeps the device allocated, whose queues are made with it.
         let (queues, count) = unsafe { ((*dev)._tx, (*dev).num_tx_queues) };
         if index >= count {
             return Err(EINVAL);
@@ -129,13 +132,14 @@ impl<S> TxQueue<S> {
         })
     }
 
-    /// The state, if this is the queue that the core is transmitting on.
+    /// Returns the state, if this is the queue that the core is transmitting on.
     #[inline]
     pub fn state<'a>(&'a self, context: &'a mut Transmitting) -> Option<&'a mut S> {
         self.state_and_context(context).map(|(state, _)| state)
     }
 
-    /// Like [`state`](Self::state), with a proof that can do all but reach the state again.
+    /// Returns the state, if this is the queue that the core is transmitting on, and a shared
+    /// `context`, through which the state cannot be reached again.
     #[inline]
     pub fn state_and_context<'a>(
         &'a self,
@@ -161,7 +165,7 @@ impl<S> TxQueue<S> {
     /// promised, and runs `f`, which must not sleep. For process context.
     pub fn as_transmitter<R>(&self, f: impl FnOnce(&mut Transmitting) -> R) -> R {
         let raw = self.raw.as_ptr();
-        // SAFETY: By the invariant `raw` is in the device's array of queues. The calls are
+        // SAFETY: By the type invariants, `raw` is in the device's array of queues. The calls are
         // paired, so the one proof ends before the lock is released and bottom halves are on.
         unsafe {
             let index = raw.offset_from((*self.device.as_raw())._tx) as usize;
@@ -196,14 +200,14 @@ impl<S> TxQueue<S> {
         }
     }
 
-    /// Has the stack hold its packets back.
+    /// Stops the queue, so that the stack holds its packets back.
     #[inline]
     pub fn stop(&self) {
         // SAFETY: The queue is valid, and its state is changed atomically.
         unsafe { bindings::netif_tx_stop_queue(self.raw.as_ptr()) };
     }
 
-    /// Has the stack send again.
+    /// Wakes the queue, so that the stack sends again.
     #[inline]
     pub fn wake(&self) {
         if self.is_ours_to_run() {
@@ -212,8 +216,8 @@ impl<S> TxQueue<S> {
         }
     }
 
-    /// Counts bytes against the byte queue limit, before the adapter gets them.
-    /// Call it under the queue's lock.
+    /// Counts bytes against the byte queue limit (BQL), before the adapter gets them. Call it under
+    /// the queue's lock.
     #[inline]
     pub fn count_sent(&self, bytes: u32) {
         if !self.device.has_foreign_queues() {
@@ -222,13 +226,13 @@ impl<S> TxQueue<S> {
         }
     }
 
-    /// Takes them off again. Only one poller may do so.
+    /// Reports completed packets and bytes to BQL. Only one poller may do so.
     #[inline]
     pub fn count_completed(&self, _poll: &napi::Context, packets: u32, bytes: u32) {
         let raw = self.raw.as_ptr();
-        // The core takes more than was counted for a bug.
+        // The core has a `BUG_ON` for completing more bytes than were queued.
         #[cfg(CONFIG_BQL)]
-        // SAFETY: The queue is valid, and the other side writes its count once.
+        // SAFETY: The queue is valid, and the transmit side writes its count with `WRITE_ONCE`.
         let bytes = bytes.min(unsafe {
             let queued = ptr::read_volatile(&raw const (*raw).dql.num_queued);
             queued.wrapping_sub((*raw).dql.num_completed)
@@ -239,7 +243,7 @@ impl<S> TxQueue<S> {
         }
     }
 
-    /// Forgets the bytes that were counted. No poller may be running.
+    /// Resets the BQL counts. No poller may be running.
     pub fn reset_count(&self) {
         if !self.device.has_foreign_queues() {
             // SAFETY: The queue is valid.
@@ -247,7 +251,7 @@ impl<S> TxQueue<S> {
         }
     }
 
-    /// Whether it has a qdisc, as it does from registration on, and no lower driver.
+    /// Whether the queue has a qdisc, as it does from registration on, and no lower driver.
     #[inline]
     fn is_ours_to_run(&self) -> bool {
         // SAFETY: The queue is valid, and the core publishes the pointer for RCU.

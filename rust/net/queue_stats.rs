@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Statistics of each queue, as the `netdev` netlink family shows them.
+//!
+//! C header: [`include/net/netdev_queues.h`](srctree/include/net/netdev_queues.h)
 
 use crate::{
     dim::Direction,
@@ -11,12 +13,12 @@ use core::marker::PhantomData;
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// What has gone through a queue.
+/// The `packets` and `bytes` of `struct netdev_queue_stats_rx` or `struct netdev_queue_stats_tx`.
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
     /// The number of packets.
     pub packets: u64,
-    /// The bytes in them.
+    /// The number of bytes.
     pub bytes: u64,
 }
 
@@ -29,7 +31,7 @@ impl core::iter::Sum for Traffic {
     }
 }
 
-/// The C table of `T`. The core calls it under RTNL, with registered devices of `T`'s.
+/// The `netdev_stat_ops` of `T`. The core calls it under RTNL, with registered devices of `T`.
 pub(crate) struct Table<T>(PhantomData<T>);
 
 impl<T: Operations> Table<T> {
@@ -50,7 +52,8 @@ impl<T: Operations> Table<T> {
         index: c_int,
         stats: *mut bindings::netdev_queue_stats_rx,
     ) {
-        // SAFETY: See the type's documentation. The core lends `stats`, filled with ones.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core lends
+        // `stats`, filled with ones.
         let (driver, stats) = unsafe { (Private::<T>::driver(dev), &mut *stats) };
         let traffic = driver.traffic(Direction::Receive, index as usize);
         (stats.packets, stats.bytes) = (traffic.packets, traffic.bytes);
@@ -64,7 +67,8 @@ impl<T: Operations> Table<T> {
         index: c_int,
         stats: *mut bindings::netdev_queue_stats_tx,
     ) {
-        // SAFETY: As in `received`.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core lends
+        // `stats`, filled with ones.
         let (driver, stats) = unsafe { (Private::<T>::driver(dev), &mut *stats) };
         let traffic = driver.traffic(Direction::Transmit, index as usize);
         (stats.packets, stats.bytes) = (traffic.packets, traffic.bytes);
@@ -78,7 +82,8 @@ impl<T: Operations> Table<T> {
         rx: *mut bindings::netdev_queue_stats_rx,
         tx: *mut bindings::netdev_queue_stats_tx,
     ) {
-        // SAFETY: As in `received`, and RTNL protects the number of queues in use.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core lends `rx`
+        // and `tx`, filled with ones, and RTNL protects the number of queues in use.
         let (driver, unused, rx, tx) = unsafe {
             let unused = (*dev).real_num_tx_queues as usize..(*dev).num_tx_queues as usize;
             (Private::<T>::driver(dev), unused, &mut *rx, &mut *tx)

@@ -65,29 +65,32 @@ struct Allocation(NonNull<bindings::net_device>);
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: The device is ours, and its handles are gone: see `Unregistered`.
+        // SAFETY: The device is ours, and its handles are gone: `Unregistered` drops `holdings`,
+        // which waits for them, before this.
         unsafe { bindings::free_netdev(self.0.as_ptr()) };
     }
 }
 
-/// A broadcast device with one queue in use, no carrier and no VLAN support,
-/// which the stack does not know yet. Dropping it sleeps until its handles are gone.
+/// A `struct net_device` that is allocated and not yet registered. It has one queue in use in each
+/// direction, and no carrier. Dropping it sleeps until its handles are gone.
+///
+/// C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 ///
 /// # Invariants
 ///
-/// Only this and its handles use the device, whose private area has room for a pointer.
+/// Only this value and its handles use the device, whose private area has room for a pointer.
 pub struct Unregistered<'a, T> {
     /// Dropped before `allocation`.
     pub(crate) holdings: Holdings,
-    /// Nothing if the core made the device and frees it on failure.
+    /// `None` if the core made the device and frees it on failure.
     allocation: Option<Allocation>,
-    /// A lower driver has failed to set it up, and may have left anything behind.
+    /// A lower driver has failed to set the device up, and may have left anything behind.
     pub(crate) is_spoilt: bool,
     /// A handle to the link, if another driver owns the link's queues.
     pub(crate) extended_link: Option<Device>,
     /// The `net_device_ops` to install if the device turns out to have virtual functions.
     pub(crate) sriov_ops: &'static bindings::net_device_ops,
-    /// Dropped last, to tell the core's side that the device is no longer in use.
+    /// Dropped last, to tell the `newlink` callback that the device is no longer in use.
     pub(crate) leash: Option<Loan<()>>,
     _borrows: PhantomData<(&'a (), T)>,
 }
@@ -127,7 +130,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         size: AllocSize,
     ) -> Option<NonNull<bindings::net_device>> {
         let (size, tx, rx) = (size.private as c_int, size.tx_queues, size.rx_queues);
-        // SAFETY: The caller vouches for the name, and `setup` suits a new device.
+        // SAFETY: `name` is a C string that fits an interface's name, and `setup` suits a new
+        // device.
         NonNull::new(unsafe {
             bindings::alloc_netdev_mqs(size, name, origin, Some(setup::setup::<T>), tx, rx)
         })
@@ -135,7 +139,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
 
     /// # Safety
     ///
-    /// `raw` must be a new device from `allocate`, that a room has been fitted to.
+    /// `raw` must be a new device from `allocate`, on which [`AllocSize::fit`] has succeeded.
     /// Unless registered, it must outlive the result.
     pub(crate) unsafe fn from_raw(raw: NonNull<bindings::net_device>) -> Result<Self> {
         Ok(Self {
@@ -162,7 +166,7 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
         self.holdings.handles.raw.as_ptr()
     }
 
-    /// A handle to the device.
+    /// Returns a handle to the device.
     pub fn device(&self) -> Device {
         Device(Lender::lend(&self.holdings.handles))
     }
@@ -230,9 +234,9 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
 
     /// Registers the device, which from now on owns `driver`.
     ///
-    /// Loans of `driver` and handles to the device must be gone by the time RTNL
-    /// is released after unregistration. If this fails there must be none
-    /// outside `driver` once [`Operations::uninit`] has run, as it does then too.
+    /// Loans of `driver` and handles to the device must be gone by the time RTNL is released after
+    /// unregistration. If this fails there must be none outside `driver` once
+    /// [`Operations::uninit`] has run, which it does after a failure too.
     pub fn register(self, rtnl: &Rtnl, driver: Lender<T>) -> Result {
         let dev = self.as_raw();
         let prepare = || match self.is_spoilt {
@@ -264,8 +268,8 @@ impl<'a, T: Operations + Ethtool> Unregistered<'a, T> {
                 extension,
             },
         ));
-        // SAFETY: By the invariant the slot exists. With it filled, the tables
-        // that `setup` installed can be called. RTNL is held.
+        // SAFETY: By the type invariants, the slot exists. With it filled, the tables that `setup`
+        // installed can be called. RTNL is held.
         let result = to_result(unsafe {
             *Private::slot(dev) = private;
             bindings::register_netdevice(dev)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The RTNL lock, which serializes the configuration of all network devices.
+//!
+//! C header: [`include/linux/rtnetlink.h`](srctree/include/linux/rtnetlink.h)
 
 use core::{
     ops::Deref,
@@ -8,7 +10,7 @@ use core::{
 };
 use ffi_bindings as bindings;
 
-/// Proof that this thread holds the RTNL lock.
+/// Proof that this thread holds the RTNL lock, `rtnl_mutex`.
 pub struct Rtnl {
     /// A device whose instance lock this thread holds too, if its operations need that.
     locked: *mut bindings::net_device,
@@ -21,13 +23,13 @@ impl Rtnl {
 
     /// Takes the lock. Sleeps.
     pub fn lock() -> RtnlGuard {
-        // SAFETY: No preconditions.
+        // SAFETY: The C function has no preconditions.
         unsafe { bindings::rtnl_lock() };
         RtnlGuard(Self::ALONE)
     }
 
     pub(crate) fn try_lock() -> Option<RtnlGuard> {
-        // SAFETY: No preconditions.
+        // SAFETY: The C function has no preconditions.
         (unsafe { bindings::rtnl_trylock() } != 0).then(|| RtnlGuard(Self::ALONE))
     }
 
@@ -40,7 +42,8 @@ impl Rtnl {
 
     /// # Safety
     ///
-    /// The same, and for the instance lock of `dev`, if its operations need that.
+    /// For as long as the result lives, this thread must hold RTNL, and also the instance lock of
+    /// `dev` if the device's operations need it.
     pub(crate) unsafe fn assume_held_with(dev: *mut bindings::net_device) -> Self {
         Self { locked: dev }
     }
@@ -50,10 +53,10 @@ impl Rtnl {
     }
 }
 
-/// The RTNL lock, held.
+/// A guard of the RTNL lock: `rtnl_lock` when it is made, `rtnl_unlock` when it is dropped.
 ///
-/// Dropping it also finishes off the devices that were unregistered meanwhile,
-/// and so waits for every handle to them.
+/// Dropping it also runs the destructors of the devices that were unregistered meanwhile, and so
+/// waits for every handle to them.
 pub struct RtnlGuard(Rtnl);
 
 impl Deref for RtnlGuard {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Packets: those from the stack here, those for it in [`Incoming`].
+//! Socket buffers: [`SkBuff`] to transmit, and [`Incoming`] to receive.
+//!
+//! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
 mod fifo;
 mod incoming;
@@ -34,14 +36,13 @@ use kernel::{
     prelude::*, //
 };
 
-/// A packet that the stack gave a driver to send. Its bytes may be shared with
-/// clones, so they are never written. Dropping it [discards](Self::discard) it as
-/// [`DropReason::NotReady`].
+/// A `struct sk_buff` that the stack gave a driver to send. Its bytes may be shared with clones, so
+/// they are never written. Dropping it [discards](Self::discard) it as [`DropReason::NotReady`].
 ///
 /// # Invariants
 ///
-/// This owns the only reference to the `sk_buff`, which is on no list, has no
-/// fragment list, and counts its reference to its route, if it has one.
+/// This owns the only reference to the `sk_buff`, which is on no list, has no fragment list, and
+/// counts its reference to its dst, if it has one.
 pub struct SkBuff(NonNull<bindings::sk_buff>);
 
 // SAFETY: A packet can be used and freed on any thread.
@@ -50,13 +51,13 @@ unsafe impl Send for SkBuff {}
 /// The most fragments that a packet can have.
 pub const MAX_FRAGMENTS: usize = bindings::MAX_SKB_FRAGS as usize;
 
-/// A part of a packet that lies in a page.
+/// A part of a packet that lies in a page: a copy of an `skb_frag_t`.
 pub struct Fragment {
     /// The page, or the first of several.
     pub page: *mut bindings::page,
     /// Where the bytes start.
     pub offset: u32,
-    /// How many there are.
+    /// The number of bytes.
     pub len: u32,
 }
 
@@ -76,15 +77,15 @@ unsafe fn shared_info(skb: *const bindings::sk_buff) -> *mut bindings::skb_share
 /// `skb` must be valid, and its linear part stay as it is, throughout `'a`.
 #[inline]
 pub(crate) unsafe fn linear<'a>(skb: *const bindings::sk_buff) -> &'a [u8] {
-    // SAFETY: The caller vouches for the packet, whose length includes its fragments'.
+    // SAFETY: `skb` is valid for `'a`, and its linear part has `len - data_len` bytes.
     unsafe {
         let len = (*skb).len.wrapping_sub((*skb).data_len);
         slice::from_raw_parts((*skb).data, len as usize)
     }
 }
 
-/// Linearizes a packet that GRO has chained (`rx-gro-list`), if a packet of the chain has no
-/// room for a link header of `len` bytes. `skb_segment_list()` copies the link header into
+/// Linearizes a packet that GRO has chained (`rx-gro-list`), if a packet of the chain has no room
+/// for a link-layer header of `len` bytes. `skb_segment_list()` copies the link-layer header into
 /// each without a check, and panics where one came from a device with less headroom.
 ///
 /// # Safety
@@ -121,7 +122,7 @@ impl SkBuff {
     /// The invariants must hold for `raw`.
     #[inline]
     pub(crate) unsafe fn from_raw(raw: *mut bindings::sk_buff) -> Self {
-        // SAFETY: The caller passes a packet.
+        // SAFETY: By the safety requirements, `raw` is a valid packet, and so not null.
         Self(unsafe { NonNull::new_unchecked(raw) })
     }
 
@@ -148,13 +149,13 @@ impl SkBuff {
         unsafe { (*self.as_raw()).queue_mapping }.into()
     }
 
-    /// The memory that the packet takes up.
+    /// Returns `truesize`: the memory that the packet takes up.
     pub fn true_size(&self) -> usize {
         // SAFETY: We own the packet.
         unsafe { (*self.as_raw()).truesize as usize }
     }
 
-    /// The bytes ahead of the fragments.
+    /// Returns the linear part: the bytes ahead of the fragments.
     #[inline]
     pub fn linear(&self) -> &[u8] {
         // SAFETY: We own the packet, so its linear part stays while it is
@@ -194,8 +195,8 @@ impl SkBuff {
         to_result(unsafe { bindings::skb_linearize(self.as_raw()) })
     }
 
-    /// Stops charging a packet that has to wait to its socket, which can then send to other
-    /// peers. Not for hard interrupts.
+    /// Orphans a packet that has to wait, so that its socket is no longer charged for it and can
+    /// send to other peers. Not for hard interrupts.
     ///
     /// A packet keeps a socket that has asked for its time stamp. It also keeps a TCP socket,
     /// which has no other peer, and stays on its transmit queue while it has a packet out.

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The virtual functions (VFs) of an InfiniBand adapter, as `ip link` manages them.
+//! SR-IOV virtual functions (VFs), as `ip link` manages them. Of the `ndo_*_vf_*` callbacks, those
+//! for a VF's MAC address, VLAN and rate are not covered.
+//!
+//! C header: [`include/linux/if_link.h`](srctree/include/linux/if_link.h)
 
 use crate::{
     registration::Private,
@@ -16,55 +19,55 @@ use kernel::{
     prelude::*, //
 };
 
-/// A function's settings.
+/// The settings of a VF: `struct ifla_vf_info`.
 pub type Config = bindings::ifla_vf_info;
-/// Its counters.
+/// The counters of a VF: `struct ifla_vf_stats`.
 pub type Counters = bindings::ifla_vf_stats;
-/// One of its GUIDs.
+/// The node or port GUID of an InfiniBand VF: `struct ifla_vf_guid`.
 pub type Guid = bindings::ifla_vf_guid;
 
-/// Which of a function's GUIDs is meant.
+/// Which of a VF's GUIDs is meant.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum GuidKind {
-    /// That of the node.
+    /// `IFLA_VF_IB_NODE_GUID`.
     Node = bindings::IFLA_VF_IB_NODE_GUID,
-    /// That of the port.
+    /// `IFLA_VF_IB_PORT_GUID`.
     Port = bindings::IFLA_VF_IB_PORT_GUID,
 }
 
-/// The function that a request of the core's is about.
+/// The VF that a request from the core is about.
 ///
-/// Providers rely on the core: it reads only functions that exist, and sets none
-/// with a negative number.
+/// Only a callback can make one, because adapter drivers rely on the core's checks: it reads only
+/// VFs that exist, and sets none with a negative number.
 pub struct Function(c_int);
 
 impl Function {
-    /// Its number.
+    /// Returns the index of the VF.
     pub fn number(&self) -> c_int {
         self.0
     }
 }
 
-/// The functions behind one port. These may sleep.
+/// The `ndo_*_vf_*` callbacks of `struct net_device_ops`, for the VFs of one port. They may sleep.
 pub trait Functions {
-    /// Sets an `IFLA_VF_LINK_STATE_*`.
+    /// `ndo_set_vf_link_state`: sets a VF's `IFLA_VF_LINK_STATE_*`.
     fn set_link_state(&self, vf: &Function, state: c_int) -> Result;
 
-    /// Reads the settings.
+    /// `ndo_get_vf_config`: reads a VF's settings.
     fn config(&self, vf: &Function, config: &mut Config) -> Result;
 
-    /// Reads the counters.
+    /// `ndo_get_vf_stats`: reads a VF's counters.
     fn counters(&self, vf: &Function, counters: &mut Counters) -> Result;
 
-    /// Reads both GUIDs.
+    /// `ndo_get_vf_guid`: reads a VF's node and port GUIDs.
     fn guids(&self, vf: &Function, node: &mut Guid, port: &mut Guid) -> Result;
 
-    /// Sets one.
+    /// `ndo_set_vf_guid`: sets a VF's node or port GUID.
     fn set_guid(&self, vf: &Function, kind: GuidKind, guid: u64) -> Result;
 }
 
-/// The entries of `net_device_ops`. The core calls them under RTNL, with devices of `T`'s.
+/// The VF entries of `net_device_ops`. The core calls them under RTNL, with devices of `T`.
 pub(crate) struct Entries<T>(PhantomData<T>);
 
 impl<T: Operations> Entries<T> {
@@ -84,12 +87,12 @@ impl<T: Operations> Entries<T> {
 
     /// # Safety
     ///
-    /// `dev` must be a registered device of `T`'s.
+    /// `dev` must be a registered device of `T`.
     unsafe fn call(
         dev: *mut bindings::net_device,
         f: impl FnOnce(&dyn Functions) -> Result,
     ) -> c_int {
-        // SAFETY: The caller vouches for the device.
+        // SAFETY: By the safety requirements, `dev` is a registered device of `T`.
         let driver = unsafe { Private::<T>::driver(dev) };
         from_result(|| f(driver.functions()).map(|()| 0))
     }
@@ -102,7 +105,7 @@ impl<T: Operations> Entries<T> {
         vf: c_int,
         state: c_int,
     ) -> c_int {
-        // SAFETY: See the type's documentation.
+        // SAFETY: The core passes a device of `T` whose private data is alive.
         unsafe { Self::call(dev, |it| it.set_link_state(&Function(vf), state)) }
     }
 
@@ -114,8 +117,9 @@ impl<T: Operations> Entries<T> {
         vf: c_int,
         config: *mut Config,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core has initialized `config`, whose
-        // address field holds the longest, and RTNL protects the device's address.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core has
+        // initialized `config`, whose address field holds the longest, and RTNL protects the
+        // device's address.
         unsafe {
             Self::call(dev, |it| {
                 let config = &mut *config;
@@ -136,7 +140,8 @@ impl<T: Operations> Entries<T> {
         vf: c_int,
         counters: *mut Counters,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core has zeroed `counters`.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core has zeroed
+        // `counters`.
         unsafe { Self::call(dev, |it| it.counters(&Function(vf), &mut *counters)) }
     }
 
@@ -149,7 +154,8 @@ impl<T: Operations> Entries<T> {
         node: *mut Guid,
         port: *mut Guid,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core has initialized both.
+        // SAFETY: The core passes a device of `T` whose private data is alive. The core has
+        // initialized `node` and `port`.
         unsafe { Self::call(dev, |it| it.guids(&Function(vf), &mut *node, &mut *port)) }
     }
 
@@ -167,7 +173,7 @@ impl<T: Operations> Entries<T> {
             bindings::IFLA_VF_IB_PORT_GUID => GuidKind::Port,
             _ => return EINVAL.to_errno(),
         };
-        // SAFETY: See the type's documentation.
+        // SAFETY: The core passes a device of `T` whose private data is alive.
         unsafe { Self::call(dev, |it| it.set_guid(&Function(vf), kind, guid)) }
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A driver's own files in `/sys/class/net/<interface>/`.
+//!
+//! C header: [`include/linux/device.h`](srctree/include/linux/device.h)
 
 use crate::{
     device::is_registered,
@@ -25,7 +27,7 @@ use kernel::{
 /// How long a write that finds RTNL taken sleeps before it starts again.
 const RETRY_PAUSE: Delta = Delta::from_millis(1);
 
-/// The contents of a file that is being read.
+/// The page that the `show` of a `struct device_attribute` fills.
 pub struct Contents<'a> {
     page: &'a mut [u8],
     len: usize,
@@ -54,15 +56,16 @@ pub type Show<T> = fn(&T, &mut Contents<'_>) -> Result;
 
 /// Takes what was written to a file, without the white space around it.
 ///
-/// It must not unregister a device: finishing that needs RTNL again, which a
-/// thread that is waiting to remove this file may hold by then. It may return
-/// `ERESTARTNOINTR`, to be called again after RTNL has been released.
+/// It must not unregister a device: finishing an unregistration needs RTNL again, which a thread
+/// that is waiting to remove this file may hold by then. It may return `ERESTARTNOINTR`, to be
+/// called again after RTNL has been released.
 pub type Store<T> = fn(&T, &Rtnl, &str) -> Result;
 
-/// A file. Its [`Store`] runs under RTNL, and only while the device is registered.
+/// A `struct device_attribute` of a net device. Its [`Store`] runs under RTNL, and only while the
+/// device is registered.
 #[repr(C)]
 pub struct Attribute<T> {
-    /// First, so that the handlers can get from it to the rest.
+    /// The first field, so that the handlers can cast its pointer to `Self`.
     raw: bindings::device_attribute,
     show: Option<Show<T>>,
     store: Option<Store<T>>,
@@ -97,7 +100,7 @@ impl<T> Attribute<T> {
         attribute: *mut bindings::device_attribute,
         run: impl FnOnce(&Self, *mut bindings::net_device, &T) -> Result<usize>,
     ) -> isize {
-        // SAFETY: Only `set_attributes` installs these files, on a net device of `T`'s.
+        // SAFETY: Only `set_attributes` installs these files, on a net device of `T`.
         // Unregistration waits for running handlers before the driver's state is dropped.
         let result = unsafe {
             let dev = kernel::container_of!(dev, bindings::net_device, dev);
@@ -107,7 +110,7 @@ impl<T> Attribute<T> {
             Ok(len) => len as isize,
             Err(ERESTARTNOINTR) => {
                 fsleep(RETRY_PAUSE);
-                // SAFETY: No preconditions.
+                // SAFETY: The C function has no preconditions.
                 unsafe { bindings::restart_syscall() as isize }
             }
             Err(error) => error.to_errno() as isize,

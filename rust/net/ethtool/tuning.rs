@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What `ethtool` can change: ring sizes, channels and interrupt coalescing.
+//!
+//! C header: [`include/uapi/linux/ethtool.h`](srctree/include/uapi/linux/ethtool.h)
 
 use super::Ethtool;
 use crate::{
@@ -22,35 +24,35 @@ use kernel::{
     prelude::*, //
 };
 
-/// The entries of each queue.
+/// The ring sizes of `struct ethtool_ringparam`.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub struct Rings {
-    /// For receiving.
+    /// The entries of each RX ring.
     pub receive: u32,
-    /// For sending.
+    /// The entries of each TX ring.
     pub send: u32,
 }
 
-/// How the interrupts of one direction are paced.
+/// The interrupt coalescing of one direction: half of a `struct ethtool_coalesce`.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
 pub struct Pacing {
-    /// What the admin chose.
+    /// The time and the frame count that the admin chose.
     pub fixed: Moderation,
-    /// The driver chooses in the admin's place.
+    /// Whether the driver adapts the time and the frame count to the traffic.
     pub adaptive: bool,
 }
 
-/// The pacing of both.
+/// The interrupt coalescing of a device: `struct ethtool_coalesce`.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
 pub struct Coalescing {
-    /// Of receive completions.
+    /// The coalescing of RX completions.
     pub receive: Pacing,
-    /// Of send completions.
+    /// The coalescing of TX completions.
     pub send: Pacing,
 }
 
-/// The core calls these with registered devices of `T`'s. It holds RTNL, as the
-/// device does not ask for its instance lock.
+/// The entries for rings, channels and coalescing. The core calls them with registered devices of
+/// `T`. It holds RTNL, as the device does not ask for its instance lock.
 pub(super) struct Entries<T>(PhantomData<T>);
 
 impl<T: Ethtool> Entries<T> {
@@ -78,7 +80,8 @@ impl<T: Ethtool> Entries<T> {
         _more: *mut bindings::kernel_ethtool_ringparam,
         _extack: *mut bindings::netlink_ext_ack,
     ) {
-        // SAFETY: See the type's documentation. The core has initialized `rings`.
+        // SAFETY: The core passes a registered device of `T`, and holds RTNL. The core has
+        // initialized `rings`.
         let ((used, most), rings) = unsafe {
             (
                 Private::<T>::driver(dev).rings(&Rtnl::assume_held()),
@@ -98,7 +101,8 @@ impl<T: Ethtool> Entries<T> {
         _more: *mut bindings::kernel_ethtool_ringparam,
         extack: *mut bindings::netlink_ext_ack,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core lends `rings`, and an extack or none.
+        // SAFETY: The core passes a registered device of `T`, and holds RTNL. The core lends
+        // `rings`, and an extack or none.
         unsafe {
             let rings = Rings {
                 receive: (*rings).rx_pending,
@@ -116,7 +120,8 @@ impl<T: Ethtool> Entries<T> {
         dev: *mut bindings::net_device,
         channels: *mut bindings::ethtool_channels,
     ) {
-        // SAFETY: The core lends both, and RTNL protects the number of queues in use.
+        // SAFETY: The core lends `dev` and `channels`, and RTNL protects the number of queues in
+        // use.
         unsafe {
             (*channels).max_combined = (*dev).num_tx_queues;
             (*channels).combined_count = (*dev).real_num_tx_queues;
@@ -130,7 +135,8 @@ impl<T: Ethtool> Entries<T> {
         dev: *mut bindings::net_device,
         channels: *mut bindings::ethtool_channels,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core lends `channels`.
+        // SAFETY: The core passes a registered device of `T`, and holds RTNL. The core lends
+        // `channels`.
         from_result(|| unsafe {
             let count = (*channels).combined_count as usize;
             Private::<T>::driver(dev).set_channels(&Rtnl::assume_held(), count)?;
@@ -147,7 +153,8 @@ impl<T: Ethtool> Entries<T> {
         _more: *mut bindings::kernel_ethtool_coalesce,
         _extack: *mut bindings::netlink_ext_ack,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core has initialized `raw`.
+        // SAFETY: The core passes a registered device of `T`, and holds RTNL. The core has
+        // initialized `raw`.
         let (driver, raw) = unsafe { (Private::<T>::driver(dev), &mut *raw) };
         let Coalescing { receive, send } = driver.coalescing();
         raw.rx_coalesce_usecs = receive.fixed.micros.into();
@@ -168,7 +175,7 @@ impl<T: Ethtool> Entries<T> {
         _more: *mut bindings::kernel_ethtool_coalesce,
         extack: *mut bindings::netlink_ext_ack,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The core lends `raw`.
+        // SAFETY: The core passes a registered device of `T`, and holds RTNL. The core lends `raw`.
         let (driver, rtnl, raw) =
             unsafe { (Private::<T>::driver(dev), Rtnl::assume_held(), &*raw) };
         let change = || {

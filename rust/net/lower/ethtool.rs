@@ -52,7 +52,7 @@ pub(super) fn wrap<T: UpperDriver>(
     table
 }
 
-/// `theirs[ours]`, without what `theirs` had in brackets.
+/// Returns the driver name `theirs[ours]`, without what `theirs` had in brackets.
 fn joint_name<const N: usize>(theirs: &[u8; N], ours: &[u8; N]) -> [u8; N] {
     let stem = |name: [u8; N]| name.into_iter().take_while(|byte| !b"\0[".contains(byte));
     let mut name = [0; N];
@@ -67,16 +67,17 @@ fn joint_name<const N: usize>(theirs: &[u8; N], ours: &[u8; N]) -> [u8; N] {
     name
 }
 
-/// The core calls these with registered devices of `T`'s that have a lower driver,
-/// and with the locks that that driver's table asks for.
+/// The entries of a combined table. The core calls them with registered devices of `T` that have a
+/// lower driver, and with the locks that that driver's table asks for.
 struct Entries<T>(PhantomData<T>);
 
 impl<T: UpperDriver> Entries<T> {
     /// # Safety
     ///
-    /// `dev` must be as the type's documentation says, throughout `'a`.
+    /// `dev` must be a registered device of `T` that has a lower driver, throughout `'a`.
     unsafe fn theirs<'a>(dev: DevicePointer) -> &'a bindings::ethtool_ops {
-        // SAFETY: The caller vouches for the device.
+        // SAFETY: By the safety requirements, `dev` is a registered device of `T` with a lower
+        // driver.
         &unsafe { Tables::<T>::parts(dev) }.1.ethtool.theirs
     }
 
@@ -84,9 +85,11 @@ impl<T: UpperDriver> Entries<T> {
     ///
     /// # Safety
     ///
-    /// As for [`theirs`](Self::theirs).
+    /// `dev` must be a registered device of `T` that has a lower driver, and the locks that the
+    /// lower driver's table asks for must be held.
     unsafe fn counts(dev: DevicePointer) -> (usize, usize) {
-        // SAFETY: The caller vouches for the device and the locks.
+        // SAFETY: By the safety requirements, `dev` has a lower driver, and the locks that its
+        // callback needs are held.
         let count = unsafe {
             let theirs = Self::theirs(dev);
             let is_complete = theirs.get_strings.is_some() && theirs.get_ethtool_stats.is_some();
@@ -103,7 +106,8 @@ impl<T: UpperDriver> Entries<T> {
     ///
     /// Only the core may call this, as `get_drvinfo` of a wrapped table.
     unsafe extern "C" fn get_drvinfo(dev: DevicePointer, info: *mut bindings::ethtool_drvinfo) {
-        // SAFETY: See the type's documentation. Both get the core's call.
+        // SAFETY: The core passes a registered device of `T` that has a lower driver, and holds the
+        // locks that the lower driver asks for. Both drivers' callbacks get the core's arguments.
         unsafe {
             Table::<T>::get_drvinfo(dev, info);
             let our_name = (*info).driver;
@@ -118,7 +122,8 @@ impl<T: UpperDriver> Entries<T> {
     ///
     /// Only the core may call this, as `get_sset_count` of a wrapped table.
     unsafe extern "C" fn get_sset_count(dev: DevicePointer, set: c_int) -> c_int {
-        // SAFETY: See the type's documentation.
+        // SAFETY: The core passes a registered device of `T` that has a lower driver, and holds the
+        // locks that the lower driver asks for.
         unsafe {
             if set as u32 != STATS {
                 let count = Self::theirs(dev).get_sset_count;
@@ -133,8 +138,9 @@ impl<T: UpperDriver> Entries<T> {
     ///
     /// Only the core may call this, as `get_strings` of a wrapped table.
     unsafe extern "C" fn get_strings(dev: DevicePointer, set: u32, data: *mut u8) {
-        // SAFETY: See the type's documentation. The core has zeroed room for as many
-        // names as were counted, under the lock that it still holds.
+        // SAFETY: The core passes a registered device of `T` that has a lower driver, and holds the
+        // locks that the lower driver asks for. The core has zeroed room for as many names as were
+        // counted, under the lock that it still holds.
         unsafe {
             if set == STATS {
                 let (theirs, skipped) = Self::counts(dev);
@@ -158,7 +164,9 @@ impl<T: UpperDriver> Entries<T> {
         request: *mut bindings::ethtool_stats,
         data: *mut u64,
     ) {
-        // SAFETY: As in `get_strings`.
+        // SAFETY: The core passes a registered device of `T` that has a lower driver, and holds the
+        // locks that the lower driver asks for. The core has zeroed room for as many values as were
+        // counted, under the lock that it still holds.
         unsafe {
             let (theirs, skipped) = Self::counts(dev);
             let ours = T::COUNTERS.len() - skipped;

@@ -31,13 +31,13 @@ use kernel::{
 };
 
 impl<T: UpperDriver> Unregistered<'_, T> {
-    /// Has `set_up` install a lower driver. The device must have been allocated with
-    /// the room for that, and have its link if it is to have one.
+    /// Has `set_up` install a lower driver. The device must have been allocated with the size that
+    /// `config` names, and have its link if it is to have one.
     ///
     /// # Safety
     ///
-    /// `config` must be true. If `set_up` succeeds, it must have left a complete driver in
-    /// the device that has no use for the first word of the private area.
+    /// `config` must describe the lower driver truly. If `set_up` succeeds, it must have left a
+    /// complete driver in the device that has no use for the first word of the private area.
     pub unsafe fn hand_over(
         &mut self,
         config: LowerConfig,
@@ -48,8 +48,8 @@ impl<T: UpperDriver> Unregistered<'_, T> {
         let link = link.as_ref().map(Lower::saved);
         let link_fits = self.holdings.link.is_none()
             || link.is_some_and(|link| link.config.adapter == config.adapter);
-        // SAFETY: By the invariant only handles can get at the device, and they leave
-        // these fields alone, but for reading the MTU. The holdings go before the device.
+        // SAFETY: By the type invariants, only handles can get at the device, and they leave these
+        // fields alone, but for reading the MTU. The holdings go before the device.
         unsafe {
             let queues = ((*dev).num_tx_queues, (*dev).num_rx_queues);
             let has_room =

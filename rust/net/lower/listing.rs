@@ -8,9 +8,9 @@
 //! that open lets packets in before it has done so. They are dropped safely only if the
 //! table lacks the child.
 //!
-//! The child's own `ndo_init` cannot enter it there again, since that looks the parent
-//! up in the child's present namespace. The parent's does no more than to enter the
-//! device that it is given, and is what the child's ends with. So it serves for both.
+//! The child's own `ndo_init` cannot enter it there again, since that looks the parent up in the
+//! child's present namespace. The parent's does no more than to enter the device that it is given,
+//! and is what the child's ends with. So the parent's `ndo_init` serves for parent and child.
 
 use super::{
     DevicePointer,
@@ -21,7 +21,8 @@ use core::cell::Cell;
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// A device's entry in the table of a lower driver that [has one](super::LowerConfig::shares_queues).
+/// A device's entry in the table of a lower driver that
+/// [has one](super::LowerConfig::shares_queues).
 ///
 /// # Invariants
 ///
@@ -48,8 +49,9 @@ impl Listing {
     ///
     /// `dev` must be the device of this entry, and be initialized and closed.
     unsafe fn remove(&self, dev: DevicePointer, _rtnl: &Rtnl) {
-        // SAFETY: The table is static in the code that the device's keeper keeps. By the
-        // config, its `ndo_uninit` takes any closed device of the adapter.
+        // SAFETY: The table is static in the lower driver's module, which `config.keeper` keeps
+        // loaded. As `shares_queues` is set, its `ndo_uninit` takes any closed device of the
+        // adapter.
         unsafe { (*self.ops).ndo_uninit.map(|uninit| uninit(dev)) };
         self.is_listed.set(false);
     }
@@ -58,9 +60,9 @@ impl Listing {
     ///
     /// `dev` must be the device of this entry, and be initialized and not listed.
     unsafe fn enter(&self, dev: DevicePointer, _rtnl: &Rtnl) {
-        // SAFETY: The table is static in the code that the device's keeper keeps. By the
-        // config, its `ndo_init` takes any device of the adapter that is not listed, and
-        // reports no failure.
+        // SAFETY: The table is static in the lower driver's module, which `config.keeper` keeps
+        // loaded. As `shares_queues` is set, its `ndo_init` takes any device of the adapter that
+        // is not listed, and reports no failure.
         unsafe { (*self.ops).ndo_init.map(|init| init(dev)) };
         self.is_listed.set(true);
     }
@@ -78,14 +80,15 @@ impl Saved {
             return open();
         };
         if listing.is_unprepared.get() && listing.is_listed.get() {
-            // SAFETY: The entry is this device's, and the caller vouches for the stage.
+            // SAFETY: The entry is this device's, which by the safety requirements is initialized
+            // and closed.
             unsafe { listing.remove(self.dev, rtnl) };
         }
         let result = open();
         match result {
             Ok(()) => listing.is_unprepared.set(false),
-            // After a refused transition mlx5 leaves its queue pair in ERR, where every
-            // open fails. Only its `ndo_uninit` resets that.
+            // After a refused transition mlx5 leaves its QP in ERR, where every open fails. Only
+            // its `ndo_uninit` resets that.
             // SAFETY: The entry is this device's, which is initialized and still closed.
             Err(_) => unsafe { listing.remove(self.dev, rtnl) },
         }

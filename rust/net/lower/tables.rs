@@ -26,8 +26,8 @@ use kernel::{
     prelude::*, //
 };
 
-/// What the lower driver finds in the device. One that wraps these calls them from
-/// its own, but the upper driver does that work before or after.
+/// The `net_device_ops` that the lower driver finds in the device. A lower driver may call these
+/// from its own callbacks. They do nothing, as the upper driver does that work before or after.
 pub(super) const BENEATH: &bindings::net_device_ops = {
     extern "C" fn succeed(_dev: DevicePointer) -> c_int {
         0
@@ -44,8 +44,8 @@ pub(super) const BENEATH: &bindings::net_device_ops = {
     }
 };
 
-/// The core calls each entry with a device of `T`'s that has a lower driver, and only
-/// until it runs that device's `priv_destructor`.
+/// The `net_device_ops` of `T` on top of a lower driver. The core calls each entry with a device of
+/// `T` that has a lower driver, and only until it runs that device's `priv_destructor`.
 pub(super) struct Tables<T>(PhantomData<T>);
 
 impl<T: UpperDriver> Tables<T> {
@@ -69,10 +69,12 @@ impl<T: UpperDriver> Tables<T> {
 
     /// # Safety
     ///
-    /// `dev` must be as the type's documentation says, throughout `'a`.
+    /// `dev` must be a device of `T` that has a lower driver, and its `priv_destructor` must not
+    /// run during `'a`.
     #[inline]
     pub(super) unsafe fn parts<'a>(dev: DevicePointer) -> (&'a Private<T>, &'a Saved) {
-        // SAFETY: The caller vouches for the device.
+        // SAFETY: By the safety requirements, the private data is alive and has an extension, which
+        // `hand_over` made from a `Saved`.
         unsafe {
             let private = Private::<T>::of(dev);
             (private, &*private.extension.cast::<Saved>())
@@ -95,7 +97,8 @@ impl<T: UpperDriver> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_uninit` of these tables.
     unsafe extern "C" fn uninit(dev: DevicePointer) {
-        // SAFETY: See the type's documentation. The core holds RTNL alone.
+        // SAFETY: The core passes a live device of `T` that has a lower driver. The core holds RTNL
+        // alone.
         let ((private, saved), rtnl) = unsafe { (Self::parts(dev), Rtnl::assume_held()) };
         // SAFETY: A device that is on its way out is never opened again, so no late completion
         // meets a reused ring. If an adapter has been stuck through an earlier attempt to close
@@ -119,7 +122,8 @@ impl<T: UpperDriver> Tables<T> {
     ///
     /// Only the core may call this, as `ndo_tx_timeout` of these tables.
     unsafe extern "C" fn tx_timeout(dev: DevicePointer, queue: c_uint) {
-        // SAFETY: See the type's documentation. The lower driver gets the core's call.
+        // SAFETY: The core passes a live device of `T` that has a lower driver. The lower driver's
+        // callback gets the core's arguments, in the core's context.
         unsafe {
             let (private, saved) = Self::parts(dev);
             match saved.timed_out {
@@ -135,8 +139,9 @@ impl<T: UpperDriver> Tables<T> {
     pub(super) unsafe extern "C" fn get_stats64(dev: DevicePointer, stats: *mut Statistics) {
         const TSTATS: u32 = bindings::netdev_stat_type_NETDEV_PCPU_STAT_TSTATS;
 
-        // SAFETY: See the type's documentation. The core has zeroed `stats` for us. The
-        // counters of each CPU are there for as long as the device can be found.
+        // SAFETY: The core passes a live device of `T` that has a lower driver. The core has zeroed
+        // `stats` for us. The counters of each CPU are there for as long as the device can be
+        // found.
         unsafe {
             let (private, saved) = Self::parts(dev);
             match saved.ops().ndo_get_stats64 {
@@ -155,7 +160,8 @@ impl<T: UpperDriver> Tables<T> {
         dev: DevicePointer,
         config: *mut bindings::kernel_hwtstamp_config,
     ) -> c_int {
-        // SAFETY: See the type's documentation. The lower driver gets the core's call.
+        // SAFETY: The core passes a live device of `T` that has a lower driver. The lower driver's
+        // callback gets the core's arguments, in the core's context.
         unsafe {
             let get = Self::parts(dev).1.ops().ndo_hwtstamp_get;
             get.map_or(EOPNOTSUPP.to_errno(), |get| get(dev, config))
@@ -170,7 +176,8 @@ impl<T: UpperDriver> Tables<T> {
         config: *mut bindings::kernel_hwtstamp_config,
         extack: *mut bindings::netlink_ext_ack,
     ) -> c_int {
-        // SAFETY: As in `hwtstamp_get`.
+        // SAFETY: The core passes a live device of `T` that has a lower driver. The lower driver's
+        // callback gets the core's arguments, in the core's context.
         unsafe {
             let set = Self::parts(dev).1.ops().ndo_hwtstamp_set;
             set.map_or(EOPNOTSUPP.to_errno(), |set| set(dev, config, extack))

@@ -23,7 +23,7 @@ use support::loan::{
 
 /// What a device refers to, apart from its driver's state.
 pub(crate) struct Holdings {
-    /// Dropping this waits for all handles, and then runs a lower driver's destructor.
+    /// Dropping this waits for all handles, and then drops the extension, if there is one.
     pub(crate) handles: Lender<RawDevice>,
     pub(crate) link: Option<DeviceRef>,
     pub(super) kind: Option<Loan<Table>>,
@@ -54,7 +54,7 @@ impl<T> Private<T> {
     /// `dev` must have been allocated with a private area of `SLOT_SIZE` bytes.
     #[inline]
     pub(super) unsafe fn slot(dev: *const bindings::net_device) -> *mut *mut Self {
-        // SAFETY: The caller vouches for the device.
+        // SAFETY: By the safety requirements, `dev` is allocated and has a private area.
         unsafe { (&raw const (*dev).priv_) }.cast_mut().cast()
     }
 
@@ -70,10 +70,11 @@ impl<T> Private<T> {
 
     /// # Safety
     ///
-    /// As for [`of`](Self::of).
+    /// `dev` must have been registered with a `T`, and its `priv_destructor` must not run while the
+    /// result is in use.
     #[inline]
     pub(crate) unsafe fn driver<'a>(dev: *const bindings::net_device) -> &'a Lender<T> {
-        // SAFETY: The caller vouches for the device.
+        // SAFETY: By the safety requirements, `dev` has a `T` that outlives the result.
         &unsafe { Self::of(dev) }.driver
     }
 
@@ -89,9 +90,10 @@ impl<T> Private<T> {
     ///
     /// # Safety
     ///
-    /// As for [`of`](Self::of).
+    /// `dev` must have been registered with a `T`, and its `priv_destructor` must not run while the
+    /// result is in use.
     pub(crate) unsafe fn link(dev: *const bindings::net_device) -> *const bindings::net_device {
-        // SAFETY: The caller vouches for the device.
+        // SAFETY: By the safety requirements, `dev` has a `T` that outlives the result.
         let link = &unsafe { Self::of(dev) }.holdings.link;
         link.as_ref().map_or(dev, |link| link.as_raw())
     }

@@ -9,7 +9,10 @@ use core::{
 };
 use ffi_bindings as bindings;
 
-/// Packets in the order they were added.
+/// A list of `struct sk_buff`, in the order they were added. Unlike `struct sk_buff_head`, it can
+/// be moved and has no lock.
+///
+/// C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 ///
 /// # Invariants
 ///
@@ -22,7 +25,7 @@ pub struct Fifo {
     true_size: usize,
 }
 
-// SAFETY: It owns packets, which are `Send`.
+// SAFETY: A `Fifo` owns only packets, which are `Send`.
 unsafe impl Send for Fifo {}
 
 /// # Safety
@@ -30,7 +33,7 @@ unsafe impl Send for Fifo {}
 /// `skb` must be valid.
 #[inline]
 unsafe fn next(skb: *mut bindings::sk_buff) -> *mut *mut bindings::sk_buff {
-    // SAFETY: The caller vouches for the packet.
+    // SAFETY: By the safety requirements, `skb` is valid.
     unsafe { &raw mut (*skb).__bindgen_anon_1.__bindgen_anon_1.next }
 }
 
@@ -40,7 +43,7 @@ impl Fifo {
         self.len
     }
 
-    /// Whether there are none.
+    /// Whether there are no packets.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -53,7 +56,7 @@ impl Fifo {
 
     /// The transmit queue that the stack chose for the newest packet.
     pub fn last_queue(&self) -> Option<usize> {
-        // SAFETY: By the invariant `last` is null or a packet of ours.
+        // SAFETY: By the type invariants, `last` is null or a packet of ours.
         unsafe { self.last.as_ref() }.map(|skb| skb.queue_mapping.into())
     }
 
@@ -99,7 +102,7 @@ impl Fifo {
         if self.is_empty() {
             self.first = other.first;
         } else {
-            // SAFETY: By the invariant `last` is a packet of ours.
+            // SAFETY: By the type invariants, `last` is a packet of ours.
             unsafe { *next(self.last) = other.first };
         }
         self.last = other.last;
@@ -120,8 +123,8 @@ impl Fifo {
     pub fn pop(&mut self) -> Option<SkBuff> {
         self.len = self.len.checked_sub(1)?;
         let raw = self.first;
-        // SAFETY: By the invariant `first` is a packet of ours. Once unlinked it
-        // is as it was when it was added.
+        // SAFETY: By the type invariants, `first` is a packet of ours. Once unlinked it is as it
+        // was when it was added.
         let skb = unsafe {
             self.first = next(raw).replace(ptr::null_mut());
             SkBuff::from_raw(raw)

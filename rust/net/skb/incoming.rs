@@ -27,24 +27,26 @@ use kernel::{
     prelude::*, //
 };
 
-/// Whom a packet was sent to.
+/// Whom a packet was sent to: the `pkt_type` of `struct sk_buff`.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum PacketType {
-    /// This host.
+    /// `PACKET_HOST`: this host.
     Host = bindings::PACKET_HOST as u8,
-    /// All hosts.
+    /// `PACKET_BROADCAST`: all hosts.
     Broadcast = bindings::PACKET_BROADCAST as u8,
-    /// A group.
+    /// `PACKET_MULTICAST`: a multicast group.
     Multicast = bindings::PACKET_MULTICAST as u8,
 }
 
-/// A packet on its way to the stack, within one poll.
+/// A received `struct sk_buff` on its way to the stack, within one NAPI poll.
+///
+/// C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 ///
 /// # Invariants
 ///
-/// This owns the packet and its buffers alone. Its link header is in place, just
-/// ahead of `data`, and its linear part and each fragment come from a pool.
+/// This owns the packet and its buffers alone. Its link-layer header is in place, just ahead of
+/// `data`, and its linear part and each fragment come from a pool.
 pub struct Incoming<'a> {
     raw: NonNull<bindings::sk_buff>,
     poll: &'a napi::Context,
@@ -63,7 +65,7 @@ impl<'a> Incoming<'a> {
     ) -> Option<Self> {
         const SHARED: usize = size_of::<bindings::skb_shared_info>().next_multiple_of(ALIGNMENT);
         const ALIGNMENT: usize = bindings::SKB_ALIGNMENT as usize;
-        // As `NET_SKB_PAD`.
+        // The headroom, which equals `NET_SKB_PAD`.
         const PAD: usize = ALIGNMENT.next_multiple_of(32);
         // SAFETY: The instance is being polled, so it and its device are valid.
         let (device, header_len) = unsafe {
@@ -108,15 +110,15 @@ impl<'a> Incoming<'a> {
     ///
     /// # Safety
     ///
-    /// Those bytes must be within the buffer, initialized and visible to the CPU, and no
+    /// The bytes in `range` must be within the buffer, initialized and visible to the CPU, and no
     /// device may write to the buffer any more. The packet must have room for a fragment.
     #[inline]
     pub unsafe fn append(&mut self, buffer: PoolBuffer, range: Range<usize>) {
         let (skb, page) = (self.raw.as_ptr(), buffer.page());
         let offset = buffer.offset().wrapping_add(range.start) as c_int;
         let len = range.end.wrapping_sub(range.start) as c_int;
-        // SAFETY: We own the packet and the buffer, and the caller vouches for the
-        // rest. The stack gives the buffer back to its pool.
+        // SAFETY: We own the packet and the buffer, and by the safety requirements the range is
+        // initialized and a fragment slot is free. The stack gives the buffer back to its pool.
         unsafe {
             let index = (*shared_info(skb)).nr_frags.into();
             bindings::skb_add_rx_frag(skb, index, page, offset, len, buffer.size() as c_uint);

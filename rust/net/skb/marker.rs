@@ -5,7 +5,9 @@
 use core::ptr::NonNull;
 use ffi_bindings as bindings;
 
-/// A short packet of zeros, to which this keeps a reference while a driver has another.
+/// A short `struct sk_buff` of zeros, to which this keeps a reference while a driver has another.
+///
+/// C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 ///
 /// # Invariants
 ///
@@ -29,14 +31,15 @@ impl Marker {
 
     /// Whether the driver has dropped its reference.
     pub fn is_back(&self) -> bool {
-        // SAFETY: By the invariant the packet is valid.
+        // SAFETY: By the type invariants, the packet is valid.
         !unsafe { bindings::skb_shared(self.0.as_ptr()) }
     }
 }
 
 impl Drop for Marker {
     fn drop(&mut self) {
-        // SAFETY: By the invariant this reference is ours. A budget of zero suits any context.
+        // SAFETY: By the type invariants, this reference is ours. A budget of zero suits any
+        // context.
         unsafe { bindings::napi_consume_skb(self.0.as_ptr(), 0) };
     }
 }

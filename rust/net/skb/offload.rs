@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What the stack leaves to the driver: checksums, segmentation and time stamps.
+//!
+//! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
 use super::{
     shared_info,
@@ -12,23 +14,23 @@ use kernel::{
     prelude::*, //
 };
 
-/// A checksum that has yet to be filled in.
+/// The `csum_start` and `csum_offset` of a `struct sk_buff` with `CHECKSUM_PARTIAL`.
 #[derive(Clone, Copy)]
 pub struct PendingChecksum {
-    /// Where in the packet the bytes that it covers start.
+    /// The offset in the packet of the first byte that the checksum covers.
     pub start: usize,
-    /// Where it goes, from `start`.
+    /// The offset of the checksum field from `start`.
     pub offset: usize,
 }
 
-/// How a packet is to be cut into several.
+/// How a GSO packet is to be segmented, from its `struct skb_shared_info`.
 #[derive(Clone, Copy)]
 pub struct Segmentation {
-    /// The payload of each but the last. Not zero.
+    /// `gso_size`: the payload of each segment but the last. Not zero.
     pub size: usize,
-    /// It is TCP, and asks for nothing but the cutting.
+    /// Whether the packet is TCP, and asks for nothing but segmentation.
     pub is_plain_tcp: bool,
-    /// Its payload may change while it is being sent, as with `sendfile`.
+    /// Whether the payload may change while it is being sent, as with `sendfile`.
     pub is_volatile: bool,
 }
 
@@ -39,7 +41,8 @@ pub struct Segmentation {
 pub(crate) unsafe fn segmentation(skb: *const bindings::sk_buff) -> Option<Segmentation> {
     const PLAIN: c_int =
         bindings::SKB_GSO_TCPV4 | bindings::SKB_GSO_TCPV6 | bindings::SKB_GSO_DODGY;
-    // SAFETY: The caller vouches for the packet. Clones leave these fields alone.
+    // SAFETY: By the safety requirements, `skb` is valid and not being written. Clones leave these
+    // fields alone.
     unsafe {
         let info = shared_info(skb);
         let size = usize::from((*info).gso_size);
@@ -57,12 +60,12 @@ impl SkBuff {
     pub fn fits(&self, len: u32) -> bool {
         self.size() <= len
             || self.segmentation().is_some()
-                // SAFETY: We own the packet. The stack has found the headers of one that it
-                // leaves to a driver to cut, and the function only reads.
+                // SAFETY: We own the packet. The stack has found the headers of one that it leaves
+                // to a driver to segment, and the function only reads.
                 && unsafe { bindings::skb_gso_validate_mac_len(self.as_raw(), len) }
     }
 
-    /// How the packet is to be cut, if it stands for several.
+    /// Returns how the packet is to be segmented, if it is a GSO packet.
     #[inline]
     pub fn segmentation(&self) -> Option<Segmentation> {
         // SAFETY: We own the packet.
@@ -87,8 +90,8 @@ impl SkBuff {
         }
     }
 
-    /// Fills in that checksum, in a copy if the bytes are shared. Refuses a packet
-    /// that stands for several.
+    /// Fills in the [pending checksum](Self::pending_checksum), in a copy if the bytes are shared.
+    /// Refuses a GSO packet.
     #[inline]
     pub fn finish_checksum(&mut self) -> Result {
         let Some(pending) = self.pending_checksum() else {
@@ -115,7 +118,7 @@ impl SkBuff {
         Some(u16::from_be(folded as u16))
     }
 
-    /// Tells a socket that asked for it that the packet leaves now.
+    /// Takes the software TX time stamp, if the packet's socket has asked for one.
     #[inline]
     pub fn stamp(&self) {
         // SAFETY: We own the packet. Clones leave the flags alone.

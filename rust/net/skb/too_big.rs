@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! ICMP errors for packets that are too big for the way to their destination.
+//! ICMP errors for packets that are larger than the path MTU.
 //!
 //! An error may leave through the very device that refused the packet, so it cannot be
 //! sent under a transmit lock. The packets wait here for a task to answer them.
@@ -14,7 +14,9 @@ use crate::Device;
 use ffi_bindings as bindings;
 use kernel::prelude::*;
 
-/// Packets whose senders have yet to be told, each with the MTU to tell.
+/// A list of `struct sk_buff` whose senders are owed an ICMP error, each with the MTU to report.
+///
+/// C header: [`include/net/icmp.h`](srctree/include/net/icmp.h)
 ///
 /// # Invariants
 ///
@@ -45,8 +47,9 @@ impl TooBig {
     pub fn send_errors(mut self, device: &Device) {
         while let Some(skb) = self.0.pop() {
             kernel::task::might_sleep();
-            // SAFETY: By the invariant the slot is filled. `unless_gone` holds the RCU read
-            // lock and has found the device registered. The two calls around are paired.
+            // SAFETY: By the type invariants, the slot is filled. `unless_gone` holds the RCU read
+            // lock and has found the device registered. Bottom halves are disabled around
+            // `send_error`.
             device.unless_gone(|| unsafe {
                 let mtu = mtu_slot(&skb).read();
                 bindings::local_bh_disable();
@@ -67,9 +70,10 @@ unsafe fn send_error(skb: &SkBuff, device: &Device, mtu: u32) {
     const IPV6_HEADER: u32 = 40;
 
     let skb = skb.as_raw();
-    // SAFETY: An `SkBuff` counts its reference to its route, but not that to its device, which
-    // ICMP reads and which is therefore replaced. A packet with a route comes from the IP
-    // layer, which has set its network header. The caller vouches for the context.
+    // SAFETY: An `SkBuff` counts its reference to its dst, but not the one to its device, which
+    // ICMP reads and which is therefore replaced. A packet with a dst comes from the IP layer,
+    // which has set its network header. By the safety requirements, RCU is read-locked and bottom
+    // halves are off.
     unsafe {
         if !bindings::skb_valid_dst(skb) {
             return;
