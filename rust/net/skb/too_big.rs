@@ -20,7 +20,7 @@ use kernel::prelude::*;
 ///
 /// # Invariants
 ///
-/// Each packet has its MTU at [`mtu_slot`].
+/// Each packet has its MTU in the last word of its control block.
 #[derive(Default)]
 pub struct TooBig(Fifo);
 
