@@ -2,10 +2,10 @@
 
 //! Connected mode (RFC 4755): unicast over reliable connections.
 //!
-//! Sending puts a peer's packets in its `outbox`. The `connector`, a worker that
-//! takes neither RTNL nor the interface's mutex, makes and ends each `link`. Each
-//! channel polls a `share` of them. They tell each other of work through the
-//! `board`, where each connection has a slot.
+//! Sending puts a peer's packets in its `outbox`. The `cm_worker`, a worker that
+//! takes neither RTNL nor the interface's mutex, makes and ends each `connection`. Each
+//! channel polls a `receivers` of them. They tell each other of work through the
+//! `pending`, where each connection has a slot.
 //!
 //! Lock order: a channel's share, a shared queue's buffers, a transmit lock.
 
@@ -21,13 +21,13 @@ use crate::{
     },
     datapath::channel::Channels,
     rc::{
-        pending::Board,
-        rx::Share,
+        pending::PendingSets,
+        rx::RcReceivers,
         tx::Outboxes, //
     },
-    route::Terms, //
+    route::SubnetParams, //
 };
-use context::Workshop;
+use context::CmContext;
 use core::fmt;
 use kernel::prelude::*;
 use net::napi::Handle;
@@ -39,12 +39,11 @@ use support::{
     new_waker,
     work::Worker, //
 };
-use worker::Connector;
+use worker::CmWorker;
 
 /// A line for each connection. Each takes a lock of the data path, but only briefly.
 pub(crate) fn describe(channels: &Channels, out: &mut dyn fmt::Write) -> fmt::Result {
-    let outgoing =
-        |from| channels.with_outboxes(|it| it.first_from(from));
+    let outgoing = |from| channels.with_outboxes(|it| it.first_from(from));
     for (_, peer, state, waiting) in core::iter::successors(outgoing(0), |it| outgoing(it.0 + 1)) {
         let (gid, qpn) = (peer.gid, peer.qpn.get());
         writeln!(out, "to {gid} qpn {qpn:#08x} {state} waiting {waiting}")?;
@@ -64,7 +63,7 @@ pub(crate) fn describe(channels: &Channels, out: &mut dyn fmt::Write) -> fmt::Re
 /// is refused never falls back to datagrams. Dropping it sleeps.
 pub(crate) struct Connections {
     worker: Option<Worker>,
-    board: Lender<Board>,
+    pending: Lender<PendingSets>,
     channels: Loan<Channels>,
 }
 
@@ -73,30 +72,30 @@ impl Connections {
     pub(crate) fn start(
         hca_port: &HcaPort,
         channels: &Loan<Channels>,
-        terms: &Terms,
+        params: &SubnetParams,
         pollers: KVec<Handle>,
     ) -> Result<Self> {
         let waker = new_waker!(&hca_port.hca.services.resolver_queue)?;
         let mut this = Self {
             worker: None,
-            board: Lender::new(Board::new(&channels.wire, waker, pollers)?)?,
+            pending: Lender::new(PendingSets::new(&channels.dev, waker, pollers)?)?,
             channels: channels.clone(),
         };
-        let board = || Lender::lend(&this.board);
-        let mut connector = Connector::new(Workshop::new(hca_port, channels, terms, board())?)?;
+        let pending = || Lender::lend(&this.pending);
+        let mut cm_worker = CmWorker::new(CmContext::new(hca_port, channels, params, pending())?)?;
         for channel in channels.iter() {
-            *channel.connections.lock() = Some(Share::new(board(), channel.index));
+            *channel.connections.lock() = Some(RcReceivers::new(pending(), channel.index));
         }
-        let work = move || support::without_io(|| connector.work());
-        this.worker = Some(Worker::start(&this.board.waker, work)?);
-        let outboxes = Outboxes::new(board());
+        let work = move || support::without_io(|| cm_worker.work());
+        this.worker = Some(Worker::start(&this.pending.waker, work)?);
+        let outboxes = Outboxes::new(pending());
         channels.replace_outboxes(Some(outboxes));
         Ok(this)
     }
 
     /// Closes those that the mode or the channels no longer allow, and paces the rest.
     pub(crate) fn review(&self) {
-        self.board.ask_for_sweep();
+        self.pending.ask_for_sweep();
     }
 }
 
@@ -107,7 +106,7 @@ impl Drop for Connections {
         // 2. No outbox has a queue pair now, only packets.
         let outboxes = self.channels.replace_outboxes(None);
         let packets = outboxes.map(Outboxes::into_packets).unwrap_or_default();
-        self.channels.wire.discard_all(packets, Counter::TxDropDown);
+        self.channels.dev.discard_all(packets, Counter::TxDropDown);
         // 3. The shares are empty, and the last to read the board.
         for channel in self.channels.iter() {
             *channel.connections.lock() = None;

@@ -16,7 +16,7 @@ use crate::{
         channel::Channels,
         ud::Sizes, //
     },
-    dev_state::Wire, //
+    dev_state::DevState, //
 };
 use core::fmt;
 use kernel::prelude::*;
@@ -28,7 +28,7 @@ use proto::{
     },
     mtu::Demand,
     port::{
-        Facts,
+        EventSet,
         Failed,
         LinkState,
         Machine, //
@@ -59,14 +59,14 @@ const ANNOUNCEMENT_SPACING: Millis = 500;
 
 /// What the stack is told after a step. Its notifiers may call the driver, so
 /// that is done without the interface's mutex.
-pub(crate) struct Notices {
+pub(crate) struct StackUpdates {
     pub(crate) address_changed: bool,
     /// The broadcast address that the stack has made its groups with, and the one to set.
     pub(crate) broadcast: Option<(LinkAddress, LinkAddress)>,
     /// With carrier, the MTU to use.
-    pub(crate) connected: Option<u32>,
+    pub(crate) carrier_mtu: Option<u32>,
     /// Peers know us by an address or a LID that we no longer have.
-    pub(crate) peers_misled: bool,
+    pub(crate) must_notify_peers: bool,
 }
 
 pub(crate) struct Control {
@@ -82,7 +82,7 @@ pub(crate) struct Control {
     known_as: Option<(LinkAddress, u32)>,
     /// How many are still to be made, and when the next is.
     announcements: (u8, Time),
-    wire: Loan<Wire>,
+    dev: Loan<DevState>,
 }
 
 impl Control {
@@ -94,15 +94,15 @@ impl Control {
         fixed_pkey: Option<Pkey>,
         guid: Option<Guid>,
     ) -> Result<KBox<Self>> {
-        let wire = channels.wire.clone();
+        let dev = channels.dev.clone();
         let mut resources = Resources::new(hca_port, channels, fixed_pkey, guid)?;
         let machine = Machine::new(&mut resources.under(rtnl, Counter::ResetLinkDown));
         let machine = machine.map_err(|Failed| resources.error)?;
         let (timer, stepped) = (
             new_waker!(&hca_port.hca.services.resolver_queue)?,
-            wire.clone(),
+            dev.clone(),
         );
-        let worker = Worker::start(&timer, move || stepped.raise(Facts::NONE))?;
+        let worker = Worker::start(&timer, move || stepped.request_step())?;
         let this = Self {
             machine,
             timer: (timer, worker),
@@ -115,7 +115,7 @@ impl Control {
             reporter: Reporter::new(),
             known_as: None,
             announcements: (0, Time::default()),
-            wire,
+            dev,
         };
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
@@ -160,8 +160,8 @@ impl Control {
             self.resources.prepare_to_open();
         }
         self.machine.set_up(up);
-        self.step(rtnl, Facts::NONE);
-        self.wire.raise(Facts::NONE);
+        self.step(rtnl, EventSet::NONE);
+        self.dev.request_step();
     }
 
     /// Sets the GUID of the link address, and steps the state machine at once.
@@ -170,8 +170,8 @@ impl Control {
             value,
             is_required: true,
         });
-        self.step(rtnl, Facts::PORT_CHANGED);
-        self.wire.raise(Facts::NONE);
+        self.step(rtnl, EventSet::PORT_CHANGED);
+        self.dev.request_step();
     }
 
     /// Restarts the queues with `sizes` at once. If they do not start, they get their old ones.
@@ -182,8 +182,8 @@ impl Control {
             return Ok(());
         }
         self.resources.resize(sizes)?;
-        self.step(rtnl, Facts::RESIZED);
-        self.wire.raise(Facts::NONE);
+        self.step(rtnl, EventSet::RESIZED);
+        self.dev.request_step();
         if was_running && self.machine.link() == LinkState::QueuesFailed {
             self.resources.resize(before)?;
             return Err(self.resources.error);
@@ -192,33 +192,33 @@ impl Control {
     }
 
     /// Steps the machine, if there is news or its timer has fired.
-    pub(crate) fn attend(&mut self, rtnl: &Rtnl) -> Option<Notices> {
-        let facts = self.wire.facts.take()?;
-        if facts.has(Facts::QUEUE_FAULT) {
-            self.wire.warn(format_args!(
+    pub(crate) fn handle_events(&mut self, rtnl: &Rtnl) -> Option<StackUpdates> {
+        let events = self.dev.events.take()?;
+        if events.has(EventSet::QUEUE_FAULT) {
+            self.dev.warn(format_args!(
                 "the queue pair has failed or stalled; resetting it"
             ));
         }
-        self.step(rtnl, facts);
+        self.step(rtnl, events);
         self.resources.channels.watch_queues();
-        Some(self.take_notices(rtnl))
+        Some(self.take_updates(rtnl))
     }
 
-    fn step(&mut self, rtnl: &Rtnl, facts: Facts) {
-        let cause = match facts {
+    fn step(&mut self, rtnl: &Rtnl, events: EventSet) {
+        let cause = match events {
             _ if !self.machine.is_up() => Counter::ResetLinkDown,
-            _ if facts.has(Facts::QUEUES_BROKEN) => Counter::ResetCqError,
-            _ if facts.has(Facts::STALLED) => Counter::ResetTxTimeout,
-            _ if facts.has(Facts::QUEUE_FAULT) => Counter::ResetQpError,
-            _ if facts.has(Facts::RESIZED) => Counter::ResetTuning,
+            _ if events.has(EventSet::QUEUES_BROKEN) => Counter::ResetCqError,
+            _ if events.has(EventSet::STALLED) => Counter::ResetTxTimeout,
+            _ if events.has(EventSet::QUEUE_FAULT) => Counter::ResetQpError,
+            _ if events.has(EventSet::RESIZED) => Counter::ResetTuning,
             _ => Counter::ResetPortChange,
         };
         let commands = &mut self.resources.under(rtnl, cause);
-        let retry = support::without_io(|| self.machine.step(commands, facts, clock::now()));
+        let retry = support::without_io(|| self.machine.step(commands, events, clock::now()));
         self.resources
             .report_to_children(self.machine.is_receiving());
         self.reporter
-            .report(&self.wire.device, self.machine.link(), self.pkey());
+            .report(&self.dev.netdev, self.machine.link(), self.pkey());
         let is_unlogged = self.reporter.owes(self.machine.link());
         let logging = is_unlogged.then(|| clock::time().after(Backoff::LONGEST));
         self.next_step = None;
@@ -227,24 +227,24 @@ impl Control {
         }
     }
 
-    fn take_notices(&mut self, rtnl: &Rtnl) -> Notices {
+    fn take_updates(&mut self, rtnl: &Rtnl) -> StackUpdates {
         let own = self.resources.addresses.map(|(own, _)| own);
         let wanted = self.resources.broadcast_address();
         let (own_before, before) = core::mem::replace(&mut self.announced, (own, wanted));
-        let shown = self.wire.device.broadcast(rtnl);
+        let shown = self.dev.netdev.broadcast(rtnl);
         let is_shown = |address: LinkAddress| shown.starts_with(&address.to_bytes());
         if !is_shown(before) && !is_shown(wanted) {
-            self.wire.warn(format_args!(
+            self.dev.warn(format_args!(
                 "only the scope of the broadcast address can be changed"
             ));
         }
         let broadcast = (before != wanted || !is_shown(wanted)).then_some((before, wanted));
         let connected = self.machine.link() == LinkState::Connected;
-        Notices {
+        StackUpdates {
             address_changed: own_before != own || broadcast.is_some(),
             broadcast,
-            connected: connected.then(|| self.resources.mtu.get()),
-            peers_misled: connected && self.is_announcement_due(),
+            carrier_mtu: connected.then(|| self.resources.mtu.get()),
+            must_notify_peers: connected && self.is_announcement_due(),
         }
     }
 

@@ -13,10 +13,10 @@ pub(crate) mod tx;
 pub(crate) mod ud;
 
 use crate::base::{
-        hca::Hca,
-        port::HcaPort,
-        stats::Counter, //
-    };
+    hca::Hca,
+    port::HcaPort,
+    stats::Counter, //
+};
 use channel::Channels;
 use core::fmt;
 use kernel::prelude::*;
@@ -29,50 +29,55 @@ use proto::{
     mtu,
     port::{
         Binding,
-        Facts, //
+        EventSet, //
     },
 };
 use rdma::{
-    netdev::Provider,
+    ipoib::netdev::Provider,
     qp::Attacher, //
 };
 use support::{
     loan::Loan,
     work::Worker, //
 };
-use ud::Queues;
+use ud::UdQueues;
 
 /// Must be stopped before it is dropped.
 pub(crate) struct DataPath {
     _too_big_worker: Worker,
     /// Our QP, while hfi1 could not be closed. Destroying it would wait for hfi1's reference.
-    lent: Option<Attacher>,
-    own: Option<Queues>,
+    kept_qp: Option<Attacher>,
+    own: Option<UdQueues>,
     hca: Loan<Hca>,
     channels: Loan<Channels>,
 }
 
 impl DataPath {
-    pub(crate) fn new(hca_port: &Loan<HcaPort>, channels: &Loan<Channels>, max_datagram: u32) -> Result<Self> {
-        let wire = &channels.wire;
-        let needs_own = (channels.provider.as_ref()).is_none_or(Provider::needs_queue_pair);
+    pub(crate) fn new(
+        hca_port: &Loan<HcaPort>,
+        channels: &Loan<Channels>,
+        max_datagram: u32,
+    ) -> Result<Self> {
+        let dev = &channels.dev;
+        let needs_own = (channels.provider.as_ref()).is_none_or(Provider::needs_qp);
         if let Some(provider) = &channels.provider {
             provider.set_group_mtu(mtu::for_datagram(max_datagram));
         }
-        let sending = wire.clone();
+        let sending = dev.clone();
         Ok(Self {
-            _too_big_worker: Worker::start(&wire.too_big_worker, move || {
+            _too_big_worker: Worker::start(&dev.too_big_worker, move || {
                 sending.send_too_big_errors()
             })?,
-            lent: None,
-            own: (needs_own.then(|| Queues::new(hca_port, channels, max_datagram))).transpose()?,
+            kept_qp: None,
+            own: (needs_own.then(|| UdQueues::new(hca_port, channels, max_datagram)))
+                .transpose()?,
             hca: hca_port.hca.clone(),
             channels: channels.clone(),
         })
     }
 
     /// Our queues, if they carry the interface's traffic.
-    pub(crate) fn basic(&mut self) -> Result<&mut Queues> {
+    pub(crate) fn basic(&mut self) -> Result<&mut UdQueues> {
         let is_basic = self.channels.provider.is_none();
         self.own.as_mut().filter(|_| is_basic).ok_or(EOPNOTSUPP)
     }
@@ -85,10 +90,10 @@ impl DataPath {
     /// The number for the link address. A provider with its own has put it there.
     pub(crate) fn qpn(&self, rtnl: &Rtnl) -> Qpn {
         let shown = || {
-            let address = self.channels.wire.device.address(rtnl);
+            let address = self.channels.dev.netdev.address(rtnl);
             (address.first_chunk()).map_or(Qpn::new(0), |it| LinkAddress::from_bytes(it).qpn)
         };
-        self.own.as_ref().map_or_else(shown, Queues::qpn)
+        self.own.as_ref().map_or_else(shown, UdQueues::qpn)
     }
 
     pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
@@ -99,19 +104,20 @@ impl DataPath {
     }
 
     pub(crate) fn create(&mut self) -> Result {
-        self.own.as_mut().map_or(Ok(()), Queues::create)
+        self.own.as_mut().map_or(Ok(()), UdQueues::create)
     }
 
     pub(crate) fn destroy(&mut self) {
-        self.own.iter_mut().for_each(Queues::destroy);
+        self.own.iter_mut().for_each(UdQueues::destroy);
     }
 
     /// After a failure, our queues are gone.
     pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
         // What the last queues reported says nothing about these.
-        self.channels.wire
-            .facts
-            .withdraw(Facts::QUEUE_FAULT.and(Facts::STALLED));
+        self.channels
+            .dev
+            .events
+            .withdraw(EventSet::QUEUE_FAULT.and(EventSet::STALLED));
         if let Some(queues) = &mut self.own {
             queues.start(rtnl, binding)?;
         }
@@ -123,7 +129,7 @@ impl DataPath {
             self.hca.drain_overdue();
         }
         match (opened, &mut self.own) {
-            (Ok(()), _) => self.lent = None,
+            (Ok(()), _) => self.kept_qp = None,
             (Err(_), Some(queues)) => {
                 let _gone_either_way = queues.stop(rtnl);
                 queues.destroy();
@@ -137,13 +143,13 @@ impl DataPath {
         let close = |provider: &Provider| provider.close(rtnl, self.hca.drain_deadline());
         if let Some(Err(_)) = self.channels.provider.as_ref().map(close) {
             self.hca.drain_overdue();
-            self.channels.wire.warn(format_args!(
+            self.channels.dev.warn(format_args!(
                 "the adapter has not finished its sends; leaving its queues open"
             ));
-            self.lent = self.own.as_ref().and_then(Queues::keep_first);
+            self.kept_qp = self.own.as_ref().and_then(UdQueues::keep_first);
         }
         let stopped = self.own.as_mut().map_or(Ok(()), |it| it.stop(rtnl));
-        stopped.inspect(|()| self.channels.wire.counters.count(cause))
+        stopped.inspect(|()| self.channels.dev.counters.count(cause))
     }
 
     /// Has running queues suit the broadcast group, and returns the means to join others.
@@ -153,7 +159,7 @@ impl DataPath {
             return own.ok_or(ENETDOWN);
         };
         if let Some(fixed) = provider.fixed_qkey().filter(|&fixed| fixed != qkey) {
-            self.channels.wire.warn(format_args!(
+            self.channels.dev.warn(format_args!(
                 "the adapter receives only with the Q_Key {fixed:#x}, and the partition has \
                  {qkey:#x}; change that, or load the driver with ipoib_enhanced=0"
             ));

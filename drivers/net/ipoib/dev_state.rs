@@ -7,17 +7,17 @@ mod drops;
 
 use crate::{
     base::{
-        events::PendingFacts,
-        schedule::Place,
+        events::PendingEvents,
+        schedule::ScheduleEntry,
         stats::{
             self,
             ChannelState,
             Counters, //
         },
     },
-    route::cache::Directory, //
+    route::cache::RouteCache, //
 };
-use coalesce::Choices;
+use coalesce::Coalesce;
 use core::fmt;
 use kernel::{
     new_spinlock,
@@ -41,8 +41,8 @@ use net::{
 use proto::{
     address::Gid,
     limits,
-    port::Facts,
-    sa::Standing, //
+    port::EventSet,
+    sa::SaState, //
 };
 use support::{
     loan::Lender,
@@ -54,42 +54,42 @@ use support::{
 };
 
 #[pin_data]
-pub(crate) struct Wire {
+pub(crate) struct DevState {
     pub(crate) counters: Counters,
     first: Padded<ChannelState>,
     others: KVec<Padded<ChannelState>>,
     in_use: Atomic<usize>,
     /// The first channel's interrupt vector. The others follow it.
     vector: u32,
-    pub(crate) pacing: Choices,
+    pub(crate) coalesce: Coalesce,
     #[pin]
-    pub(crate) paths: Directory,
+    pub(crate) paths: RouteCache,
     #[pin]
-    pub(crate) groups: Directory,
-    pub(crate) facts: PendingFacts,
+    pub(crate) groups: RouteCache,
+    pub(crate) events: PendingEvents,
     /// Groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
     pub(crate) connected_mode: AtomicFlag,
     /// For process context. No other lock is taken inside this one.
     #[pin]
-    pub(crate) sa: SpinLock<Standing>,
+    pub(crate) sa: SpinLock<SaState>,
     #[pin]
     pub(crate) too_big: BhLock<TooBig>,
     pub(crate) too_big_worker: Waker,
     /// The two halves of the GID in the link address.
     gid: [Atomic<u64>; 2],
-    pub(crate) device: net::Device,
-    pub(crate) place: Place,
+    pub(crate) netdev: net::Device,
+    pub(crate) schedule: ScheduleEntry,
     warnings: RateLimit,
     pub(crate) sa_notices: RateLimit,
 }
 
-impl Wire {
+impl DevState {
     // Inlined, its frame would stay on the stack while the adapter is called.
     #[inline(never)]
     pub(crate) fn new(
         device: &net::Device,
-        place: Place,
+        schedule: ScheduleEntry,
         channels: usize,
         too_big_worker: Waker,
     ) -> Result<Lender<Self>> {
@@ -104,18 +104,18 @@ impl Wire {
             others,
             in_use: Atomic::new(1),
             vector: NEXT_VECTOR.fetch_add(1, Relaxed),
-            pacing: Choices::new(),
-            paths <- Directory::new(&limits::PATHS),
-            groups <- Directory::new(&limits::GROUPS),
-            facts: PendingFacts::new(),
+            coalesce: Coalesce::new(),
+            paths <- RouteCache::new(&limits::PATHS),
+            groups <- RouteCache::new(&limits::GROUPS),
+            events: PendingEvents::new(),
             user_multicast: AtomicFlag::new(false),
             connected_mode: AtomicFlag::new(false),
-            sa <- new_spinlock!(Standing::default(), "Wire::sa"),
-            too_big <- new_bh_lock!(TooBig::default(), "Wire::too_big"),
+            sa <- new_spinlock!(SaState::default(), "DevState::sa"),
+            too_big <- new_bh_lock!(TooBig::default(), "DevState::too_big"),
             too_big_worker,
             gid: [Atomic::new(0), Atomic::new(0)],
-            device: device.clone(),
-            place,
+            netdev: device.clone(),
+            schedule,
             warnings: RateLimit::new(),
             sa_notices: RateLimit::new(),
         }))
@@ -123,7 +123,7 @@ impl Wire {
 
     /// Where the route to `gid` is.
     #[inline]
-    pub(crate) fn directory(&self, gid: &Gid) -> &Directory {
+    pub(crate) fn route_cache(&self, gid: &Gid) -> &RouteCache {
         match gid.is_multicast() {
             true => &self.groups,
             false => &self.paths,
@@ -155,7 +155,9 @@ impl Wire {
     }
 
     pub(crate) fn traffic(&self, direction: Direction) -> Traffic {
-        (0..self.max_channels()).map(|index| self.channel(index).traffic(direction)).sum()
+        (0..self.max_channels())
+            .map(|index| self.channel(index).traffic(direction))
+            .sum()
     }
 
     #[inline]
@@ -174,10 +176,15 @@ impl Wire {
         self.gid[1].store(gid.guid(), Relaxed);
     }
 
-    /// Records `facts`, and has the state machine stepped. For any context.
-    pub(crate) fn raise(&self, facts: Facts) {
-        self.facts.add(facts);
-        self.place.call();
+    /// Records `events`, and has the state machine stepped. For any context.
+    pub(crate) fn raise(&self, events: EventSet) {
+        self.events.add(events);
+        self.schedule.request_visit();
+    }
+
+    /// Has the state machine stepped, with no event to report. For any context.
+    pub(crate) fn request_step(&self) {
+        self.raise(EventSet::NONE);
     }
 
     /// A value for each of [`NAMES`].
@@ -190,7 +197,10 @@ impl Wire {
 
     /// Adds to what a provider has counted.
     pub(crate) fn fill(&self, statistics: &mut Statistics) {
-        for (field, count) in stats::standard_fields(statistics).into_iter().zip(self.counts()) {
+        for (field, count) in stats::standard_fields(statistics)
+            .into_iter()
+            .zip(self.counts())
+        {
             *field = field.wrapping_add(count);
         }
     }
@@ -198,7 +208,7 @@ impl Wire {
     /// Logs a fault, unless there have been too many of late.
     pub(crate) fn warn(&self, message: fmt::Arguments<'_>) {
         if self.warnings.allow() {
-            self.device.log(Level::Warning, message);
+            self.netdev.log(Level::Warning, message);
         }
     }
 }

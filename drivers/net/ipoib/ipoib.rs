@@ -4,12 +4,12 @@
 //!
 //! Each adapter (`hca`) has a `family` of `interface`s for each port. An
 //! interface has one state machine (`control`), which owns its `data_path` and its
-//! `session` in the subnet. The basic path is `send` and `recv`, with `connected`
+//! `subnet` in the subnet. The basic path is `send` and `recv`, with `connected`
 //! mode beside them, and a `poller` for each `channel`. In `enhanced` mode the
 //! adapter's driver does their work.
 //!
 //! Lock order: RTNL, the instance lock of an mlx5 device, an interface's `control`, a
-//! transmit lock, a `directory`'s table. Nothing waits for a family's worker under RTNL,
+//! transmit lock, a `cache`'s table. Nothing waits for a family's worker under RTNL,
 //! and the `resolver`s, which are waited for there, take none of the first three.
 //! Any other device's instance lock is taken inside `control`, so such a device must not
 //! ask the stack to hold it.

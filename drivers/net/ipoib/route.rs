@@ -34,7 +34,7 @@ pub(crate) struct Route {
 
 /// What all requests and routes of a session have in common.
 #[derive(Clone)]
-pub(crate) struct Terms {
+pub(crate) struct SubnetParams {
     pub(crate) own: LinkAddress,
     /// With its membership bit set.
     pub(crate) pkey: Pkey,
@@ -47,7 +47,7 @@ pub(crate) struct Terms {
     pub(crate) domain: Domain,
 }
 
-impl Terms {
+impl SubnetParams {
     pub(crate) fn route(
         &self,
         handle: Result<AddressHandle>,

@@ -4,9 +4,9 @@
 
 use kernel::time::Delta;
 use proto::time::{
-        Now,
-        Time, //
-    };
+    Now,
+    Time, //
+};
 use support::work::Waker;
 
 pub(crate) fn time() -> Time {

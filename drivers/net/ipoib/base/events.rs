@@ -3,16 +3,16 @@
 //! Events that wait for the state machine.
 
 use kernel::sync::atomic::{
-            Atomic,
-            Full,
-            Relaxed, //
-        };
-use proto::port::Facts;
+    Atomic,
+    Full,
+    Relaxed, //
+};
+use proto::port::EventSet;
 
 /// Facts that wait for a step. Any context may add to them.
-pub(crate) struct PendingFacts(Atomic<u32>);
+pub(crate) struct PendingEvents(Atomic<u32>);
 
-impl PendingFacts {
+impl PendingEvents {
     /// Set by every addition, so that one of no facts still asks for a step.
     const STEP: u32 = 1 << 31;
 
@@ -28,22 +28,22 @@ impl PendingFacts {
         }
     }
 
-    pub(crate) fn add(&self, facts: Facts) {
-        self.update(|pending| pending | facts.0 | Self::STEP);
+    pub(crate) fn add(&self, events: EventSet) {
+        self.update(|pending| pending | events.0 | Self::STEP);
     }
 
     /// Drops facts about something that is no more.
-    pub(crate) fn withdraw(&self, facts: Facts) {
-        self.update(|pending| pending & !facts.0);
+    pub(crate) fn withdraw(&self, events: EventSet) {
+        self.update(|pending| pending & !events.0);
     }
 
-    pub(crate) fn has(&self, facts: Facts) -> bool {
-        Facts(self.0.load(Relaxed)).has(facts)
+    pub(crate) fn has(&self, events: EventSet) -> bool {
+        EventSet(self.0.load(Relaxed)).has(events)
     }
 
     /// Returns the facts, if a step has been asked for.
-    pub(crate) fn take(&self) -> Option<Facts> {
+    pub(crate) fn take(&self) -> Option<EventSet> {
         let pending = self.0.xchg(0, Full);
-        (pending != 0).then_some(Facts(pending & !Self::STEP))
+        (pending != 0).then_some(EventSet(pending & !Self::STEP))
     }
 }

@@ -16,7 +16,7 @@ use kernel::{
         Monotonic, //
     },
 };
-use proto::patience::Patience;
+use proto::timeouts::DrainBudget;
 use rdma::pd::ProtectionDomain;
 use support::{
     loan::{
@@ -28,7 +28,7 @@ use support::{
 
 /// The module's work queues and its client of the SA.
 pub(crate) struct Services {
-    pub(crate) sa: rdma::sa::Client,
+    pub(crate) sa_client: rdma::sa::Client,
     /// For work that takes RTNL.
     pub(crate) control_queue: Queue,
     /// For work that sending depends on, and so memory reclaim too.
@@ -39,7 +39,7 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn new(module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
-            sa: rdma::sa::Client::new()?,
+            sa_client: rdma::sa::Client::new()?,
             control_queue: Queue::new(c"ipoib_rs_control", false)?,
             resolver_queue: Queue::new(c"ipoib_rs_resolve", true)?,
             module,
@@ -53,7 +53,7 @@ pub(crate) struct Hca {
     pub(crate) domain: ProtectionDomain,
     pub(crate) services: Loan<Services>,
     #[pin]
-    patience: Mutex<Patience>,
+    drain_budget: Mutex<DrainBudget>,
 }
 
 impl Hca {
@@ -61,18 +61,18 @@ impl Hca {
         Lender::pin_init(try_pin_init!(Self {
             domain: ProtectionDomain::new(device, services.module, params::NAME)?,
             services: services.clone(),
-            patience <- new_mutex!(Patience::default()),
+            drain_budget <- new_mutex!(DrainBudget::default()),
         }))
     }
 
     /// When to give up on a drain that starts now.
     pub(crate) fn drain_deadline(&self) -> Instant<Monotonic> {
-        let wait = self.patience.lock().allowance(clock::time());
+        let wait = self.drain_budget.lock().allowance(clock::time());
         Instant::now() + Delta::from_millis(wait.into())
     }
 
     /// A drain has missed its deadline.
     pub(crate) fn drain_overdue(&self) {
-        self.patience.lock().exhausted(clock::time());
+        self.drain_budget.lock().exhausted(clock::time());
     }
 }

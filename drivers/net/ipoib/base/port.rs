@@ -3,7 +3,7 @@
 //! A port of an adapter, as far as its interfaces share it.
 
 use super::{
-    events::PendingFacts,
+    events::PendingEvents,
     hca::Hca,
     port_state::{
         PortState,
@@ -25,7 +25,7 @@ use kernel::{
 };
 use proto::{
     address::Pkey,
-    port::Facts, //
+    port::EventSet, //
 };
 use rdma::{
     event::Event,
@@ -45,7 +45,7 @@ pub(crate) struct HcaPort {
     pub(crate) hca: Loan<Hca>,
     pub(crate) schedule: Arc<Schedule>,
     /// The events that the port's worker has yet to pass on to every interface.
-    pub(crate) facts: PendingFacts,
+    pub(crate) events: PendingEvents,
     /// The parent's queues run. Kept, under RTNL, only if children receive through them.
     pub(crate) parent_receives: AtomicFlag,
     /// No other lock of the driver's is taken inside this one.
@@ -61,7 +61,7 @@ impl HcaPort {
             port,
             hca,
             schedule,
-            facts: PendingFacts::new(),
+            events: PendingEvents::new(),
             parent_receives: AtomicFlag::new(false),
             port_state <- new_mutex!(port_state, "HcaPort::port_state"),
         }))
@@ -69,26 +69,26 @@ impl HcaPort {
 
     /// Notes an event of the RDMA core. For any context.
     pub(crate) fn record(&self, event: Event) {
-        self.tell_all(match event {
-            Event::DeviceFatal => Facts::DEVICE_FAILED,
-            Event::PkeyChange | Event::GidChange => Facts::PORT_CHANGED,
+        self.raise_all(match event {
+            Event::DeviceFatal => EventSet::DEVICE_FAILED,
+            Event::PkeyChange | Event::GidChange => EventSet::PORT_CHANGED,
             Event::PortActive
             | Event::PortError
             | Event::LidChange
             | Event::ManagerChange
-            | Event::ClientReregister => Facts::PORT_CHANGED.and(Facts::SUBNET_CHANGED),
+            | Event::ClientReregister => EventSet::PORT_CHANGED.and(EventSet::SUBNET_CHANGED),
         });
     }
 
-    fn tell_all(&self, facts: Facts) {
-        self.facts.add(facts);
+    fn raise_all(&self, events: EventSet) {
+        self.events.add(events);
         self.schedule.worker.wake();
     }
 
     /// A change has every member stepped.
     pub(crate) fn set_parent_receives(&self, receives: bool) {
         if self.parent_receives.xchg(receives, Relaxed) != receives {
-            self.tell_all(Facts::NONE);
+            self.raise_all(EventSet::NONE);
         }
     }
 
@@ -101,7 +101,7 @@ impl HcaPort {
             state.read()
         });
         if has_changed {
-            self.tell_all(Facts::NONE);
+            self.raise_all(EventSet::NONE);
         }
         // The worker sets its timer for the next reading.
         self.schedule.worker.wake();

@@ -54,7 +54,7 @@ impl Reading {
                     device::PortState::Active => Phase::Active,
                 },
                 lid: attributes.lid,
-                manager_lid: attributes.manager_lid,
+                sm_lid: attributes.manager_lid,
             },
             max_datagram: attributes.max_mtu,
             first_gid: Gid(port.gid(0)?),
@@ -91,8 +91,8 @@ impl PortState {
     }
 
     /// Has the next reading include the P_Key table.
-    pub(crate) fn doubt_pkeys(&mut self) {
-        self.pkeys.doubt();
+    pub(crate) fn mark_pkeys_stale(&mut self) {
+        self.pkeys.mark_stale();
     }
 
     /// Doubts the P_Key table, unless one query finds `pkey` where it was.
@@ -108,7 +108,7 @@ impl PortState {
                 .reading
                 .is_ok_and(|last| last.first_pkey != reading.first_pkey)
             {
-                self.pkeys.doubt();
+                self.pkeys.mark_stale();
             }
             if self.needs_pkeys {
                 has_new_pkeys =

@@ -3,9 +3,9 @@
 //! Which interfaces of a port have news, so that the port's worker visits no other.
 
 use super::slots::{
-        Slot,
-        SlotSet, //
-    };
+    Slot,
+    SlotSet, //
+};
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -37,19 +37,19 @@ impl Schedule {
     }
 
     /// Has the worker visit the interface in `slot`. For any context.
-    pub(crate) fn call(&self, slot: Slot) {
+    pub(crate) fn request_visit(&self, slot: Slot) {
         self.due.insert(slot);
         self.worker.wake();
     }
 }
 
 /// An interface's slot in its port's schedule.
-pub(crate) struct Place {
+pub(crate) struct ScheduleEntry {
     pub(crate) slot: Slot,
     schedule: Arc<Schedule>,
 }
 
-impl Place {
+impl ScheduleEntry {
     /// Fails with `ENOSPC` if the port has all the children that it may.
     pub(crate) fn new(schedule: &Arc<Schedule>) -> Result<Self> {
         let this = Self {
@@ -60,12 +60,12 @@ impl Place {
     }
 
     /// Has the worker visit this interface. For any context.
-    pub(crate) fn call(&self) {
-        self.schedule.call(self.slot);
+    pub(crate) fn request_visit(&self) {
+        self.schedule.request_visit(self.slot);
     }
 }
 
-impl Drop for Place {
+impl Drop for ScheduleEntry {
     fn drop(&mut self) {
         self.schedule.taken.remove(self.slot);
     }

@@ -5,11 +5,11 @@
 use kernel::{
     prelude::*,
     sync::atomic::{
-            Acquire,
-            Atomic,
-            Full,
-            Relaxed, //
-        },
+        Acquire,
+        Atomic,
+        Full,
+        Relaxed, //
+    },
 };
 
 /// The number that a connection goes by in its interface, or an interface in its port.

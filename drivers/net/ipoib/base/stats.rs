@@ -3,10 +3,10 @@
 //! What an interface counts.
 
 use kernel::sync::atomic::{
-            Atomic,
-            AtomicFlag,
-            Relaxed, //
-        };
+    Atomic,
+    AtomicFlag,
+    Relaxed, //
+};
 use net::{
     dim::Direction,
     operations::Statistics,
@@ -198,7 +198,7 @@ pub(crate) struct ChannelState {
     pub(crate) sent: Meter,
     pub(crate) received: Meter,
     /// The transmitter has deferred work for the poll.
-    pub(crate) chores_due: AtomicFlag,
+    pub(crate) work_due: AtomicFlag,
     /// A connection of this channel may have completions.
     pub(crate) connections_due: AtomicFlag,
 }
@@ -208,7 +208,7 @@ impl ChannelState {
         Padded(Self {
             sent: Meter::new(),
             received: Meter::new(),
-            chores_due: AtomicFlag::new(false),
+            work_due: AtomicFlag::new(false),
             connections_due: AtomicFlag::new(false),
         })
     }

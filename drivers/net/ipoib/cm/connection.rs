@@ -3,29 +3,29 @@
 //! One connection's ID and queue pair: what its state machine commands.
 
 use super::context::{
-        Origin,
-        Workshop, //
-    };
+    CmContext,
+    Origin, //
+};
 use crate::{
     base::{
         clock,
         slots::Slot,
         stats::Counter, //
     },
-    dev_state::Wire,
+    dev_state::DevState,
     qp::{
         recv::{
-            Own,
+            OwnAddress,
             ReceiveManager, //
         },
         reset,
         send, //
     },
     rc::{
-        rx::Inbound,
+        rx::RcReceiver,
         tx::{
-            Line,
-            Outbox, //
+            Outbox,
+            RcSender, //
         },
     },
 };
@@ -42,12 +42,13 @@ use proto::{
     address::LinkAddress,
     connection::{
         Activity,
+        ConnectionOps,
         Ending,
         Status,
         Steering, //
     },
     handshake::{
-        Greeting,
+        PrivateData,
         Service, //
     },
     port::Failed,
@@ -55,17 +56,17 @@ use proto::{
 };
 use rdma::{
     cm,
+    ipoib::trace::Subject,
     qp::{
         state,
-        Ends,
         Interrupt,
+        QpParts,
         QueuePair,
         Reaped,
         Reaper,
         Sender,
-        SharedQueue, //
+        Srq, //
     },
-    trace::Subject, //
 };
 
 #[derive(Default)]
@@ -73,30 +74,30 @@ enum Stage {
     #[default]
     Closed,
     /// We have asked the peer, which is at this LID. Nothing is posted.
-    Asking(QueuePair<state::Init>, Ends, u32, Attempt),
+    Asking(QueuePair<state::Init>, QpParts, u32, Attempt),
     /// A share has the receiver. The outbox has the other ends, or else this has.
     Open(QueuePair<state::ReadyToSend>, Option<(Sender, Reaper)>),
 }
 
-pub(super) struct Link {
+pub(super) struct RcConnection {
     slot: Slot,
     pub(super) peer: LinkAddress,
     pub(super) origin: Origin,
     /// The shared queue that its queue pair takes from.
-    queue: Option<SharedQueue>,
+    srq: Option<Srq>,
     id: Option<cm::Id>,
     stage: Stage,
     /// Of an open one: that of its receives, and that of its sends.
     interrupts: Option<[Interrupt; 2]>,
 }
 
-impl Link {
+impl RcConnection {
     pub(super) fn new(slot: Slot, peer: LinkAddress, origin: Origin) -> Self {
         Self {
             slot,
             peer,
             origin,
-            queue: None,
+            srq: None,
             id: None,
             stage: Stage::Closed,
             interrupts: None,
@@ -107,99 +108,98 @@ impl Link {
         self.origin == Origin::Outgoing
     }
 
-    pub(super) fn takes_from(&self, queue: &SharedQueue) -> bool {
-        self.queue.as_ref().is_some_and(|own| own.is(queue))
+    pub(super) fn takes_from(&self, srq: &Srq) -> bool {
+        self.srq.as_ref().is_some_and(|own| own.is(srq))
     }
 
     /// A connection takes the admin's fixed moderation, if the adapter lets it.
-    pub(super) fn follow_pacing(&self, wire: &Wire) {
+    pub(super) fn apply_coalesce(&self, dev: &DevState) {
         let directions = [dim::Direction::Receive, dim::Direction::Transmit];
         for (interrupt, direction) in self.interrupts.iter().flatten().zip(directions) {
-            let _tried_at_each_step = interrupt.moderate(wire.pacing.get(direction).fixed);
+            let _tried_at_each_step = interrupt.moderate(dev.coalesce.get(direction).fixed);
         }
     }
 
     /// The means to command it.
-    pub(super) fn using<'a>(&'a mut self, shop: &'a mut Workshop) -> Commands<'a> {
-        Commands { link: self, shop }
+    pub(super) fn using<'a>(&'a mut self, cm: &'a mut CmContext) -> Commands<'a> {
+        Commands {
+            connection: self,
+            cm,
+        }
     }
 }
 
 pub(super) struct Commands<'a> {
-    link: &'a mut Link,
-    shop: &'a mut Workshop,
+    connection: &'a mut RcConnection,
+    cm: &'a mut CmContext,
 }
 
 impl Commands<'_> {
     fn with_outbox<R>(&self, f: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
-        let slot = self.link.slot;
-        (self.shop.channels).with_outboxes(|it| it.update(slot, |outbox, _| f(outbox)))
+        let slot = self.connection.slot;
+        (self.cm.channels).with_outboxes(|it| it.update(slot, |outbox, _| f(outbox)))
     }
 
-    fn with_receivers<R>(&self, f: impl FnOnce(&mut RBTree<Slot, Inbound>) -> R) -> Option<R> {
-        let channel = self.shop.channels.get(self.link.origin.channel());
+    fn with_receivers<R>(&self, f: impl FnOnce(&mut RBTree<Slot, RcReceiver>) -> R) -> Option<R> {
+        let channel = self.cm.channels.get(self.connection.origin.channel());
         (*channel.connections.lock())
             .as_mut()
-            .map(|share| f(&mut share.receivers))
+            .map(|receivers| f(&mut receivers.by_slot))
     }
 
     fn trace(&self, event: &CStr) {
-        Subject::Connection.trace(&self.shop.wire.device, &self.link.peer.gid.0, event);
+        Subject::Connection.trace(&self.cm.dev.netdev, &self.connection.peer.gid.0, event);
     }
 
     fn watch(&mut self, id: cm::Id) -> Result {
-        let (board, slot) = (self.shop.board.clone(), self.link.slot);
-        self.link.id.insert(id).watch(move || board.call(slot))
+        let (pending, slot) = (self.cm.pending.clone(), self.connection.slot);
+        self.connection
+            .id
+            .insert(id)
+            .watch(move || pending.request_step(slot))
     }
 
-    fn queue_pair(&mut self) -> Result<(QueuePair<state::Init>, Ends)> {
-        let link = &mut *self.link;
-        link.queue = self.shop.shared_queue(link.origin)?;
-        self.shop
-            .queue_pair(link.slot, link.origin, link.queue.as_ref())
+    fn create_qp(&mut self) -> Result<(QueuePair<state::Init>, QpParts)> {
+        let connection = &mut *self.connection;
+        connection.srq = self.cm.srq_for(connection.origin)?;
+        self.cm
+            .create_qp(connection.slot, connection.origin, connection.srq.as_ref())
     }
 
     fn ask(&mut self, service: Service, attempt: Attempt) -> Result {
-        let peer = self.link.peer;
-        let (path, lid) = self
-            .shop
-            .wire
-            .paths
-            .path_to(&peer.gid)
-            .ok_or(EHOSTUNREACH)?;
-        self.watch(cm::Id::new(self.shop.port.device())?)?;
-        let (queue_pair, ends) = self.queue_pair()?;
-        let id = self.link.id.as_mut().ok_or(EINVAL)?;
-        id.request(
-            &path,
-            service.id(peer.qpn),
-            &queue_pair,
-            &self.shop.greeting,
-        )?;
-        self.link.stage = Stage::Asking(queue_pair, ends, lid, attempt);
-        self.shop.waiting.turns.begin(attempt, clock::time());
+        let peer = self.connection.peer;
+        let (path, lid) = self.cm.dev.paths.path_to(&peer.gid).ok_or(EHOSTUNREACH)?;
+        self.watch(cm::Id::new(self.cm.port.device())?)?;
+        let (qp, parts) = self.create_qp()?;
+        let id = self.connection.id.as_mut().ok_or(EINVAL)?;
+        id.request(&path, service.id(peer.qpn), &qp, &self.cm.private_data)?;
+        self.connection.stage = Stage::Asking(qp, parts, lid, attempt);
+        self.cm.waiting.turns.begin(attempt, clock::time());
         Ok(())
     }
 
     /// Takes a queue pair to RTS, and has it polled.
-    fn open(&mut self, queue_pair: QueuePair<state::Init>, mut ends: Ends) -> Result {
-        let (shop, slot) = (&*self.shop, self.link.slot);
+    fn open(&mut self, qp: QueuePair<state::Init>, mut parts: QpParts) -> Result {
+        let (cm, slot) = (&*self.cm, self.connection.slot);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let id = self.link.id.as_ref().ok_or(EINVAL)?;
-        let queue_pair = reset::connect(queue_pair, &mut ends.receiver, id)?;
-        self.link.interrupts = Some([ends.receiver.interrupt(), ends.reaper.interrupt()]);
-        self.link.stage = Stage::Open(queue_pair, Some((ends.sender, ends.reaper)));
+        let id = self.connection.id.as_ref().ok_or(EINVAL)?;
+        let qp = reset::connect(qp, &mut parts.receiver, id)?;
+        self.connection.interrupts = Some([parts.receiver.interrupt(), parts.reaper.interrupt()]);
+        self.connection.stage = Stage::Open(qp, Some((parts.sender, parts.reaper)));
 
-        let (channel, own) = (self.link.origin.channel(), Own::new(shop.terms.own));
-        let inbound = Inbound {
-            manager: ReceiveManager::new(ends.receiver, shop.wire.clone(), channel, own),
+        let (channel, own) = (
+            self.connection.origin.channel(),
+            OwnAddress::new(cm.params.own),
+        );
+        let receiver = RcReceiver {
+            manager: ReceiveManager::new(parts.receiver, cm.dev.clone(), channel, own),
             used: false,
-            sender: (!self.link.is_outgoing()).then_some(self.link.peer),
+            sender: (!self.connection.is_outgoing()).then_some(self.connection.peer),
         };
         let inserted = self.with_receivers(|receivers| {
-            receivers.insert(node.into_node(slot, inbound));
+            receivers.insert(node.into_node(slot, receiver));
             // The first poll arms the interrupt.
-            shop.board.report_received(slot, channel);
+            cm.pending.report_received(slot, channel);
         });
         inserted.ok_or(ENETDOWN)
     }
@@ -208,83 +208,84 @@ impl Commands<'_> {
     pub(super) fn accept(&mut self, id: cm::Id) -> Result {
         self.trace(c"accepting");
         self.watch(id)?;
-        let (queue_pair, ends) = self.queue_pair()?;
-        self.open(queue_pair, ends)?;
-        match (&mut self.link.id, &self.link.stage) {
-            (Some(id), Stage::Open(queue_pair, _)) => id.reply(queue_pair, &self.shop.greeting),
+        let (qp, parts) = self.create_qp()?;
+        self.open(qp, parts)?;
+        match (&mut self.connection.id, &self.connection.stage) {
+            (Some(id), Stage::Open(qp, _)) => id.reply(qp, &self.cm.private_data),
             _ => Err(EINVAL),
         }
     }
 
     fn take_stage(&mut self) -> Stage {
-        let stage = mem::take(&mut self.link.stage);
+        let stage = mem::take(&mut self.connection.stage);
         if let Stage::Asking(.., attempt) = stage {
-            self.shop.waiting.turns.end(attempt);
+            self.cm.waiting.turns.end(attempt);
         }
         stage
     }
 
     /// Takes up the peer's reply to our request.
     fn confirm(&mut self) -> Result {
-        let Some(cm::Status::Replied(private)) = self.link.id.as_ref().map(cm::Id::status) else {
+        let Some(cm::Status::Replied(private)) = self.connection.id.as_ref().map(cm::Id::status)
+        else {
             return Err(ECONNRESET);
         };
-        let Some(greeting) = Greeting::parse(&private) else {
-            let id = self.link.id.take().ok_or(EINVAL)?;
-            self.shop
+        let Some(private_data) = PrivateData::parse(&private) else {
+            let id = self.connection.id.take().ok_or(EINVAL)?;
+            self.cm
                 .reject(id, cm::Rejection::Consumer, "its reply is malformed");
             return Err(ECONNRESET);
         };
-        let Stage::Asking(queue_pair, ends, lid, _) = self.take_stage() else {
+        let Stage::Asking(qp, parts, lid, _) = self.take_stage() else {
             return Err(EINVAL);
         };
-        self.open(queue_pair, ends)?;
-        self.link
+        self.open(qp, parts)?;
+        self.connection
             .id
             .as_mut()
             .ok_or(EINVAL)?
-            .confirm(&self.shop.greeting)?;
+            .confirm(&self.cm.private_data)?;
 
-        let (shop, slot) = (&*self.shop, self.link.slot);
-        let Stage::Open(_, ends) = &mut self.link.stage else {
+        let (cm, slot) = (&*self.cm, self.connection.slot);
+        let Stage::Open(_, parts) = &mut self.connection.stage else {
             return Err(EINVAL);
         };
-        let connect = |outbox: &mut Outbox, board: &_| {
-            let (sender, reaper) = ends.take()?;
-            let line = Line {
+        let connect = |outbox: &mut Outbox, pending: &_| {
+            let (sender, reaper) = parts.take()?;
+            let rc = RcSender {
                 sender,
                 reaper,
-                max_message: greeting.max_message,
+                max_message: private_data.max_message,
                 lid,
             };
-            outbox.connect(&shop.wire, board, line);
-            shop.board.report_sent(slot);
+            outbox.connect(&cm.dev, pending, rc);
+            cm.pending.report_sent(slot);
             Some(())
         };
-        let connected = shop.channels.with_outboxes(|it| it.update(slot, connect)?);
+        let connected = cm.channels.with_outboxes(|it| it.update(slot, connect)?);
         connected.ok_or(ENETDOWN)
     }
 
     /// Goes the way of the datagram queue pair's reset. The drop then destroys it.
-    fn drain(&mut self, queue_pair: QueuePair<state::ReadyToSend>, kept: Option<(Sender, Reaper)>) {
-        let line = self.with_outbox(Outbox::disconnect).flatten();
+    fn drain(&mut self, qp: QueuePair<state::ReadyToSend>, kept: Option<(Sender, Reaper)>) {
+        let rc = self.with_outbox(Outbox::disconnect).flatten();
         let take_back = || {
-            let inbound = self.with_receivers(|it| it.remove_node(&self.link.slot))?;
-            let receiver = inbound?.to_key_value().1.manager.into_receiver();
-            let (sender, reaper) = kept.or(line.map(|line| (line.sender, line.reaper)))?;
-            Some(Ends {
+            let receiver = self.with_receivers(|it| it.remove_node(&self.connection.slot))?;
+            let receiver = receiver?.to_key_value().1.manager.into_receiver();
+            let (sender, reaper) = kept.or(rc.map(|rc| (rc.sender, rc.reaper)))?;
+            Some(QpParts {
                 sender,
                 reaper,
                 receiver,
             })
         };
-        let (wire, mut reaped) = (&self.shop.wire, Reaped::default());
-        let stopped = reset::stop(queue_pair, take_back, &self.shop.hca, wire, &mut reaped);
-        send::account(wire, &wire.channel(0).sent, &reaped);
+        let (dev, mut reaped) = (&self.cm.dev, Reaped::default());
+        let stopped = reset::stop(qp, take_back, &self.cm.hca, dev, &mut reaped);
+        send::account(dev, &dev.channel(0).sent, &reaped);
         self.with_outbox(|outbox| outbox.requeue(reaped.unsent));
         let was_drained = stopped.is_ok_and(|stopped| stopped.was_drained);
-        if let Some(queue) = self.link.queue.as_ref().filter(|_| !was_drained) {
-            self.shop.retire(self.link.origin, queue);
+        if let Some(srq) = self.connection.srq.as_ref().filter(|_| !was_drained) {
+            self.cm.retire(self.connection.origin, srq);
         }
     }
 
@@ -292,8 +293,8 @@ impl Commands<'_> {
         result.map_err(|error| {
             // These are the peer's doing, and are counted.
             if !matches!(error, ECONNRESET | EHOSTUNREACH) {
-                self.shop
-                    .wire
+                self.cm
+                    .dev
                     .warn(format_args!("cannot {action} a connection: {error:?}"));
             }
             Failed
@@ -301,33 +302,33 @@ impl Commands<'_> {
     }
 }
 
-impl proto::connection::Link for Commands<'_> {
+impl ConnectionOps for Commands<'_> {
     fn activity(&mut self) -> Activity {
-        if self.link.is_outgoing() {
+        if self.connection.is_outgoing() {
             return Activity {
-                unwanted: !self.shop.wire.is_connected_mode(),
+                unwanted: !self.cm.dev.is_connected_mode(),
                 ..self.with_outbox(Outbox::activity).unwrap_or_default()
             };
         }
         let used =
-            self.with_receivers(|it| Some(mem::take(&mut it.get_mut(&self.link.slot)?.used)));
+            self.with_receivers(|it| Some(mem::take(&mut it.get_mut(&self.connection.slot)?.used)));
         Activity {
             used: used == Some(Some(true)),
-            unwanted: self.link.origin.channel() >= self.shop.wire.channels_in_use(),
+            unwanted: self.connection.origin.channel() >= self.cm.dev.channels_in_use(),
             ..Default::default()
         }
     }
 
     fn take_turn(&mut self, attempt: Attempt) -> bool {
-        self.shop.waiting.take_turn(self.link.slot, attempt)
+        self.cm.waiting.take_turn(self.connection.slot, attempt)
     }
 
     fn is_turn_wanted(&self) -> bool {
-        self.shop.waiting.is_turn_wanted()
+        self.cm.waiting.is_turn_wanted()
     }
 
     fn request(&mut self, service: Service, attempt: Attempt) -> Result<(), Failed> {
-        self.shop.wire.counters.count(Counter::Connects);
+        self.cm.dev.counters.count(Counter::Connects);
         self.trace(c"asking");
         let asked = self.ask(service, attempt);
         self.check("ask for", asked)
@@ -335,10 +336,10 @@ impl proto::connection::Link for Commands<'_> {
 
     fn status(&mut self) -> Status {
         let id = self
-            .link
+            .connection
             .id
             .as_ref()
-            .filter(|_| !self.shop.board.failed.contains(self.link.slot));
+            .filter(|_| !self.cm.pending.failed.contains(self.connection.slot));
         match id.map(cm::Id::status) {
             Some(cm::Status::Pending) => Status::Pending,
             Some(cm::Status::Replied(_) | cm::Status::Confirmed) => Status::Accepted,
@@ -349,7 +350,7 @@ impl proto::connection::Link for Commands<'_> {
 
     fn establish(&mut self) -> Result<(), Failed> {
         // An incoming connection has been in use since our reply.
-        let confirmed = if self.link.is_outgoing() {
+        let confirmed = if self.connection.is_outgoing() {
             self.confirm()
         } else {
             Ok(())
@@ -365,32 +366,32 @@ impl proto::connection::Link for Commands<'_> {
             Ending::Failed => c"failed",
         });
         // This tells the peer, and ends the ID's calls.
-        self.link.id = None;
-        self.link.interrupts = None;
-        if let Stage::Open(queue_pair, kept) = self.take_stage() {
-            self.drain(queue_pair, kept);
+        self.connection.id = None;
+        self.connection.interrupts = None;
+        if let Stage::Open(qp, kept) = self.take_stage() {
+            self.drain(qp, kept);
         }
-        self.link.queue = None;
+        self.connection.srq = None;
         // The queue pair is gone, so nothing reports its failure any more.
-        self.shop.board.failed.remove(self.link.slot);
+        self.cm.pending.failed.remove(self.connection.slot);
 
-        let wire = &self.shop.wire;
-        match (ending, self.link.origin) {
+        let dev = &self.cm.dev;
+        match (ending, self.connection.origin) {
             (Ending::Unneeded, _) | (_, Origin::Incoming(_)) => {}
-            (Ending::Lost, _) => wire.counters.count(Counter::ConnectionsLost),
+            (Ending::Lost, _) => dev.counters.count(Counter::ConnectionsLost),
             (Ending::Failed, _) => {
-                wire.counters.count(Counter::ConnectFailures);
-                wire.paths.recheck(&self.link.peer.gid);
+                dev.counters.count(Counter::ConnectFailures);
+                dev.paths.recheck(&self.connection.peer.gid);
             }
         }
     }
 
     fn steer(&mut self, steering: Steering) {
-        let slot = self.link.slot;
-        (self.shop.channels).resubmit(|it| it.update(slot, |outbox, _| outbox.steer(steering)));
+        let slot = self.connection.slot;
+        (self.cm.channels).resubmit(|it| it.update(slot, |outbox, _| outbox.steer(steering)));
     }
 
-    fn unburden(&mut self) {
-        self.with_outbox(Outbox::unburden);
+    fn orphan_skbs(&mut self) {
+        self.with_outbox(Outbox::orphan_skbs);
     }
 }

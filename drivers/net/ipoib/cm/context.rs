@@ -2,7 +2,7 @@
 
 //! What the connections of a session are made with.
 
-use super::turns::Waiting;
+use super::turns::TurnQueues;
 use crate::{
     base::{
         hca::Hca,
@@ -12,18 +12,18 @@ use crate::{
         stats::Counter, //
     },
     datapath::channel::Channels,
-    dev_state::Wire,
+    dev_state::DevState,
     rc::pending::{
-            Board,
-            Events, //
-        },
-    route::Terms, //
+        PendingSets,
+        QpEvents, //
+    },
+    route::SubnetParams, //
 };
 use kernel::prelude::*;
 use proto::{
     frame::HEADER_LEN,
     handshake::{
-        Greeting,
+        PrivateData,
         MAX_MESSAGE, //
     },
     limits, //
@@ -33,10 +33,10 @@ use rdma::{
     qp::{
         state,
         Config,
-        Ends,
+        QpParts,
         QueuePair,
-        Shape,
-        SharedQueue,
+        RecvLayout,
+        Srq,
         Transport, //
     },
     Port, //
@@ -45,7 +45,7 @@ use support::loan::Loan;
 
 /// Buffers for what peers send back on our connections. RFC 4755 lets them, but
 /// Linux never does. This many for all, or without a shared queue, for each.
-const SHARED_RETURN_BUFFERS: u32 = 4;
+const SRQ_RETURN_BUFFERS: u32 = 4;
 const OWN_RETURN_BUFFERS: u32 = 2;
 
 /// The largest message that a connection on `device` takes.
@@ -62,14 +62,14 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    const PLACES: usize = 1 + limits::CHANNELS;
+    const SRQS: usize = 1 + limits::CHANNELS;
 
     pub(super) fn channel(self) -> usize {
-        self.place().saturating_sub(1)
+        self.srq_index().saturating_sub(1)
     }
 
     /// Which shared queue it takes from. No two channels have the same.
-    fn place(self) -> usize {
+    fn srq_index(self) -> usize {
         match self {
             Self::Outgoing => 0,
             Self::Incoming(channel) => 1 + channel % limits::CHANNELS,
@@ -77,66 +77,66 @@ impl Origin {
     }
 }
 
-pub(super) struct Workshop {
-    pub(super) greeting: [u8; 8],
-    pub(super) waiting: Waiting,
+pub(super) struct CmContext {
+    pub(super) private_data: [u8; 8],
+    pub(super) waiting: TurnQueues,
     /// Connections that have been accepted, which go to each channel in turn.
     accepted: usize,
     /// Each is made when its first connection is.
-    pub(super) queues: [Option<SharedQueue>; Origin::PLACES],
+    pub(super) srqs: [Option<Srq>; Origin::SRQS],
     /// Those that have lost buffers, and whose connections have yet to be closed.
-    pub(super) retired: [Option<SharedQueue>; Origin::PLACES],
-    pub(super) terms: Terms,
-    pub(super) board: Loan<Board>,
+    pub(super) retired: [Option<Srq>; Origin::SRQS],
+    pub(super) params: SubnetParams,
+    pub(super) pending: Loan<PendingSets>,
     pub(super) port: Port,
     pub(super) hca: Loan<Hca>,
     pub(super) channels: Loan<Channels>,
-    pub(super) wire: Loan<Wire>,
+    pub(super) dev: Loan<DevState>,
 }
 
-impl Workshop {
+impl CmContext {
     pub(super) fn new(
         hca_port: &HcaPort,
         channels: &Loan<Channels>,
-        terms: &Terms,
-        board: Loan<Board>,
+        params: &SubnetParams,
+        pending: Loan<PendingSets>,
     ) -> Result<Self> {
-        let greeting = Greeting {
-            qpn: terms.own.qpn,
+        let private_data = PrivateData {
+            qpn: params.own.qpn,
             max_message: max_message(hca_port.port.device()),
         };
         Ok(Self {
-            greeting: greeting.to_bytes(),
-            waiting: Waiting::new()?,
+            private_data: private_data.to_bytes(),
+            waiting: TurnQueues::new()?,
             accepted: 0,
-            queues: Default::default(),
+            srqs: Default::default(),
             retired: Default::default(),
-            terms: terms.clone(),
-            board,
+            params: params.clone(),
+            pending,
             port: hca_port.port.clone(),
             hca: hca_port.hca.clone(),
             channels: channels.clone(),
-            wire: channels.wire.clone(),
+            dev: channels.dev.clone(),
         })
     }
 
-    pub(super) fn can_share(&self) -> bool {
-        SharedQueue::is_supported(self.port.device())
+    pub(super) fn has_srq(&self) -> bool {
+        Srq::is_supported(self.port.device())
     }
 
     pub(super) fn next_incoming(&mut self) -> Origin {
-        let channel = self.accepted.checked_rem(self.wire.channels_in_use());
+        let channel = self.accepted.checked_rem(self.dev.channels_in_use());
         self.accepted = self.accepted.wrapping_add(1);
         Origin::Incoming(channel.unwrap_or(0))
     }
 
-    fn shape(&self, origin: Origin) -> Shape {
-        Shape {
+    fn layout(&self, origin: Origin) -> RecvLayout {
+        RecvLayout {
             depth: match origin {
                 // Each connection's CQ is as deep. Mellanox adapters add an entry, and round
                 // that up to a power of two.
                 Origin::Incoming(_) => (params::recv_queue_size.get() - 1).max(2),
-                Origin::Outgoing if self.can_share() => SHARED_RETURN_BUFFERS,
+                Origin::Outgoing if self.has_srq() => SRQ_RETURN_BUFFERS,
                 Origin::Outgoing => OWN_RETURN_BUFFERS,
             },
             max_message: max_message(self.port.device()) as usize,
@@ -145,64 +145,61 @@ impl Workshop {
     }
 
     /// The queue for a new connection, if the adapter has shared ones.
-    pub(super) fn shared_queue(&mut self, origin: Origin) -> Result<Option<SharedQueue>> {
-        if self.can_share() && self.queues[origin.place()].is_none() {
-            let queue = SharedQueue::new(
-                &self.terms.domain,
-                &self.shape(origin),
+    pub(super) fn srq_for(&mut self, origin: Origin) -> Result<Option<Srq>> {
+        if self.has_srq() && self.srqs[origin.srq_index()].is_none() {
+            let srq = Srq::new(
+                &self.params.domain,
+                &self.layout(origin),
                 limits::LEAST_CONNECTION_BUFFERS,
-                &self.wire.device,
+                &self.dev.netdev,
             );
-            self.queues[origin.place()] = Some(queue?);
+            self.srqs[origin.srq_index()] = Some(srq?);
         }
-        Ok(self.queues[origin.place()].clone())
+        Ok(self.srqs[origin.srq_index()].clone())
     }
 
-    /// A queue pair has not given back all that it took from `queue`. Only a new
+    /// A queue pair has not given back all that it took from `srq`. Only a new
     /// queue makes up for that.
-    pub(super) fn retire(&mut self, origin: Origin, queue: &SharedQueue) {
-        if let Some(queue) = self.queues[origin.place()].take_if(|it| it.is(queue)) {
-            self.retired[origin.place()] = Some(queue);
+    pub(super) fn retire(&mut self, origin: Origin, srq: &Srq) {
+        if let Some(srq) = self.srqs[origin.srq_index()].take_if(|it| it.is(srq)) {
+            self.retired[origin.srq_index()] = Some(srq);
         }
     }
 
     /// Makes the queue pair of a connection, in INIT.
-    pub(super) fn queue_pair(
+    pub(super) fn create_qp(
         &self,
         slot: Slot,
         origin: Origin,
-        queue: Option<&SharedQueue>,
-    ) -> Result<(QueuePair<state::Init>, Ends)> {
+        srq: Option<&Srq>,
+    ) -> Result<(QueuePair<state::Init>, QpParts)> {
         let config = Config {
             port: &self.port,
             send_depth: match origin {
                 Origin::Outgoing => params::send_queue_size.get(),
                 Origin::Incoming(_) => 1,
             },
-            vector: self.wire.vector(origin.channel()),
-            transport: queue.map_or(
-                Transport::Connected(self.shape(origin)),
-                Transport::Sharing,
-            ),
+            vector: self.dev.vector(origin.channel()),
+            transport: srq.map_or(Transport::Rc(self.layout(origin)), Transport::RcWithSrq),
         };
-        let events = Events {
+        let events = QpEvents {
             slot,
-            board: self.board.clone(),
+            pending: self.pending.clone(),
             channel: origin.channel(),
         };
-        let (queue_pair, mut ends) = QueuePair::new(&self.terms.domain, &config, events)?;
+        let (qp, mut parts) = QueuePair::new(&self.params.domain, &config, events)?;
         if origin == Origin::Outgoing {
-            ends.stock_sends(config.send_depth)?;
+            parts.alloc_send_ring(config.send_depth)?;
         }
-        let buffers = limits::LEAST_CONNECTION_BUFFERS..=self.shape(origin).depth;
-        ends.receiver.stock(&self.wire.device, buffers)?;
-        Ok((queue_pair.init_connected(self.terms.pkey_index)?, ends))
+        let buffers = limits::LEAST_CONNECTION_BUFFERS..=self.layout(origin).depth;
+        parts.receiver.alloc_buffers(&self.dev.netdev, buffers)?;
+        Ok((qp.init_connected(self.params.pkey_index)?, parts))
     }
 
     pub(super) fn reject(&self, id: cm::Id, reason: cm::Rejection, why: &str) {
-        self.wire.counters.count(Counter::Rejects);
-        self.wire
+        self.dev.counters.count(Counter::Rejects);
+        self.dev
             .warn(format_args!("rejecting a peer's connection: {why}"));
-        id.reject(reason, &self.greeting);
+        id.reject(reason, &self.private_data);
     }
 }

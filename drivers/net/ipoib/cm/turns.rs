@@ -14,12 +14,12 @@ use crate::{
 };
 use kernel::prelude::*;
 use proto::turns::{
-        Attempt,
-        Turns, //
-    };
+    Attempt,
+    Turns, //
+};
 
 /// A slot that is left waiting after its connection has gone costs one needless step.
-pub(super) struct Waiting {
+pub(super) struct TurnQueues {
     pub(super) turns: Turns,
     /// By [`Attempt`]: those that wait, and where the search for the next starts.
     queues: [(SlotSet, Slot); 3],
@@ -29,7 +29,7 @@ pub(super) struct Waiting {
     is_stuck: bool,
 }
 
-impl Waiting {
+impl TurnQueues {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             turns: Turns::default(),

@@ -3,10 +3,10 @@
 //! The worker that answers peers' requests, and steps each connection's machine.
 
 use super::{
-    connection::Link,
+    connection::RcConnection,
     context::{
-        Origin,
-        Workshop, //
+        CmContext,
+        Origin, //
     },
 };
 use crate::{
@@ -20,9 +20,9 @@ use crate::{
         stats::Counter, //
     },
     rc::pending::{
-            self,
-            Board, //
-        },
+        self,
+        PendingSets, //
+    },
 };
 use kernel::{
     prelude::*,
@@ -44,7 +44,7 @@ use proto::{
         TICK, //
     },
     handshake::{
-        Greeting,
+        PrivateData,
         Service, //
     },
     limits,
@@ -56,17 +56,17 @@ use rdma::{
         Listener,
         Rejection, //
     },
-    qp::SharedQueue, //
+    qp::Srq, //
 };
 
 /// Requests that one run takes from a listener, and connections that one run
 /// sweeps. Each may take milliseconds, and busy connections need their turn.
-const CHORES_IN_RUN: usize = 16;
+const BATCH: usize = 16;
 
 /// Dropping it sleeps, and closes every connection.
-pub(super) struct Connector {
+pub(super) struct CmWorker {
     listeners: KVec<Listener>,
-    links: RBTree<Slot, (Connection, Link)>,
+    connections: RBTree<Slot, (Connection, RcConnection)>,
     incoming: usize,
     /// Those to be stepped at the next tick.
     ticking: SlotSet,
@@ -74,116 +74,122 @@ pub(super) struct Connector {
     next_sweep: Time,
     /// Where a sweep that is under way goes on.
     sweeping: Option<Slot>,
-    shop: Workshop,
+    cm: CmContext,
 }
 
-impl Connector {
-    pub(super) fn new(shop: Workshop) -> Result<Self> {
+impl CmWorker {
+    pub(super) fn new(cm: CmContext) -> Result<Self> {
         let mut listeners = KVec::new();
         for service in [Service::Linux, Service::Rfc] {
-            let service = service.id(shop.terms.own.qpn);
+            let service = service.id(cm.params.own.qpn);
             listeners.push(
-                Listener::new(&shop.port, service, &shop.board.waker)?,
+                Listener::new(&cm.port, service, &cm.pending.waker)?,
                 GFP_KERNEL,
             )?;
         }
         Ok(Self {
             listeners,
-            links: RBTree::new(),
+            connections: RBTree::new(),
             incoming: 0,
             ticking: pending::new_slot_set()?,
             next_tick: Time::default(),
             next_sweep: Time::default(),
             sweeping: None,
-            shop,
+            cm,
         })
     }
 
     pub(super) fn work(&mut self) {
-        let board = self.shop.board.clone();
-        self.tick(&board);
-        self.sweep(&board);
-        self.shop.waiting.begin_run();
+        let pending = self.cm.pending.clone();
+        self.tick(&pending);
+        self.sweep(&pending);
+        self.cm.waiting.begin_run();
         let mut from = 0;
-        while let Some(slot) = board.calling.first_from(from) {
-            board.calling.remove(slot);
+        while let Some(slot) = pending.to_step.first_from(from) {
+            pending.to_step.remove(slot);
             self.step(slot);
-            while let Some(next) = self.shop.waiting.call_next() {
+            while let Some(next) = self.cm.waiting.call_next() {
                 self.step(next);
             }
             from = slot + 1;
         }
         // After the steps, which may have made room.
         self.answer_requests();
-        for queue in self.shop.retired.iter_mut().filter_map(Option::take) {
+        for srq in self.cm.retired.iter_mut().filter_map(Option::take) {
             let users = self
-                .links
+                .connections
                 .iter()
-                .filter(|(_, (_, link))| link.takes_from(&queue));
-            users.for_each(|(&slot, _)| board.fail(slot));
+                .filter(|(_, (_, connection))| connection.takes_from(&srq));
+            users.for_each(|(&slot, _)| pending.fail(slot));
         }
         if !self.ticking.is_empty() {
-            clock::wake_at(&board.waker, self.next_tick);
-        } else if !self.links.is_empty() || self.shop.queues.iter().any(Option::is_some) {
-            clock::wake_at(&board.waker, self.next_sweep);
+            clock::wake_at(&pending.waker, self.next_tick);
+        } else if !self.connections.is_empty() || self.cm.srqs.iter().any(Option::is_some) {
+            clock::wake_at(&pending.waker, self.next_sweep);
         }
     }
 
-    fn tick(&mut self, board: &Board) {
+    fn tick(&mut self, pending: &PendingSets) {
         let (now, mut turn) = (clock::time(), 0);
         if now >= self.next_tick {
             self.next_tick = now.after(TICK);
             while let Some(slot) = self.ticking.take(&mut turn) {
-                board.calling.insert(slot);
+                pending.to_step.insert(slot);
             }
         }
     }
 
     /// Has all connections stepped, a few in each run, and frees unused memory.
-    fn sweep(&mut self, board: &Board) {
-        if board.take_sweep() || clock::time() >= self.next_sweep {
+    fn sweep(&mut self, pending: &PendingSets) {
+        if pending.take_sweep() || clock::time() >= self.next_sweep {
             self.next_sweep = clock::time().after(SWEEP);
             self.sweeping = Some(0);
-            for queue in &mut self.shop.queues {
-                queue.take_if(|queue| !self.links.values().any(|(_, link)| link.takes_from(queue)));
-                queue.iter().for_each(SharedQueue::trim);
+            for srq in &mut self.cm.srqs {
+                srq.take_if(|srq| {
+                    !self
+                        .connections
+                        .values()
+                        .any(|(_, connection)| connection.takes_from(srq))
+                });
+                srq.iter().for_each(Srq::trim);
             }
         }
-        for _ in 0..CHORES_IN_RUN {
+        for _ in 0..BATCH {
             let next = self
                 .sweeping
                 .take()
-                .and_then(|from| board.in_use.first_from(from));
+                .and_then(|from| pending.in_use.first_from(from));
             let Some(slot) = next else {
                 return;
             };
-            board.calling.insert(slot);
+            pending.to_step.insert(slot);
             self.sweeping = Some(slot + 1);
         }
-        board.waker.wake();
+        pending.waker.wake();
     }
 
     /// Gives a new outbox its machine.
     fn adopt(&mut self, slot: Slot) -> Result {
-        if let Some(peer) = self.shop.channels.with_outboxes(|it| it.peer(slot)) {
+        if let Some(peer) = self.cm.channels.with_outboxes(|it| it.peer(slot)) {
             let new = (
                 Connection::outgoing(clock::time()),
-                Link::new(slot, peer, Origin::Outgoing),
+                RcConnection::new(slot, peer, Origin::Outgoing),
             );
-            self.links.try_create_and_insert(slot, new, GFP_KERNEL)?;
+            self.connections
+                .try_create_and_insert(slot, new, GFP_KERNEL)?;
         }
         Ok(())
     }
 
     fn step(&mut self, slot: Slot) {
-        if self.links.get(&slot).is_none() && self.adopt(slot).is_err() {
+        if self.connections.get(&slot).is_none() && self.adopt(slot).is_err() {
             self.ticking.insert(slot);
         }
-        let Some((machine, link)) = self.links.get_mut(&slot) else {
+        let Some((machine, connection)) = self.connections.get_mut(&slot) else {
             return;
         };
-        let next = machine.step(&mut link.using(&mut self.shop), clock::now());
-        link.follow_pacing(&self.shop.wire);
+        let next = machine.step(&mut connection.using(&mut self.cm), clock::now());
+        connection.apply_coalesce(&self.cm.dev);
         match next {
             Next::Tick => {
                 self.ticking.insert(slot);
@@ -194,19 +200,21 @@ impl Connector {
     }
 
     fn forget(&mut self, slot: Slot) {
-        match self.links.remove(&slot) {
-            Some((_, link)) if link.is_outgoing() => self.shop.channels.resubmit(|it| it.remove(slot)),
+        match self.connections.remove(&slot) {
+            Some((_, connection)) if connection.is_outgoing() => {
+                self.cm.channels.resubmit(|it| it.remove(slot))
+            }
             _ => self.incoming -= 1,
         }
-        self.shop.board.in_use.remove(slot);
+        self.cm.pending.in_use.remove(slot);
     }
 
     fn answer_requests(&mut self) {
         for index in 0..self.listeners.len() {
             let take = |this: &Self| this.listeners.get(index)?.take();
-            let answered = (0..CHORES_IN_RUN).map_while(|_| take(self).map(|it| self.answer(it)));
-            if answered.count() == CHORES_IN_RUN {
-                self.shop.board.waker.wake();
+            let answered = (0..BATCH).map_while(|_| take(self).map(|it| self.answer(it)));
+            if answered.count() == BATCH {
+                self.cm.pending.waker.wake();
             }
         }
     }
@@ -222,14 +230,14 @@ impl Connector {
         if !matches!(id.status(), cm::Status::Pending) {
             return;
         }
-        if Pkey::new(pkey).map(Pkey::full_member) != Some(self.shop.terms.pkey) {
+        if Pkey::new(pkey).map(Pkey::full_member) != Some(self.cm.params.pkey) {
             return self
-                .shop
+                .cm
                 .reject(id, Rejection::Consumer, "it is in another partition");
         }
-        let Some(Greeting { qpn, .. }) = Greeting::parse(&private) else {
+        let Some(PrivateData { qpn, .. }) = PrivateData::parse(&private) else {
             return self
-                .shop
+                .cm
                 .reject(id, Rejection::Consumer, "its request is malformed");
         };
         let peer = LinkAddress {
@@ -237,12 +245,11 @@ impl Connector {
             gid: Gid(source),
         };
         if !self.make_room(peer) {
-            self.shop
-                .reject(id, Rejection::NoQueuePair, "there are too many");
+            self.cm.reject(id, Rejection::NoQp, "there are too many");
         } else if let Err(error) = self.accept(id, peer) {
-            self.shop.wire.counters.count(Counter::Rejects);
-            self.shop
-                .wire
+            self.cm.dev.counters.count(Counter::Rejects);
+            self.cm
+                .dev
                 .warn(format_args!("cannot accept a connection: {error:?}"));
         }
     }
@@ -250,7 +257,7 @@ impl Connector {
     /// At the limit, a peer's new connection takes the place of its old one, which
     /// has most likely died without our hearing of it.
     fn make_room(&mut self, peer: LinkAddress) -> bool {
-        let most = match self.shop.can_share() {
+        let most = match self.cm.has_srq() {
             true => limits::CONNECTIONS,
             false => params::max_nonsrq_conn_qp.get() as usize,
         };
@@ -258,43 +265,44 @@ impl Connector {
             return true;
         }
         let old = self
-            .links
+            .connections
             .iter_mut()
-            .find(|(_, (_, link))| !link.is_outgoing() && link.peer == peer);
-        let Some((&slot, (machine, link))) = old else {
+            .find(|(_, (_, connection))| !connection.is_outgoing() && connection.peer == peer);
+        let Some((&slot, (machine, connection))) = old else {
             return false;
         };
-        machine.stop(&mut link.using(&mut self.shop));
+        machine.stop(&mut connection.using(&mut self.cm));
         self.forget(slot);
         true
     }
 
     fn accept(&mut self, id: cm::Id, peer: LinkAddress) -> Result {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let slot = self.shop.board.in_use.claim().ok_or(ENOSPC)?;
-        let (mut machine, mut link) = (
+        let slot = self.cm.pending.in_use.claim().ok_or(ENOSPC)?;
+        let (mut machine, mut connection) = (
             Connection::incoming(clock::time()),
-            Link::new(slot, peer, self.shop.next_incoming()),
+            RcConnection::new(slot, peer, self.cm.next_incoming()),
         );
-        let mut commands = link.using(&mut self.shop);
+        let mut commands = connection.using(&mut self.cm);
         if let Err(error) = commands.accept(id) {
             machine.stop(&mut commands);
-            self.shop.board.in_use.remove(slot);
+            self.cm.pending.in_use.remove(slot);
             return Err(error);
         }
-        self.links.insert(node.into_node(slot, (machine, link)));
+        self.connections
+            .insert(node.into_node(slot, (machine, connection)));
         self.incoming += 1;
         self.ticking.insert(slot);
-        self.shop.wire.counters.count(Counter::Accepts);
+        self.cm.dev.counters.count(Counter::Accepts);
         Ok(())
     }
 }
 
-impl Drop for Connector {
+impl Drop for CmWorker {
     fn drop(&mut self) {
         self.listeners.clear();
-        for (machine, link) in self.links.values_mut() {
-            machine.stop(&mut link.using(&mut self.shop));
+        for (machine, connection) in self.connections.values_mut() {
+            machine.stop(&mut connection.using(&mut self.cm));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 //! What the state machine commands: the port, the queues and the subnet.
 
-use super::subnet::Session;
+use super::subnet::Subnet;
 use crate::{
     base::{
         clock,
@@ -15,8 +15,8 @@ use crate::{
         ud::Sizes,
         DataPath, //
     },
-    dev_state::Wire,
-    route::Terms,
+    dev_state::DevState,
+    route::SubnetParams,
     sa::{
         broadcast::BroadcastJoin,
         request::Progress, //
@@ -43,15 +43,15 @@ use proto::{
         Mtu, //
     },
     port::{
-        Adapter,
         Binding,
         Failed,
         JoinStatus,
         LinkState,
+        PortOps,
         PortView, //
     },
     resolution::Failure,
-    sa::Standing, //
+    sa::SaState, //
 };
 use support::loan::Loan;
 
@@ -66,7 +66,7 @@ pub(crate) struct Guid {
 
 /// The fields are dropped from the top down.
 pub(crate) struct Resources {
-    pub(crate) session: Option<Session>,
+    pub(crate) subnet: Option<Subnet>,
     broadcast: Option<BroadcastJoin>,
     pub(crate) queues: DataPath,
     pub(crate) mtu: Mtu,
@@ -86,7 +86,7 @@ pub(crate) struct Resources {
     max_datagram: u32,
     hca_port: Loan<HcaPort>,
     pub(crate) channels: Loan<Channels>,
-    wire: Loan<Wire>,
+    dev: Loan<DevState>,
 }
 
 impl Resources {
@@ -103,7 +103,7 @@ impl Resources {
             None => mtu::largest_through_verbs(receivable),
         };
         let this = Self {
-            session: None,
+            subnet: None,
             broadcast: None,
             queues: DataPath::new(hca_port, channels, receivable)?,
             mtu: Mtu::new(max_datagram),
@@ -116,7 +116,7 @@ impl Resources {
             max_datagram,
             hca_port: hca_port.clone(),
             channels: channels.clone(),
-            wire: channels.wire.clone(),
+            dev: channels.dev.clone(),
         };
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
@@ -133,7 +133,7 @@ impl Resources {
 
     /// Changes the mode, and with it the MTU that the stack is to be given.
     pub(crate) fn set_mode(&mut self, connected: bool) {
-        if self.wire.connected_mode.xchg(connected, Relaxed) == connected {
+        if self.dev.connected_mode.xchg(connected, Relaxed) == connected {
             return;
         }
         match connected {
@@ -147,8 +147,8 @@ impl Resources {
 
     /// Has the connections follow the mode, the channels and the pacing.
     pub(crate) fn review_connections(&self) {
-        if let Some(session) = &self.session {
-            session.review_connections();
+        if let Some(subnet) = &self.subnet {
+            subnet.review_connections();
         }
     }
 
@@ -170,19 +170,19 @@ impl Resources {
 
     /// Takes over the scope of a broadcast address that an admin has set.
     fn follow_scope(&mut self, rtnl: &Rtnl) {
-        let shown = self.wire.device.broadcast(rtnl);
+        let shown = self.dev.netdev.broadcast(rtnl);
         let shown = shown.first_chunk().map(LinkAddress::from_bytes);
         self.scope = (shown.as_ref().and_then(Scope::of_broadcast)).unwrap_or(self.scope);
     }
 
     /// Records the progress of the join of the broadcast group.
     fn record(&self, progress: Progress) {
-        self.wire.record(&self.broadcast_address().gid, progress);
+        self.dev.record(&self.broadcast_address().gid, progress);
     }
 
     fn check<T>(&mut self, action: &str, result: Result<T>) -> Result<T, Failed> {
         result.map_err(|error| {
-            self.wire.warn(format_args!("cannot {action}: {error:?}"));
+            self.dev.warn(format_args!("cannot {action}: {error:?}"));
             self.error = error;
             Failed
         })
@@ -195,7 +195,7 @@ impl Resources {
         let in_use = self.addresses.map(|(own, _)| own.gid.guid());
         if (self.guid).is_some_and(|it| !it.is_required && Some(it.value) != in_use) {
             let text = "the port lacks the GUID in the address given; using the port's own";
-            self.wire.device.log(Level::Info, format_args!("{text}"));
+            self.dev.netdev.log(Level::Info, format_args!("{text}"));
         }
     }
 
@@ -230,7 +230,7 @@ impl Resources {
         Ok(PortView {
             phase: setup.phase,
             lid: setup.lid,
-            manager_lid: setup.manager_lid,
+            sm_lid: setup.sm_lid,
             gid,
             has_guid,
             partition,
@@ -249,12 +249,12 @@ impl Resources {
             .ok_or(EAGAIN)?;
         let max_datagram = group.mtu().ok_or(EPROTO)?.min(self.max_datagram);
         let attacher = self.queues.accept(group.qkey(), max_datagram)?;
-        self.session.take_if(|session| !session.suits(&group));
-        let is_again = self.session.is_some();
-        let session = match &mut self.session {
-            Some(session) => session,
+        self.subnet.take_if(|subnet| !subnet.suits(&group));
+        let is_again = self.subnet.is_some();
+        let subnet = match &mut self.subnet {
+            Some(subnet) => subnet,
             none => {
-                let terms = Terms {
+                let params = SubnetParams {
                     own: LinkAddress {
                         qpn: self.queues.qpn(rtnl),
                         gid: binding.gid,
@@ -267,15 +267,19 @@ impl Resources {
                     max_datagram,
                     domain: self.hca_port.hca.domain.handle(),
                 };
-                let pollers = self.queues.basic().ok().map(|it| it.schedulers());
+                let pollers = self.queues.basic().ok().map(|it| it.napi_handles());
                 let (hca_port, pollers) = (&self.hca_port, pollers.transpose()?);
-                none.insert(Session::start(
-                    hca_port, &self.channels, terms, attacher, pollers,
+                none.insert(Subnet::start(
+                    hca_port,
+                    &self.channels,
+                    params,
+                    attacher,
+                    pollers,
                 )?)
             }
         };
-        session.adopt(&group)?;
-        (self.wire).learn_of_sa(|sa| sa.joined(is_again, clock::time()));
+        subnet.adopt(&group)?;
+        (self.dev).update_sa(|sa| sa.joined(is_again, clock::time()));
         self.mtu.follow_group(max_datagram);
         self.retry_requests();
         Ok(())
@@ -283,8 +287,8 @@ impl Resources {
 
     /// There is reason to think that the SA will answer now.
     fn retry_requests(&self) {
-        self.wire.paths.end_waits();
-        self.wire.groups.end_waits();
+        self.dev.paths.end_waits();
+        self.dev.groups.end_waits();
     }
 }
 
@@ -294,7 +298,7 @@ pub(crate) struct Commands<'a> {
     cause: Counter,
 }
 
-impl Adapter for Commands<'_> {
+impl PortOps for Commands<'_> {
     fn read_port(&mut self) -> Result<PortView, Failed> {
         let view = self.owned.view();
         self.owned.check("read the port", view)
@@ -307,7 +311,7 @@ impl Adapter for Commands<'_> {
     }
 
     fn destroy_queues(&mut self) {
-        self.owned.wire.warn(format_args!(
+        self.owned.dev.warn(format_args!(
             "a completion queue has failed; making new queues"
         ));
         self.owned.queues.destroy();
@@ -336,12 +340,12 @@ impl Adapter for Commands<'_> {
         };
         let before = owned.addresses.replace((address, pkey));
         if before.is_none_or(|(before, _)| before != address) {
-            owned.wire.set_gid(gid);
+            owned.dev.set_gid(gid);
             let mut bytes = address.to_bytes();
             if owned.channels.provider.is_none() {
                 bytes[0] = ACCEPTS_CONNECTIONS;
             }
-            let set = owned.wire.device.set_address(self.rtnl, &bytes);
+            let set = owned.dev.netdev.set_address(self.rtnl, &bytes);
             let _logged = owned.check("set the link address", set);
         }
     }
@@ -349,10 +353,10 @@ impl Adapter for Commands<'_> {
     fn join_broadcast(&mut self, binding: Binding) -> Result<(), Failure> {
         let owned = &mut *self.owned;
         owned.broadcast = None;
-        owned.wire.learn_of_sa(Standing::joining);
+        owned.dev.update_sa(SaState::joining);
         owned.record(Progress::Asked);
         owned.broadcast = Some(
-            BroadcastJoin::new(&owned.hca_port, &owned.wire, binding, owned.lid).map_err(|_| {
+            BroadcastJoin::new(&owned.hca_port, &owned.dev, binding, owned.lid).map_err(|_| {
                 owned.record(Progress::Failed(Failure::Local));
                 Failure::Local
             })?,
@@ -366,12 +370,12 @@ impl Adapter for Commands<'_> {
         if let JoinStatus::Failed(failure) = status {
             self.owned.record(Progress::Failed(failure));
             // Without a session, the log gives this as the reason for having no carrier.
-            if self.owned.session.is_some() {
+            if self.owned.subnet.is_some() {
                 let probe = match failure {
                     Failure::Refused => Ok(()),
                     failure => Err(failure),
                 };
-                (self.owned.wire).learn_of_sa(|sa| sa.probed(probe, clock::time()));
+                (self.owned.dev).update_sa(|sa| sa.probed(probe, clock::time()));
             }
         }
         status
@@ -384,22 +388,22 @@ impl Adapter for Commands<'_> {
     }
 
     fn leave_subnet(&mut self) {
-        self.owned.session = None;
-        *self.owned.wire.sa.lock() = Standing::default();
+        self.owned.subnet = None;
+        *self.owned.dev.sa.lock() = SaState::default();
         if self.owned.broadcast.take().is_some() {
             self.owned.record(Progress::Ended);
         }
     }
 
-    fn doubt_paths(&mut self) {
-        self.owned.wire.paths.doubt_all();
+    fn mark_paths_stale(&mut self) {
+        self.owned.dev.paths.mark_all_stale();
         self.owned.retry_requests();
     }
 
     /// Carrier comes on after the step, once the stack has the MTU and the address.
     fn link_changed(&mut self, state: LinkState) {
         if state != LinkState::Connected {
-            self.owned.wire.device.set_carrier(self.rtnl, false);
+            self.owned.dev.netdev.set_carrier(self.rtnl, false);
         }
     }
 }

@@ -9,11 +9,11 @@ use crate::{
         channel::Channels,
         tx::Keys, //
     },
-    route::Terms,
+    route::SubnetParams,
     sa::{
         multicast::{
             Groups,
-            News, //
+            McastEvents, //
         },
         path::Paths,
         resolver::Resolver, //
@@ -50,78 +50,76 @@ impl Notify for Wake {
 }
 
 /// Dropping it sleeps, and leaves every group but the broadcast group.
-pub(crate) struct Session {
+pub(crate) struct Subnet {
     /// There are none in enhanced mode.
     connections: Option<Connections>,
     _paths: Resolver,
     _groups: Resolver,
-    news: Arc<News>,
+    events: Arc<McastEvents>,
     attachment: Option<Attachment>,
     attacher: Attacher,
-    terms: Terms,
+    params: SubnetParams,
     channels: Loan<Channels>,
 }
 
-impl Session {
+impl Subnet {
     /// Starts the resolvers. Nothing is sent before [`adopt`](Self::adopt).
     #[inline(never)]
     pub(crate) fn start(
         hca_port: &HcaPort,
         channels: &Loan<Channels>,
-        terms: Terms,
+        params: SubnetParams,
         attacher: Attacher,
         pollers: Option<KVec<Handle>>,
     ) -> Result<Self> {
-        let (services, port, wire) = (&hca_port.hca.services, &hca_port.port, &channels.wire);
+        let (services, port, dev) = (&hca_port.hca.services, &hca_port.port, &channels.dev);
 
         let waker = new_waker!(&services.resolver_queue)?;
         let answered = Arc::new(Wake(waker.clone()), GFP_KERNEL)?;
         let paths = Paths {
-            administrator: services.sa.administrator(port, answered),
-            terms: terms.clone(),
+            sa: services.sa_client.sa(port, answered),
+            params: params.clone(),
         };
         let paths = Resolver::start(channels, &waker, paths)?;
 
-        let news = Arc::new(News::new(new_waker!(&services.resolver_queue)?), GFP_KERNEL)?;
-        let administrator = services.sa.administrator(port, news.clone());
-        let groups = Groups::new(
-            wire,
-            terms.clone(),
-            attacher.clone(),
-            administrator,
-            news.clone(),
-        );
-        let groups = Resolver::start(channels, &news.waker, groups)?;
-        news.report_list_change();
+        let events = Arc::new(
+            McastEvents::new(new_waker!(&services.resolver_queue)?),
+            GFP_KERNEL,
+        )?;
+        let sa = services.sa_client.sa(port, events.clone());
+        let groups = Groups::new(dev, params.clone(), attacher.clone(), sa, events.clone());
+        let groups = Resolver::start(channels, &events.waker, groups)?;
+        events.report_list_change();
 
-        let connect = |pollers| Connections::start(hca_port, channels, &terms, pollers);
+        let connect = |pollers| Connections::start(hca_port, channels, &params, pollers);
         Ok(Self {
             connections: pollers.map(connect).transpose()?,
             _paths: paths,
             _groups: groups,
-            news,
+            events,
             attachment: None,
             attacher,
-            terms,
+            params,
             channels: channels.clone(),
         })
     }
 
     /// Whether the routes and groups of this session suit `broadcast`.
     pub(crate) fn suits(&self, broadcast: &Group) -> bool {
-        self.terms.broadcast.is_like(broadcast)
+        self.params.broadcast.is_like(broadcast)
     }
 
     /// Starts, or goes on, sending to and receiving from the broadcast group.
     pub(crate) fn adopt(&mut self, broadcast: &Group) -> Result {
         self.attacher
             .attach_broadcast(&mut self.attachment, broadcast)?;
-        let route = self.terms.route_to_group(broadcast).map_err(|_| ENOMEM)?;
-        self.channels.wire
+        let route = self.params.route_to_group(broadcast).map_err(|_| ENOMEM)?;
+        self.channels
+            .dev
             .groups
-            .pin(Gid::broadcast(self.terms.pkey, self.terms.scope), route)?;
+            .pin(Gid::broadcast(self.params.pkey, self.params.scope), route)?;
         let keys = Keys {
-            pkey: self.terms.pkey,
+            pkey: self.params.pkey,
             qkey: broadcast.qkey(),
         };
         for channel in self.channels.iter() {
@@ -135,17 +133,17 @@ impl Session {
     }
 
     pub(crate) fn multicast_changed(&self) {
-        self.news.report_list_change();
+        self.events.report_list_change();
     }
 }
 
-impl Drop for Session {
+impl Drop for Subnet {
     fn drop(&mut self) {
-        let wire = &*self.channels.wire;
+        let dev = &*self.channels.dev;
         for channel in self.channels.iter() {
-            channel.queue.with_state(|it| it.leave(wire));
+            channel.queue.with_state(|it| it.leave(dev));
         }
-        wire.groups
-            .unpin(&Gid::broadcast(self.terms.pkey, self.terms.scope));
+        dev.groups
+            .unpin(&Gid::broadcast(self.params.pkey, self.params.scope));
     }
 }

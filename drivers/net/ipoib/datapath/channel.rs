@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     base::clock,
-    dev_state::Wire,
+    dev_state::DevState,
     rc::{
-        rx::Share,
+        rx::RcReceivers,
         tx::Outboxes, //
     },
 };
@@ -27,9 +27,9 @@ use net::{
 };
 use proto::{
     address::Gid,
-    port::Facts, //
+    port::EventSet, //
 };
-use rdma::netdev::Provider;
+use rdma::ipoib::netdev::Provider;
 use support::{
     loan::{
         Lender,
@@ -47,7 +47,7 @@ pub(crate) struct Channel {
     pub(crate) queue: Padded<TransmitQueue>,
     /// The connections that this channel receives from, while the interface is in the subnet.
     #[pin]
-    pub(crate) connections: BhLock<Option<Share>>,
+    pub(crate) connections: BhLock<Option<RcReceivers>>,
 }
 
 impl Channel {
@@ -69,20 +69,20 @@ pub(crate) struct Channels {
     pub(crate) provider: Option<Provider>,
     first: Pin<KBox<Channel>>,
     others: KVec<Pin<KBox<Channel>>>,
-    pub(crate) wire: Loan<Wire>,
+    pub(crate) dev: Loan<DevState>,
 }
 
 impl Channels {
-    pub(crate) fn new(wire: Loan<Wire>, provider: Option<Provider>) -> Result<Lender<Self>> {
-        let mut others = KVec::with_capacity(wire.max_channels() - 1, GFP_KERNEL)?;
-        for index in 1..wire.max_channels() {
-            others.push(Channel::new(&wire.device, index, true)?, GFP_KERNEL)?;
+    pub(crate) fn new(dev: Loan<DevState>, provider: Option<Provider>) -> Result<Lender<Self>> {
+        let mut others = KVec::with_capacity(dev.max_channels() - 1, GFP_KERNEL)?;
+        for index in 1..dev.max_channels() {
+            others.push(Channel::new(&dev.netdev, index, true)?, GFP_KERNEL)?;
         }
         Lender::new(Self {
-            first: Channel::new(&wire.device, 0, provider.is_none())?,
+            first: Channel::new(&dev.netdev, 0, provider.is_none())?,
             provider,
             others,
-            wire,
+            dev,
         })
     }
 
@@ -102,14 +102,14 @@ impl Channels {
     /// packets that it has held, so that none is overtaken. Returns `false` if a provider's
     /// queue is full, so that this has to be called again.
     pub(crate) fn release_held(&self, gid: &Gid) -> bool {
-        let (wire, directory) = (&*self.wire, self.wire.directory(gid));
+        let (dev, cache) = (&*self.dev, self.dev.route_cache(gid));
         if let Some(provider) = &self.provider {
-            return enhanced::open_route(wire, provider, gid);
+            return enhanced::open_route(dev, provider, gid);
         }
-        for Channel { index, queue, .. } in self.iter().skip(directory.first_closed_queue(gid)) {
+        for Channel { index, queue, .. } in self.iter().skip(cache.first_closed_queue(gid)) {
             queue.with_state(|transmitter| {
-                directory.open_route(gid, *index);
-                transmitter.release(wire, queue, directory.take_held(gid, *index));
+                cache.open_route(gid, *index);
+                transmitter.release(dev, queue, cache.take_held(gid, *index));
             });
         }
         true
@@ -128,21 +128,21 @@ impl Channels {
     pub(crate) fn resubmit(&self, take: impl FnOnce(&mut Outboxes) -> Option<Fifo>) {
         self.first.queue.with_state(|transmitter| {
             let packets = transmitter.outboxes.as_mut().and_then(take);
-            transmitter.release(&self.wire, &self.first.queue, packets.unwrap_or_default());
+            transmitter.release(&self.dev, &self.first.queue, packets.unwrap_or_default());
         });
     }
 
     /// Reports a send that the adapter has kept for too long, and has spare receive pages
     /// freed. A busy queue soon has those again.
     pub(crate) fn watch_queues(&self) {
-        for channel in self.iter().take(self.wire.channels_in_use()) {
+        for channel in self.iter().take(self.dev.channels_in_use()) {
             if channel.queue.with_state(|it| it.is_stalled(clock::time())) {
-                self.wire.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
+                self.dev.raise(EventSet::QUEUE_FAULT.and(EventSet::STALLED));
             }
         }
         self.first.queue.with_state(|transmitter| {
-            if let Some(chores) = transmitter.call_poller(&self.wire) {
-                chores.trim = true;
+            if let Some(deferred) = transmitter.call_poller(&self.dev) {
+                deferred.trim = true;
             }
         });
     }

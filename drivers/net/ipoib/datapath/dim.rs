@@ -2,7 +2,7 @@
 
 //! Holding interrupts back, as the admin has set or as the traffic suggests.
 
-use crate::dev_state::Wire;
+use crate::dev_state::DevState;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -12,10 +12,10 @@ use kernel::{
     },
 };
 use net::dim::{
-        Adaptive,
-        Direction,
-        Moderation, //
-    };
+    Adaptive,
+    Direction,
+    Moderation, //
+};
 use rdma::qp::Interrupt;
 use support::loan::Loan;
 
@@ -26,20 +26,20 @@ pub(crate) struct Moderator {
     #[pin]
     interrupt: Mutex<Interrupt>,
     direction: Direction,
-    wire: Loan<Wire>,
+    dev: Loan<DevState>,
 }
 
 impl Moderator {
     /// Also returns what makes its suggestions, when the poller gives that samples.
     pub(crate) fn new(
-        wire: &Loan<Wire>,
+        dev: &Loan<DevState>,
         direction: Direction,
         interrupt: Interrupt,
     ) -> Result<(Arc<Self>, Adaptive)> {
         let this = pin_init!(Self {
             interrupt <- new_mutex!(interrupt),
             direction,
-            wire: wire.clone(),
+            dev: dev.clone(),
         });
         let this = Arc::pin_init(this, GFP_KERNEL)?;
         let advised = this.clone();
@@ -50,12 +50,12 @@ impl Moderator {
     /// Applies the fixed choice, which is also where adapting starts from.
     pub(crate) fn follow_admin(&self) -> Result {
         let interrupt = self.interrupt.lock();
-        interrupt.moderate(self.wire.pacing.get(self.direction).fixed)
+        interrupt.moderate(self.dev.coalesce.get(self.direction).fixed)
     }
 
     fn suggest(&self, suggestion: Moderation) {
         let interrupt = self.interrupt.lock();
-        if self.wire.pacing.get(self.direction).adaptive {
+        if self.dev.coalesce.get(self.direction).adaptive {
             // What was set before stays, and another suggestion will come.
             let _ = interrupt.moderate(suggestion);
         }

@@ -4,7 +4,7 @@
 
 use crate::{
     base::stats::Counter,
-    dev_state::Wire,
+    dev_state::DevState,
     qp::send,
     route::Route, //
 };
@@ -21,15 +21,15 @@ use proto::{
     },
     frame, //
 };
-use rdma::netdev::{
-        Provider,
-        Unsent, //
-    };
+use rdma::ipoib::netdev::{
+    Provider,
+    Unsent, //
+};
 
 /// Takes a packet from the stack. Gives it back if the provider has stopped the queue.
 #[inline]
 pub(crate) fn transmit(
-    wire: &Wire,
+    dev: &DevState,
     provider: &Provider,
     pkey: Pkey,
     mut skb: SkBuff,
@@ -37,17 +37,17 @@ pub(crate) fn transmit(
 ) -> Option<SkBuff> {
     let refused = match send::destination(&mut skb, pkey) {
         Ok(to) => {
-            let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
-            match directory.route(&to.gid, context.queue(), &readers) {
-                Some(route) => return send_routed(wire, provider, skb, &to, route, context),
-                None => directory.hold(to.gid, skb).err(),
+            let (cache, readers) = (dev.route_cache(&to.gid), rcu::read_lock());
+            match cache.route(&to.gid, context.queue(), &readers) {
+                Some(route) => return send_routed(dev, provider, skb, &to, route, context),
+                None => cache.hold(to.gid, skb).err(),
             }
         }
         Err(cause) => Some((skb, cause)),
     };
     provider.flush(context);
     if let Some((skb, cause)) = refused {
-        wire.discard(skb, cause);
+        dev.discard(skb, cause);
     }
     None
 }
@@ -55,7 +55,7 @@ pub(crate) fn transmit(
 /// Sends `skb` along `route`, or drops it. Gives it back if the provider has stopped the queue.
 #[inline(always)]
 fn send_routed(
-    wire: &Wire,
+    dev: &DevState,
     provider: &Provider,
     skb: SkBuff,
     to: &LinkAddress,
@@ -64,17 +64,17 @@ fn send_routed(
 ) -> Option<SkBuff> {
     if !skb.fits(route.max_datagram.wrapping_add(LinkAddress::LEN as u32)) {
         provider.flush(context);
-        wire.refuse_oversize(skb, route.max_datagram);
+        dev.refuse_oversize(skb, route.max_datagram);
         return None;
     }
     if frame::resolves_address(skb.linear()) && !to.gid.is_multicast() {
-        wire.paths.note_address_resolution(&to.gid);
+        dev.paths.note_address_resolution(&to.gid);
     }
     match provider.send(context, skb, &route.handle, to.qpn.get()) {
         Ok(()) => None,
         Err(Unsent::Busy(skb)) => Some(skb),
         Err(Unsent::Refused(skb)) => {
-            wire.discard(skb, Counter::TxDropDown);
+            dev.discard(skb, Counter::TxDropDown);
             None
         }
     }
@@ -82,22 +82,22 @@ fn send_routed(
 
 /// Sends the packets that are held for a new route ahead of any later ones, and opens the
 /// route. Returns `false` if a queue is full, so that this has to be called again. Sleeps.
-pub(crate) fn open_route(wire: &Wire, provider: &Provider, gid: &Gid) -> bool {
-    let directory = wire.directory(gid);
+pub(crate) fn open_route(dev: &DevState, provider: &Provider, gid: &Gid) -> bool {
+    let cache = dev.route_cache(gid);
     // Most held packets no longer count against their socket, so the stack may have moved a
     // flow between queues, which keep no order among themselves. So all take one queue: that
     // of the latest, where its flow is likely to go on.
-    let send_all = |context: &mut _| send_held(wire, provider, gid, usize::MAX, context);
-    let latest = directory.queue_of_latest_held(gid);
+    let send_all = |context: &mut _| send_held(dev, provider, gid, usize::MAX, context);
+    let latest = cache.queue_of_latest_held(gid);
     if latest.and_then(|queue| provider.with_queue(queue, send_all)) == Some(false) {
         return false;
     }
     // More may have come meanwhile. The route opens to each queue under its transmit lock,
     // so this ends however fast they come.
-    (directory.first_closed_queue(gid)..wire.device.max_queues()).all(|queue| {
+    (cache.first_closed_queue(gid)..dev.netdev.max_queues()).all(|queue| {
         let open = |context: &mut _| {
-            let is_empty = send_held(wire, provider, gid, queue, context);
-            is_empty.then(|| directory.open_route(gid, queue))
+            let is_empty = send_held(dev, provider, gid, queue, context);
+            is_empty.then(|| cache.open_route(gid, queue))
         };
         provider.with_queue(queue, open).flatten().is_some()
     })
@@ -105,25 +105,25 @@ pub(crate) fn open_route(wire: &Wire, provider: &Provider, gid: &Gid) -> bool {
 
 /// Sends what the queues up to `last_queue` hold for `gid`. Returns whether all had room.
 fn send_held(
-    wire: &Wire,
+    dev: &DevState,
     provider: &Provider,
     gid: &Gid,
     last_queue: usize,
     context: &mut Transmitting,
 ) -> bool {
-    let (directory, readers) = (wire.directory(gid), rcu::read_lock());
+    let (cache, readers) = (dev.route_cache(gid), rcu::read_lock());
     // A packet for a port does not depend on the partition.
     let pkey = gid.partition().unwrap_or(Pkey::DEFAULT);
-    let mut held = directory.take_held(gid, last_queue);
+    let mut held = cache.take_held(gid, last_queue);
     while let Some(mut skb) = held.pop() {
-        let route = directory.route_of_held(gid, &readers);
+        let route = cache.route_of_held(gid, &readers);
         let (Ok(to), Some(route)) = (send::destination(&mut skb, pkey), route) else {
-            wire.discard(skb, Counter::TxDropUnresolved);
+            dev.discard(skb, Counter::TxDropUnresolved);
             continue;
         };
-        if let Some(skb) = send_routed(wire, provider, skb, &to, route, context) {
+        if let Some(skb) = send_routed(dev, provider, skb, &to, route, context) {
             held.push_front(skb);
-            directory.restore_held(gid, held);
+            cache.restore_held(gid, held);
             return false;
         }
     }

@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     base::stats::ChannelState,
-    dev_state::Wire,
+    dev_state::DevState,
     qp::recv::ReceiveManager, //
 };
 use kernel::sync::atomic::{
-            Full,
-            Relaxed, //
-        };
+    Full,
+    Relaxed, //
+};
 use net::{
     dim::{
         Adaptive,
@@ -25,11 +25,11 @@ use net::{
     },
     napi, //
 };
-use proto::port::Facts;
+use proto::port::EventSet;
 use rdma::qp::{
-        Interrupt,
-        Reaper, //
-    };
+    Interrupt,
+    Reaper, //
+};
 use support::loan::Loan;
 
 /// Those of the datagram queue pair. Connections arm theirs as they are emptied.
@@ -58,19 +58,26 @@ pub(crate) struct Poller {
 
 /// Returns how many messages were received, and whether there may be more to do.
 #[inline]
-fn poll_connections(wire: &Wire, channel: &Channel, context: &napi::Context, budget: usize) -> (usize, bool) {
-    let due = &wire.channel(channel.index).connections_due;
-    // Pairs with the store in `Board::announce`.
+fn poll_connections(
+    dev: &DevState,
+    channel: &Channel,
+    context: &napi::Context,
+    budget: usize,
+) -> (usize, bool) {
+    let due = &dev.channel(channel.index).connections_due;
+    // Pairs with the store in `PendingSets::announce`.
     if !due.load(Relaxed) || !due.xchg(false, Full) {
         return (0, false);
     }
     // Only the first channel is asked, as connections send from that one alone.
     let complete = |slot| {
-        let more = (channel.queue).with_state_in(context, |it| it.outboxes.as_mut()?.complete(wire, slot, context));
+        let more = (channel.queue).with_state_in(context, |it| {
+            it.outboxes.as_mut()?.complete(dev, slot, context)
+        });
         more == Some(true)
     };
-    let mut share = channel.connections.lock();
-    let (done, more) = (*share)
+    let mut receivers = channel.connections.lock();
+    let (done, more) = (*receivers)
         .as_mut()
         .map_or((0, false), |it| it.poll(context, budget, complete));
     if more {
@@ -84,22 +91,22 @@ const MOST_TRIMS: u32 = 160;
 
 /// Returns whether to trim.
 #[cold]
-fn do_chores(channel: &Channel, state: &ChannelState, context: &napi::Context) -> bool {
-    let chores = channel.queue.with_state_in(context, |transmitter| {
-        state.chores_due.store(false, Relaxed);
-        core::mem::take(&mut transmitter.chores)
+fn do_deferred_work(channel: &Channel, state: &ChannelState, context: &napi::Context) -> bool {
+    let deferred = channel.queue.with_state_in(context, |transmitter| {
+        state.work_due.store(false, Relaxed);
+        core::mem::take(&mut transmitter.deferred)
     });
-    channel.queue.count_completed(context, 0, chores.unsent);
-    chores.trim
+    channel.queue.count_completed(context, 0, deferred.unsent);
+    deferred.trim
 }
 
 impl napi::Poller for Poller {
     type Interrupt = Interrupts;
 
     fn poll(&mut self, context: &napi::Context) -> usize {
-        let (wire, budget) = (&*self.channels.wire, context.budget());
-        let (channel, state) = (self.channels.get(self.channel), wire.channel(self.channel));
-        if state.chores_due.load(Relaxed) && do_chores(channel, state, context) {
+        let (dev, budget) = (&*self.channels.dev, context.budget());
+        let (channel, state) = (self.channels.get(self.channel), dev.channel(self.channel));
+        if state.work_due.load(Relaxed) && do_deferred_work(channel, state, context) {
             self.trims_left = MOST_TRIMS;
         }
         if self.trims_left > 0 {
@@ -108,20 +115,22 @@ impl napi::Poller for Poller {
                 false => 0,
             };
         }
-        let (has_sent, more_sent) = tx::complete(wire, &channel.queue, &state.sent, &mut self.reaper, context);
+        let (has_sent, more_sent) =
+            tx::complete(dev, &channel.queue, &state.sent, &mut self.reaper, context);
         // Neither kind of traffic can starve the other.
-        let (mut done, more_connected) = poll_connections(wire, channel, context, budget.div_ceil(2));
+        let (mut done, more_connected) =
+            poll_connections(dev, channel, context, budget.div_ceil(2));
         if self.channel == 0 {
             done += self.datagrams.receive(context, budget - done).0;
             if self.datagrams.has_failed() {
-                wire.raise(Facts::QUEUE_FAULT);
+                dev.raise(EventSet::QUEUE_FAULT);
             }
         }
         if self.trims_left > 0 || more_sent || more_connected || done >= budget {
             return budget;
         }
         for direction in [Direction::Receive, Direction::Transmit] {
-            if wire.pacing.get(direction).adaptive {
+            if dev.coalesce.get(direction).adaptive {
                 let traffic = state.traffic(direction);
                 self.adaptive[direction as usize].sample(traffic.packets, traffic.bytes);
             }

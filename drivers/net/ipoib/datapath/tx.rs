@@ -7,10 +7,10 @@
 
 use crate::{
     base::stats::{
-            Counter,
-            Meter, //
-        },
-    dev_state::Wire,
+        Counter,
+        Meter, //
+    },
+    dev_state::DevState,
     qp::{
         offload,
         send, //
@@ -43,16 +43,19 @@ use net::{
 use proto::{
     address::Pkey,
     frame,
-    patience::StallWatch,
-    port::Facts,
-    time::Time, //
+    port::EventSet,
+    time::Time,
+    timeouts::{
+        StallWatch,
+        SEND_WAIT, //
+    },
 };
 use rdma::qp::{
-        Destination,
-        Reaped,
-        Reaper,
-        Sender, //
-    };
+    Destination,
+    Reaped,
+    Reaper,
+    Sender, //
+};
 
 /// The room that a stopped queue waits for, so that it wakes to a batch.
 const WAKE_ROOM: usize = 32;
@@ -66,7 +69,7 @@ pub(crate) struct Keys {
 
 /// What others leave to a poller, under the transmit lock.
 #[derive(Default)]
-pub(crate) struct Chores {
+pub(crate) struct DeferredWork {
     /// Bytes that count against the queue's limit, but that the adapter has refused.
     pub(crate) unsent: u32,
     /// Spare receive pages are to be freed.
@@ -83,7 +86,7 @@ pub(crate) struct Transmitter {
     /// provider that could not be closed carries on through the reset of our QP.
     drives_queue: bool,
     /// There while the channel is running.
-    outlet: Option<(Sender, Handle)>,
+    running: Option<(Sender, Handle)>,
     /// There during a session.
     pub(crate) keys: Option<Keys>,
     /// Likewise, on the first channel.
@@ -94,7 +97,7 @@ pub(crate) struct Transmitter {
     /// The room that the first of them needs.
     needed: usize,
     stall: StallWatch,
-    pub(crate) chores: Chores,
+    pub(crate) deferred: DeferredWork,
 }
 
 impl Transmitter {
@@ -102,19 +105,19 @@ impl Transmitter {
         Self {
             channel,
             drives_queue,
-            outlet: None,
+            running: None,
             keys: None,
             outboxes: None,
             backlog: Fifo::default(),
             needed: 1,
             stall: StallWatch::default(),
-            chores: Chores::default(),
+            deferred: DeferredWork::default(),
         }
     }
 
     #[inline]
     fn sender(&self) -> Option<&Sender> {
-        self.outlet.as_ref().map(|(sender, _)| sender)
+        self.running.as_ref().map(|(sender, _)| sender)
     }
 
     #[inline]
@@ -129,54 +132,54 @@ impl Transmitter {
     /// Whether the adapter has kept a send for too long.
     pub(crate) fn is_stalled(&mut self, now: Time) -> bool {
         let oldest = self.sender().and_then(Sender::oldest_posted);
-        self.stall.is_stalled(oldest, now)
+        self.stall.stalled_for(oldest, now) >= SEND_WAIT
     }
 
     /// The chores of the poller, which is asked to come. Nothing while that is stopped.
-    pub(crate) fn call_poller(&mut self, wire: &Wire) -> Option<&mut Chores> {
-        let (_, polling) = self.outlet.as_ref()?;
-        wire.channel(self.channel).chores_due.store(true, Relaxed);
-        polling.schedule();
-        Some(&mut self.chores)
+    pub(crate) fn call_poller(&mut self, dev: &DevState) -> Option<&mut DeferredWork> {
+        let (_, napi) = self.running.as_ref()?;
+        dev.channel(self.channel).work_due.store(true, Relaxed);
+        napi.schedule();
+        Some(&mut self.deferred)
     }
 
     /// Stages `skb`, holds it for its route or for room, or drops it.
     #[inline]
-    fn submit(&mut self, wire: &Wire, mut skb: SkBuff) {
-        let (Some((sender, _)), Some(keys)) = (&mut self.outlet, self.keys) else {
-            return wire.discard(skb, Counter::TxDropDown);
+    fn submit(&mut self, dev: &DevState, mut skb: SkBuff) {
+        let (Some((sender, _)), Some(keys)) = (&mut self.running, self.keys) else {
+            return dev.discard(skb, Counter::TxDropDown);
         };
         let to = match send::destination(&mut skb, keys.pkey) {
             Ok(to) => to,
-            Err(cause) => return wire.discard(skb, cause),
+            Err(cause) => return dev.discard(skb, cause),
         };
-        let (directory, readers) = (wire.directory(&to.gid), rcu::read_lock());
-        let Some(route) = directory.route(&to.gid, self.channel, &readers) else {
-            let held = directory.hold(to.gid, skb);
-            return held.unwrap_or_else(|(skb, cause)| wire.discard(skb, cause));
+        let (cache, readers) = (dev.route_cache(&to.gid), rcu::read_lock());
+        let Some(route) = cache.route(&to.gid, self.channel, &readers) else {
+            let held = cache.hold(to.gid, skb);
+            return held.unwrap_or_else(|(skb, cause)| dev.discard(skb, cause));
         };
-        let read = |how| offload::burst(&how, skb.linear(), skb.size() as usize);
-        let burst = match skb.segmentation().map(read) {
-            Some(None) => return wire.discard(skb, Counter::TxDropOffload),
-            burst => burst.flatten(),
+        let read = |how| offload::parse_tso(&how, skb.linear(), skb.size() as usize);
+        let tso = match skb.segmentation().map(read) {
+            Some(None) => return dev.discard(skb, Counter::TxDropOffload),
+            tso => tso.flatten(),
         };
 
-        let may_connect = wire.is_connected_mode() && !to.gid.is_multicast() && burst.is_none();
+        let may_connect = dev.is_connected_mode() && !to.gid.is_multicast() && tso.is_none();
         if let Some(outboxes) = self
             .outboxes
             .as_mut()
             .filter(|_| may_connect && frame::suits_connection(skb.linear()))
         {
-            let Some(datagram) = outboxes.submit(wire, to, route.lid, skb) else {
+            let Some(datagram) = outboxes.submit(dev, to, route.lid, skb) else {
                 return;
             };
             skb = datagram;
         }
 
-        if offload::longest_datagram(&skb, burst.as_ref()) > route.max_datagram {
-            return wire.refuse_oversize(skb, route.max_datagram);
+        if offload::longest_datagram(&skb, tso.as_ref()) > route.max_datagram {
+            return dev.refuse_oversize(skb, route.max_datagram);
         }
-        let sends = burst.as_ref().map_or(1, |it| offload::sends(sender, it));
+        let sends = tso.as_ref().map_or(1, |it| offload::sends(sender, it));
         let needed = sender.room_needed(sends, &route.handle);
         // The stack's queue runs only while there is room for one send.
         if needed > 1 && needed > sender.room() {
@@ -188,46 +191,46 @@ impl Transmitter {
             qpn: to.qpn.get(),
             qkey: keys.qkey,
         };
-        let staged = match burst {
+        let staged = match tso {
             None => offload::stage(sender, skb, Some(&destination)),
-            Some(burst) => offload::stage_burst(sender, skb, &burst, &destination),
+            Some(tso) => offload::stage_tso(sender, skb, &tso, &destination),
         };
-        staged.unwrap_or_else(|cause| wire.counters.count(cause))
+        staged.unwrap_or_else(|cause| dev.counters.count(cause))
     }
 
     /// Posts what is staged, or frees it.
     #[inline]
-    fn flush(&mut self, wire: &Wire, queue: &TransmitQueue) {
+    fn flush(&mut self, dev: &DevState, queue: &TransmitQueue) {
         if let Some(outboxes) = &mut self.outboxes {
-            outboxes.flush(wire);
+            outboxes.flush(dev);
         }
-        let Some((sender, _)) = self.outlet.as_mut().filter(|it| it.0.staged() != 0) else {
+        let Some((sender, _)) = self.running.as_mut().filter(|it| it.0.staged() != 0) else {
             return;
         };
         // Only datagrams count, so that a stalled connection cannot stop the queue.
         queue.count_sent(sender.staged_bytes());
-        if let Err((error, bytes)) = send::post(wire, sender) {
+        if let Err((error, bytes)) = send::post(dev, sender) {
             // `EINVAL` is about the packet, and any user could send another such.
             if error != EINVAL || sender.has_stranded() {
-                wire.raise(Facts::QUEUE_FAULT);
+                dev.raise(EventSet::QUEUE_FAULT);
             }
-            if let Some(chores) = self.call_poller(wire) {
-                chores.unsent = chores.unsent.wrapping_add(bytes);
+            if let Some(deferred) = self.call_poller(dev) {
+                deferred.unsent = deferred.unsent.wrapping_add(bytes);
             }
         }
     }
 
     /// Stops or wakes the stack's queue, as the room in the ring demands.
     #[inline]
-    fn pace(&mut self, wire: &Wire, queue: &TransmitQueue) {
+    fn stop_or_wake(&mut self, dev: &DevState, queue: &TransmitQueue) {
         loop {
             while !self.backlog.is_empty() && self.room() >= self.needed {
                 self.needed = 1;
                 if let Some(skb) = self.backlog.pop() {
-                    self.submit(wire, skb);
+                    self.submit(dev, skb);
                 }
             }
-            self.flush(wire, queue);
+            self.flush(dev, queue);
             if self.backlog.is_empty() && self.room() >= WAKE_ROOM {
                 return queue.wake();
             }
@@ -242,44 +245,50 @@ impl Transmitter {
     }
 
     /// Sends packets that were held for a route, ahead of any from the stack.
-    pub(crate) fn release(&mut self, wire: &Wire, queue: &TransmitQueue, held: Fifo) {
+    pub(crate) fn release(&mut self, dev: &DevState, queue: &TransmitQueue, held: Fifo) {
         if held.is_empty() {
             return;
         }
         self.backlog.append(held);
-        if self.outlet.is_some() || self.channel < wire.channels_in_use() {
-            self.pace(wire, queue);
+        if self.running.is_some() || self.channel < dev.channels_in_use() {
+            self.stop_or_wake(dev, queue);
         } else {
-            self.drop_backlog(wire);
+            self.drop_backlog(dev);
         }
     }
 
     /// Takes over the sender of a channel that has started, and is not yet polled.
-    pub(crate) fn start(&mut self, wire: &Wire, queue: &TransmitQueue, sender: Sender, polling: Handle) {
-        self.outlet = Some((sender, polling));
+    pub(crate) fn start(
+        &mut self,
+        dev: &DevState,
+        queue: &TransmitQueue,
+        sender: Sender,
+        napi: Handle,
+    ) {
+        self.running = Some((sender, napi));
         if self.drives_queue {
             queue.reset_count();
             // The first packet of the backlog may have asked for all of a larger ring.
             self.needed = 1;
-            self.pace(wire, queue);
+            self.stop_or_wake(dev, queue);
         }
     }
 
     /// Stops the stack's queue, and gives up the sender.
-    pub(crate) fn stop(&mut self, wire: &Wire, queue: &TransmitQueue) -> Option<Sender> {
+    pub(crate) fn stop(&mut self, dev: &DevState, queue: &TransmitQueue) -> Option<Sender> {
         if self.drives_queue {
             queue.stop();
         }
-        self.chores = Chores::default();
-        let (mut sender, _) = self.outlet.take()?;
-        wire.counters
+        self.deferred = DeferredWork::default();
+        let (mut sender, _) = self.running.take()?;
+        dev.counters
             .add(Counter::TxFlushed, sender.discard_staged());
         Some(sender)
     }
 
     /// For a channel that is not in use. The stack's watchdog looks at those too.
-    pub(crate) fn retire(&mut self, wire: &Wire, queue: &TransmitQueue) {
-        self.drop_backlog(wire);
+    pub(crate) fn retire(&mut self, dev: &DevState, queue: &TransmitQueue) {
+        self.drop_backlog(dev);
         if self.drives_queue {
             queue.reset_count();
             queue.wake();
@@ -287,32 +296,37 @@ impl Transmitter {
     }
 
     /// Ends a session.
-    pub(crate) fn leave(&mut self, wire: &Wire) {
+    pub(crate) fn leave(&mut self, dev: &DevState) {
         self.keys = None;
-        self.drop_backlog(wire);
+        self.drop_backlog(dev);
     }
 
-    fn drop_backlog(&mut self, wire: &Wire) {
-        wire.discard_all(core::mem::take(&mut self.backlog), Counter::TxDropDown);
+    fn drop_backlog(&mut self, dev: &DevState) {
+        dev.discard_all(core::mem::take(&mut self.backlog), Counter::TxDropDown);
         self.needed = 1;
     }
 }
 
 /// Takes a packet from the stack.
 #[inline]
-pub(crate) fn transmit(wire: &Wire, queue: &TransmitQueue, skb: SkBuff, context: &mut Transmitting) {
+pub(crate) fn transmit(
+    dev: &DevState,
+    queue: &TransmitQueue,
+    skb: SkBuff,
+    context: &mut Transmitting,
+) {
     let more_to_come = context.more_to_come();
     let Some(transmitter) = queue.state(context) else {
-        return wire.discard(skb, Counter::TxDropDown);
+        return dev.discard(skb, Counter::TxDropDown);
     };
-    transmitter.submit(wire, skb);
+    transmitter.submit(dev, skb);
     match transmitter.sender() {
-        None => transmitter.flush(wire, queue),
+        None => transmitter.flush(dev, queue),
         Some(sender) if sender.room() == 0 || !transmitter.backlog.is_empty() => {
-            transmitter.pace(wire, queue);
+            transmitter.stop_or_wake(dev, queue);
         }
         Some(sender) if more_to_come && sender.staged() < send::LONGEST_CHAIN => {}
-        Some(_) => transmitter.flush(wire, queue),
+        Some(_) => transmitter.flush(dev, queue),
     }
 }
 
@@ -320,7 +334,7 @@ pub(crate) fn transmit(wire: &Wire, queue: &TransmitQueue, skb: SkBuff, context:
 /// and whether there may be more.
 #[inline]
 pub(crate) fn complete(
-    wire: &Wire,
+    dev: &DevState,
     queue: &TransmitQueue,
     meter: &Meter,
     reaper: &mut Reaper,
@@ -328,18 +342,17 @@ pub(crate) fn complete(
 ) -> (bool, bool) {
     let mut reaped = Reaped::default();
     let more = reaper.reap(context, &mut reaped);
-    send::account(wire, meter, &reaped);
+    send::account(dev, meter, &reaped);
     if reaped.errors != 0 || reaped.flushed != 0 {
         // The queue pair is in SQE or ERR, and stays there unless it is moved.
-        wire.raise(Facts::QUEUE_FAULT);
+        dev.raise(EventSet::QUEUE_FAULT);
     }
     if reaped.packets != 0 {
-        queue
-            .count_completed(context, reaped.packets as u32, reaped.bytes as u32);
-        // Pairs with the barrier in `Transmitter::pace`.
+        queue.count_completed(context, reaped.packets as u32, reaped.bytes as u32);
+        // Pairs with the barrier in `Transmitter::stop_or_wake`.
         smp_mb(Full);
         if queue.is_stopped() {
-            queue.with_state_in(context, |it| it.pace(wire, queue));
+            queue.with_state_in(context, |it| it.stop_or_wake(dev, queue));
         }
     }
     (reaped.packets != 0, more)

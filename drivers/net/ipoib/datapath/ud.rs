@@ -15,10 +15,10 @@ use crate::{
         params,
         port::HcaPort, //
     },
-    dev_state::Wire,
+    dev_state::DevState,
     qp::{
         recv::{
-            Own,
+            OwnAddress,
             ReceiveManager, //
         },
         reset,
@@ -50,48 +50,47 @@ use proto::{
         LinkAddress,
         Qpn, //
     },
-    frame,
-    limits,
+    frame, limits,
     port::{
         Binding,
-        Facts, //
+        EventSet, //
     },
 };
 use rdma::qp::{
-        state,
-        Attacher,
-        Config,
-        Ends,
-        QueuePair,
-        Reaped,
-        Shape,
-        Transport, //
-    };
+    state,
+    Attacher,
+    Config,
+    QpParts,
+    QueuePair,
+    Reaped,
+    RecvLayout,
+    Transport, //
+};
 use support::loan::Loan;
 
 /// Runs in interrupts, so it leaves the work to others.
-struct Events {
-    polling: Handle,
-    wire: Loan<Wire>,
+struct QpEvents {
+    napi: Handle,
+    dev: Loan<DevState>,
 }
 
-impl rdma::qp::Events for Events {
+impl rdma::qp::Events for QpEvents {
     fn sent(&self) {
-        self.polling.schedule();
+        self.napi.schedule();
     }
 
     fn received(&self) {
-        self.polling.schedule();
+        self.napi.schedule();
     }
 
-    fn queue_pair_failed(&self) {
-        self.wire.raise(Facts::QUEUE_FAULT);
+    fn qp_failed(&self) {
+        self.dev.raise(EventSet::QUEUE_FAULT);
     }
 
-    fn completion_queue_failed(&self) {
+    fn cq_failed(&self) {
         // The worker may be busy with another interface, and a bond should not wait.
-        self.wire.device.drop_carrier();
-        self.wire.raise(Facts::QUEUES_BROKEN);
+        self.dev.netdev.drop_carrier();
+        self.dev.raise(EventSet::QUEUES_BROKEN);
     }
 }
 
@@ -111,9 +110,9 @@ impl Sizes {
     }
 
     /// What the queues on `device` are made to hold.
-    pub(crate) fn room(device: &rdma::Device) -> Rings {
+    pub(crate) fn capacity(device: &rdma::Device) -> Rings {
         let fitting = device.max_depth().checked_ilog2().unwrap_or(0);
-        let usual = limits::QUEUE_ROOM.min(1 << fitting);
+        let usual = limits::QUEUE_CAPACITY.min(1 << fitting);
         let Rings { receive, send } = Self::of_parameters();
         Rings {
             receive: receive.max(usual),
@@ -122,20 +121,20 @@ impl Sizes {
     }
 }
 
-type Parts = (QueuePair<state::Reset>, Ends);
+type StoppedQp = (QueuePair<state::Reset>, QpParts);
 
 /// Its poller and its transmitter have the ends.
 struct Running {
-    queue_pair: QueuePair<state::ReadyToSend>,
+    qp: QueuePair<state::ReadyToSend>,
     moderators: [Arc<Moderator>; 2],
 }
 
 /// A failed transition leaves no queue pair. Must be stopped before it is dropped.
-pub(crate) struct Queues {
+pub(crate) struct UdQueues {
     /// The queue pairs of the first channels, and then those of the rest. Both are
     /// dropped before the pollers, which their interrupts schedule.
     running: KVec<Running>,
-    stopped: KVec<Parts>,
+    stopped: KVec<StoppedQp>,
     pollers: KVec<Napi<Poller>>,
     sizes: Sizes,
     max_datagram: u32,
@@ -145,15 +144,19 @@ pub(crate) struct Queues {
     qkey: u32,
     hca_port: Loan<HcaPort>,
     channels: Loan<Channels>,
-    wire: Loan<Wire>,
+    dev: Loan<DevState>,
 }
 
-impl Queues {
-    pub(crate) fn new(hca_port: &Loan<HcaPort>, channels: &Loan<Channels>, max_datagram: u32) -> Result<Self> {
-        let wire = &channels.wire;
-        let mut pollers = KVec::with_capacity(wire.max_channels(), GFP_KERNEL)?;
+impl UdQueues {
+    pub(crate) fn new(
+        hca_port: &Loan<HcaPort>,
+        channels: &Loan<Channels>,
+        max_datagram: u32,
+    ) -> Result<Self> {
+        let dev = &channels.dev;
+        let mut pollers = KVec::with_capacity(dev.max_channels(), GFP_KERNEL)?;
         for channel in channels.iter() {
-            pollers.push(Napi::new(&wire.device, channel.index)?, GFP_KERNEL)?;
+            pollers.push(Napi::new(&dev.netdev, channel.index)?, GFP_KERNEL)?;
         }
         Ok(Self {
             running: KVec::new(),
@@ -168,7 +171,7 @@ impl Queues {
             qkey: 0,
             hca_port: hca_port.clone(),
             channels: channels.clone(),
-            wire: wire.clone(),
+            dev: dev.clone(),
         })
     }
 
@@ -185,7 +188,7 @@ impl Queues {
     }
 
     pub(crate) fn can_gather(&self) -> bool {
-        (self.stopped.first()).is_some_and(|(_, ends)| ends.sender.can_gather())
+        (self.stopped.first()).is_some_and(|(_, parts)| parts.sender.can_gather())
     }
 
     /// A line for each queue pair that is running.
@@ -203,7 +206,7 @@ impl Queues {
                 out,
                 "channel {} qpn {:#08x}",
                 channel.index,
-                running.queue_pair.number()
+                running.qp.number()
             )?;
             writeln!(
                 out,
@@ -214,43 +217,43 @@ impl Queues {
     }
 
     /// A handle to each channel's poller, in use or not.
-    pub(crate) fn schedulers(&self) -> Result<KVec<Handle>> {
-        let mut schedulers = KVec::with_capacity(self.pollers.len(), GFP_KERNEL)?;
+    pub(crate) fn napi_handles(&self) -> Result<KVec<Handle>> {
+        let mut napi_handles = KVec::with_capacity(self.pollers.len(), GFP_KERNEL)?;
         for poller in &self.pollers {
-            schedulers.push(poller.handle(), GFP_KERNEL)?;
+            napi_handles.push(poller.handle(), GFP_KERNEL)?;
         }
-        Ok(schedulers)
+        Ok(napi_handles)
     }
 
-    fn make(&self, channel: usize) -> Result<Parts> {
-        let room = Sizes::room(self.hca_port.port.device());
-        let shape = Shape {
-            depth: if channel == 0 { room.receive } else { 1 },
+    fn create_qp(&self, channel: usize) -> Result<StoppedQp> {
+        let capacity = Sizes::capacity(self.hca_port.port.device());
+        let layout = RecvLayout {
+            depth: if channel == 0 { capacity.receive } else { 1 },
             max_message: self.max_datagram as usize,
             header_len: frame::HEADER_LEN,
         };
         let (send_depth, transport) = match self.channels.provider {
-            Some(_) => (self.sizes.rings.send, Transport::BesideProvider(shape)),
-            None => (room.send, Transport::Datagram(shape)),
+            Some(_) => (self.sizes.rings.send, Transport::UdForProvider(layout)),
+            None => (capacity.send, Transport::Ud(layout)),
         };
         let config = Config {
             port: &self.hca_port.port,
             send_depth,
-            vector: self.wire.vector(channel),
+            vector: self.dev.vector(channel),
             transport,
         };
-        let events = Events {
-            polling: self.pollers.get(channel).ok_or(EINVAL)?.handle(),
-            wire: self.wire.clone(),
+        let events = QpEvents {
+            napi: self.pollers.get(channel).ok_or(EINVAL)?.handle(),
+            dev: self.dev.clone(),
         };
         QueuePair::new(&self.hca_port.hca.domain.handle(), &config, events)
     }
 
     /// Makes the queue pairs that `channels` lack, or none of them.
-    fn provide(&mut self, channels: usize) -> Result {
+    fn create_missing(&mut self, channels: usize) -> Result {
         let before = self.stopped.len();
         let made = (self.running.len() + before..channels)
-            .try_for_each(|channel| Ok(self.stopped.push(self.make(channel)?, GFP_KERNEL)?));
+            .try_for_each(|channel| Ok(self.stopped.push(self.create_qp(channel)?, GFP_KERNEL)?));
         let spare = channels.saturating_sub(self.running.len());
         self.stopped
             .truncate(if made.is_ok() { spare } else { before });
@@ -259,8 +262,8 @@ impl Queues {
 
     pub(crate) fn create(&mut self) -> Result {
         // What the last queues reported says nothing about these.
-        self.wire.facts.withdraw(Facts::QUEUES_BROKEN);
-        self.provide(self.sizes.channels)?;
+        self.dev.events.withdraw(EventSet::QUEUES_BROKEN);
+        self.create_missing(self.sizes.channels)?;
         self.qpn = Qpn::new(self.stopped.first().ok_or(EINVAL)?.0.number());
         Ok(())
     }
@@ -272,41 +275,43 @@ impl Queues {
     /// Sets what the queues next start with. A failure changes nothing.
     pub(crate) fn resize(&mut self, sizes: Sizes) -> Result {
         if self.is_running() || !self.stopped.is_empty() {
-            self.provide(sizes.channels)?;
+            self.create_missing(sizes.channels)?;
         }
         self.sizes = sizes;
-        self.wire.use_channels(sizes.channels);
+        self.dev.use_channels(sizes.channels);
         Ok(())
     }
 
     /// The second half of the reset: RESET, INIT, RTR, RTS.
-    fn bring_up(
+    fn start_qp(
         &self,
         channel: usize,
-        (queue_pair, mut ends): Parts,
+        (qp, mut parts): StoppedQp,
         binding: Binding,
-    ) -> Result<(Running, Ends, [Adaptive; 2])> {
-        let wire = &self.wire;
-        ends.stock_sends(self.sizes.rings.send)?;
+    ) -> Result<(Running, QpParts, [Adaptive; 2])> {
+        let dev = &self.dev;
+        parts.alloc_send_ring(self.sizes.rings.send)?;
         if channel == 0 {
             let buffers = self.sizes.rings.receive;
-            ends.receiver.stock(&wire.device, buffers..=buffers)?;
+            parts
+                .receiver
+                .alloc_buffers(&dev.netdev, buffers..=buffers)?;
         }
         let (receiving, sampling_receives) =
-            Moderator::new(wire, Direction::Receive, ends.receiver.interrupt())?;
+            Moderator::new(dev, Direction::Receive, parts.receiver.interrupt())?;
         let (sending, sampling_sends) =
-            Moderator::new(wire, Direction::Transmit, ends.reaper.interrupt())?;
+            Moderator::new(dev, Direction::Transmit, parts.reaper.interrupt())?;
         let pkey_index = binding.partition.index;
         let running = Running {
-            queue_pair: reset::start(queue_pair, &mut ends.receiver, pkey_index, self.qkey)?,
+            qp: reset::start(qp, &mut parts.receiver, pkey_index, self.qkey)?,
             moderators: [receiving, sending],
         };
-        Ok((running, ends, [sampling_receives, sampling_sends]))
+        Ok((running, parts, [sampling_receives, sampling_sends]))
     }
 
     pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
         let stopped = mem::take(&mut self.stopped);
-        let mut own = Own::new(LinkAddress {
+        let mut own = OwnAddress::new(LinkAddress {
             qpn: self.qpn,
             gid: binding.gid,
         });
@@ -314,67 +319,70 @@ impl Queues {
         let mut ready = KVec::with_capacity(stopped.len(), GFP_KERNEL)?;
         self.running.reserve(stopped.len(), GFP_KERNEL)?;
         self.stopped.reserve(stopped.len(), GFP_KERNEL)?;
-        for ((channel, parts), sender) in stopped.into_iter().enumerate().zip(&mut own.senders) {
-            *sender = Qpn::new(parts.0.number());
-            ready.push(self.bring_up(channel, parts, binding)?, GFP_KERNEL)?;
+        for ((channel, stopped_qp), sender) in stopped.into_iter().enumerate().zip(&mut own.senders)
+        {
+            *sender = Qpn::new(stopped_qp.0.number());
+            ready.push(self.start_qp(channel, stopped_qp, binding)?, GFP_KERNEL)?;
         }
 
-        let (wire, mut ready) = (&self.wire, ready.into_iter());
-        for (channel, polling) in self.channels.iter().zip(&mut self.pollers) {
-            let Some((running, ends, adaptive)) = ready.next() else {
-                channel.queue.with_state(|it| it.retire(wire, &channel.queue));
+        let (dev, mut ready) = (&self.dev, ready.into_iter());
+        for (channel, napi) in self.channels.iter().zip(&mut self.pollers) {
+            let Some((running, parts, adaptive)) = ready.next() else {
+                channel
+                    .queue
+                    .with_state(|it| it.retire(dev, &channel.queue));
                 continue;
             };
             let interrupts = Interrupts {
-                sent: ends.reaper.interrupt(),
-                received: (channel.index == 0).then(|| ends.receiver.interrupt()),
+                sent: parts.reaper.interrupt(),
+                received: (channel.index == 0).then(|| parts.receiver.interrupt()),
             };
             let poller = Poller {
-                reaper: ends.reaper,
-                datagrams: ReceiveManager::new(ends.receiver, wire.clone(), channel.index, own),
+                reaper: parts.reaper,
+                datagrams: ReceiveManager::new(parts.receiver, dev.clone(), channel.index, own),
                 adaptive,
                 trims_left: 0,
                 channel: channel.index,
                 channels: self.channels.clone(),
             };
-            let scheduler = polling.handle();
+            let handle = napi.handle();
             channel
                 .queue
-                .with_state(|it| it.start(wire, &channel.queue, ends.sender, scheduler));
-            polling.start(rtnl, poller, interrupts);
+                .with_state(|it| it.start(dev, &channel.queue, parts.sender, handle));
+            napi.start(rtnl, poller, interrupts);
             let _reserved = self.running.push_within_capacity(running);
         }
-        if let Err(error) = self.follow_pacing() {
-            (self.wire).warn(format_args!("cannot moderate interrupts: {error:?}"));
+        if let Err(error) = self.apply_coalesce() {
+            (self.dev).warn(format_args!("cannot moderate interrupts: {error:?}"));
         }
         Ok(())
     }
 
     /// The first half of the reset: shut, ERR, drain, RESET.
-    fn wind_down(&mut self, rtnl: &Rtnl, index: usize, running: Running) -> Result<Parts> {
-        let (wire, queue) = (&*self.wire, &self.channels.get(index).queue);
-        let sender = queue.with_state(|it| it.stop(wire, queue));
+    fn stop_channel(&mut self, rtnl: &Rtnl, index: usize, running: Running) -> Result<StoppedQp> {
+        let (dev, queue) = (&*self.dev, &self.channels.get(index).queue);
+        let sender = queue.with_state(|it| it.stop(dev, queue));
         let take_back = || {
             let poller = self.pollers.get_mut(index)?.stop(rtnl)?;
-            Some(Ends {
+            Some(QpParts {
                 sender: sender?,
                 reaper: poller.reaper,
                 receiver: poller.datagrams.into_receiver(),
             })
         };
         let (hca, mut reaped) = (&self.hca_port.hca, Reaped::default());
-        let stopped = reset::stop(running.queue_pair, take_back, hca, wire, &mut reaped);
-        send::account(wire, &wire.channel(index).sent, &reaped);
-        stopped.map(|it| (it.queue_pair, it.ends))
+        let stopped = reset::stop(running.qp, take_back, hca, dev, &mut reaped);
+        send::account(dev, &dev.channel(index).sent, &reaped);
+        stopped.map(|it| (it.qp, it.parts))
     }
 
     pub(crate) fn stop(&mut self, rtnl: &Rtnl) -> Result {
         let mut outcome = Ok(());
         while let Some(running) = self.running.pop() {
-            let stopped = self.wind_down(rtnl, self.running.len(), running);
-            let kept = stopped.and_then(|parts| {
+            let stopped = self.stop_channel(rtnl, self.running.len(), running);
+            let kept = stopped.and_then(|stopped_qp| {
                 self.stopped.reserve(1, GFP_KERNEL)?;
-                Ok(self.stopped.insert_within_capacity(0, parts)?)
+                Ok(self.stopped.insert_within_capacity(0, stopped_qp)?)
             });
             outcome = outcome.and(kept);
         }
@@ -385,11 +393,11 @@ impl Queues {
 
     /// Keeps the first channel's QP from being destroyed for as long as the result lives.
     pub(crate) fn keep_first(&self) -> Option<Attacher> {
-        Some(self.running.first()?.queue_pair.attacher())
+        Some(self.running.first()?.qp.attacher())
     }
 
     /// Tells the adapter of the admin's choice of interrupt moderation.
-    pub(crate) fn follow_pacing(&self) -> Result {
+    pub(crate) fn apply_coalesce(&self) -> Result {
         let mut moderators = self.running.iter().flat_map(|it| &it.moderators);
         moderators.try_for_each(|moderator| moderator.follow_admin())
     }
@@ -399,7 +407,7 @@ impl Queues {
         if qkey != self.qkey {
             // A send with a controlled Q_Key carries that of its queue pair.
             for running in &mut self.running {
-                running.queue_pair.set_qkey(qkey)?;
+                running.qp.set_qkey(qkey)?;
             }
             self.qkey = qkey;
         }

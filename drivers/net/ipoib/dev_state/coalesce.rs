@@ -3,9 +3,9 @@
 //! The admin's choice of interrupt moderation (`ethtool -C`).
 
 use kernel::sync::atomic::{
-            Atomic,
-            Relaxed, //
-        };
+    Atomic,
+    Relaxed, //
+};
 use net::{
     dim::{
         Direction,
@@ -15,9 +15,9 @@ use net::{
 };
 
 /// The admin's choice for each direction, for readers without a lock.
-pub(crate) struct Choices([Atomic<u64>; 2]);
+pub(crate) struct Coalesce([Atomic<u64>; 2]);
 
-impl Choices {
+impl Coalesce {
     pub(crate) fn new() -> Self {
         Self([const { Atomic::new(0) }; 2])
     }

@@ -2,7 +2,7 @@
 
 //! Dropping packets that cannot be sent, and telling the senders of those that are too big.
 
-use super::Wire;
+use super::DevState;
 use crate::base::stats::Counter;
 use core::mem;
 use net::{
@@ -17,7 +17,7 @@ use proto::{
     mtu, //
 };
 
-impl Wire {
+impl DevState {
     /// Drops a packet that cannot be sent, and counts it.
     #[cold]
     #[inline(never)]
@@ -49,6 +49,6 @@ impl Wire {
     /// The work that `too_big_worker` wakes.
     pub(crate) fn send_too_big_errors(&self) {
         let waiting = mem::take(&mut *self.too_big.lock());
-        waiting.send_errors(&self.device);
+        waiting.send_errors(&self.netdev);
     }
 }

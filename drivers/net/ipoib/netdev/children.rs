@@ -3,41 +3,40 @@
 //! Children: further interfaces on a port, each in a partition of its own choosing.
 
 use super::interface::{
-        Interface,
-        Options,
-        Role, //
-    };
+    Interface,
+    Options,
+    Role, //
+};
 use crate::control::resources::Guid;
-use core::fmt;
 use kernel::{
     prelude::*,
     str::CString,
     sync::atomic::{
-            AtomicFlag,
-            Relaxed, //
-        },
+        AtomicFlag,
+        Relaxed, //
+    },
 };
 use net::{
     Rtnl,
     Unregistered, //
 };
 use proto::address::{
-        LinkAddress,
-        Pkey, //
-    };
-use rdma::netdev::Provider;
+    LinkAddress,
+    Pkey, //
+};
+use rdma::ipoib::netdev::Provider;
 
 /// What the family's worker is to do to a child. Under RTNL.
 ///
 /// A parent cannot open or close another device from within its own callbacks,
 /// and a sysfs handler cannot unregister one.
-pub(crate) struct Orders {
+pub(crate) struct ChildRequests {
     open: AtomicFlag,
     close: AtomicFlag,
     delete: AtomicFlag,
 }
 
-impl Orders {
+impl ChildRequests {
     pub(crate) fn new() -> Self {
         Self {
             open: AtomicFlag::new(false),
@@ -66,26 +65,26 @@ impl Interface {
     /// either by itself no longer has to.
     pub(crate) fn lead_children(&self, rtnl: &Rtnl, up: bool) {
         if matches!(self.role, Role::Parent) {
-            for member in self.family.members(rtnl) {
-                member.orders.set_up(Some(up));
-                member.wire.place.call();
+            for interface in self.interfaces.all(rtnl) {
+                interface.requests.set_up(Some(up));
+                interface.dev.schedule.request_visit();
             }
         }
-        self.orders.set_up(None);
+        self.requests.set_up(None);
     }
 
     pub(crate) fn follow_parent(&self, rtnl: &Rtnl) {
-        let open = self.orders.open.xchg(false, Relaxed);
-        if open || self.orders.close.xchg(false, Relaxed) {
-            if let Err(error) = self.wire.device.request_up(rtnl, open) {
-                self.wire
+        let open = self.requests.open.xchg(false, Relaxed);
+        if open || self.requests.close.xchg(false, Relaxed) {
+            if let Err(error) = self.dev.netdev.request_up(rtnl, open) {
+                self.dev
                     .warn(format_args!("cannot follow the parent: {error:?}"));
             }
         }
     }
 
-    pub(crate) fn is_doomed(&self) -> bool {
-        self.orders.delete.load(Relaxed)
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.requests.delete.load(Relaxed)
     }
 
     /// The key that `create_child` was given, if that made this interface.
@@ -118,30 +117,37 @@ impl Interface {
         });
         let guid = given.or(self.chosen_guid(rtnl));
         let options = Options { guid, ..options };
-        device.set_link(rtnl, &self.wire.device)?;
-        let follow_parent = |_| Provider::new(&mut device, &self.family.hca_port.port);
-        let provider = self.channels.provider.as_ref().map(follow_parent).transpose()?;
-        Self::register(rtnl, device, provider, &self.family, role, options)
+        device.set_link(rtnl, &self.dev.netdev)?;
+        let follow_parent = |_| Provider::new(&mut device, &self.interfaces.hca_port.port);
+        let provider = self
+            .channels
+            .provider
+            .as_ref()
+            .map(follow_parent)
+            .transpose()?;
+        Self::register(rtnl, device, provider, &self.interfaces, role, options)
     }
 
     pub(crate) fn create_child(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
-        for member in self.family.members(rtnl) {
-            if member.is_doomed() {
+        for interface in self.interfaces.all(rtnl) {
+            if interface.is_deleting() {
                 // It may have the name or the key, but not for long.
                 return Err(ERESTARTNOINTR);
             }
-            let is_rival = matches!(member.role, Role::Parent) || member.sysfs_pkey().is_some();
-            if is_rival && member.pkey() == pkey.get() {
+            let is_rival =
+                matches!(interface.role, Role::Parent) || interface.sysfs_pkey().is_some();
+            if is_rival && interface.pkey() == pkey.get() {
                 return Err(ENOTUNIQ);
             }
         }
-        let name = child_name(self.wire.device.name().as_bytes(), pkey)?;
+        let name = child_name(self.dev.netdev.name().as_bytes(), pkey)?;
         let name = CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?;
-        let room = self
-            .channels.provider
+        let size = self
+            .channels
+            .provider
             .as_ref()
             .map(|it| it.lower().alloc_size());
-        let device = Unregistered::with_size(name, room)?;
+        let device = Unregistered::with_size(name, size)?;
         let role = Role::Child {
             pkey,
             through_sysfs: true,
@@ -153,13 +159,14 @@ impl Interface {
     /// Returns before the child is gone.
     pub(crate) fn delete_child(&self, rtnl: &Rtnl, value: u16) -> Result {
         let find = |matches: &dyn Fn(Pkey) -> bool| {
-            (self.family.members(rtnl))
-                .find(|member| !member.is_doomed() && member.sysfs_pkey().is_some_and(matches))
+            (self.interfaces.all(rtnl)).find(|interface| {
+                !interface.is_deleting() && interface.sysfs_pkey().is_some_and(matches)
+            })
         };
         let child = find(&|pkey| pkey.get() == value)
             .or_else(|| find(&|pkey| pkey.full_member().get() == value));
-        child.ok_or(ENODEV)?.orders.delete.store(true, Relaxed);
-        self.family.undertaker.wake();
+        child.ok_or(ENODEV)?.requests.delete.store(true, Relaxed);
+        self.interfaces.delete_waker.wake();
         Ok(())
     }
 }

@@ -8,9 +8,9 @@ use crate::{
     route::cache::Listing, //
 };
 use core::fmt::{
-        self,
-        Write, //
-    };
+    self,
+    Write, //
+};
 use kernel::prelude::*;
 use net::device::Name;
 use proto::{
@@ -29,9 +29,7 @@ const FILES: [(&CStr, Show); 5] = [
     (c"_mcg", show_groups),
     (c"_state", show_state),
     (c"_rings", show_rings),
-    (c"_connections", |it, out| {
-        cm::describe(&it.channels, out)
-    }),
+    (c"_connections", |it, out| cm::describe(&it.channels, out)),
 ];
 
 /// An interface's files, and the name that they bear. Dropping them waits for their readers.
@@ -42,13 +40,18 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn are_named_after(&self, interface: &Interface) -> bool {
-        self.name.as_bytes() == interface.wire.device.name().as_bytes()
+        self.name.as_bytes() == interface.dev.netdev.name().as_bytes()
     }
 
     /// Fails while an interface in another namespace has files with the same name.
     pub(crate) fn new(interface: &Loan<Interface>) -> Result<Self> {
-        let directory = interface.family.globals.debugfs.as_ref().ok_or(ENODEV)?;
-        let prefix = interface.wire.device.name();
+        let directory = interface
+            .interfaces
+            .globals
+            .debugfs
+            .as_ref()
+            .ok_or(ENODEV)?;
+        let prefix = interface.dev.netdev.name();
         let mut files = KVec::with_capacity(FILES.len(), GFP_KERNEL)?;
         for (suffix, show) in FILES {
             let mut name = KVec::new();
@@ -77,7 +80,7 @@ fn yes_or_no(answer: bool) -> &'static str {
 }
 
 fn show_paths(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
-    for Listing { gid, path, .. } in interface.wire.paths.list() {
+    for Listing { gid, path, .. } in interface.dev.paths.list() {
         writeln!(
             out,
             "GID: {gid}\n  complete: {:>6}",
@@ -94,7 +97,7 @@ fn show_paths(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
 }
 
 fn show_groups(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
-    let groups = &interface.wire.groups;
+    let groups = &interface.dev.groups;
     let broadcast = interface.inspect(|control| control.resources.broadcast_address());
     let broadcast = broadcast.and_then(|address| groups.list_pinned(address.gid));
     for group in Iterator::chain(broadcast.into_iter(), groups.list()) {
@@ -108,13 +111,14 @@ fn show_groups(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
 
 fn show_state(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
     let path = interface
-        .channels.provider
+        .channels
+        .provider
         .as_ref()
         .map_or("basic", |_| "enhanced");
     writeln!(out, "data path: {path}")?;
     let unanswered = LinkState::JoinFailed(Failure::Unanswered);
     let is_silent = interface.inspect(|control| control.link()) == Some(unanswered);
-    let sa = match is_silent || interface.wire.sa.lock().is_silent() {
+    let sa = match is_silent || interface.dev.sa.lock().is_silent() {
         true => "silent",
         false => "answers",
     };

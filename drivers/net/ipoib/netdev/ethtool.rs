@@ -41,7 +41,7 @@ impl Ethtool for Interface {
     const SOFTWARE_TIMESTAMPS: bool = true;
 
     fn driver_info(&self, info: &mut DriverInfo<'_>) {
-        let adapter = self.family.hca_port.port.device();
+        let adapter = self.interfaces.hca_port.port.device();
         info.set_driver(params::NAME.to_bytes());
         info.set_firmware(adapter.firmware().as_bytes());
         if let Some(name) = adapter.bus_name() {
@@ -50,8 +50,8 @@ impl Ethtool for Interface {
     }
 
     fn link_settings(&self) -> Result<LinkSettings> {
-        let speed = match self.wire.device.has_carrier() {
-            true => self.family.hca_port.port.attributes()?.speed,
+        let speed = match self.dev.netdev.has_carrier() {
+            true => self.interfaces.hca_port.port.attributes()?.speed,
             false => None,
         };
         Ok(match speed {
@@ -67,7 +67,7 @@ impl Ethtool for Interface {
     }
 
     fn counters(&self, values: &mut [u64]) {
-        for (slot, value) in values.iter_mut().zip(self.wire.counts()) {
+        for (slot, value) in values.iter_mut().zip(self.dev.counts()) {
             *slot = value;
         }
     }
@@ -77,7 +77,12 @@ impl Ethtool for Interface {
         let mut link = self.inspect(|control| control.link())?;
         // No event tells of a link that has come up, until a subnet manager activates it.
         if matches!(link, LinkState::NoLink | LinkState::NoManager) {
-            link = match self.family.hca_port.read_port(None).map(|it| it.setup.phase) {
+            link = match self
+                .interfaces
+                .hca_port
+                .read_port(None)
+                .map(|it| it.setup.phase)
+            {
                 Ok(Phase::Down) => LinkState::NoLink,
                 Ok(Phase::Unmanaged) => LinkState::NoManager,
                 Ok(Phase::Active) => LinkState::Joining,
@@ -100,7 +105,7 @@ impl Ethtool for Interface {
     }
 
     fn rings(&self, rtnl: &Rtnl) -> (Rings, Rings) {
-        let most = Sizes::room(self.family.hca_port.port.device());
+        let most = Sizes::capacity(self.interfaces.hca_port.port.device());
         let used = self.with_control(rtnl, |control, _| {
             Some(control.resources.queues.basic().ok()?.sizes().rings)
         });
@@ -124,23 +129,23 @@ impl Ethtool for Interface {
     }
 
     fn set_channels(&self, rtnl: &Rtnl, count: usize) -> Result {
-        let before = self.wire.channels_in_use();
-        self.wire.device.set_queues(rtnl, count)?;
+        let before = self.dev.channels_in_use();
+        self.dev.netdev.set_queues(rtnl, count)?;
         self.resize(rtnl, |sizes| sizes.channels = count)
-            .or_else(|error| self.wire.device.set_queues(rtnl, before).and(Err(error)))
+            .or_else(|error| self.dev.netdev.set_queues(rtnl, before).and(Err(error)))
     }
 
     fn coalescing(&self) -> Coalescing {
         Coalescing {
-            receive: self.wire.pacing.get(Direction::Receive),
-            send: self.wire.pacing.get(Direction::Transmit),
+            receive: self.dev.coalesce.get(Direction::Receive),
+            send: self.dev.coalesce.get(Direction::Transmit),
         }
     }
 
     fn set_coalescing(&self, rtnl: &Rtnl, coalescing: Coalescing) -> Result<(), Refusal> {
         let before = self.coalescing();
-        self.set_pacing(rtnl, coalescing).map_err(|error| {
-            let _has_worked_before = self.set_pacing(rtnl, before);
+        self.change_coalesce(rtnl, coalescing).map_err(|error| {
+            let _has_worked_before = self.change_coalesce(rtnl, before);
             Refusal(error, Some(c"The adapter refuses these values"))
         })
     }
@@ -156,12 +161,14 @@ impl Interface {
         resized.ok_or(ENODEV)?
     }
 
-    pub(crate) fn set_pacing(&self, rtnl: &Rtnl, coalescing: Coalescing) -> Result {
-        self.wire.pacing.set(Direction::Receive, coalescing.receive);
-        self.wire.pacing.set(Direction::Transmit, coalescing.send);
+    pub(crate) fn change_coalesce(&self, rtnl: &Rtnl, coalescing: Coalescing) -> Result {
+        self.dev
+            .coalesce
+            .set(Direction::Receive, coalescing.receive);
+        self.dev.coalesce.set(Direction::Transmit, coalescing.send);
         let applied = self.with_control(rtnl, |control, _| {
             control.resources.review_connections();
-            control.resources.queues.basic()?.follow_pacing()
+            control.resources.queues.basic()?.apply_coalesce()
         });
         applied.ok_or(ENODEV)?
     }

@@ -3,27 +3,27 @@
 //! An interface, parent or child, as the stack sees it.
 
 use super::{
-    children::Orders,
-    port::Family,
+    children::ChildRequests,
+    port::PortInterfaces,
     sysfs, //
 };
 use crate::{
     base::{
         clock,
-        schedule::Place,
+        schedule::ScheduleEntry,
         stats, //
     },
     control::{
         resources::Guid,
         Control,
-        Notices, //
+        StackUpdates, //
     },
     datapath::{
         channel::Channels,
         enhanced,
         tx, //
     },
-    dev_state::Wire,
+    dev_state::DevState,
     qp::offload, //
 };
 use kernel::{
@@ -70,12 +70,12 @@ use proto::{
     },
     limits,
     mtu::MAX_MTU,
-    offload::MAX_SEGMENTS,
-    patience::SEND_WAIT,
-    port::Facts,
-    time::Backoff, //
+    port::EventSet,
+    time::Backoff,
+    timeouts::SEND_WAIT,
+    tso::MAX_SEGMENTS, //
 };
-use rdma::netdev::Provider;
+use rdma::ipoib::netdev::Provider;
 use support::{
     loan::{
         Lender,
@@ -107,14 +107,14 @@ pub(crate) enum Role {
 
 #[pin_data]
 pub(crate) struct Interface {
-    /// There until the interface is unregistered. Dropped before `wire`.
+    /// There until the interface is unregistered. Dropped before `dev`.
     #[pin]
     control: Mutex<Option<KBox<Control>>>,
     pub(crate) channels: Lender<Channels>,
-    pub(crate) wire: Lender<Wire>,
-    pub(crate) family: Loan<Family>,
+    pub(crate) dev: Lender<DevState>,
+    pub(crate) interfaces: Loan<PortInterfaces>,
     pub(crate) role: Role,
-    pub(crate) orders: Orders,
+    pub(crate) requests: ChildRequests,
     /// A copy for netlink dumps, which cannot sleep.
     pkey: Atomic<u32>,
     /// The MTU is being changed by us, not by the admin. Under RTNL.
@@ -122,32 +122,34 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    /// Registers `device` as a member of `family`. An MTU that it has is kept, as far
+    /// Registers `device` as a member of `interfaces`. An MTU that it has is kept, as far
     /// as the port and the mode allow.
     pub(crate) fn register(
         rtnl: &Rtnl,
         mut device: Unregistered<'_, Self>,
         provider: Option<Provider>,
-        family: &Loan<Family>,
+        interfaces: &Loan<PortInterfaces>,
         role: Role,
         options: Options,
     ) -> Result {
-        let hca_port = Lender::lend(&family.hca_port);
-        let wire = Wire::new(
+        let hca_port = Lender::lend(&interfaces.hca_port);
+        let dev = DevState::new(
             &device.device(),
-            Place::new(&hca_port.schedule)?,
-            provider.as_ref().map_or(device.device().max_queues(), |_| 1),
+            ScheduleEntry::new(&hca_port.schedule)?,
+            provider
+                .as_ref()
+                .map_or(device.device().max_queues(), |_| 1),
             new_waker!(&hca_port.hca.services.resolver_queue)?,
         )?;
-        let channels = Channels::new(Lender::lend(&wire), provider)?;
-        wire.user_multicast.store(options.user_multicast, Relaxed);
+        let channels = Channels::new(Lender::lend(&dev), provider)?;
+        dev.user_multicast.store(options.user_multicast, Relaxed);
         let this = Lender::pin_init(pin_init!(Self {
             control <- new_mutex!(None, "Interface::control"),
             channels,
-            wire,
-            family: family.clone(),
+            dev,
+            interfaces: interfaces.clone(),
             role,
-            orders: Orders::new(),
+            requests: ChildRequests::new(),
             pkey: Atomic::new(0),
             applying_mtu: AtomicFlag::new(false),
         }))?;
@@ -158,11 +160,13 @@ impl Interface {
         };
         let mut control = Control::new(
             rtnl,
-            &hca_port, &Lender::lend(&this.channels), fixed_pkey,
+            &hca_port,
+            &Lender::lend(&this.channels),
+            fixed_pkey,
             options.guid,
         )?;
         control.resources.set_mode(options.connected);
-        if let chosen @ 1.. = this.wire.device.mtu() {
+        if let chosen @ 1.. = this.dev.netdev.mtu() {
             control.resources.mtu.choose_nearest(chosen);
         }
         let port = hca_port.port.number().saturating_sub(1).try_into()?;
@@ -195,10 +199,10 @@ impl Interface {
         *this.control.lock() = Some(control);
 
         device.set_attributes(sysfs::files(role))?;
-        if let Some(kind) = &family.globals.kind {
+        if let Some(kind) = &interfaces.globals.kind {
             device.set_kind(kind);
         }
-        family.admit(rtnl, Lender::lend(&this))?;
+        interfaces.add(rtnl, Lender::lend(&this))?;
         device.register(rtnl, this)
     }
 
@@ -215,7 +219,7 @@ impl Interface {
     fn set_broadcast(&self, rtnl: &Rtnl, old: &LinkAddress, new: &LinkAddress) -> Result {
         let pkey = new.gid.partition().ok_or(EINVAL)?;
         self.pkey.store(pkey.get().into(), Relaxed);
-        (self.wire.device).set_broadcast(rtnl, &old.to_bytes(), &new.to_bytes())
+        (self.dev.netdev).set_broadcast(rtnl, &old.to_bytes(), &new.to_bytes())
     }
 
     pub(crate) fn with_control<R>(
@@ -223,7 +227,7 @@ impl Interface {
         rtnl: &Rtnl,
         f: impl FnOnce(&mut Control, &Rtnl) -> R,
     ) -> Option<R> {
-        self.wire.device.with_ops_lock(rtnl, |rtnl| {
+        self.dev.netdev.with_ops_lock(rtnl, |rtnl| {
             (*self.control.lock())
                 .as_deref_mut()
                 .map(|control| f(control, rtnl))
@@ -236,31 +240,31 @@ impl Interface {
     }
 
     /// Does what is left to the family's worker.
-    pub(crate) fn attend(&self, rtnl: &Rtnl) {
+    pub(crate) fn handle_events(&self, rtnl: &Rtnl) {
         self.follow_parent(rtnl);
-        let notices = self.with_control(rtnl, Control::attend);
-        if let Some(notices) = notices.flatten() {
-            self.tell_stack(rtnl, &notices);
+        let updates = self.with_control(rtnl, Control::handle_events);
+        if let Some(updates) = updates.flatten() {
+            self.tell_stack(rtnl, &updates);
         }
     }
 
-    fn tell_stack(&self, rtnl: &Rtnl, notices: &Notices) {
-        let device = &self.wire.device;
+    fn tell_stack(&self, rtnl: &Rtnl, updates: &StackUpdates) {
+        let device = &self.dev.netdev;
         if let Some(Err(error)) =
-            (notices.broadcast).map(|(old, new)| self.set_broadcast(rtnl, &old, &new))
+            (updates.broadcast).map(|(old, new)| self.set_broadcast(rtnl, &old, &new))
         {
-            self.wire
+            self.dev
                 .warn(format_args!("cannot set the broadcast address: {error:?}"));
         }
-        if notices.address_changed {
+        if updates.address_changed {
             device.announce_address(rtnl);
         }
-        if let Some(mtu) = notices.connected {
-            self.family.prepare_buffers(rtnl, self);
+        if let Some(mtu) = updates.carrier_mtu {
+            self.interfaces.prepare_buffers(rtnl, self);
             self.apply_mtu(rtnl, mtu);
-            device.set_carrier(rtnl, !self.wire.facts.has(Facts::QUEUES_BROKEN));
+            device.set_carrier(rtnl, !self.dev.events.has(EventSet::QUEUES_BROKEN));
         }
-        if notices.peers_misled {
+        if updates.must_notify_peers {
             device.notify_peers(rtnl);
         }
     }
@@ -268,8 +272,8 @@ impl Interface {
     /// Gives the stack an MTU that follows from the group or the mode.
     fn apply_mtu(&self, rtnl: &Rtnl, mtu: u32) {
         self.applying_mtu.store(true, Relaxed);
-        if let Err(error) = self.wire.device.request_mtu(rtnl, mtu) {
-            self.wire
+        if let Err(error) = self.dev.netdev.request_mtu(rtnl, mtu) {
+            self.dev
                 .warn(format_args!("cannot change the MTU to {mtu}: {error:?}"));
             let retry = clock::time().after(Backoff::LONGEST);
             self.with_control(rtnl, |control, _| control.step_at(retry));
@@ -280,7 +284,7 @@ impl Interface {
     pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
         if self.channels.provider.is_some() {
             if connected {
-                self.wire.warn(format_args!(
+                self.dev.warn(format_args!(
                     "{}",
                     NO_CONNECTED_MODE.to_str().unwrap_or_default()
                 ));
@@ -292,7 +296,7 @@ impl Interface {
             control.resources.set_mode(connected);
             control.resources.mtu.get()
         });
-        self.wire.device.update_features(rtnl);
+        self.dev.netdev.update_features(rtnl);
         self.apply_mtu(rtnl, mtu.ok_or(ENODEV)?);
         Ok(())
     }
@@ -310,16 +314,16 @@ impl Interface {
     fn change_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
         const GUID: usize = LinkAddress::LEN - size_of::<u64>();
 
-        let present = self.wire.device.address(rtnl);
+        let present = self.dev.netdev.address(rtnl);
         let guid = u64::from_be_bytes(*address.last_chunk().ok_or(EINVAL)?);
         if guid == 0 || address.get(..GUID) != present.get(..GUID) {
             return Err(EINVAL);
         }
         self.choose_guid(rtnl, guid);
         if matches!(self.role, Role::Parent) {
-            self.family
-                .members(rtnl)
-                .for_each(|member| member.choose_guid(rtnl, guid));
+            self.interfaces
+                .all(rtnl)
+                .for_each(|interface| interface.choose_guid(rtnl, guid));
         }
         Ok(())
     }
@@ -327,7 +331,7 @@ impl Interface {
     fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
         let set_up = |control: &mut Control, rtnl: &Rtnl| {
             if control.is_up() != up {
-                self.family.count_up(up);
+                self.interfaces.count_up(up);
             }
             control.set_up(rtnl, up);
         };
@@ -372,23 +376,29 @@ impl Operations for Interface {
     }
 
     fn uninit(&self, rtnl: &Rtnl) {
-        self.family.dismiss(rtnl, self);
+        self.interfaces.remove(rtnl, self);
         let control = self.control.lock().take();
         drop(control);
     }
 
     #[inline]
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting) {
-        tx::transmit(&self.wire, &self.channels.get(context.queue()).queue, skb, context);
+        tx::transmit(
+            &self.dev,
+            &self.channels.get(context.queue()).queue,
+            skb,
+            context,
+        );
     }
 
+    #[inline]
     fn select_queue(&self) -> Option<u16> {
-        self.wire.is_connected_mode().then_some(0)
+        self.dev.is_connected_mode().then_some(0)
     }
 
     /// A connection's messages are not cut, and no adapter sums them.
     fn fix_features(&self, wanted: Features) -> Features {
-        match self.wire.is_connected_mode() {
+        match self.dev.is_connected_mode() {
             true => wanted.without(Features::TCP_UDP_CSUM.with(Features::TSO)),
             false => wanted,
         }
@@ -397,14 +407,17 @@ impl Operations for Interface {
     #[inline]
     fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool {
         // A sum of our own holds only if the bytes stay as they are.
-        offload::burst(how, linear, len).is_some_and(|burst| {
+        offload::parse_tso(how, linear, len).is_some_and(|tso| {
             !how.is_volatile
-                || offload::is_for_adapter(&burst, self.family.hca_port.port.device().offloads_sends())
+                || offload::is_for_adapter(
+                    &tso,
+                    self.interfaces.hca_port.port.device().offloads_sends(),
+                )
         })
     }
 
     fn transmit_timed_out(&self) {
-        self.wire.raise(Facts::QUEUE_FAULT.and(Facts::STALLED));
+        self.dev.raise(EventSet::QUEUE_FAULT.and(EventSet::STALLED));
     }
 
     fn change_mtu(&self, rtnl: &Rtnl, asked: u32) -> Result<u32> {
@@ -423,27 +436,27 @@ impl Operations for Interface {
     }
 
     fn changed(&self) {
-        self.wire.raise(Facts::NONE);
+        self.dev.request_step();
     }
 
     fn multicast_changed(&self, _rtnl: &Rtnl) {
         self.inspect(|control| {
-            if let Some(session) = &control.resources.session {
-                session.multicast_changed();
+            if let Some(subnet) = &control.resources.subnet {
+                subnet.multicast_changed();
             }
         });
     }
 
     fn statistics(&self, statistics: &mut Statistics) {
-        self.wire.fill(statistics);
+        self.dev.fill(statistics);
     }
 
     fn traffic(&self, direction: Direction, queue: usize) -> Traffic {
-        self.wire.channel(queue).traffic(direction)
+        self.dev.channel(queue).traffic(direction)
     }
 
     fn functions(&self) -> &dyn sriov::Functions {
-        &self.family.hca_port.port
+        &self.interfaces.hca_port.port
     }
 }
 
@@ -453,12 +466,12 @@ impl UpperDriver for Interface {
     #[inline]
     fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff> {
         let provider = self.channels.provider.as_ref()?;
-        enhanced::transmit(&self.wire, provider, self.partition(), skb, context)
+        enhanced::transmit(&self.dev, provider, self.partition(), skb, context)
     }
 
     fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]) {
         let totals = stats::standard_fields(&mut { *totals }).map(|total| *total);
-        let all = Iterator::chain(totals.into_iter(), self.wire.counts().skip(totals.len()));
+        let all = Iterator::chain(totals.into_iter(), self.dev.counts().skip(totals.len()));
         for (slot, value) in values.iter_mut().zip(all.skip(skipped)) {
             *slot = value;
         }

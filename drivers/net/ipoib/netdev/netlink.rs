@@ -3,11 +3,11 @@
 //! The link kind `ipoib`: `ip link add link ib0 name blue type ipoib pkey 0x8012`.
 
 use super::interface::{
-        Interface,
-        Options,
-        Role,
-        NO_CONNECTED_MODE, //
-    };
+    Interface,
+    Options,
+    Role,
+    NO_CONNECTED_MODE, //
+};
 use kernel::{
     prelude::*,
     sync::atomic::Relaxed, //
@@ -83,7 +83,7 @@ impl Kind for Interface {
             self.set_mode(rtnl, connected)?;
         }
         if let Some(value) = attributes[UMCAST] {
-            self.wire.user_multicast.store(value != 0, Relaxed);
+            self.dev.user_multicast.store(value != 0, Relaxed);
         }
         Ok(())
     }
@@ -91,12 +91,12 @@ impl Kind for Interface {
     fn attributes(&self) -> Attributes {
         let mut attributes = Attributes::default();
         attributes[PKEY] = Some(self.pkey());
-        attributes[MODE] = Some(if self.wire.is_connected_mode() {
+        attributes[MODE] = Some(if self.dev.is_connected_mode() {
             CONNECTED
         } else {
             DATAGRAM
         });
-        attributes[UMCAST] = Some(self.wire.user_multicast.load(Relaxed).into());
+        attributes[UMCAST] = Some(self.dev.user_multicast.load(Relaxed).into());
         attributes
     }
 }

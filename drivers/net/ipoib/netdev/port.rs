@@ -16,19 +16,19 @@ use super::{
     Globals, //
 };
 use crate::base::{
-        clock,
-        hca::Hca,
-        params,
-        port::HcaPort,
-        schedule::{
-            PARENT,
-            SLOTS, //
-        },
-        slots::{
-            Slot,
-            SlotSet, //
-        },
-    };
+    clock,
+    hca::Hca,
+    params,
+    port::HcaPort,
+    schedule::{
+        PARENT,
+        SLOTS, //
+    },
+    slots::{
+        Slot,
+        SlotSet, //
+    },
+};
 use core::{
     iter::Flatten,
     net::IpAddr,
@@ -58,7 +58,7 @@ use proto::{
         Gid,
         Pkey, //
     },
-    port::Facts,
+    port::EventSet,
     time::{
         Backoff,
         Millis,
@@ -67,7 +67,7 @@ use proto::{
 };
 use rdma::{
     event::Subscription,
-    netdev::Provider,
+    ipoib::netdev::Provider,
     Port, //
 };
 use support::{
@@ -87,12 +87,12 @@ use support::{
 const NAMING_SPACING: Millis = 1_000;
 
 /// A port's interfaces, the parent first.
-type Members<'a> = Flatten<slice::Iter<'a, Option<Loan<Interface>>>>;
+type AllInterfaces<'a> = Flatten<slice::Iter<'a, Option<Loan<Interface>>>>;
 
 #[pin_data]
-pub(crate) struct Family {
+pub(crate) struct PortInterfaces {
     /// Wakes a second worker, since freeing a child waits for all who hold it.
-    pub(crate) undertaker: Waker,
+    pub(crate) delete_waker: Waker,
     /// How many members are up. The port is polled only while some are.
     up: Atomic<i32>,
     /// The members that have no debugfs files, because an interface elsewhere has their name.
@@ -104,14 +104,14 @@ pub(crate) struct Family {
     /// By slot. A loan from here goes back before RTNL is released, as that may be when
     /// the interface is freed.
     #[pin]
-    members: Mutex<KVVec<Option<Loan<Interface>>>>,
+    by_slot: Mutex<KVVec<Option<Loan<Interface>>>>,
     pub(crate) hca_port: Lender<HcaPort>,
     pub(crate) globals: Loan<Globals>,
 }
 
 /// What the worker keeps from one run to the next.
 #[derive(Default)]
-struct Round {
+struct WorkerState {
     /// Where the search for the next child with news starts.
     turn: Slot,
     next_watch: Time,
@@ -119,47 +119,47 @@ struct Round {
     has_device_failed: bool,
 }
 
-impl Family {
-    pub(crate) fn admit(&self, _rtnl: &Rtnl, member: Loan<Interface>) -> Result {
-        let slot = member.wire.place.slot;
-        let (mut files, mut members) = (self.files.lock(), self.members.lock());
-        while members.len() <= slot {
+impl PortInterfaces {
+    pub(crate) fn add(&self, _rtnl: &Rtnl, interface: Loan<Interface>) -> Result {
+        let slot = interface.dev.schedule.slot;
+        let (mut files, mut by_slot) = (self.files.lock(), self.by_slot.lock());
+        while by_slot.len() <= slot {
             files.push(None, GFP_KERNEL)?;
-            members.push(None, GFP_KERNEL)?;
+            by_slot.push(None, GFP_KERNEL)?;
         }
-        members[slot] = Some(member);
+        by_slot[slot] = Some(interface);
         Ok(())
     }
 
-    pub(crate) fn dismiss(&self, _rtnl: &Rtnl, member: &Interface) {
-        if let Some(place) = self.members.lock().get_mut(member.wire.place.slot) {
+    pub(crate) fn remove(&self, _rtnl: &Rtnl, interface: &Interface) {
+        if let Some(place) = self.by_slot.lock().get_mut(interface.dev.schedule.slot) {
             *place = None;
         }
-        self.remove_files(member.wire.place.slot, |_| true);
+        self.remove_files(interface.dev.schedule.slot, |_| true);
         // The parent's receive buffers may be able to shrink.
-        self.hca_port.schedule.call(PARENT);
+        self.hca_port.schedule.request_visit(PARENT);
     }
 
-    fn member(&self, _rtnl: &Rtnl, slot: Slot) -> Option<Loan<Interface>> {
-        self.members.lock().get(slot)?.clone()
+    fn get(&self, _rtnl: &Rtnl, slot: Slot) -> Option<Loan<Interface>> {
+        self.by_slot.lock().get(slot)?.clone()
     }
 
     /// The members, the parent first. Each may be unregistered before the next is taken.
-    pub(crate) fn members<'a>(
+    pub(crate) fn all<'a>(
         &'a self,
         rtnl: &'a Rtnl,
     ) -> impl DoubleEndedIterator<Item = Loan<Interface>> + 'a {
-        let count = self.members.lock().len();
-        (0..count).filter_map(|slot| self.member(rtnl, slot))
+        let count = self.by_slot.lock().len();
+        (0..count).filter_map(|slot| self.get(rtnl, slot))
     }
 
     pub(crate) fn parent(&self, rtnl: &Rtnl) -> Option<Loan<Interface>> {
-        self.member(rtnl, PARENT)
+        self.get(rtnl, PARENT)
     }
 
     /// Shows `f` the members without RTNL. None is dismissed meanwhile.
-    pub(crate) fn with_members<R>(&self, f: impl FnOnce(Members<'_>) -> R) -> R {
-        f(self.members.lock().iter().flatten())
+    pub(crate) fn with_all<R>(&self, f: impl FnOnce(AllInterfaces<'_>) -> R) -> R {
+        f(self.by_slot.lock().iter().flatten())
     }
 
     /// The device through which rdma_cm accepts a connection to `gid` and
@@ -170,12 +170,12 @@ impl Family {
         gid: Option<Gid>,
         address: Option<IpAddr>,
     ) -> Option<DeviceRef> {
-        self.with_members(|members| {
-            let candidates = members.filter(|member| {
-                member.pkey() == pkey.full_member().get()
-                    && gid.is_none_or(|gid| gid == member.wire.gid())
+        self.with_all(|by_slot| {
+            let candidates = by_slot.filter(|interface| {
+                interface.pkey() == pkey.full_member().get()
+                    && gid.is_none_or(|gid| gid == interface.dev.gid())
             });
-            let mut devices = candidates.map(|member| &member.wire.device);
+            let mut devices = candidates.map(|interface| &interface.dev.netdev);
             match devices.clone().count() {
                 1 => devices.next()?.hold_master(),
                 _ => devices.find_map(|device| device.hold_owner_of(address?)),
@@ -201,15 +201,15 @@ impl Family {
 
     /// Steps the parent, which thus recovers first, and one child. Further children are left
     /// to further runs, each of which starts with the port's news.
-    fn work(&self, round: &mut Round) {
-        self.follow_port(round);
-        self.watch_members(round);
+    fn work(&self, worker: &mut WorkerState) {
+        self.follow_port(worker);
+        self.watch_interfaces(worker);
         let due = &self.hca_port.schedule.due;
         if due.remove(PARENT) {
-            self.attend(PARENT);
+            self.handle_events(PARENT);
         }
-        if let Some(slot) = due.take(&mut round.turn) {
-            self.attend(slot);
+        if let Some(slot) = due.take(&mut worker.turn) {
+            self.handle_events(slot);
         }
         if !due.is_empty() {
             self.hca_port.schedule.worker.wake();
@@ -217,46 +217,46 @@ impl Family {
     }
 
     /// Reads the port after an event, or when its time has come, and passes the news on.
-    fn follow_port(&self, round: &mut Round) {
-        let mut facts = self.hca_port.facts.take();
-        let has = |wanted| facts.is_some_and(|facts| facts.has(wanted));
-        round.has_device_failed |= has(Facts::DEVICE_FAILED);
-        if !round.has_device_failed {
-            let (has_event, is_polled) = (has(Facts::PORT_CHANGED), self.up.load(Relaxed) > 0);
+    fn follow_port(&self, worker: &mut WorkerState) {
+        let mut events = self.hca_port.events.take();
+        let has = |wanted| events.is_some_and(|events| events.has(wanted));
+        worker.has_device_failed |= has(EventSet::DEVICE_FAILED);
+        if !worker.has_device_failed {
+            let (has_event, is_polled) = (has(EventSet::PORT_CHANGED), self.up.load(Relaxed) > 0);
             let mut state = self.hca_port.port_state.lock();
             if has_event {
-                state.doubt_pkeys();
+                state.mark_pkeys_stale();
             }
             let is_due = has_event || (is_polled && clock::time() >= state.next_reading);
             if is_due && support::without_io(|| state.read()) {
-                facts = facts.or(Some(Facts::NONE));
+                events = events.or(Some(EventSet::NONE));
             }
             if is_polled {
                 clock::wake_at(&self.hca_port.schedule.worker, state.next_reading);
             }
         }
-        if let Some(facts) = facts {
-            self.with_members(|all| all.for_each(|member| member.wire.raise(facts)));
+        if let Some(events) = events {
+            self.with_all(|all| all.for_each(|interface| interface.dev.raise(events)));
         }
     }
 
     /// Does what no event asks for: watches the queues, and offers debugfs names again. A
     /// name that another port has freed is found with the watch.
-    fn watch_members(&self, round: &mut Round) {
+    fn watch_interfaces(&self, worker: &mut WorkerState) {
         let now = clock::now();
-        if now.time >= round.next_watch {
-            round.next_watch = now.jittered(Backoff::LONGEST);
-            self.with_members(|all| all.for_each(|member| member.channels.watch_queues()));
+        if now.time >= worker.next_watch {
+            worker.next_watch = now.jittered(Backoff::LONGEST);
+            self.with_all(|all| all.for_each(|interface| interface.channels.watch_queues()));
             self.is_name_freed.store(true, Relaxed);
         }
-        clock::wake_at(&self.hca_port.schedule.worker, round.next_watch);
+        clock::wake_at(&self.hca_port.schedule.worker, worker.next_watch);
         if self.unnamed.is_empty() || !self.is_name_freed.load(Relaxed) {
             return;
         }
-        if now.time < round.next_naming {
-            return clock::wake_at(&self.hca_port.schedule.worker, round.next_naming);
+        if now.time < worker.next_naming {
+            return clock::wake_at(&self.hca_port.schedule.worker, worker.next_naming);
         }
-        round.next_naming = now.time.after(NAMING_SPACING);
+        worker.next_naming = now.time.after(NAMING_SPACING);
         self.is_name_freed.store(false, Relaxed);
         let mut from = 0;
         while let Some(slot) = self.unnamed.first_from(from) {
@@ -268,12 +268,12 @@ impl Family {
     /// Gives a member debugfs files under its present name.
     fn name_files(&self, rtnl: &Rtnl, slot: Slot) {
         self.unnamed.remove(slot);
-        let Some(member) = self.member(rtnl, slot) else {
+        let Some(interface) = self.get(rtnl, slot) else {
             return;
         };
-        self.remove_files(slot, |files| !files.are_named_after(&member));
+        self.remove_files(slot, |files| !files.are_named_after(&interface));
         if self.files.lock()[slot].is_none() {
-            let files = Files::new(&member).ok();
+            let files = Files::new(&interface).ok();
             if files.is_none() {
                 self.unnamed.insert(slot);
             }
@@ -281,10 +281,10 @@ impl Family {
         }
     }
 
-    fn attend(&self, slot: Slot) {
+    fn handle_events(&self, slot: Slot) {
         let rtnl = Rtnl::lock();
-        if let Some(member) = self.member(&rtnl, slot) {
-            member.attend(&rtnl);
+        if let Some(interface) = self.get(&rtnl, slot) {
+            interface.handle_events(&rtnl);
         }
         self.name_files(&rtnl, slot);
         if self.hca_port.schedule.due.is_empty() {
@@ -295,84 +295,94 @@ impl Family {
     /// Unregisters the members that are to go, children first.
     fn unregister(&self, is_to_go: impl Fn(&Interface) -> bool) {
         // Closing takes the most time, so that is done with RTNL released after each.
-        let count = self.members.lock().len();
-        let is_chosen = |&slot: &Slot| self.members.lock()[slot].as_deref().is_some_and(&is_to_go);
+        let count = self.by_slot.lock().len();
+        let is_chosen = |&slot: &Slot| self.by_slot.lock()[slot].as_deref().is_some_and(&is_to_go);
         for slot in (0..count).rev().filter(is_chosen) {
             let rtnl = Rtnl::lock();
-            if let Some(member) = self.member(&rtnl, slot).filter(|it| is_to_go(it)) {
-                let _closed_below_otherwise = member.wire.device.request_up(&rtnl, false);
+            if let Some(interface) = self.get(&rtnl, slot).filter(|it| is_to_go(it)) {
+                let _closed_below_otherwise = interface.dev.netdev.request_up(&rtnl, false);
             };
         }
         let rtnl = Rtnl::lock();
-        let leaving = self.members(&rtnl).rev().filter(|member| is_to_go(member));
-        Device::unregister_many(&rtnl, leaving.map(|member| member.wire.device.clone()));
+        let leaving = self
+            .all(&rtnl)
+            .rev()
+            .filter(|interface| is_to_go(interface));
+        Device::unregister_many(&rtnl, leaving.map(|interface| interface.dev.netdev.clone()));
     }
 }
 
 /// A family, and what drives it.
-pub(crate) struct RunningFamily {
-    drivers: Option<(Subscription, Worker, Worker)>,
-    pub(crate) family: Lender<Family>,
+pub(crate) struct PortRegistration {
+    workers: Option<(Subscription, Worker, Worker)>,
+    pub(crate) interfaces: Lender<PortInterfaces>,
 }
 
-impl RunningFamily {
+impl PortRegistration {
     /// Registers the parent interface of `port`.
     pub(crate) fn start(port: Port, hca: Loan<Hca>, globals: Loan<Globals>) -> Result<Self> {
-        let undertaker = new_waker!(&hca.services.control_queue)?;
+        let delete_waker = new_waker!(&hca.services.control_queue)?;
         let (hca_port, unnamed) = (HcaPort::new(port, hca)?, SlotSet::new(SLOTS)?);
-        let family = Lender::pin_init(pin_init!(Family {
-            undertaker,
+        let interfaces = Lender::pin_init(pin_init!(PortInterfaces {
+            delete_waker,
             up: Atomic::new(0),
             unnamed,
             is_name_freed: AtomicFlag::new(false),
             files <- new_mutex!(KVVec::new()),
-            members <- new_mutex!(KVVec::new()),
+            by_slot <- new_mutex!(KVVec::new()),
             hca_port,
             globals,
         }))?;
-        let [listening, working, deleting] = [(); 3].map(|()| Lender::lend(&family));
-        let mut round = Round::default();
+        let [listening, working, deleting] = [(); 3].map(|()| Lender::lend(&interfaces));
+        let mut worker = WorkerState::default();
         // Before the port is first read, so that no change falls in between.
-        let drivers = Some((
-            Subscription::new(&family.hca_port.port, move |event| listening.hca_port.record(event))?,
-            Worker::start(&family.hca_port.schedule.worker, move || working.work(&mut round))?,
-            Worker::start(&family.undertaker, move || {
-                deleting.unregister(Interface::is_doomed)
+        let workers = Some((
+            Subscription::new(&interfaces.hca_port.port, move |event| {
+                listening.hca_port.record(event)
+            })?,
+            Worker::start(&interfaces.hca_port.schedule.worker, move || {
+                working.work(&mut worker)
+            })?,
+            Worker::start(&interfaces.delete_waker, move || {
+                deleting.unregister(Interface::is_deleting)
             })?,
         ));
-        let this = Self { drivers, family };
+        let this = Self {
+            workers,
+            interfaces,
+        };
         this.register_parent()?;
         Ok(this)
     }
 
     fn register_parent(&self) -> Result {
-        let port = &self.family.hca_port.port;
+        let port = &self.interfaces.hca_port.port;
         // An mlx5 adapter can serve only one driver that way.
-        let room = match params::ipoib_enhanced.get() != 0 && !params::may_coexist() {
-            true => port.provider_room()?,
+        let size = match params::ipoib_enhanced.get() != 0 && !params::may_coexist() {
+            true => port.provider_alloc_size()?,
             false => None,
         };
-        let mut device = Unregistered::with_size(c"ib%d", room)?;
+        let mut device = Unregistered::with_size(c"ib%d", size)?;
         device.set_namespace(port.device().namespace());
         if let Some(bus_device) = port.device().parent() {
             device.set_parent(bus_device);
         }
-        let provider = room.map(|_| Provider::new(&mut device, port)).transpose()?;
-        let (family, rtnl) = (Lender::lend(&self.family), Rtnl::lock());
+        let provider = size.map(|_| Provider::new(&mut device, port)).transpose()?;
+        let (interfaces, rtnl) = (Lender::lend(&self.interfaces), Rtnl::lock());
         Interface::register(
             &rtnl,
             device,
             provider,
-            &family,
+            &interfaces,
             Role::Parent,
             Options::default(),
         )?;
-        let path = match room {
+        let path = match size {
             Some(_) => "enhanced mode, on the adapter driver's queues",
             None => "basic mode, on this driver's queues",
         };
-        if let Some(parent) = family.parent(&rtnl) {
-            let device = &parent.wire.device;
+        if let Some(parent) = interfaces.parent(&rtnl) {
+            let device = &parent.dev.netdev;
             device.log(Level::Info, format_args!("{path}"));
             // While the provider is closed this costs nothing, and a broadcast group with
             // the port's MTU then needs no change.
@@ -384,12 +394,12 @@ impl RunningFamily {
     }
 }
 
-impl Drop for RunningFamily {
+impl Drop for PortRegistration {
     fn drop(&mut self) {
         // 1. No event is recorded after this, and no machine stepped by the worker.
-        self.drivers = None;
+        self.workers = None;
         // 2. Children go before their parent. Each gives up its queues and groups.
-        self.family.unregister(|_| true);
+        self.interfaces.unregister(|_| true);
         // 3. They have been freed. The lender now waits for any child that another
         //    thread has unregistered and is still freeing.
     }

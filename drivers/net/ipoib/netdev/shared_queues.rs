@@ -7,7 +7,7 @@ use super::{
         Interface,
         Role, //
     },
-    port::Family, //
+    port::PortInterfaces, //
 };
 use crate::{
     base::clock,
@@ -21,19 +21,20 @@ use proto::{
     },
     time::Millis, //
 };
-use rdma::netdev::Provider;
+use rdma::ipoib::netdev::Provider;
 
 /// How soon a change of size that the provider has refused is tried again.
 const RETRY: Millis = 4_000;
 
-impl Family {
+impl PortInterfaces {
     /// Shows `f` the parent and its provider, if children receive through that.
     fn with_shared_queues(&self, rtnl: &Rtnl, f: impl FnOnce(&Interface, &Provider)) {
         let Some(parent) = self.parent(rtnl) else {
             return;
         };
         if let Some(provider) = parent
-            .channels.provider
+            .channels
+            .provider
             .as_ref()
             .filter(|it| it.shares_queues())
         {
@@ -54,33 +55,33 @@ impl Family {
         });
     }
 
-    /// Makes any change of size that `member` causes before it gets carrier, as mlx5
+    /// Makes any change of size that `interface` causes before it gets carrier, as mlx5
     /// drops what is in its queues then. An interface whose packets just fit visits no other.
-    pub(crate) fn prepare_buffers(&self, rtnl: &Rtnl, member: &Interface) {
+    pub(crate) fn prepare_buffers(&self, rtnl: &Rtnl, interface: &Interface) {
         self.with_shared_queues(rtnl, |_, provider| {
-            let Some(Demand::Group(mtu)) = member.inspect(Control::demand) else {
+            let Some(Demand::Group(mtu)) = interface.inspect(Control::demand) else {
                 return;
             };
             let present = provider.lower().mtu();
-            if mtu > present || (mtu < present && matches!(member.role, Role::Parent)) {
-                self.size_buffers(rtnl, member, provider);
+            if mtu > present || (mtu < present && matches!(interface.role, Role::Parent)) {
+                self.size_buffers(rtnl, interface, provider);
             }
         });
     }
 
     /// What each interface needs of the buffers, the parent's first.
     fn demands<'a>(&'a self, rtnl: &'a Rtnl) -> impl Iterator<Item = Demand> + 'a {
-        (self.members(rtnl)).filter_map(|member| member.inspect(Control::demand))
+        (self.all(rtnl)).filter_map(|interface| interface.inspect(Control::demand))
     }
 
-    /// After a failure, `member` is stepped again, which leads back here.
-    fn size_buffers(&self, rtnl: &Rtnl, member: &Interface, provider: &Provider) {
+    /// After a failure, `interface` is stepped again, which leads back here.
+    fn size_buffers(&self, rtnl: &Rtnl, interface: &Interface, provider: &Provider) {
         let mtu = mtu::for_shared_buffers(provider.lower().mtu(), self.demands(rtnl));
         if let Err(error) = provider.lower().set_mtu(rtnl, mtu) {
-            member.wire.warn(format_args!(
+            interface.dev.warn(format_args!(
                 "cannot size the receive buffers for an MTU of {mtu}: {error:?}"
             ));
-            member.with_control(rtnl, |control, _| {
+            interface.with_control(rtnl, |control, _| {
                 control.step_at(clock::time().after(RETRY))
             });
         }

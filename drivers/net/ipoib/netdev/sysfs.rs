@@ -3,9 +3,9 @@
 //! The files in `/sys/class/net/<interface>/`, named and worded as the C driver's.
 
 use super::interface::{
-        Interface,
-        Role, //
-    };
+    Interface,
+    Role, //
+};
 use core::fmt::Write;
 use kernel::{
     prelude::*,
@@ -55,7 +55,7 @@ fn show_pkey(interface: &Interface, contents: &mut Contents<'_>) -> Result {
 }
 
 fn show_mode(interface: &Interface, contents: &mut Contents<'_>) -> Result {
-    let mode = MODES[usize::from(interface.wire.is_connected_mode())];
+    let mode = MODES[usize::from(interface.dev.is_connected_mode())];
     Ok(writeln!(contents, "{mode}")?)
 }
 
@@ -70,19 +70,19 @@ fn show_umcast(interface: &Interface, contents: &mut Contents<'_>) -> Result {
     Ok(writeln!(
         contents,
         "{}",
-        u8::from(interface.wire.user_multicast.load(Relaxed))
+        u8::from(interface.dev.user_multicast.load(Relaxed))
     )?)
 }
 
 /// What is no number means off, as it does for the C driver.
 fn store_umcast(interface: &Interface, _: &Rtnl, text: &str) -> Result {
     let on = number::<u64>(text).is_ok_and(|value| value > 0);
-    interface.wire.user_multicast.store(on, Relaxed);
+    interface.dev.user_multicast.store(on, Relaxed);
     Ok(())
 }
 
 fn show_parent(child: &Interface, contents: &mut Contents<'_>) -> Result {
-    let name = (child.family).with_members(|mut all| Some(all.next()?.wire.device.name()));
+    let name = (child.interfaces).with_all(|mut all| Some(all.next()?.dev.netdev.name()));
     contents.push(name.ok_or(ENODEV)?.as_bytes())?;
     contents.push(b"\n")
 }

@@ -8,13 +8,16 @@
 
 use crate::{
     handshake::Service,
-    patience::SEND_WAIT,
     port::Failed,
     time::{
         Backoff,
         Millis,
         Now,
         Time, //
+    },
+    timeouts::{
+        StallWatch,
+        SEND_WAIT, //
     },
     turns::{
         Attempt,
@@ -39,7 +42,7 @@ pub const OUTGOING_IDLE: Millis = 120_000;
 pub const INCOMING_IDLE: Millis = 600_000;
 
 /// How long a send may stay posted before its socket is let go, to serve other peers.
-pub const BURDEN_WAIT: Millis = 500;
+pub const ORPHAN_WAIT: Millis = 500;
 
 /// Failed attempts in a row after which packets go as datagrams.
 pub const FAILURES_BELIEVED: u8 = 3;
@@ -100,7 +103,7 @@ impl Activity {
 }
 
 /// The commands of a [`Connection`]. Each has finished when it returns.
-pub trait Link {
+pub trait ConnectionOps {
     /// Reads the data path.
     fn activity(&mut self) -> Activity;
 
@@ -127,7 +130,7 @@ pub trait Link {
     fn steer(&mut self, steering: Steering);
 
     /// Has the packets of a stalled connection let go of their sockets.
-    fn unburden(&mut self);
+    fn orphan_skbs(&mut self);
 }
 
 /// When to step again, apart from any change of status, first packet or turn to ask.
@@ -150,8 +153,7 @@ enum Phase {
     Established {
         /// The peer has acknowledged something.
         proven: bool,
-        /// The oldest posted send, and when it was first seen to be that.
-        oldest: Option<(u64, Time)>,
+        stall: StallWatch,
     },
 }
 
@@ -197,9 +199,9 @@ impl Connection {
         }
     }
 
-    /// Brings `link` in line with what has happened.
-    pub fn step(&mut self, link: &mut impl Link, now: Now) -> Next {
-        let activity = link.activity();
+    /// Brings `ops` in line with what has happened.
+    pub fn step(&mut self, ops: &mut impl ConnectionOps, now: Now) -> Next {
+        let activity = ops.activity();
         if activity.is_busy() {
             let idle = if self.outgoing {
                 OUTGOING_IDLE
@@ -209,20 +211,17 @@ impl Connection {
             self.expiry = now.time.after(idle);
         }
         if activity.unwanted || now.time >= self.expiry {
-            self.stop(link);
+            self.stop(ops);
             return Next::Forget;
         }
         match self.phase {
             Phase::Closed => {}
-            Phase::Offered { deadline } => self.await_answer(link, deadline, now),
-            Phase::Established { proven, oldest } => {
-                self.watch(
-                    link,
-                    proven || activity.delivered,
-                    oldest,
-                    activity.oldest,
-                    now,
-                );
+            Phase::Offered { deadline } => self.await_answer(ops, deadline, now),
+            Phase::Established { proven, mut stall } => {
+                let proven = proven || activity.delivered;
+                let stalled = stall.stalled_for(activity.oldest, now.time);
+                self.phase = Phase::Established { proven, stall };
+                self.watch(ops, proven, stalled, now);
             }
         }
         if self.phase == Phase::Closed {
@@ -232,10 +231,10 @@ impl Connection {
             self.wanted |= activity.is_busy();
             if self.wanted && self.retry.is_due(now.time) {
                 // Our own crowd says nothing about this peer, so its packets go on waiting.
-                if !link.take_turn(self.attempt) {
+                if !ops.take_turn(self.attempt) {
                     return Next::Rest;
                 }
-                self.request(link, now);
+                self.request(ops, now);
             }
         }
         let is_offered = matches!(self.phase, Phase::Offered { .. });
@@ -246,96 +245,82 @@ impl Connection {
     }
 
     /// Closes whatever is open, for good.
-    pub fn stop(&mut self, link: &mut impl Link) {
+    pub fn stop(&mut self, ops: &mut impl ConnectionOps) {
         if self.phase != Phase::Closed {
-            self.close(link, Ending::Unneeded);
+            self.close(ops, Ending::Unneeded);
         }
     }
 
-    fn close(&mut self, link: &mut impl Link, ending: Ending) {
+    fn close(&mut self, ops: &mut impl ConnectionOps, ending: Ending) {
         self.phase = Phase::Closed;
-        link.close(ending);
+        ops.close(ending);
     }
 
-    fn fail(&mut self, link: &mut impl Link, ending: Ending, now: Now) {
-        self.close(link, ending);
+    fn fail(&mut self, ops: &mut impl ConnectionOps, ending: Ending, now: Now) {
+        self.close(ops, ending);
         self.retry.fail(now);
         let (attempt, steering) = match self.retry.failures() < FAILURES_BELIEVED {
             true => (Attempt::Repeated, Steering::Hold),
             false => (Attempt::Background, Steering::Datagram),
         };
         self.attempt = attempt;
-        link.steer(steering);
+        ops.steer(steering);
     }
 
-    fn request(&mut self, link: &mut impl Link, now: Now) {
+    fn request(&mut self, ops: &mut impl ConnectionOps, now: Now) {
         (self.wanted, self.asked) = (false, now.time);
-        match link.request(self.service, self.attempt) {
+        match ops.request(self.service, self.attempt) {
             Ok(()) => {
                 let deadline = now.time.after(REQUEST_WAIT);
                 self.phase = Phase::Offered { deadline };
             }
-            Err(Failed) => self.fail(link, Ending::Failed, now),
+            Err(Failed) => self.fail(ops, Ending::Failed, now),
         }
     }
 
-    fn await_answer(&mut self, link: &mut impl Link, deadline: Time, now: Now) {
+    fn await_answer(&mut self, ops: &mut impl ConnectionOps, deadline: Time, now: Now) {
         let has_had_its_turn = self.outgoing
             && self.attempt == Attempt::First
             && self.asked.until(now.time) >= FIRST_TURN;
-        match link.status() {
-            Status::Pending if has_had_its_turn && link.is_turn_wanted() => {
-                self.close(link, Ending::Unneeded);
+        match ops.status() {
+            Status::Pending if has_had_its_turn && ops.is_turn_wanted() => {
+                self.close(ops, Ending::Unneeded);
                 (self.attempt, self.wanted) = (Attempt::Repeated, true);
                 self.retry.restart(now.time.after(TICK));
             }
             Status::Pending if now.time < deadline => {}
-            Status::Accepted if link.establish().is_ok() => {
+            Status::Accepted if ops.establish().is_ok() => {
                 self.phase = Phase::Established {
                     proven: false,
-                    oldest: None,
+                    stall: StallWatch::default(),
                 };
             }
             Status::UnknownService if self.service == Service::Linux => {
-                self.close(link, Ending::Unneeded);
+                self.close(ops, Ending::Unneeded);
                 self.service = Service::Rfc;
                 self.wanted = true;
             }
             _ => {
                 self.service = Service::Linux;
-                self.fail(link, Ending::Failed, now);
+                self.fail(ops, Ending::Failed, now);
             }
         }
     }
 
-    fn watch(
-        &mut self,
-        link: &mut impl Link,
-        proven: bool,
-        before: Option<(u64, Time)>,
-        oldest: Option<u64>,
-        now: Now,
-    ) {
-        let oldest = oldest.map(|number| {
-            before
-                .filter(|&(seen, _)| seen == number)
-                .unwrap_or((number, now.time))
-        });
-        let stalled = oldest.map_or(0, |(_, since)| since.until(now.time));
-        self.phase = Phase::Established { proven, oldest };
-        if link.status() == Status::Accepted && stalled < SEND_WAIT {
-            if stalled >= BURDEN_WAIT {
-                link.unburden();
+    fn watch(&mut self, ops: &mut impl ConnectionOps, proven: bool, stalled: Millis, now: Now) {
+        if ops.status() == Status::Accepted && stalled < SEND_WAIT {
+            if stalled >= ORPHAN_WAIT {
+                ops.orphan_skbs();
             }
         } else if proven {
-            self.close(link, Ending::Lost);
+            self.close(ops, Ending::Lost);
             self.attempt = Attempt::First;
             // At once, unless the peer closes each connection as soon as it is made.
             self.retry.restart(self.asked.after(Backoff::SHORTEST));
-            link.steer(Steering::Hold);
+            ops.steer(Steering::Hold);
         } else {
             // A peer that accepts and then takes nothing is as good as refusing.
-            self.fail(link, Ending::Lost, now);
+            self.fail(ops, Ending::Lost, now);
         }
     }
 }

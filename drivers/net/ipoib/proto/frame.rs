@@ -20,7 +20,7 @@ pub const HEADER_LEN: usize = 4;
 pub const STACK_HEADER_LEN: usize = LinkAddress::LEN + HEADER_LEN;
 
 /// The global route header, for which every received datagram has room.
-pub const ROUTE_HEADER_LEN: usize = 40;
+pub const GRH_LEN: usize = 40;
 
 /// The smallest MTU that can be set: IPv4's minimum and the header.
 pub const MIN_MTU: u32 = 68 + HEADER_LEN as u32;
@@ -142,12 +142,8 @@ pub enum Audience {
 
 /// Sorts a datagram that queue pair `source` sent to the interface at `own`.
 #[inline]
-pub fn audience(
-    route_header: Option<&[u8; ROUTE_HEADER_LEN]>,
-    source: Qpn,
-    own: &LinkAddress,
-) -> Audience {
-    let gids = route_header.and_then(|header| Some((gid_at(header, 8)?, gid_at(header, 24)?)));
+pub fn audience(grh: Option<&[u8; GRH_LEN]>, source: Qpn, own: &LinkAddress) -> Audience {
+    let gids = grh.and_then(|header| Some((gid_at(header, 8)?, gid_at(header, 24)?)));
     match gids {
         Some((from, to)) if to.is_multicast() => {
             if source == own.qpn && from.guid() == own.gid.guid() {

@@ -36,14 +36,14 @@ impl Service {
 
 /// The private data of each set-up message (section 6).
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Greeting {
+pub struct PrivateData {
     /// The queue pair that takes the sender's datagrams.
     pub qpn: Qpn,
     /// The largest message that the sender can receive, its header included.
     pub max_message: u32,
 }
 
-impl Greeting {
+impl PrivateData {
     /// Reads a greeting. Gives nothing for one that is short, or that no
     /// interface could send. InfiniBand's messages end at 2 GiB.
     pub fn parse(private: &[u8]) -> Option<Self> {

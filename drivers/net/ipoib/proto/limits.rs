@@ -44,10 +44,10 @@ pub const CHANNELS: usize = 16;
 
 /// What a datagram queue is made to hold, unless its parameter asks for more. It
 /// cannot grow later, as its number is part of the link address.
-pub const QUEUE_ROOM: u32 = 1_024;
+pub const QUEUE_CAPACITY: u32 = 1_024;
 
 /// The fewest sends that `ethtool -G` can leave a queue.
-pub const LEAST_SENDS: u32 = crate::offload::MAX_SEGMENTS as u32;
+pub const LEAST_SENDS: u32 = crate::tso::MAX_SEGMENTS as u32;
 
 /// The fewest receive buffers.
 pub const LEAST_RECEIVES: u32 = 32;

@@ -20,7 +20,7 @@ pub struct PortSetup {
     /// The port's LID.
     pub lid: u32,
     /// The subnet manager's LID.
-    pub manager_lid: u32,
+    pub sm_lid: u32,
 }
 
 /// The copy, in storage `S`. Each `query` asks the adapter for the entry at an index.
@@ -40,7 +40,7 @@ impl<S: DerefMut<Target = [u16]>> PkeyTable<S> {
     }
 
     /// Has the table read again when it is next searched.
-    pub fn doubt(&mut self) {
+    pub fn mark_stale(&mut self) {
         self.read_with = None;
     }
 
@@ -49,7 +49,7 @@ impl<S: DerefMut<Target = [u16]>> PkeyTable<S> {
         let full = pkey.full_member().get();
         let entry = self.position(full).and_then(|index| query(index).ok());
         if entry != Some(full) {
-            self.doubt();
+            self.mark_stale();
         }
     }
 
@@ -62,7 +62,7 @@ impl<S: DerefMut<Target = [u16]>> PkeyTable<S> {
     ) -> Result<bool, E> {
         let mut has_changed = false;
         if self.read_with != Some(setup) {
-            self.doubt();
+            self.mark_stale();
             for (index, entry) in (0..=u16::MAX).zip(self.entries.iter_mut()) {
                 let value = query(index)?;
                 has_changed |= core::mem::replace(entry, value) != value;

@@ -7,18 +7,18 @@
 //! longer fits, from the top down, and builds what is missing, from the bottom
 //! up. The order and number of events therefore do not matter.
 
-mod adapter;
 mod display;
+mod ops;
 
-pub use adapter::{
-    Adapter,
+pub use ops::{
     Binding,
-    Facts,
+    EventSet,
     Failed,
     JoinStatus,
     LinkState,
     Partition,
     Phase,
+    PortOps,
     PortView, //
 };
 
@@ -62,7 +62,7 @@ enum Join {
 
 /// Our standing in the subnet, for as long as the port stays as it was.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-struct Session {
+struct Subnet {
     binding: Binding,
     lid: u32,
     join: Join,
@@ -80,7 +80,7 @@ pub struct Machine {
     device_failed: bool,
     view: Option<PortView>,
     queues: Queues,
-    session: Option<Session>,
+    subnet: Option<Subnet>,
     link: LinkState,
     read_retry: Backoff,
     queue_retry: Backoff,
@@ -90,16 +90,16 @@ pub struct Machine {
 impl Machine {
     /// Creates the queues, as the link address needs their number, and shows
     /// the addresses. The interface is down.
-    pub fn new(adapter: &mut impl Adapter) -> Result<Self, Failed> {
-        let view = adapter.read_port()?;
-        adapter.create_queues()?;
-        adapter.publish_addresses(view.gid, view.partition.map(|entry| entry.pkey));
+    pub fn new(ops: &mut impl PortOps) -> Result<Self, Failed> {
+        let view = ops.read_port()?;
+        ops.create_queues()?;
+        ops.publish_addresses(view.gid, view.partition.map(|entry| entry.pkey));
         Ok(Self {
             up: false,
             device_failed: false,
             view: Some(view),
             queues: Queues::Stopped,
-            session: None,
+            subnet: None,
             link: LinkState::Closed,
             read_retry: Backoff::default(),
             queue_retry: Backoff::default(),
@@ -133,27 +133,27 @@ impl Machine {
     ///
     /// The caller also steps when a fact is recorded, when a reading of the port differs from
     /// the last, and when the join's status changes.
-    pub fn step(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) -> Option<Time> {
-        self.learn(adapter, facts, now);
-        self.undo(adapter, facts, now);
-        self.create_queues(adapter, now);
+    pub fn step(&mut self, ops: &mut impl PortOps, events: EventSet, now: Now) -> Option<Time> {
+        self.learn(ops, events, now);
+        self.undo(ops, events, now);
+        self.create_queues(ops, now);
         if let Some(view) = self.view {
-            adapter.publish_addresses(view.gid, view.partition.map(|entry| entry.pkey));
+            ops.publish_addresses(view.gid, view.partition.map(|entry| entry.pkey));
         }
-        self.start_queues(adapter, now);
-        self.join(adapter, now);
-        self.report(adapter);
+        self.start_queues(ops, now);
+        self.join(ops, now);
+        self.report(ops);
         self.next_step()
     }
 
-    fn learn(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) {
-        self.device_failed |= facts.has(Facts::DEVICE_FAILED);
+    fn learn(&mut self, ops: &mut impl PortOps, events: EventSet, now: Now) {
+        self.device_failed |= events.has(EventSet::DEVICE_FAILED);
         if self.device_failed {
             self.view = None;
             return;
         }
         let before = self.view;
-        if let Ok(view) = adapter.read_port() {
+        if let Ok(view) = ops.read_port() {
             self.view = Some(view);
             self.read_retry.restart(now.time);
         } else {
@@ -162,13 +162,13 @@ impl Machine {
                 self.view = None;
             }
         }
-        if facts.has(Facts::PORT_CHANGED) || self.view != before {
+        if events.has(EventSet::PORT_CHANGED) || self.view != before {
             self.join_retry.restart(now.time);
         }
-        let manager = |view: Option<PortView>| view.map(|view| view.manager_lid);
-        let changed = facts.has(Facts::SUBNET_CHANGED) || manager(self.view) != manager(before);
-        if changed && self.session.is_some() {
-            adapter.doubt_paths();
+        let manager = |view: Option<PortView>| view.map(|view| view.sm_lid);
+        let changed = events.has(EventSet::SUBNET_CHANGED) || manager(self.view) != manager(before);
+        if changed && self.subnet.is_some() {
+            ops.mark_paths_stale();
         }
     }
 
@@ -183,27 +183,27 @@ impl Machine {
     }
 
     /// The binding and LID that a session should have, if there should be one.
-    fn wanted_session(&self) -> Option<(Binding, u32)> {
+    fn wanted_subnet(&self) -> Option<(Binding, u32)> {
         let view = (self.view).filter(|view| view.phase == Phase::Active && !view.lacks_parent)?;
         Some((self.wanted_binding()?, view.lid))
     }
 
-    fn undo(&mut self, adapter: &mut impl Adapter, facts: Facts, now: Now) {
-        let broken = facts.has(Facts::QUEUES_BROKEN);
-        let held = self.session.map(|session| (session.binding, session.lid));
-        if broken || held != self.wanted_session() {
-            self.end_session(adapter);
+    fn undo(&mut self, ops: &mut impl PortOps, events: EventSet, now: Now) {
+        let broken = events.has(EventSet::QUEUES_BROKEN);
+        let held = self.subnet.map(|subnet| (subnet.binding, subnet.lid));
+        if broken || held != self.wanted_subnet() {
+            self.leave_subnet(ops);
         }
         if let Queues::Running(binding) = self.queues {
-            let faulty = broken || facts.has(Facts::QUEUE_FAULT);
-            if faulty || facts.has(Facts::RESIZED) || Some(binding) != self.wanted_binding() {
+            let faulty = broken || events.has(EventSet::QUEUE_FAULT);
+            if faulty || events.has(EventSet::RESIZED) || Some(binding) != self.wanted_binding() {
                 self.queues = Queues::Stopped;
                 if !faulty {
                     self.queue_retry.restart(now.time);
                 }
-                let is_lost = adapter.stop_queues().is_err();
+                let is_lost = ops.stop_queues().is_err();
                 if is_lost {
-                    self.lose_queues(adapter);
+                    self.lose_queues(ops);
                 }
                 if faulty && (is_lost || broken) {
                     let started = self.queue_retry.not_before();
@@ -212,57 +212,56 @@ impl Machine {
             }
         }
         if broken && self.queues == Queues::Stopped {
-            adapter.destroy_queues();
+            ops.destroy_queues();
             self.queues = Queues::Absent;
         }
     }
 
-    fn lose_queues(&mut self, adapter: &mut impl Adapter) {
+    fn lose_queues(&mut self, ops: &mut impl PortOps) {
         self.queues = Queues::Absent;
-        self.end_session(adapter);
+        self.leave_subnet(ops);
     }
 
     /// Carrier goes first, so that the stack stops sending before groups go.
-    fn end_session(&mut self, adapter: &mut impl Adapter) {
-        if self.session.take().is_some() {
-            self.report(adapter);
-            adapter.leave_subnet();
+    fn leave_subnet(&mut self, ops: &mut impl PortOps) {
+        if self.subnet.take().is_some() {
+            self.report(ops);
+            ops.leave_subnet();
         }
     }
 
-    fn create_queues(&mut self, adapter: &mut impl Adapter, now: Now) {
+    fn create_queues(&mut self, ops: &mut impl PortOps, now: Now) {
         let wanted = self.queues == Queues::Absent && self.wanted_binding().is_some();
         if wanted && self.queue_retry.is_due(now.time) {
-            match adapter.create_queues() {
+            match ops.create_queues() {
                 Ok(()) => self.queues = Queues::Stopped,
                 Err(Failed) => self.queue_retry.fail(now),
             }
         }
     }
 
-    fn start_queues(&mut self, adapter: &mut impl Adapter, now: Now) {
+    fn start_queues(&mut self, ops: &mut impl PortOps, now: Now) {
         let Some(binding) = self.wanted_binding() else {
             return;
         };
         if self.queues != Queues::Stopped || !self.queue_retry.is_due(now.time) {
             return;
         }
-        if adapter.start_queues(binding).is_ok() {
+        if ops.start_queues(binding).is_ok() {
             self.queues = Queues::Running(binding);
             self.queue_retry.restart(now.time.after(RESTART_SPACING));
         } else {
             self.queue_retry.fail(now);
-            self.lose_queues(adapter);
+            self.lose_queues(ops);
         }
     }
 
-    fn join(&mut self, adapter: &mut impl Adapter, now: Now) {
-        let (Some((binding, lid)), Queues::Running(_)) = (self.wanted_session(), self.queues)
-        else {
+    fn join(&mut self, ops: &mut impl PortOps, now: Now) {
+        let (Some((binding, lid)), Queues::Running(_)) = (self.wanted_subnet(), self.queues) else {
             return;
         };
         let retry = &mut self.join_retry;
-        let session = self.session.get_or_insert(Session {
+        let subnet = self.subnet.get_or_insert(Subnet {
             binding,
             lid,
             join: Join::Wanted,
@@ -271,37 +270,37 @@ impl Machine {
             refusals: 0,
         });
 
-        if session.join != Join::Wanted {
-            match adapter.join_status() {
+        if subnet.join != Join::Wanted {
+            match ops.join_status() {
                 JoinStatus::Pending => {}
-                JoinStatus::Member if session.join == Join::Member => {}
-                JoinStatus::Member => match adapter.adopt_broadcast(binding) {
+                JoinStatus::Member if subnet.join == Join::Member => {}
+                JoinStatus::Member => match ops.adopt_broadcast(binding) {
                     Ok(()) => {
-                        session.succeed();
+                        subnet.succeed();
                         retry.restart(now.time);
                     }
                     Err(Failed) => {
-                        session.fail(Failure::Local, retry, now);
-                        session.adopted = false;
+                        subnet.fail(Failure::Local, retry, now);
+                        subnet.adopted = false;
                     }
                 },
-                JoinStatus::Lost => session.join = Join::Wanted,
-                JoinStatus::Failed(failure) => session.fail(failure, retry, now),
+                JoinStatus::Lost => subnet.join = Join::Wanted,
+                JoinStatus::Failed(failure) => subnet.fail(failure, retry, now),
             }
         }
-        if session.join == Join::Wanted && retry.is_due(now.time) {
-            match adapter.join_broadcast(binding) {
-                Ok(()) => session.join = Join::Pending,
-                Err(failure) => session.fail(failure, retry, now),
+        if subnet.join == Join::Wanted && retry.is_due(now.time) {
+            match ops.join_broadcast(binding) {
+                Ok(()) => subnet.join = Join::Pending,
+                Err(failure) => subnet.fail(failure, retry, now),
             }
         }
     }
 
-    fn report(&mut self, adapter: &mut impl Adapter) {
+    fn report(&mut self, ops: &mut impl PortOps) {
         let link = self.diagnose();
         if link != self.link {
             self.link = link;
-            adapter.link_changed(link);
+            ops.link_changed(link);
         }
     }
 
@@ -312,19 +311,19 @@ impl Machine {
         let Some(view) = self.view else {
             return LinkState::DeviceFailed;
         };
-        match (view.phase, self.session) {
+        match (view.phase, self.subnet) {
             (Phase::Down, _) => LinkState::NoLink,
             (Phase::Unmanaged, _) => LinkState::NoManager,
             _ if !view.has_guid => LinkState::NoGuid,
             _ if view.partition.is_none() => LinkState::NoPartition,
             _ if view.lacks_parent => LinkState::NoParent,
             _ if self.queues == Queues::Absent => LinkState::QueuesFailed,
-            (_, Some(session)) if session.adopted => LinkState::Connected,
+            (_, Some(subnet)) if subnet.adopted => LinkState::Connected,
             // The first local failures are the core catching up with an event.
-            (_, Some(session)) => match session.failure {
+            (_, Some(subnet)) => match subnet.failure {
                 Some(Failure::Local) if self.join_retry.failures() < 4 => LinkState::Joining,
                 // It also refuses by itself, until an earlier membership has been left.
-                Some(Failure::Refused) if session.refusals < 2 => LinkState::Joining,
+                Some(Failure::Refused) if subnet.refusals < 2 => LinkState::Joining,
                 Some(failure) => LinkState::JoinFailed(failure),
                 None => LinkState::Joining,
             },
@@ -337,7 +336,7 @@ impl Machine {
             return None;
         }
         let running = matches!(self.queues, Queues::Running(_));
-        let to_join = self.session.is_some_and(|it| it.join == Join::Wanted);
+        let to_join = self.subnet.is_some_and(|it| it.join == Join::Wanted);
         [
             (self.read_retry.failures() > 0, self.read_retry),
             (
@@ -352,7 +351,7 @@ impl Machine {
     }
 }
 
-impl Session {
+impl Subnet {
     fn succeed(&mut self) {
         self.join = Join::Member;
         self.adopted = true;

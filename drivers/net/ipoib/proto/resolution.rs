@@ -65,7 +65,7 @@ pub enum Task {
     /// Remove the entry.
     Forget,
     /// Keep the idle answer, but ask again when it is next used.
-    Doubt,
+    MarkStale,
     /// Probe the SA.
     Probe,
     /// Nothing until [`Resolution::due`].
@@ -132,7 +132,7 @@ impl Resolution {
     ///
     /// This cuts the wait short, but a flood of such hints gains no more than
     /// one request every `LEAST_SPACING`.
-    pub fn hurry(&mut self, now: Time) {
+    pub fn retry_soon(&mut self, now: Time) {
         let soon = self.backoff.not_before().min(now.after(LEAST_SPACING));
         self.backoff.shorten(soon);
         self.wanted |= self.subscribed;
@@ -154,7 +154,7 @@ impl Resolution {
             Task::Forget
         } else if expiry == Expiry::Keep {
             self.review = now.after(idle);
-            Task::Doubt
+            Task::MarkStale
         } else {
             self.review = now.after(PROBE_WAIT);
             Task::Probe

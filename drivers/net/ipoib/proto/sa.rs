@@ -42,7 +42,7 @@ pub struct Verdict {
 
 /// What an interface knows of the SA.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Standing {
+pub struct SaState {
     /// From when the SA's refusals are believed. They are not while we are no member of the
     /// broadcast group.
     trusted_from: Option<Time>,
@@ -51,7 +51,7 @@ pub struct Standing {
     probed: Option<Time>,
 }
 
-impl Standing {
+impl SaState {
     /// Whether the latest probe went unanswered.
     pub fn is_silent(&self) -> bool {
         self.silent_since.is_some()

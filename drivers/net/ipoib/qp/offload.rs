@@ -10,17 +10,17 @@ use net::{
 };
 use proto::{
     address::LinkAddress,
-    offload::{
+    tso::{
         self,
-        Burst, //
+        TsoPacket, //
     },
 };
 use rdma::qp::{
-        Cut,
-        Destination,
-        Offload,
-        Sender, //
-    };
+    Destination,
+    Offload,
+    Segments,
+    Sender, //
+};
 
 /// The bytes of a packet from the stack that do not travel.
 const SKIP: usize = LinkAddress::LEN;
@@ -33,14 +33,15 @@ pub(crate) fn message_len(skb: &SkBuff) -> u32 {
 
 /// Reads a packet of `len` bytes from the stack, which starts with `linear`.
 #[inline]
-pub(crate) fn burst(how: &Segmentation, linear: &[u8], len: usize) -> Option<Burst> {
-    Burst::parse(linear.get(SKIP..)?, len.checked_sub(SKIP)?, how.size).filter(|_| how.is_plain_tcp)
+pub(crate) fn parse_tso(how: &Segmentation, linear: &[u8], len: usize) -> Option<TsoPacket> {
+    TsoPacket::parse(linear.get(SKIP..)?, len.checked_sub(SKIP)?, how.size)
+        .filter(|_| how.is_plain_tcp)
 }
 
-/// Whether the adapter cuts `burst` and sums it.
+/// Whether the adapter cuts `tso` and sums it.
 #[inline]
-pub(crate) fn is_for_adapter(burst: &Burst, adapter_offloads: bool) -> bool {
-    burst.is_ipv4 && adapter_offloads
+pub(crate) fn is_for_adapter(tso: &TsoPacket, adapter_offloads: bool) -> bool {
+    tso.is_ipv4 && adapter_offloads
 }
 
 /// Why a packet could not be staged.
@@ -60,7 +61,7 @@ pub(crate) fn stage(
 ) -> Result<(), Counter> {
     let suits_adapter = |skb: &SkBuff| {
         let (pending, message) = (skb.pending_checksum()?, skb.linear().get(SKIP..)?);
-        offload::suits_adapter(message, pending.start.wrapping_sub(SKIP), pending.offset)
+        tso::suits_adapter(message, pending.start.wrapping_sub(SKIP), pending.offset)
             .then_some(Offload::Checksum)
     };
     let offload = sender.offloads().then(|| suits_adapter(&skb)).flatten();
@@ -71,34 +72,34 @@ pub(crate) fn stage(
     (sender.stage(skb, SKIP, to, offload.unwrap_or(Offload::None))).map_err(cause)
 }
 
-/// How many sends `burst` takes.
+/// How many sends `tso` takes.
 #[inline]
-pub(crate) fn sends(sender: &Sender, burst: &Burst) -> usize {
-    match is_for_adapter(burst, sender.offloads()) {
+pub(crate) fn sends(sender: &Sender, tso: &TsoPacket) -> usize {
+    match is_for_adapter(tso, sender.offloads()) {
         true => 1,
-        false => burst.segments,
+        false => tso.segments,
     }
 }
 
 /// Stages a packet that stands for several datagrams.
-pub(crate) fn stage_burst(
+pub(crate) fn stage_tso(
     sender: &mut Sender,
     skb: SkBuff,
-    burst: &Burst,
+    tso: &TsoPacket,
     to: &Destination<'_>,
 ) -> Result<(), Counter> {
-    let cut = Cut {
-        header_len: burst.header_len,
-        size: burst.size,
+    let segments = Segments {
+        header_len: tso.header_len,
+        size: tso.size,
     };
     skb.stamp();
-    if is_for_adapter(burst, sender.offloads()) {
-        return (sender.stage(skb, SKIP, Some(to), Offload::Segments(cut))).map_err(cause);
+    if is_for_adapter(tso, sender.offloads()) {
+        return (sender.stage(skb, SKIP, Some(to), Offload::Segments(segments))).map_err(cause);
     }
     let mut index = 0;
-    let staged = sender.stage_segments(skb, SKIP, to, cut, |header, skb, payload| {
+    let staged = sender.stage_segments(skb, SKIP, to, segments, |header, skb, payload| {
         let sum = skb.sum(payload.start, payload.len())?;
-        burst.finish(header, index, payload.len(), sum)?;
+        tso.finish(header, index, payload.len(), sum)?;
         index += 1;
         Some(())
     });
@@ -107,7 +108,7 @@ pub(crate) fn stage_burst(
 
 /// The bytes in the longest datagram that `skb` makes.
 #[inline]
-pub(crate) fn longest_datagram(skb: &SkBuff, burst: Option<&Burst>) -> u32 {
+pub(crate) fn longest_datagram(skb: &SkBuff, tso: Option<&TsoPacket>) -> u32 {
     let len = message_len(skb);
-    burst.map_or(len, |burst| burst.longest_message(len as usize) as u32)
+    tso.map_or(len, |tso| tso.longest_message(len as usize) as u32)
 }

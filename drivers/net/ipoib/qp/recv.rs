@@ -7,7 +7,7 @@
 
 use crate::{
     base::stats::Counter,
-    dev_state::Wire, //
+    dev_state::DevState, //
 };
 use kernel::prelude::*;
 use net::{
@@ -27,11 +27,11 @@ use proto::{
     limits, //
 };
 use rdma::qp::{
-        Arrival,
-        Buffers,
-        Frame,
-        Receiver, //
-    };
+    Arrival,
+    Buffers,
+    Frame,
+    Receiver, //
+};
 use support::loan::Loan;
 
 /// What one poll has delivered.
@@ -44,13 +44,13 @@ struct Delivered {
 
 /// What our own datagrams look like, should they come back.
 #[derive(Clone, Copy)]
-pub(crate) struct Own {
+pub(crate) struct OwnAddress {
     pub(crate) address: LinkAddress,
     /// The queue pairs that they are sent from.
     pub(crate) senders: [Qpn; limits::CHANNELS],
 }
 
-impl Own {
+impl OwnAddress {
     pub(crate) fn new(address: LinkAddress) -> Self {
         Self {
             address,
@@ -61,9 +61,9 @@ impl Own {
 
 pub(crate) struct ReceiveManager {
     receiver: Receiver,
-    wire: Loan<Wire>,
+    dev: Loan<DevState>,
     channel: usize,
-    own: Own,
+    own: OwnAddress,
     /// As they were before the latest post.
     buffers: Buffers,
     /// The queue pair has failed. What is posted now would come straight back.
@@ -71,11 +71,16 @@ pub(crate) struct ReceiveManager {
 }
 
 impl ReceiveManager {
-    pub(crate) fn new(receiver: Receiver, wire: Loan<Wire>, channel: usize, own: Own) -> Self {
+    pub(crate) fn new(
+        receiver: Receiver,
+        dev: Loan<DevState>,
+        channel: usize,
+        own: OwnAddress,
+    ) -> Self {
         Self {
             buffers: Buffers::default(),
             receiver,
-            wire,
+            dev,
             channel,
             own,
             failed: false,
@@ -105,15 +110,15 @@ impl ReceiveManager {
         let mut delivered = Delivered::default();
         let (mut done, mut more) = (0, true);
         while more && done < budget {
-            let (wire, own, failed) = (&*self.wire, &self.own, &mut self.failed);
+            let (dev, own, failed) = (&*self.dev, &self.own, &mut self.failed);
             let handle = |arrival: Arrival<'_>| match arrival {
                 Arrival::Frame(message) => {
-                    if let Err(cause) = deliver(message, wire, own, context, &mut delivered) {
-                        wire.counters.count(cause);
+                    if let Err(cause) = deliver(message, dev, own, context, &mut delivered) {
+                        dev.counters.count(cause);
                     }
                 }
-                Arrival::Short => wire.counters.count(Counter::RxDropShort),
-                Arrival::Error => wire.counters.count(Counter::RxDropError),
+                Arrival::Short => dev.counters.count(Counter::RxDropShort),
+                Arrival::Error => dev.counters.count(Counter::RxDropError),
                 Arrival::Flushed => *failed = true,
             };
             let taken;
@@ -121,9 +126,9 @@ impl ReceiveManager {
             done += taken;
             self.repost();
         }
-        let received = &self.wire.channel(self.channel).received;
+        let received = &self.dev.channel(self.channel).received;
         received.add(delivered.packets, delivered.bytes);
-        self.wire
+        self.dev
             .counters
             .add(Counter::Multicast, delivered.multicast);
         (done, more)
@@ -156,7 +161,7 @@ impl ReceiveManager {
             return;
         };
         if let Err(error) = permit.post() {
-            self.wire.warn(format_args!(
+            self.dev.warn(format_args!(
                 "the adapter refused a receive buffer: {error:?}"
             ));
             self.failed = true;
@@ -168,18 +173,18 @@ impl ReceiveManager {
 #[inline]
 fn deliver(
     message: Frame<'_>,
-    wire: &Wire,
-    own: &Own,
+    dev: &DevState,
+    own: &OwnAddress,
     context: &napi::Context,
     delivered: &mut Delivered,
 ) -> Result<(), Counter> {
     let header = message.header().first_chunk().ok_or(Counter::RxDropShort)?;
     let protocol = EtherType::from_header(header);
     let source = match Qpn::new(message.source_qpn()) {
-        qpn if message.route_header().is_some() && own.senders.contains(&qpn) => own.address.qpn,
+        qpn if message.grh().is_some() && own.senders.contains(&qpn) => own.address.qpn,
         qpn => qpn,
     };
-    let packet_type = match frame::audience(message.route_header(), source, &own.address) {
+    let packet_type = match frame::audience(message.grh(), source, &own.address) {
         Audience::Host => PacketType::Host,
         Audience::Broadcast => PacketType::Broadcast,
         Audience::Multicast => PacketType::Multicast,
@@ -187,7 +192,7 @@ fn deliver(
     };
     if let Some(peer) = frame::announced_port(protocol, message.payload_start()) {
         if let Some(lid) = message.source_lid() {
-            wire.paths.heard_from(&peer, lid);
+            dev.paths.heard_from(&peer, lid);
         }
     }
     let len = message.payload_len() as u64;

@@ -7,22 +7,22 @@ use crate::{
         hca::Hca,
         stats::Counter, //
     },
-    dev_state::Wire, //
+    dev_state::DevState, //
 };
 use kernel::prelude::*;
 use rdma::qp::{
-        state,
-        Drain,
-        Ends,
-        QueuePair,
-        Reaped,
-        Receiver, //
-    };
+    state,
+    Drain,
+    QpParts,
+    QueuePair,
+    Reaped,
+    Receiver, //
+};
 
 /// A QP in RESET, with its parts.
 pub(crate) struct Stopped {
-    pub(crate) queue_pair: QueuePair<state::Reset>,
-    pub(crate) ends: Ends,
+    pub(crate) qp: QueuePair<state::Reset>,
+    pub(crate) parts: QpParts,
     /// The adapter gave every buffer back before the reset.
     pub(crate) was_drained: bool,
 }
@@ -34,59 +34,59 @@ pub(crate) struct Stopped {
 /// The caller has taken the QP's sender from the transmit path, where a refused post would
 /// count as a fault. `take_back` stops the QP's polling, and returns all its parts.
 pub(crate) fn stop(
-    queue_pair: QueuePair<state::ReadyToSend>,
-    take_back: impl FnOnce() -> Option<Ends>,
+    qp: QueuePair<state::ReadyToSend>,
+    take_back: impl FnOnce() -> Option<QpParts>,
     hca: &Hca,
-    wire: &Wire,
+    dev: &DevState,
     reaped: &mut Reaped,
 ) -> Result<Stopped> {
     // 1. Shut both shutters, and wait for the posts that are under way.
-    let queue_pair = queue_pair.shut();
+    let qp = qp.shut();
     // 2. With the parts back, this thread alone has the rings.
-    let mut ends = take_back().ok_or(EINVAL)?;
+    let mut parts = take_back().ok_or(EINVAL)?;
     // 3. Move to ERR, and wait until the adapter has given back every buffer.
-    let drain = (queue_pair.flush()?).drain(&mut ends, hca.drain_deadline(), reaped)?;
+    let drain = (qp.flush()?).drain(&mut parts, hca.drain_deadline(), reaped)?;
     // 4. Move to RESET, and only then free the buffers.
     let was_drained = matches!(drain, Drain::Done(_));
-    let queue_pair = match drain {
-        Drain::Done(drained) => drained.reset(&mut ends)?,
+    let qp = match drain {
+        Drain::Done(drained) => drained.reset(&mut parts)?,
         Drain::Overdue(overdue) => {
             if !overdue.is_broken() {
                 hca.drain_overdue();
-                wire.counters.count(Counter::QpForcedResets);
-                wire.warn(format_args!(
+                dev.counters.count(Counter::QpForcedResets);
+                dev.warn(format_args!(
                     "the adapter did not flush its queues; forcing a reset"
                 ));
             }
-            overdue.force_reset(&mut ends, reaped)?
+            overdue.force_reset(&mut parts, reaped)?
         }
     };
     Ok(Stopped {
-        queue_pair,
-        ends,
+        qp,
+        parts,
         was_drained,
     })
 }
 
 /// Takes a UD QP from RESET through INIT and RTR to RTS: step 5 of the [argument](super).
 pub(crate) fn start(
-    queue_pair: QueuePair<state::Reset>,
+    qp: QueuePair<state::Reset>,
     receiver: &mut Receiver,
     pkey_index: u16,
     qkey: u32,
 ) -> Result<QueuePair<state::ReadyToSend>> {
-    let queue_pair = queue_pair.init(pkey_index, qkey)?;
+    let qp = qp.init(pkey_index, qkey)?;
     receiver.enter().map_err(|_| EBUSY)?.post()?;
-    queue_pair.ready_to_receive(receiver)?.ready_to_send()
+    qp.ready_to_receive(receiver)?.ready_to_send()
 }
 
 /// Takes an RC QP from INIT to RTS, connected to the peer of `id`: the rest of step 5 of the
 /// [argument](super) for a connection, whose QP waits in INIT for the peer's answer.
 pub(crate) fn connect(
-    queue_pair: QueuePair<state::Init>,
+    qp: QueuePair<state::Init>,
     receiver: &mut Receiver,
     id: &rdma::cm::Id,
 ) -> Result<QueuePair<state::ReadyToSend>> {
     receiver.enter().map_err(|_| EBUSY)?.post()?;
-    queue_pair.connect(id, receiver)
+    qp.connect(id, receiver)
 }

@@ -4,10 +4,10 @@
 
 use crate::{
     base::stats::{
-            Counter,
-            Meter, //
-        },
-    dev_state::Wire, //
+        Counter,
+        Meter, //
+    },
+    dev_state::DevState, //
 };
 use kernel::prelude::*;
 use net::SkBuff;
@@ -22,9 +22,9 @@ use proto::{
     },
 };
 use rdma::qp::{
-        Reaped,
-        Sender, //
-    };
+    Reaped,
+    Sender, //
+};
 
 /// The longest chain. The adapter should not idle while a longer one is built.
 pub(crate) const LONGEST_CHAIN: usize = 64;
@@ -42,7 +42,7 @@ pub(crate) fn destination(skb: &mut SkBuff, pkey: Pkey) -> Result<LinkAddress, C
 /// Posts what is staged. What the adapter refuses is freed, and its bytes returned
 /// with the error.
 #[inline]
-pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result<(), (Error, u32)> {
+pub(crate) fn post(dev: &DevState, sender: &mut Sender) -> Result<(), (Error, u32)> {
     if sender.staged() == 0 {
         return Ok(());
     }
@@ -50,11 +50,11 @@ pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result<(), (Error, u32)>
     // Part of the chain may be posted, unsignalled. If the rest follows, all is well.
     post().or_else(|_| post()).map_err(|error| {
         let bytes = sender.staged_bytes();
-        wire.counters
+        dev.counters
             .add(Counter::TxFlushed, sender.discard_staged());
         if error != ESHUTDOWN {
-            wire.counters.count(Counter::TxErrors);
-            wire.warn(format_args!("the adapter refused a send: {error:?}"));
+            dev.counters.count(Counter::TxErrors);
+            dev.warn(format_args!("the adapter refused a send: {error:?}"));
         }
         (error, bytes)
     })
@@ -62,8 +62,8 @@ pub(crate) fn post(wire: &Wire, sender: &mut Sender) -> Result<(), (Error, u32)>
 
 /// Counts sends that have ended.
 #[inline]
-pub(crate) fn account(wire: &Wire, meter: &Meter, reaped: &Reaped) {
+pub(crate) fn account(dev: &DevState, meter: &Meter, reaped: &Reaped) {
     meter.add(reaped.packets, reaped.bytes);
-    wire.counters.add(Counter::TxErrors, reaped.errors);
-    wire.counters.add(Counter::TxFlushed, reaped.flushed);
+    dev.counters.add(Counter::TxErrors, reaped.errors);
+    dev.counters.add(Counter::TxFlushed, reaped.flushed);
 }

@@ -4,18 +4,18 @@
 
 use crate::{
     base::slots::{
-            Slot,
-            SlotSet, //
-        },
-    dev_state::Wire, //
+        Slot,
+        SlotSet, //
+    },
+    dev_state::DevState, //
 };
 use kernel::{
     prelude::*,
     sync::atomic::{
-            AtomicFlag,
-            Full,
-            Release, //
-        },
+        AtomicFlag,
+        Full,
+        Release, //
+    },
 };
 use net::napi::Handle;
 use proto::limits;
@@ -30,47 +30,47 @@ pub(crate) fn new_slot_set() -> Result<SlotSet> {
 }
 
 /// A slot that is left in a set after its connection has gone does no harm.
-pub(crate) struct Board {
+pub(crate) struct PendingSets {
     pub(crate) in_use: SlotSet,
     /// For the first channel's poller: these may have send completions.
     pub(crate) sent: SlotSet,
     /// For each channel: those that may have received something, and its poller.
     pub(crate) channels: KVec<(SlotSet, Handle)>,
     /// For the connector: these are to be stepped.
-    pub(crate) calling: SlotSet,
+    pub(crate) to_step: SlotSet,
     /// These are to be closed. The connector takes a slot out once it has done so.
     pub(crate) failed: SlotSet,
     pub(crate) waker: Waker,
-    pub(crate) wire: Loan<Wire>,
+    pub(crate) dev: Loan<DevState>,
     sweep: AtomicFlag,
 }
 
-impl Board {
-    pub(crate) fn new(wire: &Loan<Wire>, waker: Waker, pollers: KVec<Handle>) -> Result<Self> {
+impl PendingSets {
+    pub(crate) fn new(dev: &Loan<DevState>, waker: Waker, pollers: KVec<Handle>) -> Result<Self> {
         let mut channels = KVec::with_capacity(pollers.len(), GFP_KERNEL)?;
-        for polling in pollers {
-            channels.push((new_slot_set()?, polling), GFP_KERNEL)?;
+        for napi in pollers {
+            channels.push((new_slot_set()?, napi), GFP_KERNEL)?;
         }
         Ok(Self {
             in_use: new_slot_set()?,
             sent: new_slot_set()?,
             channels,
-            calling: new_slot_set()?,
+            to_step: new_slot_set()?,
             failed: new_slot_set()?,
             waker,
-            wire: wire.clone(),
+            dev: dev.clone(),
             sweep: AtomicFlag::new(false),
         })
     }
 
     #[inline]
     fn announce(&self, channel: usize) {
-        if let Some((_, polling)) = self.channels.get(channel) {
-            self.wire
+        if let Some((_, napi)) = self.channels.get(channel) {
+            self.dev
                 .channel(channel)
                 .connections_due
                 .store(true, Release);
-            polling.schedule();
+            napi.schedule();
         }
     }
 
@@ -91,15 +91,15 @@ impl Board {
     }
 
     /// Has a connection stepped. For any context.
-    pub(crate) fn call(&self, slot: Slot) {
-        self.calling.insert(slot);
+    pub(crate) fn request_step(&self, slot: Slot) {
+        self.to_step.insert(slot);
         self.waker.wake();
     }
 
     /// Has a connection closed. For any context.
     pub(crate) fn fail(&self, slot: Slot) {
         if self.failed.insert(slot) {
-            self.call(slot);
+            self.request_step(slot);
         }
     }
 
@@ -115,26 +115,26 @@ impl Board {
 }
 
 /// What the adapter reports of one connection.
-pub(crate) struct Events {
+pub(crate) struct QpEvents {
     pub(crate) slot: Slot,
-    pub(crate) board: Loan<Board>,
+    pub(crate) pending: Loan<PendingSets>,
     pub(crate) channel: usize,
 }
 
-impl rdma::qp::Events for Events {
+impl rdma::qp::Events for QpEvents {
     fn sent(&self) {
-        self.board.report_sent(self.slot);
+        self.pending.report_sent(self.slot);
     }
 
     fn received(&self) {
-        self.board.report_received(self.slot, self.channel);
+        self.pending.report_received(self.slot, self.channel);
     }
 
-    fn queue_pair_failed(&self) {
-        self.board.fail(self.slot);
+    fn qp_failed(&self) {
+        self.pending.fail(self.slot);
     }
 
-    fn completion_queue_failed(&self) {
-        self.board.fail(self.slot);
+    fn cq_failed(&self) {
+        self.pending.fail(self.slot);
     }
 }

@@ -2,7 +2,7 @@
 
 //! A channel's share of the connections, which its poller takes in turn.
 
-use super::pending::Board;
+use super::pending::PendingSets;
 use crate::{
     base::slots::Slot,
     qp::recv::ReceiveManager, //
@@ -19,7 +19,7 @@ use support::loan::Loan;
 const VISITS: usize = 32;
 
 /// The receiving side of an open connection.
-pub(crate) struct Inbound {
+pub(crate) struct RcReceiver {
     pub(crate) manager: ReceiveManager,
     /// Something has arrived since the connector last looked.
     pub(crate) used: bool,
@@ -28,54 +28,59 @@ pub(crate) struct Inbound {
 }
 
 /// Each completion queue is armed when it has been emptied, not when the poll ends.
-pub(crate) struct Share {
-    pub(crate) receivers: RBTree<Slot, Inbound>,
+pub(crate) struct RcReceivers {
+    pub(crate) by_slot: RBTree<Slot, RcReceiver>,
     send_turn: Slot,
     receive_turn: Slot,
     /// The messages that have been received since the poller last caught up.
     burst: usize,
     channel: usize,
-    board: Loan<Board>,
+    pending: Loan<PendingSets>,
 }
 
-impl Share {
-    pub(crate) fn new(board: Loan<Board>, channel: usize) -> Self {
+impl RcReceivers {
+    pub(crate) fn new(pending: Loan<PendingSets>, channel: usize) -> Self {
         Self {
-            receivers: RBTree::new(),
+            by_slot: RBTree::new(),
             send_turn: 0,
             receive_turn: 0,
             burst: 0,
             channel,
-            board,
+            pending,
         }
     }
 
     /// The first receiver from `slot` on: its slot and its sender.
     pub(crate) fn first_from(&self, slot: Slot) -> Option<(Slot, Option<LinkAddress>)> {
-        let cursor = self.receivers.cursor_lower_bound(&slot)?;
-        let (&slot, inbound) = cursor.current();
-        Some((slot, inbound.sender))
+        let cursor = self.by_slot.cursor_lower_bound(&slot)?;
+        let (&slot, receiver) = cursor.current();
+        Some((slot, receiver.sender))
     }
 
     /// Has `complete` take a batch of send completions of each connection that has reported
     /// some. Both it and this return whether there may be more.
     fn complete_sends(&mut self, complete: impl Fn(Slot) -> bool) -> bool {
-        let board = &*self.board;
+        let pending = &*self.pending;
         for _ in 0..VISITS {
-            let Some(slot) = board.sent.take(&mut self.send_turn) else {
+            let Some(slot) = pending.sent.take(&mut self.send_turn) else {
                 return false;
             };
             if complete(slot) {
-                board.sent.insert(slot);
+                pending.sent.insert(slot);
             }
         }
         true
     }
 
     /// Receives up to `budget` messages. Returns how many, and whether there is more to do.
-    pub(crate) fn poll(&mut self, context: &napi::Context, budget: usize, complete: impl Fn(Slot) -> bool) -> (usize, bool) {
+    pub(crate) fn poll(
+        &mut self,
+        context: &napi::Context,
+        budget: usize,
+        complete: impl Fn(Slot) -> bool,
+    ) -> (usize, bool) {
         let more_sent = self.channel == 0 && self.complete_sends(complete);
-        let Some((received, _)) = self.board.channels.get(self.channel) else {
+        let Some((received, _)) = self.pending.channels.get(self.channel) else {
             return (0, more_sent);
         };
         let mut done = 0;
@@ -87,17 +92,19 @@ impl Share {
                 self.burst = 0;
                 return (done, more_sent);
             };
-            let Some(inbound) = self.receivers.get_mut(&slot) else {
+            let Some(receiver) = self.by_slot.get_mut(&slot) else {
                 continue;
             };
-            let (taken, more) = inbound.manager.receive(context, budget - done);
-            inbound.used |= taken != 0;
+            let (taken, more) = receiver.manager.receive(context, budget - done);
+            receiver.used |= taken != 0;
             done += taken;
             self.burst = self.burst.saturating_add(taken);
-            inbound.manager.grow(limits::connection_buffers(self.burst));
-            if inbound.manager.has_failed() {
-                self.board.fail(slot);
-            } else if more || inbound.manager.arm() {
+            receiver
+                .manager
+                .grow(limits::connection_buffers(self.burst));
+            if receiver.manager.has_failed() {
+                self.pending.fail(slot);
+            } else if more || receiver.manager.arm() {
                 received.insert(slot);
             }
         }

@@ -6,13 +6,13 @@
 //! other. Its packets wait here, within a budget of their own, and go on counting
 //! against their sockets for as long as the connection moves.
 
-use super::pending::Board;
+use super::pending::PendingSets;
 use crate::{
     base::{
         slots::Slot,
         stats::Counter, //
     },
-    dev_state::Wire,
+    dev_state::DevState,
     qp::{
         offload,
         send, //
@@ -40,14 +40,14 @@ use proto::{
     limits, //
 };
 use rdma::qp::{
-        Reaped,
-        Reaper,
-        Sender, //
-    };
+    Reaped,
+    Reaper,
+    Sender, //
+};
 use support::loan::Loan;
 
 /// An established connection.
-pub(crate) struct Line {
+pub(crate) struct RcSender {
     pub(crate) sender: Sender,
     pub(crate) reaper: Reaper,
     pub(crate) max_message: u32,
@@ -55,11 +55,11 @@ pub(crate) struct Line {
     pub(crate) lid: u32,
 }
 
-impl Line {
+impl RcSender {
     #[inline]
-    fn stage(&mut self, wire: &Wire, skb: SkBuff) {
+    fn stage(&mut self, dev: &DevState, skb: SkBuff) {
         if let Err(cause) = offload::stage(&mut self.sender, skb, None) {
-            wire.counters.count(cause);
+            dev.counters.count(cause);
         }
     }
 }
@@ -74,7 +74,7 @@ enum Health {
 
 pub(crate) struct Outbox {
     slot: Slot,
-    line: Option<Line>,
+    rc: Option<RcSender>,
     health: Health,
     steering: Steering,
     /// What a failed line has given back. It goes ahead of `waiting` on the next.
@@ -88,56 +88,53 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     #[inline]
-    fn working_line(&mut self) -> Option<&mut Line> {
-        self.line.as_mut().filter(|_| self.health != Health::Failed)
+    fn working_rc(&mut self) -> Option<&mut RcSender> {
+        self.rc.as_mut().filter(|_| self.health != Health::Failed)
     }
 
-    fn fail(&mut self, board: &Board) {
+    fn fail(&mut self, pending: &PendingSets) {
         self.health = Health::Failed;
-        board.fail(self.slot);
+        pending.fail(self.slot);
     }
 
     #[inline]
-    fn post(&mut self, wire: &Wire, board: &Board) {
+    fn post(&mut self, dev: &DevState, pending: &PendingSets) {
         if self
-            .line
+            .rc
             .as_mut()
-            .is_some_and(|line| send::post(wire, &mut line.sender).is_err())
+            .is_some_and(|rc| send::post(dev, &mut rc.sender).is_err())
         {
-            self.fail(board);
+            self.fail(pending);
         }
     }
 
     /// Posts as many waiting packets as there is room for.
-    fn pump(&mut self, wire: &Wire, board: &Board) {
-        while self
-            .working_line()
-            .is_some_and(|line| line.sender.room() != 0)
-        {
-            let (Some(line), Some(skb)) = (&mut self.line, self.waiting.pop()) else {
+    fn post_waiting(&mut self, dev: &DevState, pending: &PendingSets) {
+        while self.working_rc().is_some_and(|rc| rc.sender.room() != 0) {
+            let (Some(rc), Some(skb)) = (&mut self.rc, self.waiting.pop()) else {
                 break;
             };
-            if offload::message_len(&skb) > line.max_message {
-                wire.refuse_oversize(skb, line.max_message);
+            if offload::message_len(&skb) > rc.max_message {
+                dev.refuse_oversize(skb, rc.max_message);
             } else {
-                line.stage(wire, skb);
+                rc.stage(dev, skb);
             }
         }
-        self.post(wire, board);
+        self.post(dev, pending);
     }
 
     /// Has the line used from now on, starting with the packets that wait.
-    pub(crate) fn connect(&mut self, wire: &Wire, board: &Board, line: Line) {
-        self.line = Some(line);
+    pub(crate) fn connect(&mut self, dev: &DevState, pending: &PendingSets, rc: RcSender) {
+        self.rc = Some(rc);
         self.health = Health::Moving;
         self.steering = Steering::Hold;
-        self.pump(wire, board);
+        self.post_waiting(dev, pending);
     }
 
-    pub(crate) fn disconnect(&mut self) -> Option<Line> {
+    pub(crate) fn disconnect(&mut self) -> Option<RcSender> {
         self.delivered = false;
         self.waiting.unblock_sockets();
-        self.line.take()
+        self.rc.take()
     }
 
     /// Has the line's unsent packets, of which `last` are the last, wait for the next.
@@ -158,10 +155,10 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn unburden(&mut self) {
-        if let (Some(line), Health::Moving) = (&mut self.line, self.health) {
+    pub(crate) fn orphan_skbs(&mut self) {
+        if let (Some(rc), Health::Moving) = (&mut self.rc, self.health) {
             self.health = Health::Stalled;
-            line.sender.unblock_sockets(&mut line.reaper);
+            rc.sender.unblock_sockets(&mut rc.reaper);
             self.waiting.unblock_sockets();
         }
     }
@@ -171,10 +168,7 @@ impl Outbox {
             used: mem::take(&mut self.used),
             delivered: mem::take(&mut self.delivered),
             waiting: !self.waiting.is_empty() || !self.unsent.is_empty(),
-            oldest: self
-                .line
-                .as_ref()
-                .and_then(|line| line.sender.oldest_posted()),
+            oldest: self.rc.as_ref().and_then(|rc| rc.sender.oldest_posted()),
             unwanted: false,
         };
         self.watched = activity.is_busy();
@@ -189,18 +183,18 @@ pub(crate) struct Outboxes {
     waiting_bytes: usize,
     /// The one peer that may have packets staged.
     staged_for: Option<LinkAddress>,
-    board: Loan<Board>,
+    pending: Loan<PendingSets>,
 }
 
 impl Outboxes {
-    pub(crate) fn new(board: Loan<Board>) -> Self {
+    pub(crate) fn new(pending: Loan<PendingSets>) -> Self {
         Self {
             by_peer: RBTree::new(),
             peers: RBTree::new(),
             count: 0,
             waiting_bytes: 0,
             staged_for: None,
-            board,
+            pending,
         }
     }
 
@@ -213,8 +207,8 @@ impl Outboxes {
         let by_peer = RBTreeNodeReservation::new(flags).ok()?;
         let by_slot = RBTreeNodeReservation::new(flags).ok()?;
         let outbox = Outbox {
-            slot: self.board.in_use.claim()?,
-            line: None,
+            slot: self.pending.in_use.claim()?,
+            rc: None,
             health: Health::Moving,
             steering: Steering::Hold,
             unsent: Fifo::default(),
@@ -234,68 +228,68 @@ impl Outboxes {
     #[inline]
     pub(crate) fn submit(
         &mut self,
-        wire: &Wire,
+        dev: &DevState,
         peer: LinkAddress,
         lid: u32,
         mut skb: SkBuff,
     ) -> Option<SkBuff> {
         if self.staged_for.is_some_and(|other| other != peer) {
-            self.flush(wire);
+            self.flush(dev);
         }
         let Some(outbox) = self.by_peer.get_mut(&peer) else {
             return match self.add(peer) {
-                Some(()) => self.submit(wire, peer, lid, skb),
+                Some(()) => self.submit(dev, peer, lid, skb),
                 None => Some(skb),
             };
         };
         outbox.used = true;
         if !mem::replace(&mut outbox.watched, true) {
-            self.board.call(outbox.slot);
+            self.pending.request_step(outbox.slot);
         }
         if outbox.steering == Steering::Datagram {
             return Some(skb);
         }
-        match &outbox.line {
-            Some(line) if offload::message_len(&skb) > line.max_message => {
-                wire.refuse_oversize(skb, line.max_message);
+        match &outbox.rc {
+            Some(rc) if offload::message_len(&skb) > rc.max_message => {
+                dev.refuse_oversize(skb, rc.max_message);
                 return None;
             }
-            Some(line) if line.lid != lid => outbox.fail(&self.board),
+            Some(rc) if rc.lid != lid => outbox.fail(&self.pending),
             _ => {}
         }
-        let is_moving = outbox.line.is_some() && outbox.health == Health::Moving;
+        let is_moving = outbox.rc.is_some() && outbox.health == Health::Moving;
         if !is_moving {
             skb.unblock_socket();
         }
 
         let is_next = outbox.waiting.is_empty();
-        if let Some(line) = outbox
-            .working_line()
+        if let Some(rc) = outbox
+            .working_rc()
             .filter(|it| is_next && it.sender.room() != 0)
         {
-            line.stage(wire, skb);
+            rc.stage(dev, skb);
             self.staged_for = Some(peer);
-            if line.sender.staged() >= send::LONGEST_CHAIN {
-                outbox.post(wire, &self.board);
+            if rc.sender.staged() >= send::LONGEST_CHAIN {
+                outbox.post(dev, &self.pending);
             }
         } else if limits::may_wait(outbox.waiting.true_size(), self.waiting_bytes, is_moving) {
             self.waiting_bytes += skb.true_size();
             outbox.waiting.push(skb);
         } else {
-            wire.discard(skb, Counter::TxDropConnectionLimit);
+            dev.discard(skb, Counter::TxDropConnectionLimit);
         }
         None
     }
 
     /// Posts what is staged.
     #[inline]
-    pub(crate) fn flush(&mut self, wire: &Wire) {
+    pub(crate) fn flush(&mut self, dev: &DevState) {
         if let Some(outbox) = self
             .staged_for
             .take()
             .and_then(|peer| self.by_peer.get_mut(&peer))
         {
-            outbox.post(wire, &self.board);
+            outbox.post(dev, &self.pending);
         }
     }
 
@@ -307,13 +301,13 @@ impl Outboxes {
     pub(crate) fn update<R>(
         &mut self,
         slot: Slot,
-        f: impl FnOnce(&mut Outbox, &Board) -> R,
+        f: impl FnOnce(&mut Outbox, &PendingSets) -> R,
     ) -> Option<R> {
         let outbox = self.by_peer.get_mut(self.peers.get(&slot)?)?;
         let others = self
             .waiting_bytes
             .saturating_sub(outbox.waiting.true_size());
-        let result = f(outbox, &self.board);
+        let result = f(outbox, &self.pending);
         self.waiting_bytes = others + outbox.waiting.true_size();
         Some(result)
     }
@@ -321,23 +315,23 @@ impl Outboxes {
     /// Takes a batch of send completions. Returns whether there may be more.
     pub(crate) fn complete(
         &mut self,
-        wire: &Wire,
+        dev: &DevState,
         slot: Slot,
         context: &napi::Context,
     ) -> Option<bool> {
-        self.update(slot, |outbox, board| {
-            let line = outbox.line.as_mut()?;
+        self.update(slot, |outbox, pending| {
+            let rc = outbox.rc.as_mut()?;
             let mut reaped = Reaped::default();
-            let more = line.reaper.reap(context, &mut reaped) || line.reaper.arm();
-            send::account(wire, &wire.channel(0).sent, &reaped);
+            let more = rc.reaper.reap(context, &mut reaped) || rc.reaper.arm();
+            send::account(dev, &dev.channel(0).sent, &reaped);
             outbox.delivered |= reaped.packets != 0;
             if reaped.errors != 0 || !reaped.unsent.is_empty() {
                 outbox.unsent.append(reaped.unsent);
-                outbox.fail(board);
+                outbox.fail(pending);
             } else if reaped.packets != 0 && outbox.health == Health::Stalled {
                 outbox.health = Health::Moving;
             }
-            outbox.pump(wire, board);
+            outbox.post_waiting(dev, pending);
             Some(more)
         })?
     }
@@ -366,7 +360,7 @@ impl Outboxes {
         let cursor = self.peers.cursor_lower_bound(&slot)?;
         let (&slot, &peer) = cursor.current();
         let outbox = self.by_peer.get(&peer)?;
-        let state = match (&outbox.line, outbox.steering, outbox.health) {
+        let state = match (&outbox.rc, outbox.steering, outbox.health) {
             (None, Steering::Datagram, _) => "datagrams",
             (None, Steering::Hold, _) => "connecting",
             (Some(_), _, Health::Moving) => "established",

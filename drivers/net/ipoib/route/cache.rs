@@ -14,9 +14,9 @@ use super::{
     Route, //
 };
 use crate::base::{
-        clock,
-        stats::Counter, //
-    };
+    clock,
+    stats::Counter, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -45,10 +45,7 @@ use proto::{
         Time, //
     },
 };
-use rdma::sa::{
-        PathRecord,
-        Probe, //
-    };
+use rdma::sa::PathRecord;
 use support::{
     lock::BhLock,
     new_bh_lock,
@@ -65,9 +62,9 @@ pub(crate) struct Epoch(u32);
 const UNUSED: u32 = 1;
 
 /// The stamp of a route that is in doubt whatever the epoch.
-const DOUBTED: u32 = UNUSED;
+const STALE: u32 = UNUSED;
 
-struct Stamped {
+struct CachedRoute {
     route: Route,
     /// The epoch in which the route was last good. While that is the present one,
     /// sending writes nothing here. It is a hint, so it needs no ordering.
@@ -79,7 +76,7 @@ struct Stamped {
     resolved_over: Atomic<u64>,
 }
 
-impl Stamped {
+impl CachedRoute {
     fn new(route: Route, epoch: Epoch, open_to: usize) -> Self {
         Self {
             route,
@@ -91,7 +88,7 @@ impl Stamped {
 }
 
 /// What a resolver is to do next.
-pub(crate) enum Errand {
+pub(crate) enum Action {
     Ask {
         gid: Gid,
         subscribed: bool,
@@ -120,9 +117,9 @@ pub(crate) struct Listing {
 }
 
 #[pin_data]
-pub(crate) struct Directory {
+pub(crate) struct RouteCache {
     #[pin]
-    routes: RcuMap<[u8; Gid::LEN], Stamped>,
+    routes: RcuMap<[u8; Gid::LEN], CachedRoute>,
     epoch: Atomic<u32>,
     /// There during a session.
     #[pin]
@@ -130,12 +127,12 @@ pub(crate) struct Directory {
     limits: &'static TableLimits,
 }
 
-impl Directory {
+impl RouteCache {
     pub(crate) fn new(limits: &'static TableLimits) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             routes <- RcuMap::new(),
             epoch: Atomic::new(2),
-            table <- new_bh_lock!(None, "Directory::table"),
+            table <- new_bh_lock!(None, "RouteCache::table"),
             limits,
         })
     }
@@ -172,7 +169,7 @@ impl Directory {
     }
 
     #[cold]
-    fn note_use(&self, gid: &Gid, found: &Stamped) {
+    fn note_use(&self, gid: &Gid, found: &CachedRoute) {
         let epoch = self.epoch.load(Relaxed);
         if found.stamp.xchg(epoch, Relaxed) & !UNUSED != epoch {
             self.recheck(gid);
@@ -212,7 +209,7 @@ impl Directory {
         if known != Some(lid) {
             self.with_table(|table| {
                 table.update(gid, |entry| {
-                    entry.resolution.hurry(clock::time());
+                    entry.resolution.retry_soon(clock::time());
                     if known.is_some() {
                         entry.resolution.demand();
                     }
@@ -238,29 +235,29 @@ impl Directory {
     }
 
     /// Has each route checked when it is next used. For one caller at a time.
-    pub(crate) fn doubt_all(&self) {
+    pub(crate) fn mark_all_stale(&self) {
         self.epoch
             .store(self.epoch().0.wrapping_add(2).max(2), Relaxed);
     }
 
     /// Cuts short the wait of each entry whose latest request failed.
     pub(crate) fn end_waits(&self) {
-        let hurry = |entry: &mut Entry| entry.resolution.hurry(clock::time());
+        let retry_soon = |entry: &mut Entry| entry.resolution.retry_soon(clock::time());
         for failing in self.list().filter(|it| it.is_failing) {
-            self.with_table(|table| table.update(&failing.gid, hurry));
+            self.with_table(|table| table.update(&failing.gid, retry_soon));
         }
     }
 
-    fn doubt(&self, gid: &Gid) {
+    fn mark_stale(&self, gid: &Gid) {
         if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
-            found.stamp.store(DOUBTED, Relaxed);
+            found.stamp.store(STALE, Relaxed);
         }
     }
 
     /// The answer for `gid` is void. A subscription is renewed at once.
     pub(crate) fn revoke(&self, gid: &Gid) {
-        self.doubt(gid);
-        self.with_table(|table| table.update(gid, |it| it.resolution.hurry(clock::time())));
+        self.mark_stale(gid);
+        self.with_table(|table| table.update(gid, |it| it.resolution.retry_soon(clock::time())));
     }
 
     /// Starts a session, in which `resolver` is woken when something comes due.
@@ -273,13 +270,13 @@ impl Directory {
         let Some(table) = self.table.lock().take() else {
             return Fifo::default();
         };
-        table.dissolve(|gid| self.routes.remove(&gid.0))
+        table.into_packets(|gid| self.routes.remove(&gid.0))
     }
 
     /// Adds or replaces a route that has no entry, and stays until [`unpin`](Self::unpin).
     pub(crate) fn pin(&self, gid: Gid, route: Route) -> Result {
-        let stamped = Stamped::new(route, self.epoch(), usize::MAX);
-        self.routes.insert(gid.0, stamped, GFP_KERNEL)
+        let cached = CachedRoute::new(route, self.epoch(), usize::MAX);
+        self.routes.insert(gid.0, cached, GFP_KERNEL)
     }
 
     pub(crate) fn unpin(&self, gid: &Gid) {
@@ -303,7 +300,7 @@ impl Directory {
 
     /// Takes the next entry that is due. If none is, has the resolver woken then. `expiry`
     /// decides on an idle entry, if the table has more than it always keeps.
-    pub(crate) fn next_errand(&self, expiry: Expiry) -> Option<Errand> {
+    pub(crate) fn next_action(&self, expiry: Expiry) -> Option<Action> {
         let now = clock::time();
         self.with_table(|table| {
             let (due, gid) = table.first_due(now)?;
@@ -316,21 +313,21 @@ impl Directory {
                 (task, resolution.is_subscribed())
             })?;
             Some(match task {
-                Task::Ask => Errand::Ask {
+                Task::Ask => Action::Ask {
                     gid,
                     subscribed,
                     waited: due.until(now),
                 },
-                Task::Wait => Errand::Skip,
-                Task::Probe => Errand::Probe,
-                Task::Doubt => {
-                    self.doubt(&gid);
-                    Errand::Skip
+                Task::Wait => Action::Skip,
+                Task::Probe => Action::Probe,
+                Task::MarkStale => {
+                    self.mark_stale(&gid);
+                    Action::Skip
                 }
                 Task::Forget => {
                     self.routes.remove(&gid.0);
                     table.remove(&gid);
-                    Errand::Forget(gid)
+                    Action::Forget(gid)
                 }
             })
         })
@@ -353,8 +350,8 @@ impl Directory {
     pub(crate) fn answer(&self, gid: Gid, route: Route, asked: Epoch) -> Result {
         let published = self.with_table(|table| {
             table.update(&gid, |entry| {
-                let stamped = Stamped::new(route, asked, self.first_closed_queue(&gid));
-                self.routes.insert(gid.0, stamped, GFP_ATOMIC)?;
+                let cached = CachedRoute::new(route, asked, self.first_closed_queue(&gid));
+                self.routes.insert(gid.0, cached, GFP_ATOMIC)?;
                 entry.resolution.succeeded(clock::time(), self.limits.idle);
                 Ok(())
             })
@@ -402,7 +399,7 @@ impl Directory {
                 let retrying =
                     (entry.resolution).failed(verdict.failure, verdict.is_transient, clock::now());
                 match entry.resolution.is_resolved() {
-                    true => self.doubt(gid),
+                    true => self.mark_stale(gid),
                     false => self.routes.remove(&gid.0),
                 }
                 match retrying {

@@ -3,9 +3,9 @@
 //! The entries of a directory, in order of when they need attention, and their limits.
 
 use crate::base::{
-        clock,
-        stats::Counter, //
-    };
+    clock,
+    stats::Counter, //
+};
 use kernel::{
     prelude::*,
     rbtree::{
@@ -35,15 +35,15 @@ pub(crate) type Refused = (SkBuff, Counter);
 /// Senders and subscriptions take turns at the SA, so that neither waits behind thousands
 /// of the other.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-enum Lane {
+enum Class {
     Senders,
     Subscriptions,
 }
 
 /// An entry's node in the agenda. It is kept, so that rescheduling cannot fail.
-enum Appointment {
-    At(Lane, Time),
-    Spare(RBTreeNodeReservation<(Lane, Time, Gid), ()>),
+enum Deadline {
+    At(Class, Time),
+    Spare(RBTreeNodeReservation<(Class, Time, Gid), ()>),
 }
 
 pub(super) struct Entry {
@@ -51,7 +51,7 @@ pub(super) struct Entry {
     pub(super) held: Fifo,
     pub(super) created: Time,
     /// Nothing only while it is being changed.
-    appointment: Option<Appointment>,
+    deadline: Option<Deadline>,
 }
 
 impl Entry {
@@ -59,10 +59,10 @@ impl Entry {
         !self.resolution.is_resolved() && !self.resolution.is_subscribed()
     }
 
-    fn lane(&self) -> Lane {
+    fn class(&self) -> Class {
         match self.resolution.is_subscribed() && self.held.is_empty() {
-            true => Lane::Subscriptions,
-            false => Lane::Senders,
+            true => Class::Subscriptions,
+            false => Class::Senders,
         }
     }
 }
@@ -101,9 +101,9 @@ impl Usage {
 /// Used under a spinlock, so nothing here sleeps.
 pub(super) struct Table {
     entries: RBTree<Gid, Entry>,
-    agenda: RBTree<(Lane, Time, Gid), ()>,
+    deadlines: RBTree<(Class, Time, Gid), ()>,
     /// The lanes, in the order of their next turns.
-    turns: [Lane; 2],
+    turns: [Class; 2],
     usage: Usage,
     limits: &'static TableLimits,
     resolver: Waker,
@@ -113,8 +113,8 @@ impl Table {
     pub(super) fn new(limits: &'static TableLimits, resolver: Waker) -> Self {
         Self {
             entries: RBTree::new(),
-            agenda: RBTree::new(),
-            turns: [Lane::Senders, Lane::Subscriptions],
+            deadlines: RBTree::new(),
+            turns: [Class::Senders, Class::Subscriptions],
             usage: Usage::default(),
             limits,
             resolver,
@@ -129,27 +129,27 @@ impl Table {
         let result = f(entry);
         self.usage.add(entry);
 
-        let (due, lane) = (entry.resolution.due(), entry.lane());
-        if due == before && matches!(entry.appointment, Some(Appointment::At(it, _)) if it == lane)
-        {
+        let (due, class) = (entry.resolution.due(), entry.class());
+        if due == before && matches!(entry.deadline, Some(Deadline::At(it, _)) if it == class) {
             return Some(result);
         }
-        let spare = match entry.appointment.take()? {
-            Appointment::At(lane, at) => self
-                .agenda
-                .remove_node(&(lane, at, *gid))?
+        let spare = match entry.deadline.take()? {
+            Deadline::At(class, at) => self
+                .deadlines
+                .remove_node(&(class, at, *gid))?
                 .into_reservation(),
-            Appointment::Spare(spare) => spare,
+            Deadline::Spare(spare) => spare,
         };
-        entry.appointment = Some(match due {
+        entry.deadline = Some(match due {
             Some(due) => {
                 // What is overdue lines up behind what has waited longer.
                 let at = due.max(clock::time());
-                self.agenda.insert(spare.into_node((lane, at, *gid), ()));
+                self.deadlines
+                    .insert(spare.into_node((class, at, *gid), ()));
                 clock::wake_at(&self.resolver, at);
-                Appointment::At(lane, at)
+                Deadline::At(class, at)
             }
-            None => Appointment::Spare(spare),
+            None => Deadline::Spare(spare),
         });
         Some(result)
     }
@@ -167,7 +167,7 @@ impl Table {
             resolution: Resolution::default(),
             held: Fifo::default(),
             created: clock::time(),
-            appointment: Some(Appointment::Spare(RBTreeNodeReservation::new(flags)?)),
+            deadline: Some(Deadline::Spare(RBTreeNodeReservation::new(flags)?)),
         };
         self.entries.insert(RBTreeNode::new(gid, entry, flags)?);
         self.usage.for_senders += 1;
@@ -210,8 +210,8 @@ impl Table {
     pub(super) fn remove(&mut self, gid: &Gid) -> Option<Fifo> {
         let entry = self.entries.remove(gid)?;
         self.usage.subtract(&entry);
-        if let Some(Appointment::At(lane, at)) = entry.appointment {
-            self.agenda.remove(&(lane, at, *gid));
+        if let Some(Deadline::At(class, at)) = entry.deadline {
+            self.deadlines.remove(&(class, at, *gid));
         }
         Some(entry.held)
     }
@@ -231,18 +231,18 @@ impl Table {
     /// none is due, sets the resolver's timer.
     pub(super) fn first_due(&mut self, now: Time) -> Option<(Time, Gid)> {
         self.turns.reverse();
-        self.turns.into_iter().find_map(|lane| {
-            let start = (lane, Time::default(), Gid::default());
-            let &(found, at, gid) = self.agenda.cursor_lower_bound(&start)?.current().0;
-            if found == lane && now < at {
+        self.turns.into_iter().find_map(|class| {
+            let start = (class, Time::default(), Gid::default());
+            let &(found, at, gid) = self.deadlines.cursor_lower_bound(&start)?.current().0;
+            if found == class && now < at {
                 clock::wake_at(&self.resolver, at);
             }
-            (found == lane && now >= at).then_some((at, gid))
+            (found == class && now >= at).then_some((at, gid))
         })
     }
 
     /// Shows `visit` each destination, and returns the packets that were held.
-    pub(super) fn dissolve(mut self, mut visit: impl FnMut(&Gid)) -> Fifo {
+    pub(super) fn into_packets(mut self, mut visit: impl FnMut(&Gid)) -> Fifo {
         let mut packets = Fifo::default();
         for (gid, entry) in &mut self.entries {
             visit(gid);

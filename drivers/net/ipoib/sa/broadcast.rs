@@ -8,7 +8,7 @@
 use super::request;
 use crate::{
     base::port::HcaPort,
-    dev_state::Wire, //
+    dev_state::DevState, //
 };
 use kernel::{
     prelude::*,
@@ -18,29 +18,28 @@ use proto::{
     address::Gid,
     port::{
         Binding,
-        Facts,
         JoinStatus, //
     },
     resolution::Failure,
     sa::Pace, //
 };
 use rdma::sa::{
-        Administrator,
-        Group,
-        JoinRequest,
-        JoinState,
-        Membership,
-        Notify,
-        Probe, //
-    };
+    Group,
+    JoinRequest,
+    JoinState,
+    Membership,
+    Notify,
+    Probe,
+    Sa, //
+};
 use support::loan::Loan;
 
 /// Has the machine stepped when the status changes.
-struct Step(Loan<Wire>);
+struct Step(Loan<DevState>);
 
 impl Notify for Step {
     fn notify(&self, _status: Result) {
-        self.0.raise(Facts::NONE);
+        self.0.request_step();
     }
 }
 
@@ -49,21 +48,21 @@ pub(crate) struct BroadcastJoin {
     membership: Membership,
     probe: Option<Probe>,
     lid: u32,
-    administrator: Administrator,
+    sa: Sa,
 }
 
 impl BroadcastJoin {
     pub(crate) fn new(
         hca_port: &HcaPort,
-        wire: &Loan<Wire>,
+        dev: &Loan<DevState>,
         binding: Binding,
         lid: u32,
     ) -> Result<Self> {
         let pkey = binding.partition.pkey.full_member();
-        let step = Arc::new(Step(wire.clone()), GFP_KERNEL)?;
-        let administrator = (hca_port.hca.services.sa).administrator(&hca_port.port, step);
+        let step = Arc::new(Step(dev.clone()), GFP_KERNEL)?;
+        let sa = (hca_port.hca.services.sa_client).sa(&hca_port.port, step);
         Ok(Self {
-            membership: administrator.join(&JoinRequest {
+            membership: sa.join(&JoinRequest {
                 group: Gid::broadcast(pkey, binding.scope).0,
                 port: binding.gid.0,
                 pkey: pkey.get(),
@@ -72,7 +71,7 @@ impl BroadcastJoin {
             })?,
             probe: None,
             lid,
-            administrator,
+            sa,
         })
     }
 
@@ -92,10 +91,7 @@ impl BroadcastJoin {
             return JoinStatus::Failed(failure);
         }
         if self.probe.is_none() {
-            self.probe = (self
-                .administrator
-                .probe(self.lid, Pace::default().timeout()))
-            .ok();
+            self.probe = (self.sa.probe(self.lid, Pace::default().timeout())).ok();
         }
         JoinStatus::Failed(match self.probe.as_ref().map(Probe::answer) {
             None => Failure::Local,

@@ -6,16 +6,16 @@ use super::{
     request,
     resolver::{
         Requests,
-        Service, //
+        SaQuery, //
     },
 };
 use crate::{
     base::clock,
-    dev_state::Wire,
+    dev_state::DevState,
     route::{
-        cache::Directory,
+        cache::RouteCache,
         Route,
-        Terms, //
+        SubnetParams, //
     },
 };
 use core::task::Poll;
@@ -54,13 +54,13 @@ use rdma::{
         Attachment, //
     },
     sa::{
-        Administrator,
         Group,
         JoinRequest,
         JoinState,
         Membership,
         Notify,
-        Probe, //
+        Probe,
+        Sa, //
     },
 };
 use support::{
@@ -72,13 +72,13 @@ use support::{
 const LIST_RETRY: Millis = 1_000;
 
 /// What the resolver of groups is told from outside.
-pub(crate) struct News {
+pub(crate) struct McastEvents {
     pub(crate) waker: Waker,
     list_changed: AtomicFlag,
     membership_lost: AtomicFlag,
 }
 
-impl News {
+impl McastEvents {
     pub(crate) fn new(waker: Waker) -> Self {
         Self {
             waker,
@@ -93,7 +93,7 @@ impl News {
     }
 }
 
-impl Notify for News {
+impl Notify for McastEvents {
     fn notify(&self, status: Result) {
         if status == Err(ENETRESET) {
             self.membership_lost.store(true, Release);
@@ -126,19 +126,19 @@ pub(crate) struct Groups {
     /// When to renew the non-memberships, if there may be any.
     next_renewal: Option<Time>,
     attacher: Attacher,
-    administrator: Administrator,
-    terms: Terms,
-    news: Arc<News>,
-    wire: Loan<Wire>,
+    sa: Sa,
+    params: SubnetParams,
+    events: Arc<McastEvents>,
+    dev: Loan<DevState>,
 }
 
 impl Groups {
     pub(crate) fn new(
-        wire: &Loan<Wire>,
-        terms: Terms,
+        dev: &Loan<DevState>,
+        params: SubnetParams,
         attacher: Attacher,
-        administrator: Administrator,
-        news: Arc<News>,
+        sa: Sa,
+        events: Arc<McastEvents>,
     ) -> Self {
         Self {
             joined: RBTree::new(),
@@ -146,20 +146,20 @@ impl Groups {
             next_reading: Time::default(),
             next_renewal: None,
             attacher,
-            administrator,
-            terms,
-            news,
-            wire: wire.clone(),
+            sa,
+            params,
+            events,
+            dev: dev.clone(),
         }
     }
 
     fn join(&self, gid: Gid, state: JoinState) -> Result<Join> {
-        let membership = self.administrator.join(&JoinRequest {
+        let membership = self.sa.join(&JoinRequest {
             group: gid.0,
-            port: self.terms.own.gid.0,
-            pkey: self.terms.pkey.get(),
+            port: self.params.own.gid.0,
+            pkey: self.params.pkey.get(),
             state,
-            like: Some(&self.terms.broadcast),
+            like: Some(&self.params.broadcast),
         })?;
         Ok(Join { membership, state })
     }
@@ -174,12 +174,12 @@ impl Groups {
         let state = joined.join.insert(join).state;
         if state == JoinState::SendOnlyNonMember {
             let due = clock::now().jittered(Backoff::LONGEST);
-            clock::wake_at(&self.news.waker, *self.next_renewal.get_or_insert(due));
+            clock::wake_at(&self.events.waker, *self.next_renewal.get_or_insert(due));
         } else if state == JoinState::Full {
             self.attacher
                 .attach(&mut joined.attachment, group)
                 .inspect_err(|error| {
-                    self.wire
+                    self.dev
                         .warn(format_args!("cannot attach to group {gid}: {error:?}"));
                 })?;
         }
@@ -190,19 +190,19 @@ impl Groups {
     fn renew(&mut self, void: impl Fn(&mut Join) -> bool) {
         for (gid, joined) in &mut self.joined {
             if joined.join.take_if(&void).is_some() {
-                self.wire.groups.revoke(gid);
+                self.dev.groups.revoke(gid);
             }
         }
     }
 
     /// The groups in the stack's list.
     fn read_list(&self) -> Result<KVVec<Gid>> {
-        let device = &self.wire.device;
+        let device = &self.dev.netdev;
         let mut count = 0;
         device.for_each_multicast_address(|_| count += 1);
         let most = limits::GROUPS.subscriptions;
         if count > most {
-            self.wire.warn(format_args!(
+            self.dev.warn(format_args!(
                 "joining only the first {most} multicast groups"
             ));
         }
@@ -210,7 +210,7 @@ impl Groups {
         device.for_each_multicast_address(|address| {
             let address = address.first_chunk().map(LinkAddress::from_bytes);
             if let Some(gid) =
-                address.and_then(|it| it.subscription(self.terms.pkey, self.terms.scope))
+                address.and_then(|it| it.subscription(self.params.pkey, self.params.scope))
             {
                 // A list that has grown since it was counted is reported again.
                 let _ = list.push_within_capacity(gid);
@@ -220,12 +220,12 @@ impl Groups {
     }
 
     fn subscribe(&mut self, gid: Gid) -> Result {
-        let is_for_others = self.wire.user_multicast.load(Relaxed)
+        let is_for_others = self.dev.user_multicast.load(Relaxed)
             && self.joined.get(&gid).is_none()
-            && self.administrator.is_joined(gid.0);
+            && self.sa.is_joined(gid.0);
         if !is_for_others {
             let node = RBTreeNode::new(gid, Listed(false), GFP_KERNEL)?;
-            self.wire.groups.subscribe(gid)?;
+            self.dev.groups.subscribe(gid)?;
             self.subscribed.insert(node);
         }
         Ok(())
@@ -260,11 +260,11 @@ impl Groups {
     }
 }
 
-impl Service for Groups {
+impl SaQuery for Groups {
     type Request = Join;
 
-    fn directory(wire: &Wire) -> &Directory {
-        &wire.groups
+    fn route_cache(dev: &DevState) -> &RouteCache {
+        &dev.groups
     }
 
     fn ask(&mut self, gid: Gid, subscribed: bool, _timeout: Millis) -> Result<Join> {
@@ -275,7 +275,7 @@ impl Service for Groups {
     }
 
     fn probe(&self, timeout: Millis) -> Result<Probe> {
-        self.administrator.probe(self.terms.lid, timeout)
+        self.sa.probe(self.params.lid, timeout)
     }
 
     fn conclude(&mut self, gid: Gid, open: &mut Option<Join>) -> Poll<Result<Route, Failure>> {
@@ -285,7 +285,7 @@ impl Service for Groups {
         };
         Poll::Ready(match (answer.map_err(request::failure), join.state) {
             (Ok(group), _) => match self.keep(gid, join, &group) {
-                Ok(()) => self.terms.route_to_group(&group),
+                Ok(()) => self.params.route_to_group(&group),
                 Err(_) => Err(Failure::Local),
             },
             // An older SA knows only the kind of member that RFC 4391 names.
@@ -305,7 +305,7 @@ impl Service for Groups {
     }
 
     fn prepare(&mut self, requests: &mut Requests<Self>) {
-        if self.news.membership_lost.xchg(false, Full) {
+        if self.events.membership_lost.xchg(false, Full) {
             self.renew(|join| matches!(join.membership.answer(), Some(Err(_))));
         }
         // A group ends with its last full member, and no event tells the others.
@@ -316,21 +316,21 @@ impl Service for Groups {
         {
             self.renew(|join| join.state == JoinState::SendOnlyNonMember);
         } else if let Some(due) = self.next_renewal {
-            clock::wake_at(&self.news.waker, due);
+            clock::wake_at(&self.events.waker, due);
         }
-        if !self.news.list_changed.load(Relaxed) {
+        if !self.events.list_changed.load(Relaxed) {
             return;
         }
         if clock::time() >= self.next_reading {
-            self.news.list_changed.xchg(false, Full);
+            self.events.list_changed.xchg(false, Full);
             if let Ok(listed) = self.follow_list(requests) {
                 // A longer list is read less often, which keeps the work linear.
                 self.next_reading = clock::time().after(listed as Millis / 16);
                 return;
             }
-            self.news.list_changed.store(true, Relaxed);
+            self.events.list_changed.store(true, Relaxed);
             self.next_reading = clock::time().after(LIST_RETRY);
         }
-        clock::wake_at(&self.news.waker, self.next_reading);
+        clock::wake_at(&self.events.waker, self.next_reading);
     }
 }

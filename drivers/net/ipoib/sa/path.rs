@@ -4,14 +4,14 @@
 
 use super::{
     request,
-    resolver::Service, //
+    resolver::SaQuery, //
 };
 use crate::{
-    dev_state::Wire,
+    dev_state::DevState,
     route::{
-        cache::Directory,
+        cache::RouteCache,
         Route,
-        Terms, //
+        SubnetParams, //
     },
 };
 use core::task::Poll;
@@ -22,47 +22,50 @@ use proto::{
     time::Millis, //
 };
 use rdma::sa::{
-        Administrator,
-        PathQuery,
-        PathRequest,
-        Probe, //
-    };
+    PathQuery,
+    PathRequest,
+    Probe,
+    Sa, //
+};
 
 pub(crate) struct Paths {
-    pub(crate) administrator: Administrator,
-    pub(crate) terms: Terms,
+    pub(crate) sa: Sa,
+    pub(crate) params: SubnetParams,
 }
 
 impl Paths {
     fn read(&self, query: &PathQuery) -> Option<Result<Route, Failure>> {
         Some(query.answer()?.map_err(request::failure).and_then(|path| {
-            let handle = path.address_handle(&self.terms.domain);
+            let handle = path.address_handle(&self.params.domain);
             Ok(Route {
                 path: Some(path.record()),
-                ..self.terms.route(handle, path.mtu(), path.lid())?
+                ..self.params.route(handle, path.mtu(), path.lid())?
             })
         }))
     }
 }
 
-impl Service for Paths {
+impl SaQuery for Paths {
     type Request = PathQuery;
 
-    fn directory(wire: &Wire) -> &Directory {
-        &wire.paths
+    fn route_cache(dev: &DevState) -> &RouteCache {
+        &dev.paths
     }
 
     fn ask(&mut self, gid: Gid, _subscribed: bool, timeout: Millis) -> Result<PathQuery> {
-        self.administrator.query_path(&PathRequest {
-            source: self.terms.own.gid.0,
+        self.sa.query_path(&PathRequest {
+            source: self.params.own.gid.0,
             destination: gid.0,
-            like: Some((self.terms.pkey.get(), self.terms.broadcast.traffic_class())),
+            like: Some((
+                self.params.pkey.get(),
+                self.params.broadcast.traffic_class(),
+            )),
             timeout,
         })
     }
 
     fn probe(&self, timeout: Millis) -> Result<Probe> {
-        self.administrator.probe(self.terms.lid, timeout)
+        self.sa.probe(self.params.lid, timeout)
     }
 
     fn conclude(

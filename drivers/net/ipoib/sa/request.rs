@@ -4,16 +4,16 @@
 
 use crate::{
     base::stats::Counter,
-    dev_state::Wire, //
+    dev_state::DevState, //
 };
 use kernel::prelude::*;
 use net::device::Level;
 use proto::{
     address::Gid,
     resolution::Failure,
-    sa::Standing, //
+    sa::SaState, //
 };
-use rdma::trace::Subject;
+use rdma::ipoib::trace::Subject;
 
 /// What an error of the SA's client means.
 pub(crate) fn failure(error: Error) -> Failure {
@@ -58,14 +58,14 @@ impl Progress {
     }
 }
 
-impl Wire {
+impl DevState {
     /// Changes what is known of the SA, and logs when it falls silent or answers again.
-    pub(crate) fn learn_of_sa(&self, learn: impl FnOnce(&mut Standing)) {
+    pub(crate) fn update_sa(&self, learn: impl FnOnce(&mut SaState)) {
         let silence = {
-            let mut standing = self.sa.lock();
-            let was_silent = standing.is_silent();
-            learn(&mut standing);
-            (was_silent, standing.is_silent())
+            let mut sa = self.sa.lock();
+            let was_silent = sa.is_silent();
+            learn(&mut sa);
+            (was_silent, sa.is_silent())
         };
         let (level, text) = match silence {
             (false, true) => (
@@ -76,7 +76,7 @@ impl Wire {
             _ => return,
         };
         if self.sa_notices.allow() {
-            (self.device).log(level, format_args!("the subnet manager {text}"));
+            (self.netdev).log(level, format_args!("the subnet manager {text}"));
         }
     }
 
@@ -90,6 +90,6 @@ impl Wire {
         } else {
             Subject::Path
         };
-        subject.trace(&self.device, &gid.0, progress.name());
+        subject.trace(&self.netdev, &gid.0, progress.name());
     }
 }

@@ -6,21 +6,21 @@
 //! under both, and makes progress while memory is reclaimed.
 
 use super::request::{
-        self,
-        Progress, //
-    };
+    self,
+    Progress, //
+};
 use crate::{
     base::{
         clock,
         stats::Counter, //
     },
     datapath::channel::Channels,
-    dev_state::Wire,
+    dev_state::DevState,
     route::{
         cache::{
-            Directory,
+            Action,
             Epoch,
-            Errand, //
+            RouteCache, //
         },
         Route, //
     },
@@ -29,7 +29,6 @@ use core::task::Poll;
 use kernel::prelude::*;
 use proto::{
     address::Gid,
-    patience::SEND_WAIT,
     resolution::Failure,
     sa::{
         Outcome,
@@ -39,6 +38,7 @@ use proto::{
         Millis,
         Time, //
     },
+    timeouts::SEND_WAIT, //
 };
 use rdma::sa::Probe;
 use support::{
@@ -50,17 +50,17 @@ use support::{
 };
 
 /// Errands in one run, after which other work gets its turn.
-const ERRANDS_IN_RUN: usize = 128;
+const ACTIONS_IN_RUN: usize = 128;
 
 /// How soon held packets are offered again to a provider whose queue was full.
 const RELEASE_RETRY: Millis = 1;
 
 /// One kind of request to the SA.
-pub(crate) trait Service: Send + Sized + 'static {
+pub(crate) trait SaQuery: Send + Sized + 'static {
     /// A request under way. Dropping it abandons the request.
     type Request: Send;
 
-    fn directory(wire: &Wire) -> &Directory;
+    fn route_cache(dev: &DevState) -> &RouteCache;
 
     /// Makes a request, which fails after `timeout` if the RDMA core takes one.
     fn ask(&mut self, gid: Gid, subscribed: bool, timeout: Millis) -> Result<Self::Request>;
@@ -94,7 +94,7 @@ enum Stage<R> {
     Releasing,
 }
 
-struct Open<S: Service> {
+struct OpenRequest<S: SaQuery> {
     gid: Gid,
     subscribed: bool,
     epoch: Epoch,
@@ -102,69 +102,68 @@ struct Open<S: Service> {
     stage: Stage<S::Request>,
 }
 
-impl<S: Service> Open<S> {
-    fn fail(&self, wire: &Wire, failure: Failure, probe: Option<Outcome>) {
-        let (gid, verdict) = (
-            self.gid,
-            wire.sa.lock().judge(failure, probe, clock::time()),
-        );
+impl<S: SaQuery> OpenRequest<S> {
+    fn fail(&self, dev: &DevState, failure: Failure, probe: Option<Outcome>) {
+        let (gid, verdict) = (self.gid, dev.sa.lock().judge(failure, probe, clock::time()));
         if verdict.failure == Failure::Refused && self.subscribed {
-            wire.warn(format_args!(
+            dev.warn(format_args!(
                 "the subnet manager refused to join group {gid}"
             ));
         }
-        wire.record(&gid, Progress::Failed(verdict.failure));
-        let held = S::directory(wire).fail(&gid, verdict);
-        wire.discard_all(held, Counter::TxDropUnresolved);
+        dev.record(&gid, Progress::Failed(verdict.failure));
+        let held = S::route_cache(dev).fail(&gid, verdict);
+        dev.discard_all(held, Counter::TxDropUnresolved);
     }
 
     /// Sends the packets that were held for the route. Returns whether that is done.
     fn release(&self, channels: &Channels) -> bool {
-        let wire = &channels.wire;
+        let dev = &channels.dev;
         // A provider's queue that stays full has stalled, and must not keep the window full.
         if channels.provider.is_some() && self.since.until(clock::time()) >= SEND_WAIT {
-            let held = S::directory(wire).take_held(&self.gid, usize::MAX);
-            wire.discard_all(held, Counter::TxDropDown);
+            let held = S::route_cache(dev).take_held(&self.gid, usize::MAX);
+            dev.discard_all(held, Counter::TxDropDown);
         }
         channels.release_held(&self.gid)
     }
 }
 
 /// The requests under way: at most [`Pace::WIDEST`].
-pub(crate) struct Requests<S: Service> {
-    open: KVec<Open<S>>,
+pub(crate) struct Requests<S: SaQuery> {
+    open: KVec<OpenRequest<S>>,
     pace: Pace,
     probe: Option<Result<Probe>>,
     wants_probe: bool,
     waker: Waker,
     channels: Loan<Channels>,
-    wire: Loan<Wire>,
+    dev: Loan<DevState>,
 }
 
-impl<S: Service> Requests<S> {
+impl<S: SaQuery> Requests<S> {
     /// Removes the entry of `gid`, with any request for it.
     pub(crate) fn cancel(&mut self, gid: &Gid) {
         self.open.retain(|open| open.gid != *gid);
-        self.wire.record(gid, Progress::Ended);
-        let held = S::directory(&self.wire).remove(gid);
-        self.wire.discard_all(held, Counter::TxDropUnresolved);
+        self.dev.record(gid, Progress::Ended);
+        let held = S::route_cache(&self.dev).remove(gid);
+        self.dev.discard_all(held, Counter::TxDropUnresolved);
     }
 
     /// Takes the probe's outcome, if it has ended, and judges the failures that waited for it.
     fn collect_probe(&mut self) {
         let outcome = match &self.probe {
-            Some(Ok(probe)) => probe.answer().map(|answer| answer.map_err(request::failure)),
+            Some(Ok(probe)) => probe
+                .answer()
+                .map(|answer| answer.map_err(request::failure)),
             Some(Err(_)) => Some(Err(Failure::Local)),
             None => None,
         };
-        let (Some(outcome), wire) = (outcome, &*self.wire) else {
+        let (Some(outcome), dev) = (outcome, &*self.dev) else {
             return;
         };
         self.probe = None;
-        wire.learn_of_sa(|sa| sa.probed(outcome, clock::time()));
+        dev.update_sa(|sa| sa.probed(outcome, clock::time()));
         self.open.retain(|open| match open.stage {
             Stage::Probing(failure) => {
-                open.fail(wire, failure, Some(outcome));
+                open.fail(dev, failure, Some(outcome));
                 false
             }
             _ => true,
@@ -172,7 +171,7 @@ impl<S: Service> Requests<S> {
     }
 
     /// Starts a probe if one is wanted and none is under way.
-    fn start_probe(&mut self, service: &S) {
+    fn start_probe(&mut self, query: &S) {
         if self.probe.is_some() || !core::mem::take(&mut self.wants_probe) {
             return;
         }
@@ -181,37 +180,33 @@ impl<S: Service> Requests<S> {
                 open.stage = Stage::Probing(failure);
             }
         }
-        if self
-            .probe
-            .insert(service.probe(self.pace.timeout()))
-            .is_err()
-        {
+        if self.probe.insert(query.probe(self.pace.timeout())).is_err() {
             self.waker.wake();
         }
     }
 
-    fn collect_answers(&mut self, service: &mut S) {
-        let (wire, now) = (&*self.wire, clock::time());
+    fn collect_answers(&mut self, query: &mut S) {
+        let (dev, now) = (&*self.dev, clock::time());
         self.open.retain(|open| {
             if let Stage::Asked(request) = &mut open.stage {
-                let Poll::Ready(answer) = service.conclude(open.gid, request) else {
+                let Poll::Ready(answer) = query.conclude(open.gid, request) else {
                     return true;
                 };
                 let outcome = answer.and_then(|route| {
-                    let recorded = S::directory(wire).answer(open.gid, route, open.epoch);
+                    let recorded = S::route_cache(dev).answer(open.gid, route, open.epoch);
                     recorded.map_err(|_| Failure::Local)
                 });
                 self.pace.record(outcome, open.since.until(now));
-                let needs_probe = wire.sa.lock().calls_for_probe(outcome);
+                let needs_probe = dev.sa.lock().calls_for_probe(outcome);
                 self.wants_probe |= needs_probe;
                 open.stage = match outcome {
                     Ok(()) => {
-                        wire.record(&open.gid, Progress::Granted);
+                        dev.record(&open.gid, Progress::Granted);
                         Stage::Releasing
                     }
                     Err(failure) if needs_probe => Stage::Failed(failure),
                     Err(failure) => {
-                        open.fail(wire, failure, None);
+                        open.fail(dev, failure, None);
                         return false;
                     }
                 };
@@ -227,79 +222,79 @@ impl<S: Service> Requests<S> {
         });
     }
 
-    fn ask(&mut self, service: &mut S, gid: Gid, subscribed: bool, waited: Millis) {
-        let (wire, now) = (&*self.wire, clock::time());
-        let mut open = Open {
+    fn ask(&mut self, query: &mut S, gid: Gid, subscribed: bool, waited: Millis) {
+        let (dev, now) = (&*self.dev, clock::time());
+        let mut open = OpenRequest {
             gid,
             subscribed,
-            epoch: S::directory(wire).epoch(),
+            epoch: S::route_cache(dev).epoch(),
             since: now,
             stage: Stage::Asked(None),
         };
-        if !subscribed && wire.sa.lock().is_hopeless(waited, now) {
-            return open.fail(wire, Failure::Unanswered, None);
+        if !subscribed && dev.sa.lock().is_hopeless(waited, now) {
+            return open.fail(dev, Failure::Unanswered, None);
         }
-        wire.record(&gid, Progress::Asked);
-        match service.ask(gid, subscribed, self.pace.timeout()) {
+        dev.record(&gid, Progress::Asked);
+        match query.ask(gid, subscribed, self.pace.timeout()) {
             Ok(request) => {
                 open.stage = Stage::Asked(Some(request));
                 let _within_the_window = self.open.push_within_capacity(open);
             }
-            Err(_) => open.fail(wire, Failure::Local, None),
+            Err(_) => open.fail(dev, Failure::Local, None),
         }
     }
 
     /// Returns whether more may be due. An answer wakes a resolver whose window is full.
-    fn run_errands(&mut self, service: &mut S) -> bool {
-        let expiry = self.wire.sa.lock().expiry(clock::time());
-        for _ in 0..ERRANDS_IN_RUN {
+    fn run_actions(&mut self, query: &mut S) -> bool {
+        let expiry = self.dev.sa.lock().expiry(clock::time());
+        for _ in 0..ACTIONS_IN_RUN {
             if self.open.len() >= self.pace.window() {
                 return false;
             }
-            match S::directory(&self.wire).next_errand(expiry) {
-                Some(Errand::Ask {
+            match S::route_cache(&self.dev).next_action(expiry) {
+                Some(Action::Ask {
                     gid,
                     subscribed,
                     waited,
-                }) => self.ask(service, gid, subscribed, waited),
-                Some(Errand::Forget(gid)) => {
-                    self.wire.record(&gid, Progress::Ended);
-                    service.forget(&gid);
+                }) => self.ask(query, gid, subscribed, waited),
+                Some(Action::Forget(gid)) => {
+                    self.dev.record(&gid, Progress::Ended);
+                    query.forget(&gid);
                 }
-                Some(Errand::Probe) => self.wants_probe |= self.probe.is_none(),
-                Some(Errand::Skip) => {}
+                Some(Action::Probe) => self.wants_probe |= self.probe.is_none(),
+                Some(Action::Skip) => {}
                 None => return false,
             }
         }
         true
     }
 
-    fn work(&mut self, service: &mut S) {
-        service.prepare(self);
+    fn work(&mut self, query: &mut S) {
+        query.prepare(self);
         self.collect_probe();
-        self.collect_answers(service);
-        if self.run_errands(service) {
+        self.collect_answers(query);
+        if self.run_actions(query) {
             self.waker.wake();
         }
-        self.start_probe(service);
+        self.start_probe(query);
     }
 }
 
 /// A directory that is open, and its worker. Dropping it sleeps.
 pub(crate) struct Resolver {
     worker: Option<Worker>,
-    directory: fn(&Wire) -> &Directory,
-    wire: Loan<Wire>,
+    cache: fn(&DevState) -> &RouteCache,
+    dev: Loan<DevState>,
 }
 
 impl Resolver {
-    /// Starts `service`, whose answers must wake `waker`.
-    pub(crate) fn start<S: Service>(
+    /// Starts `query`, whose answers must wake `waker`.
+    pub(crate) fn start<S: SaQuery>(
         channels: &Loan<Channels>,
         waker: &Waker,
-        mut service: S,
+        mut query: S,
     ) -> Result<Self> {
-        let wire = &channels.wire;
+        let dev = &channels.dev;
         let mut requests = Requests {
             open: KVec::with_capacity(Pace::WIDEST, GFP_KERNEL)?,
             pace: Pace::default(),
@@ -307,15 +302,15 @@ impl Resolver {
             wants_probe: false,
             waker: waker.clone(),
             channels: channels.clone(),
-            wire: wire.clone(),
+            dev: dev.clone(),
         };
-        let work = move || support::without_io(|| requests.work(&mut service));
+        let work = move || support::without_io(|| requests.work(&mut query));
         let worker = Worker::start(waker, work)?;
-        S::directory(wire).open(waker.clone());
+        S::route_cache(dev).open(waker.clone());
         Ok(Self {
             worker: Some(worker),
-            directory: S::directory,
-            wire: wire.clone(),
+            cache: S::route_cache,
+            dev: dev.clone(),
         })
     }
 }
@@ -324,7 +319,7 @@ impl Drop for Resolver {
     fn drop(&mut self) {
         // The worker owns the service, so this ends its requests and memberships.
         self.worker = None;
-        let held = (self.directory)(&self.wire).close();
-        self.wire.discard_all(held, Counter::TxDropDown);
+        let held = (self.cache)(&self.dev).close();
+        self.dev.discard_all(held, Counter::TxDropDown);
     }
 }

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| parsers::route_header(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| parsers::grh(input));

@@ -13,11 +13,7 @@ impl fmt::Display for Machine {
         writeln!(f, "link: {:?}", self.link)?;
         if let Some(view) = self.view {
             writeln!(f, "port: {:?}\ngid: {}", view.phase, view.gid)?;
-            writeln!(
-                f,
-                "lid: {:#06x}\nsm lid: {:#06x}",
-                view.lid, view.manager_lid
-            )?;
+            writeln!(f, "lid: {:#06x}\nsm lid: {:#06x}", view.lid, view.sm_lid)?;
             match view.partition {
                 Some(it) => writeln!(f, "pkey: {:#06x} at index {}", it.pkey.get(), it.index)?,
                 None => writeln!(f, "pkey: absent")?,
@@ -33,7 +29,7 @@ impl fmt::Display for Machine {
             "queues: {queues}, {} failures",
             self.queue_retry.failures()
         )?;
-        match self.session {
+        match self.subnet {
             Some(it) => writeln!(
                 f,
                 "broadcast: {:?}, {} failures",

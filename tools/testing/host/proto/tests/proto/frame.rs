@@ -285,7 +285,7 @@ proptest! {
     /// Few byte values, so that fields are often equal.
     #[test]
     fn any_route_header_is_sorted(input in vec(prop_oneof![9 => Just(0), 1 => Just(0xff)], 61)) {
-        parsers::route_header(&input);
+        parsers::grh(&input);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use proptest::{
 use proto::{
     address::Qpn,
     handshake::{
-        Greeting,
+        PrivateData,
         Service,
         MAX_MESSAGE, //
     },
@@ -22,15 +22,15 @@ use proto::{
 /// What the C driver says from queue pair 0x012345.
 const FROM_C: [u8; 8] = [0x00, 0x01, 0x23, 0x45, 0x00, 0x00, 0xff, 0xf4];
 
-fn ours() -> Greeting {
-    Greeting {
+fn ours() -> PrivateData {
+    PrivateData {
         qpn: Qpn::new(0x01_2345),
         max_message: MAX_MESSAGE,
     }
 }
 
 fn is_taken(qpn: u32, size: u32) -> bool {
-    Greeting::parse(&[qpn.to_be_bytes(), size.to_be_bytes()].concat()).is_some()
+    PrivateData::parse(&[qpn.to_be_bytes(), size.to_be_bytes()].concat()).is_some()
 }
 
 #[test]
@@ -42,22 +42,22 @@ fn the_service_ids_are_linuxs_and_the_rfcs() {
 #[test]
 fn we_say_what_the_c_driver_says() {
     assert_eq!(ours().to_bytes(), FROM_C);
-    assert_eq!(Greeting::parse(&FROM_C), Some(ours()));
+    assert_eq!(PrivateData::parse(&FROM_C), Some(ours()));
 }
 
 #[test]
 fn the_reserved_byte_and_the_padding_are_ignored() {
     let mut private = [0xff; 92];
     private[1..8].copy_from_slice(&FROM_C[1..]);
-    assert_eq!(Greeting::parse(&private), Some(ours()));
+    assert_eq!(PrivateData::parse(&private), Some(ours()));
 }
 
 #[test]
 fn a_short_or_blank_greeting_is_refused() {
     for len in 0..FROM_C.len() {
-        assert_eq!(Greeting::parse(&FROM_C[..len]), None);
+        assert_eq!(PrivateData::parse(&FROM_C[..len]), None);
     }
-    assert_eq!(Greeting::parse(&[0; 92]), None);
+    assert_eq!(PrivateData::parse(&[0; 92]), None);
 }
 
 #[test]
@@ -79,6 +79,6 @@ proptest! {
 
     #[test]
     fn any_private_data_is_read_or_refused(private in vec(any::<u8>(), 0..16)) {
-        parsers::greeting(&private);
+        parsers::private_data(&private);
     }
 }

@@ -9,14 +9,14 @@ mod frame;
 mod handshake;
 mod limits;
 mod mtu;
-mod offload;
 pub mod parsers;
 mod partition;
-mod patience;
 mod port;
 mod resolution;
 mod sa;
 mod time;
+mod timeouts;
+mod tso;
 mod turns;
 
 use proptest::test_runner::{

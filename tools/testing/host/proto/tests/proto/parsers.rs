@@ -16,9 +16,9 @@ use proto::{
         EtherType,
         Unsendable, //
     },
-    handshake::Greeting,
+    handshake::PrivateData,
     limits,
-    offload::Burst,
+    tso::TsoPacket,
 };
 use std::net::Ipv6Addr;
 
@@ -76,7 +76,7 @@ pub fn sent_header(input: &[u8]) {
 }
 
 /// Takes a route header, the low byte of the sender's QPN, and our own address.
-pub fn route_header(input: &[u8]) {
+pub fn grh(input: &[u8]) {
     let Some((header, [source, own @ ..])) = input.split_first_chunk() else {
         return;
     };
@@ -135,16 +135,16 @@ pub fn sent_frame(input: &[u8]) {
 }
 
 /// Takes the private data of a peer's request or reply.
-pub fn greeting(input: &[u8]) {
-    let greeting = Greeting::parse(input);
+pub fn private_data(input: &[u8]) {
+    let private_data = PrivateData::parse(input);
     let Some(&[_, a, b, c, ref size @ ..]) = input.first_chunk::<8>() else {
-        return assert_eq!(greeting, None);
+        return assert_eq!(private_data, None);
     };
     let is_possible = (2..0xff_ffff).contains(&u32::from_be_bytes([0, a, b, c]))
         && (72..=1 << 31).contains(&u32::from_be_bytes(*size));
-    assert_eq!(greeting.is_some(), is_possible);
-    if let Some(greeting) = greeting {
-        let [reserved, rest @ ..] = greeting.to_bytes();
+    assert_eq!(private_data.is_some(), is_possible);
+    if let Some(private_data) = private_data {
+        let [reserved, rest @ ..] = private_data.to_bytes();
         assert_eq!((reserved, &rest[..]), (0, &input[1..8]));
     }
 }
@@ -164,7 +164,7 @@ pub fn burst(input: &[u8]) {
         return;
     };
     let size = u16::from_be_bytes(*size).into();
-    let Some(burst) = Burst::parse(message, message.len(), size) else {
+    let Some(burst) = TsoPacket::parse(message, message.len(), size) else {
         return;
     };
     let (model, payload) = message.split_at(burst.header_len);

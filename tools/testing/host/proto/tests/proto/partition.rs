@@ -14,7 +14,7 @@ use proto::{
 const ACTIVE: PortSetup = PortSetup {
     phase: Phase::Active,
     lid: 2,
-    manager_lid: 1,
+    sm_lid: 1,
 };
 
 const BEFORE: [u16; 4] = [0xffff, 0x0001, 0x8001, 0x0002];
@@ -49,7 +49,7 @@ fn a_full_members_key_is_preferred_and_an_idle_port_is_not_asked() {
 #[test]
 fn a_doubt_costs_one_reading_for_all_children() {
     let mut table = read();
-    table.doubt();
+    table.mark_stale();
     assert_eq!(find(&mut table, 0x8003, ACTIVE, AFTER), (Some(3), 4));
     assert_eq!(find(&mut table, 0x8001, ACTIVE, AFTER), (Some(1), 0));
 }
@@ -86,7 +86,7 @@ fn a_reading_that_fails_halfway_is_not_used() {
 fn an_update_says_whether_an_entry_has_changed() {
     let mut table = PkeyTable::new(vec![0; 2]);
     let mut update = |second: u16| {
-        table.doubt();
+        table.mark_stale();
         table.update(ACTIVE, |index| {
             Ok::<_, ()>([0xffff, second][usize::from(index)])
         })

@@ -105,7 +105,7 @@ impl Entry {
                 };
             }
             Task::Probe => unreachable!("the expiry was decided"),
-            Task::Wait | Task::Doubt => {
+            Task::Wait | Task::MarkStale => {
                 assert!(self.resolution.due().is_none_or(|due| due > self.time))
             }
         }
@@ -187,7 +187,7 @@ impl System for Entry {
                 (self.subscribed, self.owed) = (true, true);
             }
             Event::Hurry => {
-                self.resolution.hurry(self.time);
+                self.resolution.retry_soon(self.time);
                 self.owed |= self.subscribed;
             }
             Event::Answer(outcome) => self.answer(outcome),
@@ -297,7 +297,7 @@ fn an_entry_in_use_stays() {
 fn an_idle_answer_stays_while_the_sa_is_silent() {
     let mut entry = failing(Failure::Refused, 0).after(&[Event::Silence(true)]);
     for _ in 0..100 {
-        assert_eq!(entry.work_when_due(), Task::Doubt);
+        assert_eq!(entry.work_when_due(), Task::MarkStale);
     }
     entry.apply(Event::Silence(false));
     assert_eq!(entry.work_when_due(), Task::Forget);

@@ -13,20 +13,20 @@ use proto::{
     },
     sa::{
         Pace,
-        Standing, //
+        SaState, //
     },
     time::Time,
 };
 
 const START: Time = Time(100_000);
 
-fn member() -> Standing {
-    let mut standing = Standing::default();
+fn member() -> SaState {
+    let mut standing = SaState::default();
     standing.joined(false, START);
     standing
 }
 
-fn silent() -> Standing {
+fn silent() -> SaState {
     let mut standing = member();
     standing.probed(Err(Refused), START);
     standing
@@ -56,7 +56,7 @@ fn a_failure_is_judged_by_the_probe_after_it() {
 #[test]
 fn no_refusal_is_believed_until_10_s_after_joining_again() {
     let mut standing = member();
-    let judge = |it: &Standing, wait| it.judge(Refused, Some(Ok(())), START.after(wait)).failure;
+    let judge = |it: &SaState, wait| it.judge(Refused, Some(Ok(())), START.after(wait)).failure;
     standing.joining();
     assert_eq!(judge(&standing, 60_000), Unanswered);
     standing.joined(true, START);

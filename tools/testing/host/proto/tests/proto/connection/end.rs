@@ -7,7 +7,7 @@ use crate::explore::System;
 use proto::{
     connection::{
         Connection,
-        Link,
+        ConnectionOps,
         Next,
         Status,
         Steering,

@@ -6,8 +6,8 @@ use crate::time::most_jitter;
 use proto::{
     connection::{
         Activity,
+        ConnectionOps,
         Ending,
-        Link,
         Status,
         Steering, //
     },
@@ -197,7 +197,7 @@ impl Model {
     }
 }
 
-impl Link for Model {
+impl ConnectionOps for Model {
     fn activity(&mut self) -> Activity {
         let activity = Activity {
             used: take(&mut self.used),
@@ -285,7 +285,7 @@ impl Link for Model {
         }
     }
 
-    fn unburden(&mut self) {
+    fn orphan_skbs(&mut self) {
         let posted = self.posted.as_mut().expect("nothing is posted");
         assert!(posted.since.until(self.time) >= 500, "not stalled");
         posted.unburdened = true;

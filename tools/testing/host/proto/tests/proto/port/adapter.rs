@@ -10,13 +10,13 @@ use proto::{
         Scope, //
     },
     port::{
-        Adapter,
         Binding,
         Failed,
         JoinStatus,
         LinkState,
         Partition,
         Phase,
+        PortOps,
         PortView, //
     },
     resolution::Failure,
@@ -87,7 +87,7 @@ impl Model {
         let port = PortView {
             phase: Phase::Active,
             lid: 2,
-            manager_lid: 4,
+            sm_lid: 4,
             gid: Gid([2; Gid::LEN]),
             has_guid: true,
             partition: partition(0xffff, 0),
@@ -126,7 +126,7 @@ impl Model {
     }
 }
 
-impl Adapter for Model {
+impl PortOps for Model {
     fn read_port(&mut self) -> Result<PortView, Failed> {
         self.attempt(READ)?;
         self.read = self.port;
@@ -209,7 +209,7 @@ impl Adapter for Model {
         (self.request, self.attached) = (None, None);
     }
 
-    fn doubt_paths(&mut self) {
+    fn mark_paths_stale(&mut self) {
         self.record.doubted_paths = true;
     }
 

@@ -20,7 +20,7 @@ use proto::{
     address::Scope,
     port::{
         Binding,
-        Facts,
+        EventSet,
         JoinStatus,
         LinkState,
         Machine,
@@ -79,7 +79,7 @@ pub(crate) struct Node {
     /// When the machine has asked to be stepped again.
     pub(crate) retry: Option<Time>,
     timer: Option<Time>,
-    facts: Facts,
+    events: EventSet,
     /// Something has asked for a step.
     woken: bool,
     up: bool,
@@ -98,7 +98,7 @@ impl Node {
             entropy: 0,
             retry: None,
             timer: None,
-            facts: Facts::NONE,
+            events: EventSet::NONE,
             woken: false,
             up: false,
             device_failed: false,
@@ -110,8 +110,8 @@ impl Node {
         self
     }
 
-    fn wake(&mut self, facts: Facts) {
-        (self.facts, self.woken) = (self.facts.and(facts), true);
+    fn wake(&mut self, events: EventSet) {
+        (self.events, self.woken) = (self.events.and(events), true);
     }
 
     fn change(&mut self, change: Change) {
@@ -120,7 +120,7 @@ impl Node {
         match (change, entry) {
             (Change::Link(phase), _) => port.phase = phase,
             (Change::Lid, _) => port.lid ^= 1,
-            (Change::Manager, _) => port.manager_lid ^= 1,
+            (Change::Manager, _) => port.sm_lid ^= 1,
             (Change::Gid, _) => port.gid.0[7] ^= 1,
             (Change::GuidPresence, _) => port.has_guid ^= true,
             (Change::ParentPresence, _) => port.lacks_parent ^= true,
@@ -147,7 +147,7 @@ impl Node {
         self.adapter.failing = failing;
         self.retry = self
             .machine
-            .step(&mut self.adapter, take(&mut self.facts), now);
+            .step(&mut self.adapter, take(&mut self.events), now);
         // The driver reads the port at least this often, and steps if that has changed.
         let reading = self.is_wanted().then(|| now.jittered(16_000));
         self.timer = [self.retry, reading].into_iter().flatten().min();
@@ -249,7 +249,7 @@ impl Node {
                 time: self.time,
                 entropy: self.entropy,
             };
-            self.machine.clone().step(&mut adapter, self.facts, now);
+            self.machine.clone().step(&mut adapter, self.events, now);
             for command in (0..Commands::BITS).map(|bit| 1 << bit) {
                 if adapter.record.tried & command != 0 && !sets.contains(&(failing | command)) {
                     sets.push(failing | command);
@@ -315,31 +315,31 @@ impl System for Node {
     fn apply(&mut self, event: Event) {
         match event {
             Event::Port(change) => self.change(change),
-            Event::Notice => self.wake(Facts::PORT_CHANGED),
-            Event::Resize => self.wake(Facts::RESIZED),
+            Event::Notice => self.wake(EventSet::PORT_CHANGED),
+            Event::Resize => self.wake(EventSet::RESIZED),
             Event::Reregister => {
                 self.set_join_status(JoinStatus::Lost);
-                self.wake(Facts::PORT_CHANGED.and(Facts::SUBNET_CHANGED));
+                self.wake(EventSet::PORT_CHANGED.and(EventSet::SUBNET_CHANGED));
             }
             Event::Answer(status) => {
                 self.set_join_status(status);
-                self.wake(Facts::NONE);
+                self.wake(EventSet::NONE);
             }
             Event::Damage(damage) => {
                 self.adapter.damage = damage;
                 self.wake(match damage {
-                    Damage::CompletionQueue => Facts::QUEUES_BROKEN,
-                    _ => Facts::QUEUE_FAULT,
+                    Damage::CompletionQueue => EventSet::QUEUES_BROKEN,
+                    _ => EventSet::QUEUE_FAULT,
                 });
             }
             Event::DeviceFails => {
                 self.device_failed = true;
-                self.wake(Facts::DEVICE_FAILED);
+                self.wake(EventSet::DEVICE_FAILED);
             }
             Event::SetUp(up) => {
                 self.up = up;
                 self.machine.set_up(up);
-                self.wake(Facts::NONE);
+                self.wake(EventSet::NONE);
             }
             Event::Step(failing) => drop(self.step(failing)),
             Event::Timer(failing) => {

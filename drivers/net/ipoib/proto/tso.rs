@@ -54,7 +54,7 @@ fn checksum(sum: u64) -> [u8; 2] {
 
 /// A TCP packet that stands for several segments.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Burst {
+pub struct TsoPacket {
     /// Whether it is IPv4, the only kind that adapters cut or checksum.
     pub is_ipv4: bool,
     /// The bytes of the message that each segment repeats.
@@ -65,7 +65,7 @@ pub struct Burst {
     pub segments: usize,
 }
 
-impl Burst {
+impl TsoPacket {
     /// Reads the headers at the `start` of a message of `len` bytes. Gives nothing
     /// unless TCP follows the IP header at once, and has a payload.
     #[inline]

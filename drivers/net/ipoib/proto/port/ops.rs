@@ -16,9 +16,9 @@ use crate::{
 /// These only hurry the machine. Each step looks at the port, and the port is
 /// read every 16 s, so the machine also finds what a lost event would have told it.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Facts(pub u32);
+pub struct EventSet(pub u32);
 
-impl Facts {
+impl EventSet {
     /// Nothing happened.
     pub const NONE: Self = Self(0);
     /// Something about the port changed, so what has failed may work now.
@@ -76,7 +76,7 @@ pub struct PortView {
     /// Our local identifier.
     pub lid: u32,
     /// The subnet manager's local identifier.
-    pub manager_lid: u32,
+    pub sm_lid: u32,
     /// The GID in our link address.
     pub gid: Gid,
     /// Whether the port has that GID. An admin can choose one that it lacks.
@@ -145,7 +145,7 @@ pub enum LinkState {
 pub struct Failed;
 
 /// The commands of the port machine. Each has finished when it returns.
-pub trait Adapter {
+pub trait PortOps {
     /// What the port said when it was last read.
     fn read_port(&mut self) -> Result<PortView, Failed>;
 
@@ -180,7 +180,7 @@ pub trait Adapter {
     fn leave_subnet(&mut self);
 
     /// Has each path asked for again when it is next used.
-    fn doubt_paths(&mut self);
+    fn mark_paths_stale(&mut self);
 
     /// Reports a change. Carrier is on in [`LinkState::Connected`] alone.
     fn link_changed(&mut self, state: LinkState);

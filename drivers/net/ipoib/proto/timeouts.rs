@@ -18,12 +18,12 @@ const SAME_STOP: Millis = 1_000;
 /// Each wait that runs out leaves the next a quarter as long, so that stopping
 /// any number of interfaces on a dead adapter waits 4 s in all.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Patience {
+pub struct DrainBudget {
     left: Millis,
     restored: Time,
 }
 
-impl Patience {
+impl DrainBudget {
     /// How long a drain that starts at `now` may take.
     pub fn allowance(&self, now: Time) -> Millis {
         if now < self.restored {
@@ -48,18 +48,14 @@ pub const SEND_WAIT: Millis = 10_000;
 ///
 /// The stack's watchdog sees only a stopped queue, but sockets stop sending long
 /// before that if their packets do not come back.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub struct StallWatch(Option<(u64, Time)>);
 
 impl StallWatch {
-    /// Takes the number of the oldest posted send. Returns whether it is overdue.
-    pub fn is_stalled(&mut self, oldest: Option<u64>, now: Time) -> bool {
-        match (self.0, oldest) {
-            (Some((seen, overdue)), Some(oldest)) if seen == oldest => now >= overdue,
-            _ => {
-                self.0 = oldest.map(|oldest| (oldest, now.after(SEND_WAIT)));
-                false
-            }
-        }
+    /// Takes the number of the oldest posted send. Returns how long that has been the oldest.
+    pub fn stalled_for(&mut self, oldest: Option<u64>, now: Time) -> Millis {
+        let known = self.0.filter(|&(seen, _)| Some(seen) == oldest);
+        self.0 = known.or(oldest.map(|oldest| (oldest, now)));
+        self.0.map_or(0, |(_, since)| since.until(now))
     }
 }

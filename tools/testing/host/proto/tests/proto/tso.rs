@@ -10,9 +10,9 @@ use proptest::{
     collection::vec,
     prelude::*, //
 };
-use proto::offload::{
+use proto::tso::{
     suits_adapter,
-    Burst,
+    TsoPacket,
     MAX_SEGMENTS, //
 };
 
@@ -36,8 +36,8 @@ fn plain(payload: usize) -> Vec<u8> {
     message(true, 0, &[0; 44], &vec![0; payload])
 }
 
-fn parse(message: &[u8], size: usize) -> Option<Burst> {
-    Burst::parse(message, message.len(), size)
+fn parse(message: &[u8], size: usize) -> Option<TsoPacket> {
+    TsoPacket::parse(message, message.len(), size)
 }
 
 proptest! {
@@ -88,7 +88,7 @@ fn only_plain_tcp_is_cut() {
         message[at] = byte;
         assert_eq!(parse(&message, 10), None, "{why}");
     }
-    assert_eq!(Burst::parse(&plain(100)[..43], 144, 10), None);
+    assert_eq!(TsoPacket::parse(&plain(100)[..43], 144, 10), None);
 }
 
 #[test]

@@ -1,5 +1,0 @@
-// SPDX-License-Identifier: GPL-2.0
-
-#![no_main]
-
-libfuzzer_sys::fuzz_target!(|input: &[u8]| parsers::greeting(input));
