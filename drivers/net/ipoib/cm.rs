@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connected mode (RFC 4755): unicast over reliable connections.
+//! Connected mode (RFC 4755): setting RC connections up through the communication manager (CM), and
+//! closing them.
 //!
-//! Sending puts a peer's packets in its `outbox`. The `cm_worker`, a worker that
-//! takes neither RTNL nor the interface's mutex, makes and ends each `connection`. Each
-//! channel polls a `receivers` of them. They tell each other of work through the
-//! `pending`, where each connection has a slot.
-//!
-//! Lock order: a channel's share, a shared queue's buffers, a transmit lock.
+//! The CM [`worker`] answers peers' requests and steps each connection's state machine, whose
+//! commands [`connection`] carries out. It takes neither RTNL nor the interface's mutex. The
+//! packets go through [`crate::rc`].
 
 mod connection;
 pub(crate) mod context;
@@ -41,7 +39,7 @@ use support::{
 };
 use worker::CmWorker;
 
-/// A line for each connection. Each takes a lock of the data path, but only briefly.
+/// Prints a line for each connection. Each line takes a lock of the data path, but only briefly.
 pub(crate) fn describe(channels: &Channels, out: &mut dyn fmt::Write) -> fmt::Result {
     let outgoing = |from| channels.with_outboxes(|it| it.first_from(from));
     for (_, peer, state, waiting) in core::iter::successors(outgoing(0), |it| outgoing(it.0 + 1)) {
@@ -59,8 +57,8 @@ pub(crate) fn describe(channels: &Channels, out: &mut dyn fmt::Write) -> fmt::Re
     Ok(())
 }
 
-/// The connections of a session. It listens in either mode, since a C peer that
-/// is refused never falls back to datagrams. Dropping it sleeps.
+/// The connections of an interface that is in the subnet. It listens in datagram mode too, since a
+/// peer with the C driver never falls back to datagrams when it is rejected. Dropping it sleeps.
 pub(crate) struct Connections {
     worker: Option<Worker>,
     pending: Lender<PendingSets>,
@@ -93,7 +91,8 @@ impl Connections {
         Ok(this)
     }
 
-    /// Closes those that the mode or the channels no longer allow, and paces the rest.
+    /// Has the connections closed that the mode or the channels no longer allow, and gives the rest
+    /// the current interrupt moderation.
     pub(crate) fn review(&self) {
         self.pending.ask_for_sweep();
     }
@@ -101,13 +100,13 @@ impl Connections {
 
 impl Drop for Connections {
     fn drop(&mut self) {
-        // 1. The worker owns the connector, which stops listening and closes all.
+        // 1. Dropping the CM worker stops the listeners and closes every connection.
         self.worker = None;
-        // 2. No outbox has a queue pair now, only packets.
+        // 2. No outbox has a QP now, only packets.
         let outboxes = self.channels.replace_outboxes(None);
         let packets = outboxes.map(Outboxes::into_packets).unwrap_or_default();
         self.channels.dev.discard_all(packets, Counter::TxDropDown);
-        // 3. The shares are empty, and the last to read the board.
+        // 3. The channels have no receivers left, and hold the last loans of the pending sets.
         for channel in self.channels.iter() {
             *channel.connections.lock() = None;
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interface's state machine, with what it commands and what the stack has yet to hear.
+//! Stepping an interface's state machine (`proto::port`), and telling the stack of the result.
 
 mod report;
 pub(crate) mod resources;
@@ -63,12 +63,13 @@ pub(crate) struct StackUpdates {
     pub(crate) address_changed: bool,
     /// The broadcast address that the stack has made its groups with, and the one to set.
     pub(crate) broadcast: Option<(LinkAddress, LinkAddress)>,
-    /// With carrier, the MTU to use.
+    /// The MTU to use, if the interface is to have carrier.
     pub(crate) carrier_mtu: Option<u32>,
-    /// Peers know us by an address or a LID that we no longer have.
+    /// Whether peers know us by a link address or a LID that we no longer have.
     pub(crate) must_notify_peers: bool,
 }
 
+/// The state under an interface's mutex.
 pub(crate) struct Control {
     machine: Machine,
     pub(crate) resources: KBox<Resources>,
@@ -78,9 +79,9 @@ pub(crate) struct Control {
     reporter: Reporter,
     /// The link address and the broadcast address that the stack knows of.
     announced: (Option<LinkAddress>, LinkAddress),
-    /// How peers reached us when there last was carrier.
+    /// Our link address and LID when there last was carrier.
     known_as: Option<(LinkAddress, u32)>,
-    /// How many are still to be made, and when the next is.
+    /// How many announcements of a new address are still to be made, and when the next is.
     announcements: (u8, Time),
     dev: Loan<DevState>,
 }
@@ -154,7 +155,8 @@ impl Control {
         clock::wake_at(&self.timer.0, due);
     }
 
-    /// Carries out an admin's wish at once. The worker sees to what follows.
+    /// Sets the interface up or down, and steps the state machine at once. The port's worker then
+    /// tells the stack.
     pub(crate) fn set_up(&mut self, rtnl: &Rtnl, up: bool) {
         if up {
             self.resources.prepare_to_open();
@@ -174,7 +176,7 @@ impl Control {
         self.dev.request_step();
     }
 
-    /// Restarts the queues with `sizes` at once. If they do not start, they get their old ones.
+    /// Restarts the queues with `sizes` at once. If they fail to start, the old sizes are restored.
     pub(crate) fn resize(&mut self, rtnl: &Rtnl, sizes: Sizes) -> Result {
         let queues = self.resources.queues.basic()?;
         let (before, was_running) = (queues.sizes(), queues.is_running());
@@ -191,7 +193,7 @@ impl Control {
         Ok(())
     }
 
-    /// Steps the machine, if there is news or its timer has fired.
+    /// Steps the state machine, if there are events or its timer has fired.
     pub(crate) fn handle_events(&mut self, rtnl: &Rtnl) -> Option<StackUpdates> {
         let events = self.dev.events.take()?;
         if events.has(EventSet::QUEUE_FAULT) {

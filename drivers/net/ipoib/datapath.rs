@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The queues that the state machine starts and stops: ours, the provider's, or both.
+//! The queues that the state machine starts and stops: our UD QPs, the provider's queues, or both.
 //!
-//! On Omni-Path the provider builds on a queue pair of ours, which receives multicast.
-//! That starts before the provider, and stops after it.
+//! On Omni-Path the provider needs a UD QP of ours, which receives multicast. That QP starts before
+//! the provider, and stops after it.
 
 pub(crate) mod channel;
 mod dim;
@@ -42,10 +42,10 @@ use support::{
 };
 use ud::UdQueues;
 
-/// Must be stopped before it is dropped.
+/// An interface's queues. They must be stopped before this is dropped.
 pub(crate) struct DataPath {
     _too_big_worker: Worker,
-    /// Our QP, while hfi1 could not be closed. Destroying it would wait for hfi1's reference.
+    /// Keeps our QP while hfi1 could not be closed. Destroying it would wait for hfi1's reference.
     kept_qp: Option<Attacher>,
     own: Option<UdQueues>,
     hca: Loan<Hca>,
@@ -76,18 +76,18 @@ impl DataPath {
         })
     }
 
-    /// Our queues, if they carry the interface's traffic.
+    /// Our UD QPs, if they carry the interface's traffic.
     pub(crate) fn basic(&mut self) -> Result<&mut UdQueues> {
         let is_basic = self.channels.provider.is_none();
         self.own.as_mut().filter(|_| is_basic).ok_or(EOPNOTSUPP)
     }
 
-    /// Whether packets may come in fragments.
+    /// Whether the queues can send a packet that has page fragments.
     pub(crate) fn can_gather(&mut self) -> bool {
         self.basic().map_or(true, |queues| queues.can_gather())
     }
 
-    /// The number for the link address. A provider with its own has put it there.
+    /// The QPN for the link address. mlx5 has put that of its own QP there.
     pub(crate) fn qpn(&self, rtnl: &Rtnl) -> Qpn {
         let shown = || {
             let address = self.channels.dev.netdev.address(rtnl);
@@ -111,9 +111,9 @@ impl DataPath {
         self.own.iter_mut().for_each(UdQueues::destroy);
     }
 
-    /// After a failure, our queues are gone.
+    /// Starts our QPs, and then the provider. After a failure our QPs are destroyed.
     pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
-        // What the last queues reported says nothing about these.
+        // A fault of the queues before their reset says nothing about them now.
         self.channels
             .dev
             .events
@@ -139,6 +139,7 @@ impl DataPath {
         opened
     }
 
+    /// Stops the provider, and then resets our QPs. The reset is counted as `cause`.
     pub(crate) fn stop(&mut self, rtnl: &Rtnl, cause: Counter) -> Result {
         let close = |provider: &Provider| provider.close(rtnl, self.hca.drain_deadline());
         if let Some(Err(_)) = self.channels.provider.as_ref().map(close) {
@@ -152,7 +153,8 @@ impl DataPath {
         stopped.inspect(|()| self.channels.dev.counters.count(cause))
     }
 
-    /// Has running queues suit the broadcast group, and returns the means to join others.
+    /// Gives running queues the broadcast group's Q_Key and MTU. Returns the means to attach them
+    /// to multicast groups.
     pub(crate) fn accept(&mut self, qkey: u32, max_datagram: u32) -> Result<Attacher> {
         let own = self.own.as_mut().map(|it| it.accept(qkey)).transpose()?;
         let Some(provider) = &self.channels.provider else {

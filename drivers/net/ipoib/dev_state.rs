@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of an interface that its data path, callbacks and resolvers share.
+//! The state of an interface that its data path, callbacks and workers share.
 
 pub(crate) mod coalesce;
 mod drops;
@@ -53,13 +53,15 @@ use support::{
     Padded, //
 };
 
+/// The lowest part of an interface. It owns no queue and no worker, so all of those can hold a loan
+/// of it.
 #[pin_data]
 pub(crate) struct DevState {
     pub(crate) counters: Counters,
     first: Padded<ChannelState>,
     others: KVec<Padded<ChannelState>>,
     in_use: Atomic<usize>,
-    /// The first channel's interrupt vector. The others follow it.
+    /// The first channel's completion vector. Those of the other channels follow it.
     vector: u32,
     pub(crate) coalesce: Coalesce,
     #[pin]
@@ -67,10 +69,10 @@ pub(crate) struct DevState {
     #[pin]
     pub(crate) groups: RouteCache,
     pub(crate) events: PendingEvents,
-    /// Groups that another user of the port has joined are left to that user.
+    /// The `umcast` setting: groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
     pub(crate) connected_mode: AtomicFlag,
-    /// For process context. No other lock is taken inside this one.
+    /// What is known of the SA. For process context.
     #[pin]
     pub(crate) sa: SpinLock<SaState>,
     #[pin]
@@ -85,7 +87,7 @@ pub(crate) struct DevState {
 }
 
 impl DevState {
-    // Inlined, its frame would stay on the stack while the adapter is called.
+    // If this were inlined, its large frame would stay on the stack while the adapter is called.
     #[inline(never)]
     pub(crate) fn new(
         device: &net::Device,
@@ -121,7 +123,7 @@ impl DevState {
         }))
     }
 
-    /// Where the route to `gid` is.
+    /// The cache that has, or would have, the route to `gid`.
     #[inline]
     pub(crate) fn route_cache(&self, gid: &Gid) -> &RouteCache {
         match gid.is_multicast() {
@@ -130,7 +132,7 @@ impl DevState {
         }
     }
 
-    /// The channel of one of the stack's queues.
+    /// The counters and flags of the channel for transmit queue `index`.
     #[inline]
     pub(crate) fn channel(&self, index: usize) -> &ChannelState {
         let other = self.others.get(index.wrapping_sub(1));
@@ -165,7 +167,8 @@ impl DevState {
         self.connected_mode.load(Relaxed)
     }
 
-    /// For readers without a lock. While it changes, they may get half of each.
+    /// The GID in the link address. A reader without RTNL may get half of the old and half of the
+    /// new.
     pub(crate) fn gid(&self) -> Gid {
         let [prefix, guid] = &self.gid;
         Gid::new(prefix.load(Relaxed), guid.load(Relaxed))
@@ -195,7 +198,7 @@ impl DevState {
         Iterator::chain(totals.into_iter(), others)
     }
 
-    /// Adds to what a provider has counted.
+    /// Adds our counters to `statistics`, which in enhanced mode has the provider's.
     pub(crate) fn fill(&self, statistics: &mut Statistics) {
         for (field, count) in stats::standard_fields(statistics)
             .into_iter()

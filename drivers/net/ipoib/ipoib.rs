@@ -2,17 +2,42 @@
 
 //! IP over InfiniBand (RFC 4391 and RFC 4755).
 //!
-//! Each adapter (`hca`) has a `family` of `interface`s for each port. An
-//! interface has one state machine (`control`), which owns its `data_path` and its
-//! `subnet` in the subnet. The basic path is `send` and `recv`, with `connected`
-//! mode beside them, and a `poller` for each `channel`. In `enhanced` mode the
-//! adapter's driver does their work.
+//! Start with [`qp`]: it holds the receive manager and the reset, and argues why they are safe.
+//! `Documentation/design.rst` follows a sent packet, a received packet and a port event through the
+//! modules.
 //!
-//! Lock order: RTNL, the instance lock of an mlx5 device, an interface's `control`, a
-//! transmit lock, a `cache`'s table. Nothing waits for a family's worker under RTNL,
-//! and the `resolver`s, which are waited for there, take none of the first three.
-//! Any other device's instance lock is taken inside `control`, so such a device must not
-//! ask the stack to hold it.
+//! # Layers
+//!
+//! Each module uses only those listed before it, and the crate `proto`, which holds the wire
+//! formats and the state machines.
+//!
+//! 1. [`base`]: parameters, time, counters, and what an adapter's or a port's interfaces share.
+//! 2. [`route`]: the address handle and the MTU for each destination, and packets held for them.
+//! 3. [`dev_state`]: the state of one interface that all higher layers share.
+//! 4. [`qp`]: the receive manager, posting sends, and the reset, for UD and RC QPs alike.
+//! 5. [`rc`]: sending and receiving on the connections of connected mode.
+//! 6. [`datapath`]: transmit queues, NAPI, the UD QPs, and sending in enhanced mode.
+//! 7. [`sa`]: path record queries and multicast joins, which fill the route caches.
+//! 8. [`cm`]: setting connections up and closing them.
+//! 9. [`control`]: an interface's state machine, which starts and stops all of the above.
+//! 10. [`netdev`]: the net device, its children, netlink, sysfs, ethtool and debugfs.
+//!
+//! # Lock order
+//!
+//! 1. RTNL.
+//! 2. The instance lock of an mlx5 net device.
+//! 3. `PortInterfaces::files`, and then `PortInterfaces::by_slot`.
+//! 4. `Interface::control`.
+//! 5. The instance lock of any other net device, which therefore must not ask the stack to hold it.
+//! 6. `Channel::connections`, and then an SRQ's buffers.
+//! 7. A transmit queue's lock.
+//! 8. `RouteCache::table`.
+//!
+//! No lock of the driver's is taken inside `HcaPort::port_state`, `Hca::drain_budget`,
+//! `Moderator::interrupt`, `DevState::sa` or `DevState::too_big`.
+//!
+//! A port's workers take RTNL, so nothing waits for them under RTNL. The resolvers and the CM
+//! worker are waited for under `Interface::control`, so they take none of the first five.
 
 #![forbid(unsafe_code)]
 
@@ -45,7 +70,7 @@ module! {
     license: "GPL",
 }
 
-/// The fields are dropped from the top down.
+/// The loaded module. Its fields are dropped from the top down.
 struct Ipoib {
     /// Dropping the client removes every interface.
     _client: Registration<Client>,

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! TODO
+//! The net device, and all that user space sees of it.
+//!
+//! The RDMA [`client`] makes a [`port`] for each InfiniBand port, and that registers the parent
+//! [`interface`]. The other files are the ways in which an admin reaches an interface.
 
 mod children;
 pub(crate) mod client;

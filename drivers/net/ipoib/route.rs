@@ -23,25 +23,27 @@ use rdma::{
     AddressHandle, //
 };
 
-/// The way to a port or a group.
+/// What it takes to send to a port or a multicast group.
 pub(crate) struct Route {
     pub(crate) handle: AddressHandle,
     pub(crate) max_datagram: u32,
     pub(crate) lid: u32,
-    /// Of a port: what a connection to it follows.
+    /// The path record, if the destination is a port. A connection to that port follows it.
     pub(crate) path: Option<PathRecord>,
 }
 
-/// What all requests and routes of a session have in common.
+/// What all SA requests and routes of an interface have in common, for as long as it stays in the
+/// broadcast group.
 #[derive(Clone)]
 pub(crate) struct SubnetParams {
     pub(crate) own: LinkAddress,
-    /// With its membership bit set.
+    /// The P_Key, with its membership bit set.
     pub(crate) pkey: Pkey,
     pub(crate) pkey_index: u16,
     pub(crate) scope: Scope,
     pub(crate) lid: u32,
-    /// The model of every other group, and the limit of every path.
+    /// The broadcast group. Other groups are created with its parameters, and its MTU limits every
+    /// path.
     pub(crate) broadcast: Group,
     pub(crate) max_datagram: u32,
     pub(crate) domain: Domain,

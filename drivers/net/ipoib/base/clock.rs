@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's time, for the state machines that have no clock.
+//! The kernel's time, in the form that the state machines of `proto` take.
 
 use kernel::time::Delta;
 use proto::time::{
@@ -13,6 +13,7 @@ pub(crate) fn time() -> Time {
     Time(support::uptime_millis())
 }
 
+/// The time, with a random number for jitter.
 pub(crate) fn now() -> Now {
     Now {
         time: time(),

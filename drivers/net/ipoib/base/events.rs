@@ -9,11 +9,11 @@ use kernel::sync::atomic::{
 };
 use proto::port::EventSet;
 
-/// Facts that wait for a step. Any context may add to them.
+/// The events that a state machine has yet to handle. Any context may add to them.
 pub(crate) struct PendingEvents(Atomic<u32>);
 
 impl PendingEvents {
-    /// Set by every addition, so that one of no facts still asks for a step.
+    /// Set by every addition, so that adding an empty set still asks for a step.
     const STEP: u32 = 1 << 31;
 
     pub(crate) fn new() -> Self {
@@ -22,7 +22,7 @@ impl PendingEvents {
 
     fn update(&self, change: impl Fn(u32) -> u32) {
         let mut seen = self.0.load(Relaxed);
-        // Pairs with the exchange in `take`: the step sees what led to the fact.
+        // Pairs with the exchange in `take`: the step sees what led to the event.
         while let Err(found) = self.0.cmpxchg(seen, change(seen), Full) {
             seen = found;
         }
@@ -32,7 +32,7 @@ impl PendingEvents {
         self.update(|pending| pending | events.0 | Self::STEP);
     }
 
-    /// Drops facts about something that is no more.
+    /// Removes events about queues that have been replaced since.
     pub(crate) fn withdraw(&self, events: EventSet) {
         self.update(|pending| pending & !events.0);
     }
@@ -41,7 +41,7 @@ impl PendingEvents {
         EventSet(self.0.load(Relaxed)).has(events)
     }
 
-    /// Returns the facts, if a step has been asked for.
+    /// Takes the events, if a step has been asked for.
     pub(crate) fn take(&self) -> Option<EventSet> {
         let pending = self.0.xchg(0, Full);
         (pending != 0).then_some(EventSet(pending & !Self::STEP))

@@ -29,9 +29,10 @@ use support::{
 /// The module's work queues and its client of the SA.
 pub(crate) struct Services {
     pub(crate) sa_client: rdma::sa::Client,
-    /// For work that takes RTNL.
+    /// The work queue for work that takes RTNL.
     pub(crate) control_queue: Queue,
-    /// For work that sending depends on, and so memory reclaim too.
+    /// The work queue for work that sending depends on. Memory reclaim may depend on sending, so
+    /// this queue has a rescuer.
     pub(crate) resolver_queue: Queue,
     module: &'static ThisModule,
 }
@@ -71,7 +72,7 @@ impl Hca {
         Instant::now() + Delta::from_millis(wait.into())
     }
 
-    /// A drain has missed its deadline.
+    /// Records that a drain has missed its deadline, which shortens the deadlines of the next.
     pub(crate) fn drain_overdue(&self) {
         self.drain_budget.lock().exhausted(clock::time());
     }

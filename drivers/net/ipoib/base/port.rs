@@ -39,6 +39,7 @@ use support::{
     new_waker, //
 };
 
+/// What the interfaces of one port share.
 #[pin_data]
 pub(crate) struct HcaPort {
     pub(crate) port: Port,
@@ -46,9 +47,10 @@ pub(crate) struct HcaPort {
     pub(crate) schedule: Arc<Schedule>,
     /// The events that the port's worker has yet to pass on to every interface.
     pub(crate) events: PendingEvents,
-    /// The parent's queues run. Kept, under RTNL, only if children receive through them.
+    /// Whether the parent's queues run. It is kept, under RTNL, only if children receive through
+    /// those queues.
     pub(crate) parent_receives: AtomicFlag,
-    /// No other lock of the driver's is taken inside this one.
+    /// The latest reading of the port.
     #[pin]
     pub(crate) port_state: Mutex<PortState>,
 }
@@ -85,15 +87,15 @@ impl HcaPort {
         self.schedule.worker.wake();
     }
 
-    /// A change has every member stepped.
+    /// Records whether the parent's queues run. A change has every interface stepped.
     pub(crate) fn set_parent_receives(&self, receives: bool) {
         if self.parent_receives.xchg(receives, Relaxed) != receives {
             self.raise_all(EventSet::NONE);
         }
     }
 
-    /// Reads the port now, and checks that a child's `pkey` is still where it was. A change
-    /// has every member stepped.
+    /// Reads the port now, and checks that a child's `pkey` is still at its index. A change has
+    /// every interface stepped.
     pub(crate) fn read_port(&self, pkey: Option<Pkey>) -> Result<Reading> {
         let mut state = self.port_state.lock();
         let has_changed = support::without_io(|| {

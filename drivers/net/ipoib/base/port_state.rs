@@ -31,6 +31,7 @@ use rdma::{
     Port, //
 };
 
+/// What the adapter has reported of a port.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) struct Reading {
     pub(crate) setup: PortSetup,
@@ -39,7 +40,7 @@ pub(crate) struct Reading {
     pub(crate) first_gid: Gid,
     /// The number of entries in the GID table.
     pub(crate) gids: u16,
-    /// Nothing if index 0 of the P_Key table is unused.
+    /// The P_Key at index 0, unless that entry is unused.
     first_pkey: Option<Pkey>,
 }
 
@@ -65,19 +66,20 @@ impl Reading {
 }
 
 pub(crate) struct PortState {
-    /// A good reading outlasts a few that fail.
+    /// The latest reading. A good one stays in place while up to three later ones fail.
     pub(crate) reading: Result<Reading>,
     /// When to read the port again, in case an event is lost or the reading has failed.
     pub(crate) next_reading: Time,
     retry: Backoff,
     pkeys: PkeyTable<KVVec<u16>>,
-    /// An interface has had to search the P_Key table, so each reading keeps that fresh.
+    /// Whether an interface has had to search the P_Key table. From then on each reading keeps
+    /// `pkeys` up to date.
     needs_pkeys: bool,
     port: Port,
 }
 
 impl PortState {
-    /// The port has yet to be [read](Self::read).
+    /// Makes the state of a port that has yet to be [read](Self::read).
     pub(crate) fn new(port: &Port) -> Result<Self> {
         let entries = KVVec::from_elem(0, port.attributes()?.pkeys.into(), GFP_KERNEL)?;
         Ok(Self {
@@ -95,12 +97,12 @@ impl PortState {
         self.pkeys.mark_stale();
     }
 
-    /// Doubts the P_Key table, unless one query finds `pkey` where it was.
+    /// Marks the P_Key table stale, unless one query finds `pkey` at its old index.
     pub(crate) fn confirm_pkey(&mut self, pkey: Pkey) {
         self.pkeys.confirm(pkey, |index| self.port.pkey(index));
     }
 
-    /// Asks the adapter. Returns whether anything differs from the last reading.
+    /// Reads the port from the adapter. Returns whether anything differs from the last reading.
     pub(crate) fn read(&mut self) -> bool {
         let mut has_new_pkeys = false;
         let reading = Reading::new(&self.port).and_then(|reading| {
@@ -129,8 +131,9 @@ impl PortState {
         core::mem::replace(&mut self.reading, reading) != reading || has_new_pkeys
     }
 
-    /// The entry of a child's partition, or without `pkey` of the parent's, which is the one
-    /// that index 0 names. A full member's entry is preferred, wherever the table has it.
+    /// The P_Key table entry of a child's partition, or without `pkey`, of the parent's. The
+    /// parent's partition is the one that index 0 names. A full member's entry is preferred,
+    /// wherever the table has it.
     pub(crate) fn partition(&mut self, pkey: Option<Pkey>) -> Result<Option<Partition>> {
         let reading = self.reading?;
         let pkey = match (pkey, reading.first_pkey) {

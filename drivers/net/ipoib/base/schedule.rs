@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which interfaces of a port have news, so that the port's worker visits no other.
+//! Which interfaces of a port have events, so that the port's worker visits no other.
 
 use super::slots::{
     Slot,
@@ -13,12 +13,14 @@ use kernel::{
 use proto::limits;
 use support::work::Waker;
 
-/// The parent is the port's first interface and its last, so it has the lowest slot.
+/// The parent's slot. A parent is made before its children and removed after them, so it has the
+/// lowest.
 pub(crate) const PARENT: Slot = 0;
 
-/// The parent's slot, and one for each child.
+/// The number of slots: the parent's, and one for each child.
 pub(crate) const SLOTS: usize = 1 + limits::CHILDREN;
 
+/// The interfaces of a port, by slot, and which of them its worker is to visit.
 pub(crate) struct Schedule {
     taken: SlotSet,
     /// The interfaces that the worker is to visit.

@@ -12,11 +12,12 @@ use kernel::{
     },
 };
 
-/// The number that a connection goes by in its interface, or an interface in its port.
+/// The index of a connection in its interface, or of an interface in its port.
 pub(crate) type Slot = usize;
 
 const BITS: usize = u64::BITS as usize;
 
+/// An atomic bitmap of slots.
 pub(crate) struct SlotSet {
     words: KVVec<Atomic<u64>>,
     /// How many words have ever been used. Low slots are handed out first, so
@@ -37,8 +38,8 @@ impl SlotSet {
         })
     }
 
-    /// Returns whether the slot was in the set. Whoever takes a slot out sees
-    /// what was done before it was put in.
+    /// Inserts or removes `slot`, and returns whether it was in the set. Whoever removes a slot
+    /// sees what was done before it was inserted.
     #[inline]
     fn set(&self, slot: Slot, present: bool) -> bool {
         let Some(word) = self.words.get(slot / BITS) else {
@@ -55,7 +56,7 @@ impl SlotSet {
         }
     }
 
-    /// Returns whether the slot is new to the set.
+    /// Inserts `slot`, and returns whether it is new to the set.
     #[inline]
     pub(crate) fn insert(&self, slot: Slot) -> bool {
         let needed = slot / BITS + 1;
@@ -69,7 +70,7 @@ impl SlotSet {
         !self.set(slot, true)
     }
 
-    /// Returns whether the slot was in the set.
+    /// Removes `slot`, and returns whether it was in the set.
     pub(crate) fn remove(&self, slot: Slot) -> bool {
         self.set(slot, false)
     }
@@ -94,7 +95,7 @@ impl SlotSet {
         self.first_from(0).is_none()
     }
 
-    /// Takes out the next slot after the one last taken, so that each has its turn.
+    /// Removes the first slot from `turn` on, and moves `turn` past it, for round-robin service.
     #[inline]
     pub(crate) fn take(&self, turn: &mut Slot) -> Option<Slot> {
         let slot = self.first_from(*turn).or_else(|| self.first_from(0))?;

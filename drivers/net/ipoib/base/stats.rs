@@ -22,7 +22,7 @@ macro_rules! counters {
             $($variant,)*
         }
 
-        /// For `ethtool -S`: the channels' totals, and then each [`Counter`].
+        /// The names for `ethtool -S`: the channels' totals, and then each [`Counter`].
         pub(crate) const NAMES: &[&str] =
             &["rx_packets", "tx_packets", "rx_bytes", "tx_bytes", $($name,)*];
 
@@ -80,7 +80,7 @@ counters! {
 pub(crate) const TOTALS: usize = 4;
 
 impl Counter {
-    /// What the kernel calls this cause of a drop.
+    /// The `skb_drop_reason` of a drop with this cause.
     pub(crate) fn reason(self) -> DropReason {
         match self {
             Self::TxDropShort => DropReason::Truncated,
@@ -129,7 +129,8 @@ impl Counter {
     }
 }
 
-/// Of these, only the first channel's poller adds to one while all is well.
+/// An interface's counters. They can share cache lines, since in fault-free operation only the
+/// first channel's NAPI poll adds to one.
 pub(crate) struct Counters(Padded<[Atomic<u64>; COUNT]>);
 
 impl Counters {
@@ -156,7 +157,7 @@ impl Counters {
     }
 }
 
-/// The standard counters that the first of [`NAMES`] stand for.
+/// The fields of `rtnl_link_stats64` that the first eight [`NAMES`] stand for.
 pub(crate) fn standard_fields(statistics: &mut Statistics) -> [&mut u64; 8] {
     [
         &mut statistics.rx_packets,
@@ -170,7 +171,7 @@ pub(crate) fn standard_fields(statistics: &mut Statistics) -> [&mut u64; 8] {
     ]
 }
 
-/// Counts what passes in one direction. Its poller adds a batch at a time.
+/// The packets and bytes of one direction of a channel. NAPI adds a batch at a time.
 pub(crate) struct Meter {
     packets: Atomic<u64>,
     bytes: Atomic<u64>,

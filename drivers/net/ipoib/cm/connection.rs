@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One connection's ID and queue pair: what its state machine commands.
+//! One connection's CM ID and RC QP, and the commands of its state machine.
 
 use super::context::{
     CmContext,
@@ -73,9 +73,10 @@ use rdma::{
 enum Stage {
     #[default]
     Closed,
-    /// We have asked the peer, which is at this LID. Nothing is posted.
+    /// Our REQ has gone to the peer, which is at this LID. The QP is in INIT, with nothing posted.
     Asking(QueuePair<state::Init>, QpParts, u32, Attempt),
-    /// A share has the receiver. The outbox has the other ends, or else this has.
+    /// The QP is in RTS, and a channel has its receiver. The sender and the reaper are here unless
+    /// the outbox has them.
     Open(QueuePair<state::ReadyToSend>, Option<(Sender, Reaper)>),
 }
 
@@ -83,11 +84,11 @@ pub(super) struct RcConnection {
     slot: Slot,
     pub(super) peer: LinkAddress,
     pub(super) origin: Origin,
-    /// The shared queue that its queue pair takes from.
+    /// The SRQ from which the QP receives.
     srq: Option<Srq>,
     id: Option<cm::Id>,
     stage: Stage,
-    /// Of an open one: that of its receives, and that of its sends.
+    /// The receive CQ and the send CQ, while the connection is open.
     interrupts: Option<[Interrupt; 2]>,
 }
 
@@ -112,7 +113,7 @@ impl RcConnection {
         self.srq.as_ref().is_some_and(|own| own.is(srq))
     }
 
-    /// A connection takes the admin's fixed moderation, if the adapter lets it.
+    /// Applies the admin's fixed interrupt moderation, if the adapter allows that.
     pub(super) fn apply_coalesce(&self, dev: &DevState) {
         let directions = [dim::Direction::Receive, dim::Direction::Transmit];
         for (interrupt, direction) in self.interrupts.iter().flatten().zip(directions) {
@@ -120,7 +121,7 @@ impl RcConnection {
         }
     }
 
-    /// The means to command it.
+    /// Pairs the connection with what its state machine's commands need.
     pub(super) fn using<'a>(&'a mut self, cm: &'a mut CmContext) -> Commands<'a> {
         Commands {
             connection: self,
@@ -178,7 +179,7 @@ impl Commands<'_> {
         Ok(())
     }
 
-    /// Takes a queue pair to RTS, and has it polled.
+    /// Takes a QP to RTS, and has it polled.
     fn open(&mut self, qp: QueuePair<state::Init>, mut parts: QpParts) -> Result {
         let (cm, slot) = (&*self.cm, self.connection.slot);
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
@@ -204,7 +205,7 @@ impl Commands<'_> {
         inserted.ok_or(ENETDOWN)
     }
 
-    /// Accepts a peer's request. After a failure the link is to be closed.
+    /// Accepts a peer's request. After a failure the caller has to close the connection.
     pub(super) fn accept(&mut self, id: cm::Id) -> Result {
         self.trace(c"accepting");
         self.watch(id)?;
@@ -224,7 +225,8 @@ impl Commands<'_> {
         stage
     }
 
-    /// Takes up the peer's reply to our request.
+    /// Handles the peer's REP: takes the QP to RTS, sends the RTU and hands the sender to the
+    /// outbox.
     fn confirm(&mut self) -> Result {
         let Some(cm::Status::Replied(private)) = self.connection.id.as_ref().map(cm::Id::status)
         else {
@@ -266,7 +268,8 @@ impl Commands<'_> {
         connected.ok_or(ENETDOWN)
     }
 
-    /// Goes the way of the datagram queue pair's reset. The drop then destroys it.
+    /// Takes the QP through the same reset as a UD QP, and destroys it. Flushed sends wait for the
+    /// next connection.
     fn drain(&mut self, qp: QueuePair<state::ReadyToSend>, kept: Option<(Sender, Reaper)>) {
         let rc = self.with_outbox(Outbox::disconnect).flatten();
         let take_back = || {
@@ -291,7 +294,7 @@ impl Commands<'_> {
 
     fn check(&self, action: &str, result: Result) -> Result<(), Failed> {
         result.map_err(|error| {
-            // These are the peer's doing, and are counted.
+            // The peer causes these two errors, so they are only counted.
             if !matches!(error, ECONNRESET | EHOSTUNREACH) {
                 self.cm
                     .dev
@@ -365,14 +368,14 @@ impl ConnectionOps for Commands<'_> {
             Ending::Lost => c"lost",
             Ending::Failed => c"failed",
         });
-        // This tells the peer, and ends the ID's calls.
+        // Destroying the CM ID tells the peer, and ends the ID's callbacks.
         self.connection.id = None;
         self.connection.interrupts = None;
         if let Stage::Open(qp, kept) = self.take_stage() {
             self.drain(qp, kept);
         }
         self.connection.srq = None;
-        // The queue pair is gone, so nothing reports its failure any more.
+        // The QP is gone, so nothing reports its failure any more.
         self.cm.pending.failed.remove(self.connection.slot);
 
         let dev = &self.cm.dev;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the connections of a session are made with.
+//! What all connections of an interface are made with: the SRQs and the parameters of an RC QP.
 
 use super::turns::TurnQueues;
 use crate::{
@@ -43,8 +43,8 @@ use rdma::{
 };
 use support::loan::Loan;
 
-/// Buffers for what peers send back on our connections. RFC 4755 lets them, but
-/// Linux never does. This many for all, or without a shared queue, for each.
+/// The receive buffers for our outgoing connections: in the SRQ for all, or without SRQs, for each.
+/// RFC 4755 lets a peer send on them, though Linux never does.
 const SRQ_RETURN_BUFFERS: u32 = 4;
 const OWN_RETURN_BUFFERS: u32 = 2;
 
@@ -57,7 +57,7 @@ pub(crate) fn max_message(device: &rdma::Device) -> u32 {
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Origin {
     Outgoing,
-    /// With the channel that receives from it.
+    /// The peer asked. This channel receives from the connection.
     Incoming(usize),
 }
 
@@ -68,7 +68,7 @@ impl Origin {
         self.srq_index().saturating_sub(1)
     }
 
-    /// Which shared queue it takes from. No two channels have the same.
+    /// The index of the connection's SRQ. No two channels share one.
     fn srq_index(self) -> usize {
         match self {
             Self::Outgoing => 0,
@@ -80,11 +80,11 @@ impl Origin {
 pub(super) struct CmContext {
     pub(super) private_data: [u8; 8],
     pub(super) waiting: TurnQueues,
-    /// Connections that have been accepted, which go to each channel in turn.
+    /// The number of connections that have been accepted. They go to each channel in turn.
     accepted: usize,
-    /// Each is made when its first connection is.
+    /// The SRQs. Each is created with its first connection.
     pub(super) srqs: [Option<Srq>; Origin::SRQS],
-    /// Those that have lost buffers, and whose connections have yet to be closed.
+    /// The SRQs that have lost buffers, and whose connections have yet to be closed.
     pub(super) retired: [Option<Srq>; Origin::SRQS],
     pub(super) params: SubnetParams,
     pub(super) pending: Loan<PendingSets>,
@@ -144,7 +144,7 @@ impl CmContext {
         }
     }
 
-    /// The queue for a new connection, if the adapter has shared ones.
+    /// The SRQ for a new connection, if the adapter has SRQs.
     pub(super) fn srq_for(&mut self, origin: Origin) -> Result<Option<Srq>> {
         if self.has_srq() && self.srqs[origin.srq_index()].is_none() {
             let srq = Srq::new(
@@ -158,15 +158,15 @@ impl CmContext {
         Ok(self.srqs[origin.srq_index()].clone())
     }
 
-    /// A queue pair has not given back all that it took from `srq`. Only a new
-    /// queue makes up for that.
+    /// Takes `srq` out of use, because a QP has not given back all the buffers that it took. Only a
+    /// new SRQ makes up for those.
     pub(super) fn retire(&mut self, origin: Origin, srq: &Srq) {
         if let Some(srq) = self.srqs[origin.srq_index()].take_if(|it| it.is(srq)) {
             self.retired[origin.srq_index()] = Some(srq);
         }
     }
 
-    /// Makes the queue pair of a connection, in INIT.
+    /// Makes the QP of a connection, in INIT.
     pub(super) fn create_qp(
         &self,
         slot: Slot,

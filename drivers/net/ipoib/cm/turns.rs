@@ -18,14 +18,16 @@ use proto::turns::{
     Turns, //
 };
 
-/// A slot that is left waiting after its connection has gone costs one needless step.
+/// The connections that wait to send a REQ. A slot that is left here after its connection has gone
+/// costs one needless step.
 pub(super) struct TurnQueues {
     pub(super) turns: Turns,
-    /// By [`Attempt`]: those that wait, and where the search for the next starts.
+    /// For each kind of [`Attempt`]: the connections that wait, and where the search for the next
+    /// starts.
     queues: [(SlotSet, Slot); 3],
     /// The connection that is being stepped because its turn has come.
     called: Option<Slot>,
-    /// The turns were stuck when the connector's present run began.
+    /// Whether unanswered requests held every turn when the CM worker's current run began.
     is_stuck: bool,
 }
 
@@ -43,7 +45,7 @@ impl TurnQueues {
         })
     }
 
-    /// Decides, for a whole run of the connector, whether unanswered requests give way.
+    /// Decides, for a whole run of the CM worker, whether unanswered requests give up their turns.
     pub(super) fn begin_run(&mut self) {
         self.is_stuck = self.turns.is_stuck(clock::time());
     }

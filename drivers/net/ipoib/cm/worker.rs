@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The worker that answers peers' requests, and steps each connection's machine.
+//! The CM worker, which answers peers' requests and steps each connection's state machine.
 
 use super::{
     connection::RcConnection,
@@ -59,20 +59,20 @@ use rdma::{
     qp::Srq, //
 };
 
-/// Requests that one run takes from a listener, and connections that one run
-/// sweeps. Each may take milliseconds, and busy connections need their turn.
+/// The most requests that one run takes from a listener, and the most connections that it sweeps.
+/// Each may take milliseconds, and busy connections need their turn.
 const BATCH: usize = 16;
 
-/// Dropping it sleeps, and closes every connection.
+/// The state of the CM worker. Dropping it closes every connection, and sleeps.
 pub(super) struct CmWorker {
     listeners: KVec<Listener>,
     connections: RBTree<Slot, (Connection, RcConnection)>,
     incoming: usize,
-    /// Those to be stepped at the next tick.
+    /// The connections to step at the next tick.
     ticking: SlotSet,
     next_tick: Time,
     next_sweep: Time,
-    /// Where a sweep that is under way goes on.
+    /// The next slot of a sweep, which steps every connection, if one is under way.
     sweeping: Option<Slot>,
     cm: CmContext,
 }
@@ -113,7 +113,7 @@ impl CmWorker {
             }
             from = slot + 1;
         }
-        // After the steps, which may have made room.
+        // Requests come after the steps, which may have closed connections and so made room.
         self.answer_requests();
         for srq in self.cm.retired.iter_mut().filter_map(Option::take) {
             let users = self
@@ -168,7 +168,7 @@ impl CmWorker {
         pending.waker.wake();
     }
 
-    /// Gives a new outbox its machine.
+    /// Gives a new outbox a connection and a state machine.
     fn adopt(&mut self, slot: Slot) -> Result {
         if let Some(peer) = self.cm.channels.with_outboxes(|it| it.peer(slot)) {
             let new = (
@@ -254,8 +254,8 @@ impl CmWorker {
         }
     }
 
-    /// At the limit, a peer's new connection takes the place of its old one, which
-    /// has most likely died without our hearing of it.
+    /// Whether there is room for a connection from `peer`. At the limit its old one is closed,
+    /// which has most likely died without our hearing of it.
     fn make_room(&mut self, peer: LinkAddress) -> bool {
         let most = match self.cm.has_srq() {
             true => limits::CONNECTIONS,

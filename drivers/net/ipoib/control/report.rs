@@ -10,7 +10,8 @@ use proto::{
 };
 use support::log::RateLimit;
 
-/// Logs each change once. One that comes too soon is logged by a later step.
+/// Logs each change of the link state once. A later step logs one that the rate limit has held
+/// back.
 pub(crate) struct Reporter {
     logged: LinkState,
     limit: RateLimit,
@@ -24,7 +25,7 @@ impl Reporter {
         }
     }
 
-    /// Whether `state` has yet to be logged, because it came too soon.
+    /// Whether `state` has yet to be logged, because the rate limit held it back.
     pub(crate) fn owes(&self, state: LinkState) -> bool {
         state != self.logged && state != LinkState::Joining
     }
@@ -36,7 +37,7 @@ impl Reporter {
         let cause = match state {
             LinkState::Joining => return,
             LinkState::Closed => return self.logged = state,
-            // Only the end of a fault is news.
+            // Carrier is logged only when it ends a fault.
             LinkState::Connected if self.logged == LinkState::Closed => return self.logged = state,
             LinkState::Connected => None,
             LinkState::DeviceFailed => Some("the adapter has failed; check its driver's log"),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the state machine commands: the port, the queues and the subnet.
+//! What an interface's state machine commands: the port, the queues and the subnet.
 
 use super::subnet::Subnet;
 use crate::{
@@ -59,12 +59,13 @@ use support::loan::Loan;
 #[derive(Clone, Copy)]
 pub(crate) struct Guid {
     pub(crate) value: u64,
-    /// There is no carrier while the port lacks it. If not, the port's own GUID serves
-    /// meanwhile: networkd makes one up for each child that it creates.
+    /// Whether the interface stays without carrier while the port lacks the GUID. Otherwise the
+    /// port's own GUID serves meanwhile, since networkd makes one up for each child that it
+    /// creates.
     pub(crate) is_required: bool,
 }
 
-/// The fields are dropped from the top down.
+/// What an interface owns under its mutex. The fields are dropped from the top down.
 pub(crate) struct Resources {
     pub(crate) subnet: Option<Subnet>,
     broadcast: Option<BroadcastJoin>,
@@ -121,7 +122,8 @@ impl Resources {
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
-    /// The means to command them, for as long as RTNL is held. A reset counts as `cause`.
+    /// Pairs the resources with RTNL, for the state machine's commands. A reset is counted as
+    /// `cause`.
     pub(crate) fn under<'a>(&'a mut self, rtnl: &'a Rtnl, cause: Counter) -> Commands<'a> {
         self.follow_scope(rtnl);
         Commands {
@@ -145,7 +147,7 @@ impl Resources {
         self.review_connections();
     }
 
-    /// Has the connections follow the mode, the channels and the pacing.
+    /// Has the connections follow the mode, the channels and the interrupt moderation.
     pub(crate) fn review_connections(&self) {
         if let Some(subnet) = &self.subnet {
             subnet.review_connections();
@@ -210,6 +212,7 @@ impl Resources {
         }
     }
 
+    /// The port's latest reading, as it concerns this interface.
     fn view(&mut self) -> Result<PortView> {
         let (reading, partition) = {
             let mut state = self.hca_port.port_state.lock();
@@ -241,6 +244,7 @@ impl Resources {
         })
     }
 
+    /// Puts a membership of the broadcast group to use.
     fn adopt(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
         let group = self
             .broadcast
@@ -285,13 +289,14 @@ impl Resources {
         Ok(())
     }
 
-    /// There is reason to think that the SA will answer now.
+    /// Retries failed path record queries and joins soon, since the SA is likely to answer now.
     fn retry_requests(&self) {
         self.dev.paths.end_waits();
         self.dev.groups.end_waits();
     }
 }
 
+/// Carries out the commands of the state machine.
 pub(crate) struct Commands<'a> {
     owned: &'a mut Resources,
     rtnl: &'a Rtnl,
@@ -327,7 +332,7 @@ impl PortOps for Commands<'_> {
         self.owned.check("reset the queue pair", stopped)
     }
 
-    /// The broadcast address is set after the step, as that runs notifiers.
+    /// Sets the link address. The broadcast address is set after the step, as that runs notifiers.
     fn publish_addresses(&mut self, gid: Gid, pkey: Option<Pkey>) {
         let owned = &mut *self.owned;
         let pkey = (pkey
@@ -369,7 +374,7 @@ impl PortOps for Commands<'_> {
         let status = join.map_or(JoinStatus::Lost, BroadcastJoin::status);
         if let JoinStatus::Failed(failure) = status {
             self.owned.record(Progress::Failed(failure));
-            // Without a session, the log gives this as the reason for having no carrier.
+            // Outside the subnet, the log already gives this as the reason for having no carrier.
             if self.owned.subnet.is_some() {
                 let probe = match failure {
                     Failure::Refused => Ok(()),
@@ -400,7 +405,8 @@ impl PortOps for Commands<'_> {
         self.owned.retry_requests();
     }
 
-    /// Carrier comes on after the step, once the stack has the MTU and the address.
+    /// Takes the carrier away. It comes on only after the step, once the stack has the MTU and the
+    /// address.
     fn link_changed(&mut self, state: LinkState) {
         if state != LinkState::Connected {
             self.owned.dev.netdev.set_carrier(self.rtnl, false);

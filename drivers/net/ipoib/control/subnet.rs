@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an interface has while it is part of the subnet: its routes and groups.
+//! What an interface has while it is in the subnet: its routes, groups and connections.
 
 use crate::{
     base::port::HcaPort,
@@ -41,6 +41,7 @@ use support::{
     work::Waker, //
 };
 
+/// Wakes the resolver of paths when the SA answers.
 struct Wake(Waker);
 
 impl Notify for Wake {
@@ -49,9 +50,10 @@ impl Notify for Wake {
     }
 }
 
-/// Dropping it sleeps, and leaves every group but the broadcast group.
+/// An interface's presence in the subnet, from its join of the broadcast group on. Dropping it
+/// leaves every other group, and sleeps.
 pub(crate) struct Subnet {
-    /// There are none in enhanced mode.
+    /// The connections. Enhanced mode has none.
     connections: Option<Connections>,
     _paths: Resolver,
     _groups: Resolver,
@@ -104,7 +106,7 @@ impl Subnet {
         })
     }
 
-    /// Whether the routes and groups of this session suit `broadcast`.
+    /// Whether the routes and groups that exist suit the broadcast group `broadcast`.
     pub(crate) fn suits(&self, broadcast: &Group) -> bool {
         self.params.broadcast.is_like(broadcast)
     }

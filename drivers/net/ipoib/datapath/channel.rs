@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A channel: one of the stack's queues, and a share of the completions.
+//! Channels. Each has one of the stack's transmit queues, a UD QP and a NAPI instance.
 //!
-//! Datagrams arrive on the first alone, and connections send from it.
+//! Datagrams arrive only on the first channel, and connections send only from it.
 
 use super::{
     enhanced,
@@ -40,7 +40,7 @@ use support::{
     Padded, //
 };
 
-/// No two channels share a cache line.
+/// What is locked of a channel. No two channels share a cache line.
 #[pin_data]
 pub(crate) struct Channel {
     pub(crate) index: usize,
@@ -86,7 +86,7 @@ impl Channels {
         })
     }
 
-    /// The channel of one of the stack's transmit queues.
+    /// The channel of transmit queue `index`.
     #[inline]
     pub(crate) fn get(&self, index: usize) -> &Channel {
         let other = self.others.get(index.wrapping_sub(1));
@@ -132,8 +132,8 @@ impl Channels {
         });
     }
 
-    /// Reports a send that the adapter has kept for too long, and has spare receive pages
-    /// freed. A busy queue soon has those again.
+    /// Reports a send that the adapter has kept for too long, and has spare receive pages freed. A
+    /// busy receive queue soon refills its pool.
     pub(crate) fn watch_queues(&self) {
         for channel in self.iter().take(self.dev.channels_in_use()) {
             if channel.queue.with_state(|it| it.is_stalled(clock::time())) {

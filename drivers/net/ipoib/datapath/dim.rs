@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Holding interrupts back, as the admin has set or as the traffic suggests.
+//! Interrupt moderation: fixed as the admin has set it, or adaptive through the kernel's DIM.
 
 use crate::dev_state::DevState;
 use kernel::{
@@ -19,10 +19,10 @@ use net::dim::{
 use rdma::qp::Interrupt;
 use support::loan::Loan;
 
-/// Paces one completion queue. It counts as a part of its queue pair.
+/// Sets the moderation of one CQ. It must be dropped before the CQ's QP is.
 #[pin_data]
 pub(crate) struct Moderator {
-    /// Locked, so that a late suggestion cannot undo the admin's choice.
+    /// The CQ. It is locked so that a late suggestion of DIM cannot undo the admin's choice.
     #[pin]
     interrupt: Mutex<Interrupt>,
     direction: Direction,
@@ -30,7 +30,7 @@ pub(crate) struct Moderator {
 }
 
 impl Moderator {
-    /// Also returns what makes its suggestions, when the poller gives that samples.
+    /// Makes a moderator, and the DIM instance that NAPI feeds with samples for it.
     pub(crate) fn new(
         dev: &Loan<DevState>,
         direction: Direction,
@@ -47,7 +47,7 @@ impl Moderator {
         Ok((this, adaptive))
     }
 
-    /// Applies the fixed choice, which is also where adapting starts from.
+    /// Applies the admin's fixed moderation, which is also where DIM starts from.
     pub(crate) fn follow_admin(&self) -> Result {
         let interrupt = self.interrupt.lock();
         interrupt.moderate(self.dev.coalesce.get(self.direction).fixed)
@@ -56,7 +56,7 @@ impl Moderator {
     fn suggest(&self, suggestion: Moderation) {
         let interrupt = self.interrupt.lock();
         if self.dev.coalesce.get(self.direction).adaptive {
-            // What was set before stays, and another suggestion will come.
+            // After a failure the old setting stays, and DIM will suggest again.
             let _ = interrupt.moderate(suggestion);
         }
     }

@@ -92,8 +92,8 @@ pub(crate) fn open_route(dev: &DevState, provider: &Provider, gid: &Gid) -> bool
     if latest.and_then(|queue| provider.with_queue(queue, send_all)) == Some(false) {
         return false;
     }
-    // More may have come meanwhile. The route opens to each queue under its transmit lock,
-    // so this ends however fast they come.
+    // More packets may have been held meanwhile. The route opens to each queue under its transmit
+    // lock, so this loop ends however fast they come.
     (cache.first_closed_queue(gid)..dev.netdev.max_queues()).all(|queue| {
         let open = |context: &mut _| {
             let is_empty = send_held(dev, provider, gid, queue, context);

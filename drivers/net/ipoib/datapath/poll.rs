@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A channel's NAPI poller, and the interrupts that bring it.
+//! A channel's NAPI poll, and the interrupts that schedule it.
 
 use super::{
     channel::{
@@ -32,7 +32,8 @@ use rdma::qp::{
 };
 use support::loan::Loan;
 
-/// Those of the datagram queue pair. Connections arm theirs as they are emptied.
+/// The CQs of a UD QP, which are armed when the poll ends. Those of connections are armed as they
+/// are emptied.
 pub(crate) struct Interrupts {
     pub(crate) sent: Interrupt,
     pub(crate) received: Option<Interrupt>,
@@ -45,18 +46,20 @@ impl napi::Interrupt for Interrupts {
     }
 }
 
+/// What a channel's NAPI poll owns while the channel runs.
 pub(crate) struct Poller {
     pub(crate) reaper: Reaper,
-    /// Only the first channel's has buffers.
+    /// The receive manager of the UD QP. Only that of the first channel has buffers.
     pub(crate) datagrams: ReceiveManager,
-    /// By [`Direction`].
+    /// The DIM instances, indexed by [`Direction`].
     pub(crate) adaptive: [Adaptive; 2],
     pub(crate) trims_left: u32,
     pub(crate) channel: usize,
     pub(crate) channels: Loan<Channels>,
 }
 
-/// Returns how many messages were received, and whether there may be more to do.
+/// Polls the channel's connections. Returns how many messages were received, and whether there may
+/// be more to do.
 #[inline]
 fn poll_connections(
     dev: &DevState,
@@ -86,10 +89,11 @@ fn poll_connections(
     (done, more)
 }
 
-/// Polls enough to empty a full pool. Under load its pages never stop coming back.
+/// The most polls that one trim of the page pool takes, which is enough to empty a full pool. A
+/// limit is needed since under load pages keep coming back.
 const MOST_TRIMS: u32 = 160;
 
-/// Returns whether to trim.
+/// Does what the transmitter has left to NAPI. Returns whether to trim the page pool.
 #[cold]
 fn do_deferred_work(channel: &Channel, state: &ChannelState, context: &napi::Context) -> bool {
     let deferred = channel.queue.with_state_in(context, |transmitter| {
@@ -117,7 +121,7 @@ impl napi::Poller for Poller {
         }
         let (has_sent, more_sent) =
             tx::complete(dev, &channel.queue, &state.sent, &mut self.reaper, context);
-        // Neither kind of traffic can starve the other.
+        // Connections get half of the budget, so that they and datagrams cannot starve each other.
         let (mut done, more_connected) =
             poll_connections(dev, channel, context, budget.div_ceil(2));
         if self.channel == 0 {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending: from the stack to a posted chain, and back from its completion.
+//! Sending in basic mode: from the stack to a posted chain of work requests, and its completion.
 //!
-//! Whoever holds a transmit lock stages packets, and ends with
-//! [`Transmitter::flush`] unless the stack has promised another packet.
+//! Whoever holds a transmit lock stages packets, and ends with [`Transmitter::flush`] unless the
+//! stack has promised another packet (`xmit_more`).
 
 use crate::{
     base::stats::{
@@ -57,22 +57,22 @@ use rdma::qp::{
     Sender, //
 };
 
-/// The room that a stopped queue waits for, so that it wakes to a batch.
+/// The free send queue entries that a stopped queue waits for, so that it wakes to a batch.
 const WAKE_ROOM: usize = 32;
 
-/// What every datagram of a session is sent with.
+/// The keys that every datagram is sent with.
 #[derive(Clone, Copy)]
 pub(crate) struct Keys {
     pub(crate) pkey: Pkey,
     pub(crate) qkey: u32,
 }
 
-/// What others leave to a poller, under the transmit lock.
+/// Work that only NAPI can do, recorded under the transmit lock.
 #[derive(Default)]
 pub(crate) struct DeferredWork {
-    /// Bytes that count against the queue's limit, but that the adapter has refused.
+    /// Bytes that BQL has counted as sent, but that the adapter has refused.
     pub(crate) unsent: u32,
-    /// Spare receive pages are to be freed.
+    /// Whether spare receive pages are to be freed.
     pub(crate) trim: bool,
 }
 
@@ -85,16 +85,16 @@ pub(crate) struct Transmitter {
     /// Whether the stack's queue is ours to stop and wake. It is not in enhanced mode, where a
     /// provider that could not be closed carries on through the reset of our QP.
     drives_queue: bool,
-    /// There while the channel is running.
+    /// The UD QP's sender and the channel's NAPI instance, while the channel runs.
     running: Option<(Sender, Handle)>,
-    /// There during a session.
+    /// The keys, while the interface is in the subnet.
     pub(crate) keys: Option<Keys>,
-    /// Likewise, on the first channel.
+    /// The outboxes of connected mode, on the first channel while the interface is in the subnet.
     pub(crate) outboxes: Option<Outboxes>,
-    /// Packets that have a route, and wait for room. The stack's queue stays stopped
-    /// meanwhile, which keeps the order and bounds this.
+    /// Packets that have a route, and wait for room in the send queue. The stack's queue stays
+    /// stopped meanwhile, which keeps the order and bounds the backlog.
     backlog: Fifo,
-    /// The room that the first of them needs.
+    /// The send queue entries that the first packet of the backlog needs.
     needed: usize,
     stall: StallWatch,
     pub(crate) deferred: DeferredWork,
@@ -135,7 +135,8 @@ impl Transmitter {
         self.stall.stalled_for(oldest, now) >= SEND_WAIT
     }
 
-    /// The chores of the poller, which is asked to come. Nothing while that is stopped.
+    /// Schedules NAPI, and returns where to record its work. Returns `None` while the channel is
+    /// stopped.
     pub(crate) fn call_poller(&mut self, dev: &DevState) -> Option<&mut DeferredWork> {
         let (_, napi) = self.running.as_ref()?;
         dev.channel(self.channel).work_due.store(true, Relaxed);
@@ -207,10 +208,10 @@ impl Transmitter {
         let Some((sender, _)) = self.running.as_mut().filter(|it| it.0.staged() != 0) else {
             return;
         };
-        // Only datagrams count, so that a stalled connection cannot stop the queue.
+        // Only datagrams count for BQL, so that a stalled connection cannot stop the queue.
         queue.count_sent(sender.staged_bytes());
         if let Err((error, bytes)) = send::post(dev, sender) {
-            // `EINVAL` is about the packet, and any user could send another such.
+            // `EINVAL` is about the packet, which any user could send again, so it causes no reset.
             if error != EINVAL || sender.has_stranded() {
                 dev.raise(EventSet::QUEUE_FAULT);
             }
@@ -220,7 +221,7 @@ impl Transmitter {
         }
     }
 
-    /// Stops or wakes the stack's queue, as the room in the ring demands.
+    /// Sends from the backlog, and then stops or wakes the stack's queue by the room that is left.
     #[inline]
     fn stop_or_wake(&mut self, dev: &DevState, queue: &TransmitQueue) {
         loop {
@@ -286,7 +287,8 @@ impl Transmitter {
         Some(sender)
     }
 
-    /// For a channel that is not in use. The stack's watchdog looks at those too.
+    /// Empties a channel that is not in use, and wakes its queue: the stack's watchdog looks at
+    /// unused queues too.
     pub(crate) fn retire(&mut self, dev: &DevState, queue: &TransmitQueue) {
         self.drop_backlog(dev);
         if self.drives_queue {
@@ -295,7 +297,7 @@ impl Transmitter {
         }
     }
 
-    /// Ends a session.
+    /// Stops sending, since the interface is leaving the subnet.
     pub(crate) fn leave(&mut self, dev: &DevState) {
         self.keys = None;
         self.drop_backlog(dev);
@@ -344,7 +346,7 @@ pub(crate) fn complete(
     let more = reaper.reap(context, &mut reaped);
     send::account(dev, meter, &reaped);
     if reaped.errors != 0 || reaped.flushed != 0 {
-        // The queue pair is in SQE or ERR, and stays there unless it is moved.
+        // The QP is in SQE or ERR, and stays there until it is reset.
         dev.raise(EventSet::QUEUE_FAULT);
     }
     if reaped.packets != 0 {

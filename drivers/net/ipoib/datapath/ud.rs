@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interface's datagram queue pairs, one for each channel: starting and stopping them.
+//! An interface's UD QPs, one for each channel: making, starting and stopping them.
 
 use super::{
     channel::Channels,
@@ -68,7 +68,8 @@ use rdma::qp::{
 };
 use support::loan::Loan;
 
-/// Runs in interrupts, so it leaves the work to others.
+/// The handler of one UD QP's completion interrupts and asynchronous events. It runs in interrupts,
+/// so it leaves the work to NAPI and to the port's worker.
 struct QpEvents {
     napi: Handle,
     dev: Loan<DevState>,
@@ -88,13 +89,13 @@ impl rdma::qp::Events for QpEvents {
     }
 
     fn cq_failed(&self) {
-        // The worker may be busy with another interface, and a bond should not wait.
+        // The carrier goes at once: the port's worker may be busy, and a bond should not wait.
         self.dev.netdev.drop_carrier();
         self.dev.raise(EventSet::QUEUES_BROKEN);
     }
 }
 
-/// How many queues run, and how much of their room they use.
+/// How many channels run, and how much of each QP's capacity they use.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) struct Sizes {
     pub(crate) channels: usize,
@@ -109,7 +110,7 @@ impl Sizes {
         }
     }
 
-    /// What the queues on `device` are made to hold.
+    /// The depths with which UD QPs on `device` are created.
     pub(crate) fn capacity(device: &rdma::Device) -> Rings {
         let fitting = device.max_depth().checked_ilog2().unwrap_or(0);
         let usual = limits::QUEUE_CAPACITY.min(1 << fitting);
@@ -123,22 +124,23 @@ impl Sizes {
 
 type StoppedQp = (QueuePair<state::Reset>, QpParts);
 
-/// Its poller and its transmitter have the ends.
+/// A UD QP in RTS. The transmitter owns its `Sender`; NAPI owns its `Reaper` and `Receiver`.
 struct Running {
     qp: QueuePair<state::ReadyToSend>,
     moderators: [Arc<Moderator>; 2],
 }
 
-/// A failed transition leaves no queue pair. Must be stopped before it is dropped.
+/// The UD QPs of an interface, which must be stopped before this is dropped. A QP whose state
+/// transition fails is destroyed.
 pub(crate) struct UdQueues {
-    /// The queue pairs of the first channels, and then those of the rest. Both are
-    /// dropped before the pollers, which their interrupts schedule.
+    /// The QPs of the first channels; `stopped` has those of the rest. Both are dropped before
+    /// `pollers`, which their interrupts schedule.
     running: KVec<Running>,
     stopped: KVec<StoppedQp>,
     pollers: KVec<Napi<Poller>>,
     sizes: Sizes,
     max_datagram: u32,
-    /// The number of the first channel's latest queue pair.
+    /// The number of the first channel's latest QP.
     qpn: Qpn,
     /// The Q_Key of the latest broadcast group, which outlasts a reset.
     qkey: u32,
@@ -191,7 +193,7 @@ impl UdQueues {
         (self.stopped.first()).is_some_and(|(_, parts)| parts.sender.can_gather())
     }
 
-    /// A line for each queue pair that is running.
+    /// A line for each QP that is running.
     pub(crate) fn describe(&self, out: &mut dyn fmt::Write) -> fmt::Result {
         let Rings { receive, send } = self.sizes.rings;
         for (channel, running) in self.channels.iter().zip(&self.running) {
@@ -216,7 +218,7 @@ impl UdQueues {
         Ok(())
     }
 
-    /// A handle to each channel's poller, in use or not.
+    /// A handle to each channel's NAPI instance, in use or not.
     pub(crate) fn napi_handles(&self) -> Result<KVec<Handle>> {
         let mut napi_handles = KVec::with_capacity(self.pollers.len(), GFP_KERNEL)?;
         for poller in &self.pollers {
@@ -249,7 +251,7 @@ impl UdQueues {
         QueuePair::new(&self.hca_port.hca.domain.handle(), &config, events)
     }
 
-    /// Makes the queue pairs that `channels` lack, or none of them.
+    /// Creates the QPs that the first `channels` lack. After a failure none is added.
     fn create_missing(&mut self, channels: usize) -> Result {
         let before = self.stopped.len();
         let made = (self.running.len() + before..channels)
@@ -261,7 +263,7 @@ impl UdQueues {
     }
 
     pub(crate) fn create(&mut self) -> Result {
-        // What the last queues reported says nothing about these.
+        // The failure of an earlier CQ says nothing about the new ones.
         self.dev.events.withdraw(EventSet::QUEUES_BROKEN);
         self.create_missing(self.sizes.channels)?;
         self.qpn = Qpn::new(self.stopped.first().ok_or(EINVAL)?.0.number());
@@ -282,7 +284,7 @@ impl UdQueues {
         Ok(())
     }
 
-    /// The second half of the reset: RESET, INIT, RTR, RTS.
+    /// Allocates a QP's rings and buffers, and takes it from RESET to RTS.
     fn start_qp(
         &self,
         channel: usize,
@@ -309,13 +311,15 @@ impl UdQueues {
         Ok((running, parts, [sampling_receives, sampling_sends]))
     }
 
+    /// Takes every QP to RTS, and hands its parts to the transmitter and to NAPI.
     pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
         let stopped = mem::take(&mut self.stopped);
         let mut own = OwnAddress::new(LinkAddress {
             qpn: self.qpn,
             gid: binding.gid,
         });
-        // All that can fail comes first. That includes the room for `stop`'s results.
+        // All that can fail comes first. That includes reserving the space for the results of
+        // `stop`.
         let mut ready = KVec::with_capacity(stopped.len(), GFP_KERNEL)?;
         self.running.reserve(stopped.len(), GFP_KERNEL)?;
         self.stopped.reserve(stopped.len(), GFP_KERNEL)?;
@@ -358,7 +362,7 @@ impl UdQueues {
         Ok(())
     }
 
-    /// The first half of the reset: shut, ERR, drain, RESET.
+    /// Takes a channel's QP from the transmitter and from NAPI, and through the drain to RESET.
     fn stop_channel(&mut self, rtnl: &Rtnl, index: usize, running: Running) -> Result<StoppedQp> {
         let (dev, queue) = (&*self.dev, &self.channels.get(index).queue);
         let sender = queue.with_state(|it| it.stop(dev, queue));
@@ -376,6 +380,7 @@ impl UdQueues {
         stopped.map(|it| (it.qp, it.parts))
     }
 
+    /// Resets every QP. After a failure they are all destroyed.
     pub(crate) fn stop(&mut self, rtnl: &Rtnl) -> Result {
         let mut outcome = Ok(());
         while let Some(running) = self.running.pop() {
@@ -402,10 +407,10 @@ impl UdQueues {
         moderators.try_for_each(|moderator| moderator.follow_admin())
     }
 
-    /// Has running queues use `qkey`, and returns the attacher of the one that receives.
+    /// Has the running QPs use `qkey`. Returns the means to attach the first to multicast groups.
     pub(crate) fn accept(&mut self, qkey: u32) -> Result<Attacher> {
         if qkey != self.qkey {
-            // A send with a controlled Q_Key carries that of its queue pair.
+            // A send with a controlled Q_Key carries that of its QP.
             for running in &mut self.running {
                 running.qp.set_qkey(qkey)?;
             }

@@ -14,7 +14,7 @@ use net::{
     ethtool::Pacing, //
 };
 
-/// The admin's choice for each direction, for readers without a lock.
+/// The moderation of each direction, packed so that NAPI can read it without a lock.
 pub(crate) struct Coalesce([Atomic<u64>; 2]);
 
 impl Coalesce {

@@ -32,8 +32,8 @@ impl DevState {
         }
     }
 
-    /// Drops `skb`, whose way carries messages of at most `max_message` bytes. Its ICMP error
-    /// is left to a worker, since the caller holds a transmit lock.
+    /// Drops `skb`, whose route or connection carries messages of at most `max_message` bytes. The
+    /// ICMP error is left to a worker, since the caller holds a transmit lock.
     #[cold]
     #[inline(never)]
     pub(crate) fn refuse_oversize(&self, skb: SkBuff, max_message: u32) {
@@ -46,7 +46,7 @@ impl DevState {
         self.too_big_worker.wake();
     }
 
-    /// The work that `too_big_worker` wakes.
+    /// Sends the ICMP errors that are waiting. This is the work that `too_big_worker` wakes.
     pub(crate) fn send_too_big_errors(&self) {
         let waiting = mem::take(&mut *self.too_big.lock());
         waiting.send_errors(&self.netdev);

@@ -26,10 +26,10 @@ use proto::address::{
 };
 use rdma::ipoib::netdev::Provider;
 
-/// What the family's worker is to do to a child. Under RTNL.
+/// What the port's workers are to do to a child. It is used under RTNL.
 ///
-/// A parent cannot open or close another device from within its own callbacks,
-/// and a sysfs handler cannot unregister one.
+/// A parent cannot open or close another device from within its own callbacks, and a sysfs handler
+/// cannot unregister one.
 pub(crate) struct ChildRequests {
     open: AtomicFlag,
     close: AtomicFlag,
@@ -61,8 +61,8 @@ fn child_name(parent: &[u8], pkey: Pkey) -> Result<KVec<u8>> {
 }
 
 impl Interface {
-    /// Has a parent's children go up or down with it. A child that has just done
-    /// either by itself no longer has to.
+    /// Has a parent's children go up or down with it. For a child, which has just gone up or down
+    /// by itself, cancels any such request.
     pub(crate) fn lead_children(&self, rtnl: &Rtnl, up: bool) {
         if matches!(self.role, Role::Parent) {
             for interface in self.interfaces.all(rtnl) {
@@ -131,7 +131,8 @@ impl Interface {
     pub(crate) fn create_child(&self, rtnl: &Rtnl, pkey: Pkey) -> Result {
         for interface in self.interfaces.all(rtnl) {
             if interface.is_deleting() {
-                // It may have the name or the key, but not for long.
+                // A child that is being deleted may have the name or the key, so the write is
+                // restarted.
                 return Err(ERESTARTNOINTR);
             }
             let is_rival =
@@ -155,8 +156,8 @@ impl Interface {
         self.add_child(rtnl, device, role, Options::default())
     }
 
-    /// Takes the key that made the child, or the one that its `pkey` file shows.
-    /// Returns before the child is gone.
+    /// Deletes a child that sysfs made, by the key that made it or the one that its `pkey` file
+    /// shows. Returns before the child is gone.
     pub(crate) fn delete_child(&self, rtnl: &Rtnl, value: u16) -> Result {
         let find = |matches: &dyn Fn(Pkey) -> bool| {
             (self.interfaces.all(rtnl)).find(|interface| {

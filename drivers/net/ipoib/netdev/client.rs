@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Adapters, as they come and go.
+//! The driver as a client of the RDMA core: adapters, as they come and go.
 
 use super::{
     port::PortRegistration,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The link's speed and state, `ethtool -i` and `ethtool -S`.
+//! ethtool: the link's speed and state, statistics, rings, channels and interrupt moderation.
 
 use super::interface::Interface;
 use crate::{
@@ -72,7 +72,8 @@ impl Ethtool for Interface {
         }
     }
 
-    /// Ethernet's terms have to do. The subnet manager stands for the link partner.
+    /// Why there is no carrier, in ethtool's terms for Ethernet. The subnet manager stands for the
+    /// link partner.
     fn link_fault(&self) -> Option<LinkFault> {
         let mut link = self.inspect(|control| control.link())?;
         // No event tells of a link that has come up, until a subnet manager activates it.
@@ -114,7 +115,7 @@ impl Ethtool for Interface {
 
     fn set_rings(&self, rtnl: &Rtnl, asked: Rings) -> Result<(), Refusal> {
         let (used, _) = self.rings(rtnl);
-        // The parameter can have made a smaller receive queue.
+        // `recv_queue_size` may already have made a receive queue below the usual minimum.
         if asked.receive < limits::LEAST_RECEIVES.min(used.receive)
             || asked.send < limits::LEAST_SENDS
         {

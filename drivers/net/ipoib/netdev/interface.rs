@@ -107,7 +107,8 @@ pub(crate) enum Role {
 
 #[pin_data]
 pub(crate) struct Interface {
-    /// There until the interface is unregistered. Dropped before `dev`.
+    /// The state machine and its resources, until the interface is unregistered. This field,
+    /// `channels` and `dev` are dropped in that order, as each holds loans of the next.
     #[pin]
     control: Mutex<Option<KBox<Control>>>,
     pub(crate) channels: Lender<Channels>,
@@ -115,15 +116,16 @@ pub(crate) struct Interface {
     pub(crate) interfaces: Loan<PortInterfaces>,
     pub(crate) role: Role,
     pub(crate) requests: ChildRequests,
-    /// A copy for netlink dumps, which cannot sleep.
+    /// A copy of the P_Key for netlink dumps, which cannot sleep.
     pkey: Atomic<u32>,
-    /// The MTU is being changed by us, not by the admin. Under RTNL.
+    /// Whether the driver itself, rather than the admin, is changing the MTU. It is used under
+    /// RTNL.
     applying_mtu: AtomicFlag,
 }
 
 impl Interface {
-    /// Registers `device` as a member of `interfaces`. An MTU that it has is kept, as far
-    /// as the port and the mode allow.
+    /// Registers `device` as one of a port's `interfaces`. An MTU that it has is kept, as far as
+    /// the port and the mode allow.
     pub(crate) fn register(
         rtnl: &Rtnl,
         mut device: Unregistered<'_, Self>,
@@ -222,6 +224,7 @@ impl Interface {
         (self.dev.netdev).set_broadcast(rtnl, &old.to_bytes(), &new.to_bytes())
     }
 
+    /// Runs `f` under the interface's mutex, unless the interface has been unregistered.
     pub(crate) fn with_control<R>(
         &self,
         rtnl: &Rtnl,
@@ -234,12 +237,12 @@ impl Interface {
         })
     }
 
-    /// For readers, who need no other lock.
+    /// Shows `f` the state under the interface's mutex. A reader needs no other lock.
     pub(crate) fn inspect<R>(&self, f: impl FnOnce(&Control) -> R) -> Option<R> {
         (*self.control.lock()).as_deref().map(f)
     }
 
-    /// Does what is left to the family's worker.
+    /// Handles the interface's events and requests, on the port's worker.
     pub(crate) fn handle_events(&self, rtnl: &Rtnl) {
         self.follow_parent(rtnl);
         let updates = self.with_control(rtnl, Control::handle_events);
@@ -366,7 +369,7 @@ impl Operations for Interface {
         )
     }
 
-    /// Whatever is missing, the interface comes up, and carrier follows when it can.
+    /// The interface comes up even without a link or a subnet manager. Carrier follows when it can.
     fn open(&self, rtnl: &Rtnl) -> Result {
         self.set_up(rtnl, true)
     }
@@ -396,7 +399,7 @@ impl Operations for Interface {
         self.dev.is_connected_mode().then_some(0)
     }
 
-    /// A connection's messages are not cut, and no adapter sums them.
+    /// Connected mode has no TSO and no checksum offload, since no adapter offers them on an RC QP.
     fn fix_features(&self, wanted: Features) -> Features {
         match self.dev.is_connected_mode() {
             true => wanted.without(Features::TCP_UDP_CSUM.with(Features::TSO)),
@@ -406,7 +409,7 @@ impl Operations for Interface {
 
     #[inline]
     fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool {
-        // A sum of our own holds only if the bytes stay as they are.
+        // A checksum that the driver computes holds only if the packet's pages do not change.
         offload::parse_tso(how, linear, len).is_some_and(|tso| {
             !how.is_volatile
                 || offload::is_for_adapter(

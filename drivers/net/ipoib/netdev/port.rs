@@ -2,9 +2,9 @@
 
 //! The interfaces of one port, and the worker that steps their state machines.
 //!
-//! The worker takes RTNL, so it belongs to no interface: those are stopped and
-//! removed under that lock, and could not wait for it. It reads the port without RTNL,
-//! visits only the interfaces that have news, and releases RTNL after each.
+//! The worker takes RTNL, so it belongs to no interface: those are stopped and removed under that
+//! lock, and could not wait for it. It reads the port without RTNL, visits only the interfaces that
+//! have events, and releases RTNL after each.
 
 use super::{
     debugfs::Files,
@@ -89,20 +89,22 @@ const NAMING_SPACING: Millis = 1_000;
 /// A port's interfaces, the parent first.
 type AllInterfaces<'a> = Flatten<slice::Iter<'a, Option<Loan<Interface>>>>;
 
+/// The parent and the children of one port.
 #[pin_data]
 pub(crate) struct PortInterfaces {
-    /// Wakes a second worker, since freeing a child waits for all who hold it.
+    /// Wakes the worker that deletes children. That is a second worker, since freeing a child waits
+    /// for all who hold it.
     pub(crate) delete_waker: Waker,
-    /// How many members are up. The port is polled only while some are.
+    /// How many interfaces are up. The port is polled only while some are.
     up: Atomic<i32>,
-    /// The members that have no debugfs files, because an interface elsewhere has their name.
+    /// The interfaces that have no debugfs files, because one in another namespace has their name.
     unnamed: SlotSet,
     is_name_freed: AtomicFlag,
-    /// By slot: the debugfs files of each member that has some. They hold loans of it.
+    /// The debugfs files of each interface, by slot. They hold loans of their interface.
     #[pin]
     files: Mutex<KVVec<Option<Files>>>,
-    /// By slot. A loan from here goes back before RTNL is released, as that may be when
-    /// the interface is freed.
+    /// The interfaces, by slot. A loan from here must be dropped before RTNL is released, as that
+    /// may be when the interface is freed.
     #[pin]
     by_slot: Mutex<KVVec<Option<Loan<Interface>>>>,
     pub(crate) hca_port: Lender<HcaPort>,
@@ -112,7 +114,7 @@ pub(crate) struct PortInterfaces {
 /// What the worker keeps from one run to the next.
 #[derive(Default)]
 struct WorkerState {
-    /// Where the search for the next child with news starts.
+    /// Where the search for the next child with events starts.
     turn: Slot,
     next_watch: Time,
     next_naming: Time,
@@ -144,7 +146,7 @@ impl PortInterfaces {
         self.by_slot.lock().get(slot)?.clone()
     }
 
-    /// The members, the parent first. Each may be unregistered before the next is taken.
+    /// The interfaces, the parent first. Each may be unregistered before the next is taken.
     pub(crate) fn all<'a>(
         &'a self,
         rtnl: &'a Rtnl,
@@ -157,7 +159,7 @@ impl PortInterfaces {
         self.get(rtnl, PARENT)
     }
 
-    /// Shows `f` the members without RTNL. None is dismissed meanwhile.
+    /// Shows `f` the interfaces without RTNL. None is removed meanwhile.
     pub(crate) fn with_all<R>(&self, f: impl FnOnce(AllInterfaces<'_>) -> R) -> R {
         f(self.by_slot.lock().iter().flatten())
     }
@@ -183,13 +185,13 @@ impl PortInterfaces {
         })
     }
 
-    /// A member has been set up, or down.
+    /// Counts an interface that has been set up, or down.
     pub(crate) fn count_up(&self, up: bool) {
         self.up.add(if up { 1 } else { -1 }, Relaxed);
     }
 
-    /// Removes a member's debugfs files if they `are_stale`, so that another interface can have
-    /// their name. Waits for their readers, who take the member's mutex.
+    /// Removes an interface's debugfs files if they `are_stale`, so that another interface can have
+    /// their name. Waits for their readers, who take the interface's mutex.
     fn remove_files(&self, slot: Slot, are_stale: impl FnOnce(&mut Files) -> bool) {
         let stale = (self.files.lock().get_mut(slot)).and_then(|files| files.take_if(are_stale));
         if let Some(files) = stale {
@@ -199,8 +201,8 @@ impl PortInterfaces {
         }
     }
 
-    /// Steps the parent, which thus recovers first, and one child. Further children are left
-    /// to further runs, each of which starts with the port's news.
+    /// Steps the parent, which thus recovers first, and one child. Further children are left to
+    /// further runs, each of which starts with the port's events.
     fn work(&self, worker: &mut WorkerState) {
         self.follow_port(worker);
         self.watch_interfaces(worker);
@@ -216,7 +218,8 @@ impl PortInterfaces {
         }
     }
 
-    /// Reads the port after an event, or when its time has come, and passes the news on.
+    /// Reads the port after an event, or when its timer has run out, and passes events and changes
+    /// on to every interface.
     fn follow_port(&self, worker: &mut WorkerState) {
         let mut events = self.hca_port.events.take();
         let has = |wanted| events.is_some_and(|events| events.has(wanted));
@@ -240,8 +243,8 @@ impl PortInterfaces {
         }
     }
 
-    /// Does what no event asks for: watches the queues, and offers debugfs names again. A
-    /// name that another port has freed is found with the watch.
+    /// Does the periodic work: checks the queues for stalls, and retries the debugfs names that
+    /// were taken. That also finds a name that another port has freed.
     fn watch_interfaces(&self, worker: &mut WorkerState) {
         let now = clock::now();
         if now.time >= worker.next_watch {
@@ -265,7 +268,7 @@ impl PortInterfaces {
         }
     }
 
-    /// Gives a member debugfs files under its present name.
+    /// Gives an interface debugfs files under its current name.
     fn name_files(&self, rtnl: &Rtnl, slot: Slot) {
         self.unnamed.remove(slot);
         let Some(interface) = self.get(rtnl, slot) else {
@@ -292,7 +295,7 @@ impl PortInterfaces {
         }
     }
 
-    /// Unregisters the members that are to go, children first.
+    /// Unregisters the interfaces that are to go, children first.
     fn unregister(&self, is_to_go: impl Fn(&Interface) -> bool) {
         // Closing takes the most time, so that is done with RTNL released after each.
         let count = self.by_slot.lock().len();
@@ -312,7 +315,7 @@ impl PortInterfaces {
     }
 }
 
-/// A family, and what drives it.
+/// A port's interfaces, with the event handler and the two workers that serve them.
 pub(crate) struct PortRegistration {
     workers: Option<(Subscription, Worker, Worker)>,
     pub(crate) interfaces: Lender<PortInterfaces>,
@@ -335,7 +338,7 @@ impl PortRegistration {
         }))?;
         let [listening, working, deleting] = [(); 3].map(|()| Lender::lend(&interfaces));
         let mut worker = WorkerState::default();
-        // Before the port is first read, so that no change falls in between.
+        // The handler is registered before the port is first read, so that no change is missed.
         let workers = Some((
             Subscription::new(&interfaces.hca_port.port, move |event| {
                 listening.hca_port.record(event)
@@ -357,7 +360,8 @@ impl PortRegistration {
 
     fn register_parent(&self) -> Result {
         let port = &self.interfaces.hca_port.port;
-        // An mlx5 adapter can serve only one driver that way.
+        // mlx5 gives its queues to only one driver, so beside the C driver ours takes the basic
+        // path.
         let size = match params::ipoib_enhanced.get() != 0 && !params::may_coexist() {
             true => port.provider_alloc_size()?,
             false => None,

@@ -74,7 +74,8 @@ impl PortInterfaces {
         (self.all(rtnl)).filter_map(|interface| interface.inspect(Control::demand))
     }
 
-    /// After a failure, `interface` is stepped again, which leads back here.
+    /// Sizes the receive buffers for all interfaces. After a failure, `interface` is stepped again,
+    /// which leads back here.
     fn size_buffers(&self, rtnl: &Rtnl, interface: &Interface, provider: &Provider) {
         let mtu = mtu::for_shared_buffers(provider.lower().mtu(), self.demands(rtnl));
         if let Err(error) = provider.lower().set_mtu(rtnl, mtu) {

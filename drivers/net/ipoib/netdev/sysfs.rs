@@ -74,7 +74,7 @@ fn show_umcast(interface: &Interface, contents: &mut Contents<'_>) -> Result {
     )?)
 }
 
-/// What is no number means off, as it does for the C driver.
+/// Text that is no number turns `umcast` off, as it does with the C driver.
 fn store_umcast(interface: &Interface, _: &Rtnl, text: &str) -> Result {
     let on = number::<u64>(text).is_ok_and(|value| value > 0);
     interface.dev.user_multicast.store(on, Relaxed);

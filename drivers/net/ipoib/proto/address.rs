@@ -134,7 +134,7 @@ impl Pkey {
     }
 }
 
-/// A 24-bit queue pair number.
+/// A 24-bit QP number.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Qpn(u32);
 
@@ -169,7 +169,7 @@ pub const ACCEPTS_CONNECTIONS: u8 = 0x80;
 /// identity (RFC 4755, section 3.1).
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct LinkAddress {
-    /// The queue pair that takes the interface's datagrams.
+    /// The QP that takes the interface's datagrams.
     pub qpn: Qpn,
     /// Its port, or a group.
     pub gid: Gid,

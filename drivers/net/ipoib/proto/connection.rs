@@ -28,7 +28,7 @@ use crate::{
 /// How soon a connection that returns [`Next::Tick`] is stepped again.
 pub const TICK: Millis = 125;
 
-/// How soon one that returns [`Next::Rest`] is.
+/// How soon a connection that returns [`Next::Rest`] is stepped again.
 pub const SWEEP: Millis = 30_000;
 
 /// How long our request may go unanswered, and our reply.
@@ -38,10 +38,12 @@ const REPLY_WAIT: Millis = 20_000;
 /// How long an outgoing connection stays without traffic.
 pub const OUTGOING_IDLE: Millis = 120_000;
 
-/// The same for an incoming one. It is longer, so that the sender closes first.
+/// How long an incoming connection stays without traffic. It is longer than [`OUTGOING_IDLE`], so
+/// that the sender closes first.
 pub const INCOMING_IDLE: Millis = 600_000;
 
-/// How long a send may stay posted before its socket is let go, to serve other peers.
+/// How long a send may stay posted before its packet stops counting against its socket, which may
+/// have other peers to serve.
 pub const ORPHAN_WAIT: Millis = 500;
 
 /// Failed attempts in a row after which packets go as datagrams.
@@ -50,9 +52,9 @@ pub const FAILURES_BELIEVED: u8 = 3;
 /// Where packets go while there is no connection.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Steering {
-    /// They wait for one.
+    /// Packets wait for a connection.
     Hold,
-    /// They go as datagrams, if they fit.
+    /// Packets go as datagrams, if they fit.
     Datagram,
 }
 
@@ -61,22 +63,22 @@ pub enum Steering {
 pub enum Status {
     /// The peer has not answered.
     Pending,
-    /// It has accepted.
+    /// The peer has accepted.
     Accepted,
-    /// It does not listen on the service.
+    /// The peer does not listen on the service ID.
     UnknownService,
-    /// It has refused or left, or the queue pair has failed.
+    /// The peer has rejected or disconnected, or the QP has failed.
     Ended,
 }
 
 /// Why a connection, or the attempt at one, is closed.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Ending {
-    /// It is no longer needed.
+    /// The connection is no longer needed.
     Unneeded,
-    /// It never came about.
+    /// The connection was never established.
     Failed,
-    /// It had worked.
+    /// The connection had been established.
     Lost,
 }
 
@@ -85,7 +87,7 @@ pub enum Ending {
 pub struct Activity {
     /// A packet was sent or received.
     pub used: bool,
-    /// The peer acknowledged one.
+    /// The peer acknowledged a packet.
     pub delivered: bool,
     /// Packets are waiting.
     pub waiting: bool,
@@ -104,7 +106,7 @@ impl Activity {
 
 /// The commands of a [`Connection`]. Each has finished when it returns.
 pub trait ConnectionOps {
-    /// Reads the data path.
+    /// What the data path has seen since the last call.
     fn activity(&mut self) -> Activity;
 
     /// Whether a request may be made now. If not, the connection is stepped when its turn comes.
@@ -113,11 +115,11 @@ pub trait ConnectionOps {
     /// Whether other first attempts wait for a turn, and none has had one for a while.
     fn is_turn_wanted(&self) -> bool;
 
-    /// Makes a queue pair and asks the peer. Nothing is open. Whatever the
-    /// result, a [`close`](Self::close) follows in the end.
+    /// Creates a QP and sends a REQ. Nothing is open before the call. Whatever the result, a
+    /// [`close`](Self::close) follows in the end.
     fn request(&mut self, service: Service, attempt: Attempt) -> Result<(), Failed>;
 
-    /// How what is open stands.
+    /// How the connection, or the attempt at one, stands.
     fn status(&mut self) -> Status;
 
     /// Puts an accepted connection to use, and sends the packets that wait.
@@ -129,7 +131,7 @@ pub trait ConnectionOps {
     /// Says where packets go until the next [`establish`](Self::establish).
     fn steer(&mut self, steering: Steering);
 
-    /// Has the packets of a stalled connection let go of their sockets.
+    /// Stops the packets of a stalled connection from counting against their sockets.
     fn orphan_skbs(&mut self);
 }
 
@@ -167,13 +169,13 @@ pub struct Connection {
     retry: Backoff,
     /// When the latest request was made.
     asked: Time,
-    /// The kind of that request while it is open, and otherwise of the next.
+    /// The kind of the latest request while that is open, and otherwise of the next.
     attempt: Attempt,
     expiry: Time,
 }
 
 impl Connection {
-    /// The end that a first packet to a peer brings about. Packets are being held.
+    /// The state of a connection that a first packet to a peer calls for. Packets are being held.
     pub fn outgoing(now: Time) -> Self {
         Self {
             outgoing: true,
@@ -187,7 +189,7 @@ impl Connection {
         }
     }
 
-    /// The end that has just replied to a peer's request.
+    /// The state of a connection whose REP has just been sent to the peer.
     pub fn incoming(now: Time) -> Self {
         Self {
             outgoing: false,
@@ -199,7 +201,7 @@ impl Connection {
         }
     }
 
-    /// Brings `ops` in line with what has happened.
+    /// Acts, through `ops`, on what has happened since the last step.
     pub fn step(&mut self, ops: &mut impl ConnectionOps, now: Now) -> Next {
         let activity = ops.activity();
         if activity.is_busy() {
@@ -230,7 +232,7 @@ impl Connection {
             }
             self.wanted |= activity.is_busy();
             if self.wanted && self.retry.is_due(now.time) {
-                // Our own crowd says nothing about this peer, so its packets go on waiting.
+                // Waiting for a turn says nothing about this peer, so its packets go on waiting.
                 if !ops.take_turn(self.attempt) {
                     return Next::Rest;
                 }
@@ -315,7 +317,8 @@ impl Connection {
         } else if proven {
             self.close(ops, Ending::Lost);
             self.attempt = Attempt::First;
-            // At once, unless the peer closes each connection as soon as it is made.
+            // The next request goes at once, unless the peer closes each connection as soon as it
+            // is made.
             self.retry.restart(self.asked.after(Backoff::SHORTEST));
             ops.steer(Steering::Hold);
         } else {

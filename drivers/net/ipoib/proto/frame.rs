@@ -19,7 +19,7 @@ pub const HEADER_LEN: usize = 4;
 /// The header in the stack: the destination, then the header on the wire.
 pub const STACK_HEADER_LEN: usize = LinkAddress::LEN + HEADER_LEN;
 
-/// The global route header, for which every received datagram has room.
+/// The length of the global route header (GRH), for which every UD receive buffer has room.
 pub const GRH_LEN: usize = 40;
 
 /// The smallest MTU that can be set: IPv4's minimum and the header.
@@ -140,7 +140,7 @@ pub enum Audience {
     Echo,
 }
 
-/// Sorts a datagram that queue pair `source` sent to the interface at `own`.
+/// Classifies a datagram that the QP `source` sent to the interface at `own`.
 #[inline]
 pub fn audience(grh: Option<&[u8; GRH_LEN]>, source: Qpn, own: &LinkAddress) -> Audience {
     let gids = grh.and_then(|header| Some((gid_at(header, 8)?, gid_at(header, 24)?)));

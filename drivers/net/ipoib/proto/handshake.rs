@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the two ends say when a connection is set up (RFC 4755, section 3).
+//! The service IDs and the private data of connection set-up (RFC 4755, section 3).
 
 use crate::{
     address::Qpn,
@@ -14,12 +14,12 @@ use crate::{
 /// The largest message that we offer to receive.
 pub const MAX_MESSAGE: u32 = MAX_MTU + HEADER_LEN as u32;
 
-/// The two names that an interface's listener goes by.
+/// The two service IDs on which an interface listens.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Service {
-    /// The only one that the C driver answers to.
+    /// The service ID of Linux, the only one on which the C driver listens.
     Linux,
-    /// The one in section 3.5.
+    /// The service ID of RFC 4755, section 3.5.
     Rfc,
 }
 
@@ -34,18 +34,18 @@ impl Service {
     }
 }
 
-/// The private data of each set-up message (section 6).
+/// The private data of a REQ, REP, RTU or REJ (section 6).
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct PrivateData {
-    /// The queue pair that takes the sender's datagrams.
+    /// The QP that takes the sender's datagrams.
     pub qpn: Qpn,
     /// The largest message that the sender can receive, its header included.
     pub max_message: u32,
 }
 
 impl PrivateData {
-    /// Reads a greeting. Gives nothing for one that is short, or that no
-    /// interface could send. InfiniBand's messages end at 2 GiB.
+    /// Parses private data. Returns `None` if it is short, or is such that no interface could send
+    /// it. InfiniBand's messages end at 2 GiB.
     pub fn parse(private: &[u8]) -> Option<Self> {
         let (qpn, rest) = private.split_first_chunk()?;
         let this = Self {
@@ -55,7 +55,7 @@ impl PrivateData {
         (this.qpn.is_unicast() && (MIN_MTU..=1 << 31).contains(&this.max_message)).then_some(this)
     }
 
-    /// Writes a greeting.
+    /// The private data in wire format.
     pub fn to_bytes(self) -> [u8; 8] {
         ((u64::from(self.qpn.get()) << 32) | u64::from(self.max_message)).to_be_bytes()
     }

@@ -42,14 +42,14 @@ pub const CHILDREN: usize = 4_096;
 /// Channels of an interface, if the machine has as many CPUs.
 pub const CHANNELS: usize = 16;
 
-/// What a datagram queue is made to hold, unless its parameter asks for more. It
-/// cannot grow later, as its number is part of the link address.
+/// The depth with which a UD QP is created, unless a module parameter asks for more. The QP cannot
+/// be replaced by a deeper one later, as its number is part of the link address.
 pub const QUEUE_CAPACITY: u32 = 1_024;
 
 /// The fewest sends that `ethtool -G` can leave a queue.
 pub const LEAST_SENDS: u32 = crate::tso::MAX_SEGMENTS as u32;
 
-/// The fewest receive buffers.
+/// The fewest receive buffers that `ethtool -G` can leave a queue.
 pub const LEAST_RECEIVES: u32 = 32;
 
 /// Entries in a table that have no answer yet, subscriptions aside. That is room for a job

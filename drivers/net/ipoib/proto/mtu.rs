@@ -32,7 +32,8 @@ pub struct Mtu {
     port: u32,
     group: u32,
     chosen: u32,
-    /// In connected mode, what a connection carries. The others then set no limit.
+    /// In connected mode, the MTU that a connection carries. The port and the group then set no
+    /// limit.
     connection: Option<u32>,
 }
 
@@ -67,7 +68,7 @@ impl Mtu {
         Ok(())
     }
 
-    /// The same for a choice that cannot be refused.
+    /// Records a choice of the admin's that cannot be refused, clamped to what is possible.
     pub fn choose_nearest(&mut self, mtu: u32) {
         self.chosen = mtu.min(self.connection.unwrap_or(self.port)).max(MIN_MTU);
     }
@@ -84,8 +85,8 @@ impl Mtu {
         self.connection = None;
     }
 
-    /// The broadcast group has datagrams of `size` bytes. A choice that was the
-    /// group's MTU stays the group's.
+    /// Notes that the broadcast group has datagrams of `size` bytes. An MTU that equalled the
+    /// group's goes on following it.
     pub fn follow_group(&mut self, size: u32) {
         let group = for_datagram(size).min(self.port);
         if self.chosen == self.group && self.connection.is_none() {
@@ -98,9 +99,9 @@ impl Mtu {
 /// What an interface asks of receive buffers that it shares with others.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Demand {
-    /// It is in no broadcast group.
+    /// The interface is in no broadcast group.
     None,
-    /// It is joining its broadcast group, whose MTU it does not know yet.
+    /// The interface is joining its broadcast group, whose MTU it does not know yet.
     Pending,
     /// The MTU of its broadcast group, which no peer exceeds.
     Group(u32),

@@ -23,15 +23,16 @@ pub struct PortSetup {
     pub sm_lid: u32,
 }
 
-/// The copy, in storage `S`. Each `query` asks the adapter for the entry at an index.
+/// A copy of a P_Key table, in storage `S`. Each `query` asks the adapter for the entry at an
+/// index.
 pub struct PkeyTable<S> {
     entries: S,
-    /// How the port was when all entries were read, unless they are in doubt.
+    /// How the port was set up when all entries were read, unless they are stale.
     read_with: Option<PortSetup>,
 }
 
 impl<S: DerefMut<Target = [u16]>> PkeyTable<S> {
-    /// `entries` is as long as the port's table.
+    /// Makes a stale copy in `entries`, which is as long as the port's table.
     pub fn new(entries: S) -> Self {
         Self {
             entries,
@@ -44,7 +45,7 @@ impl<S: DerefMut<Target = [u16]>> PkeyTable<S> {
         self.read_with = None;
     }
 
-    /// Doubts the table, unless one query shows that `pkey` is still at its best index.
+    /// Marks the table stale, unless one query shows that `pkey` is still at its best index.
     pub fn confirm<E>(&mut self, pkey: Pkey, query: impl FnOnce(u16) -> Result<u16, E>) {
         let full = pkey.full_member().get();
         let entry = self.position(full).and_then(|index| query(index).ok());
@@ -53,8 +54,8 @@ impl<S: DerefMut<Target = [u16]>> PkeyTable<S> {
         }
     }
 
-    /// Reads the table if it is in doubt, or the port has been set up anew. Returns whether
-    /// an entry has changed.
+    /// Reads the table if it is stale, or the port has been set up anew. Returns whether an entry
+    /// has changed.
     pub fn update<E>(
         &mut self,
         setup: PortSetup,

@@ -2,10 +2,14 @@
 
 //! The state machine of one interface.
 //!
-//! It owns the queue pair's state, the broadcast membership and the carrier.
-//! Each step compares what is wanted with what the port says, undoes what no
-//! longer fits, from the top down, and builds what is missing, from the bottom
-//! up. The order and number of events therefore do not matter.
+//! It owns the state of the QPs, the membership of the broadcast group and the carrier. Each step
+//! compares what the admin wants with what the port says, undoes what no longer fits, from the top
+//! down, and builds what is missing, from the bottom up. The order and number of events therefore
+//! do not matter.
+//!
+//! For example, a new P_Key or P_Key index changes the [`Binding`]. `undo` then leaves the subnet
+//! and resets the QPs, `start_queues` takes them to RTS with the new index, and `join` asks for the
+//! new partition's broadcast group.
 
 mod display;
 mod ops;
@@ -39,8 +43,8 @@ use crate::{
 /// that a fault that keeps coming back cannot occupy the machine.
 const RESTART_SPACING: Millis = 20;
 
-/// The same for new queues. They take a new address and new joins, which the
-/// whole subnet hears of.
+/// The least time from one start of the queues to their replacement after a fault. New queues take
+/// a new link address and new joins, which the whole subnet hears of.
 const REBUILD_SPACING: Millis = 500;
 
 /// Failed readings in a row after which the last good one no longer counts.
@@ -60,14 +64,14 @@ enum Join {
     Member,
 }
 
-/// Our standing in the subnet, for as long as the port stays as it was.
+/// Our presence in the subnet, for as long as the binding and the LID stay as they are.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 struct Subnet {
     binding: Binding,
     lid: u32,
     join: Join,
-    /// A membership has been put to use. The fabric goes on forwarding without
-    /// its manager, so this outlasts the membership.
+    /// Whether a membership has been put to use. The fabric goes on forwarding without its subnet
+    /// manager, so this outlasts the membership.
     adopted: bool,
     failure: Option<Failure>,
     refusals: u8,
@@ -112,7 +116,7 @@ impl Machine {
         self.link
     }
 
-    /// What the admin wants.
+    /// Whether the admin has set the interface up.
     pub fn is_up(&self) -> bool {
         self.up
     }
@@ -129,10 +133,11 @@ impl Machine {
         self.join_retry.restart(Time::default());
     }
 
-    /// Brings the adapter in line. Returns when to step again, if something is to be retried.
+    /// Acts, through `ops`, on `events` and on the port's state. Returns when to step again, if
+    /// something is to be retried.
     ///
-    /// The caller also steps when a fact is recorded, when a reading of the port differs from
-    /// the last, and when the join's status changes.
+    /// The caller also steps when an event is recorded, when a reading of the port differs from the
+    /// last, and when the join's status changes.
     pub fn step(&mut self, ops: &mut impl PortOps, events: EventSet, now: Now) -> Option<Time> {
         self.learn(ops, events, now);
         self.undo(ops, events, now);
@@ -182,7 +187,7 @@ impl Machine {
         })
     }
 
-    /// The binding and LID that a session should have, if there should be one.
+    /// The binding and the LID with which the interface should be in the subnet, if it should be.
     fn wanted_subnet(&self) -> Option<(Binding, u32)> {
         let view = (self.view).filter(|view| view.phase == Phase::Active && !view.lacks_parent)?;
         Some((self.wanted_binding()?, view.lid))
@@ -222,7 +227,7 @@ impl Machine {
         self.leave_subnet(ops);
     }
 
-    /// Carrier goes first, so that the stack stops sending before groups go.
+    /// Leaves the subnet. Carrier goes first, so that the stack stops sending before groups go.
     fn leave_subnet(&mut self, ops: &mut impl PortOps) {
         if self.subnet.take().is_some() {
             self.report(ops);
@@ -319,10 +324,10 @@ impl Machine {
             _ if view.lacks_parent => LinkState::NoParent,
             _ if self.queues == Queues::Absent => LinkState::QueuesFailed,
             (_, Some(subnet)) if subnet.adopted => LinkState::Connected,
-            // The first local failures are the core catching up with an event.
+            // The first local failures are the RDMA core catching up with an event.
             (_, Some(subnet)) => match subnet.failure {
                 Some(Failure::Local) if self.join_retry.failures() < 4 => LinkState::Joining,
-                // It also refuses by itself, until an earlier membership has been left.
+                // The RDMA core itself refuses a join until an earlier membership has been left.
                 Some(Failure::Refused) if subnet.refusals < 2 => LinkState::Joining,
                 Some(failure) => LinkState::JoinFailed(failure),
                 None => LinkState::Joining,

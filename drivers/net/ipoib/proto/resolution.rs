@@ -16,7 +16,7 @@ use crate::time::{
 /// How a request to the SA failed.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Failure {
-    /// It never left this node, or its answer could not be put to use.
+    /// The request never left this node, or its answer could not be put to use.
     Local,
     /// No answer came.
     Unanswered,
@@ -49,11 +49,11 @@ pub const PROBE_WAIT: Millis = 1_000;
 /// What is to become of an answer that no packet has used for a while.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Expiry {
-    /// It goes, as the SA could give it back.
+    /// The answer is forgotten, as the SA could give it back.
     Forget,
-    /// It stays.
+    /// The answer is kept.
     Keep,
-    /// That depends on whether the SA answers a probe.
+    /// The decision depends on whether the SA answers a probe.
     Undecided,
 }
 
@@ -117,29 +117,30 @@ impl Resolution {
         self.asking || now.until(self.backoff.not_before()) <= LONGEST_HOLD
     }
 
-    /// A packet needs an answer; one that is on its way will do.
+    /// Notes that a packet needs an answer. One that is on its way will do.
     pub fn demand(&mut self) {
         self.wanted |= !self.asking;
     }
 
-    /// The stack wants the group's traffic, so ask until it is granted.
+    /// Notes that the stack wants the group's traffic, so that the SA is asked until it grants
+    /// that.
     pub fn subscribe(&mut self) {
         self.subscribed = true;
         self.wanted = true;
     }
 
-    /// Something says that the answer, or the failure, is out of date.
+    /// Takes a hint that the answer, or the failure, is out of date.
     ///
-    /// This cuts the wait short, but a flood of such hints gains no more than
-    /// one request every `LEAST_SPACING`.
+    /// This cuts the wait short, but a flood of such hints gains no more than one request every
+    /// `LEAST_SPACING`.
     pub fn retry_soon(&mut self, now: Time) {
         let soon = self.backoff.not_before().min(now.after(LEAST_SPACING));
         self.backoff.shorten(soon);
         self.wanted |= self.subscribed;
     }
 
-    /// Decides, once due. `used` says whether packets went out with the answer
-    /// since the last call, and `idle` is how long the entry stays without any.
+    /// Decides what to do, once the entry is due. `used` says whether packets went out with the
+    /// answer since the last call, and `idle` is how long the entry stays without any.
     pub fn next(&mut self, now: Time, used: bool, idle: Millis, expiry: Expiry) -> Task {
         if self.due().is_none_or(|due| now < due) {
             Task::Wait
@@ -161,7 +162,7 @@ impl Resolution {
         }
     }
 
-    /// The request was answered.
+    /// Records that the request was granted.
     pub fn succeeded(&mut self, now: Time, idle: Millis) {
         self.asking = false;
         self.resolved = true;
@@ -170,8 +171,8 @@ impl Resolution {
         self.review = now.after(idle);
     }
 
-    /// The request failed. If that `is_transient`, another may well succeed. Returns whether
-    /// held packets wait for one.
+    /// Records that the request failed. If that `is_transient`, another may well succeed. Returns
+    /// whether held packets wait for another.
     pub fn failed(&mut self, failure: Failure, is_transient: bool, now: Now) -> bool {
         self.asking = false;
         self.backoff.fail(now);

@@ -57,12 +57,13 @@ impl SaState {
         self.silent_since.is_some()
     }
 
-    /// The broadcast group is being joined.
+    /// Records that the broadcast group is being joined.
     pub fn joining(&mut self) {
         self.trusted_from = None;
     }
 
-    /// The broadcast group has been joined. If that `is_again`, the SA may be a new one.
+    /// Records that the broadcast group has been joined. If that `is_again`, the SA may be a new
+    /// one.
     pub fn joined(&mut self, is_again: bool, now: Time) {
         self.trusted_from = Some(now.after(if is_again { LEARNING_TIME } else { 0 }));
         self.silent_since = None;

@@ -7,7 +7,7 @@ use crate::time::{
     Time, //
 };
 
-/// The wait for an adapter to flush a queue pair. A sound one takes milliseconds.
+/// The wait for an adapter to flush a QP. A sound one takes milliseconds.
 pub const DRAIN_WAIT: Millis = 3_000;
 
 /// Drains this close together belong to one stop.
@@ -33,7 +33,7 @@ impl DrainBudget {
         }
     }
 
-    /// A drain has used up its allowance at `now`.
+    /// Records that a drain has used up its allowance at `now`.
     pub fn exhausted(&mut self, now: Time) {
         let same_stop = now < self.restored.after(self.left);
         self.left = if same_stop { self.left } else { DRAIN_WAIT } / 4;
@@ -41,7 +41,7 @@ impl DrainBudget {
     }
 }
 
-/// How long the adapter may hold a send before the queue pair is reset.
+/// How long the adapter may hold a send before the QP is reset.
 pub const SEND_WAIT: Millis = 10_000;
 
 /// Finds a send queue that has stalled without filling up.

@@ -52,16 +52,16 @@ fn checksum(sum: u64) -> [u8; 2] {
     (!(halves.wrapping_add(halves.rotate_left(16)) >> 16) as u16).to_be_bytes()
 }
 
-/// A TCP packet that stands for several segments.
+/// The headers of a TSO packet, which stands for several TCP segments.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct TsoPacket {
-    /// Whether it is IPv4, the only kind that adapters cut or checksum.
+    /// Whether the packet is IPv4, the only kind that adapters segment or checksum.
     pub is_ipv4: bool,
     /// The bytes of the message that each segment repeats.
     pub header_len: usize,
     /// The payload of each segment but the last.
     pub size: usize,
-    /// How many there are: 1 to [`MAX_SEGMENTS`].
+    /// The number of segments: 1 to [`MAX_SEGMENTS`].
     pub segments: usize,
 }
 
@@ -100,8 +100,8 @@ impl TsoPacket {
         len.min(self.header_len + self.size)
     }
 
-    /// Makes a copy of the packet's `header` that of segment `index`, which has `len`
-    /// bytes of payload, whose big-endian words add up to `payload_sum`.
+    /// Turns `header`, a copy of the packet's headers, into those of segment `index`. That has
+    /// `len` bytes of payload, whose big-endian words add up to `payload_sum`.
     #[inline]
     pub fn finish(
         &self,

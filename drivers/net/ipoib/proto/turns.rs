@@ -23,9 +23,10 @@ pub const FIRST_TURN: Millis = 500;
 pub enum Attempt {
     /// No request to the peer has come to nothing since it last had a connection that worked.
     First,
-    /// One has, and packets still wait for the connection.
+    /// A request has come to nothing, and packets still wait for the connection.
     Repeated,
-    /// So many have that the peer's packets go as datagrams. It counts as a repeated attempt.
+    /// So many requests have come to nothing that the peer's packets go as datagrams. This kind
+    /// counts as a repeated attempt.
     Background,
 }
 
@@ -37,7 +38,7 @@ impl Attempt {
 /// The requests that are under way.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Turns {
-    /// By [`Attempt`].
+    /// The number of open requests of each kind of [`Attempt`].
     open: [usize; 3],
     /// When a first attempt last got its turn.
     moved: Time,
@@ -57,7 +58,7 @@ impl Turns {
         !self.has_room(Attempt::First) && self.moved.until(now) >= FIRST_TURN
     }
 
-    /// A request has been made.
+    /// Counts a request that has been made.
     pub fn begin(&mut self, attempt: Attempt, now: Time) {
         self.open[attempt as usize] += 1;
         if attempt == Attempt::First {
@@ -65,7 +66,7 @@ impl Turns {
         }
     }
 
-    /// A request has been answered or withdrawn.
+    /// Counts a request that has been answered or withdrawn.
     pub fn end(&mut self, attempt: Attempt) {
         self.open[attempt as usize] = self.open[attempt as usize].saturating_sub(1);
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finishing datagrams: by the adapter where it can, and here where it cannot.
+//! Checksums and TSO for sends: by the adapter where it can, and in software where it cannot.
 
 use crate::base::stats::Counter;
 use kernel::prelude::*;
@@ -22,23 +22,23 @@ use rdma::qp::{
     Sender, //
 };
 
-/// The bytes of a packet from the stack that do not travel.
+/// A packet from the stack starts with its destination's link address, which is not sent.
 const SKIP: usize = LinkAddress::LEN;
 
-/// The bytes of a packet from the stack that travel.
+/// The length on the wire of a packet from the stack.
 #[inline]
 pub(crate) fn message_len(skb: &SkBuff) -> u32 {
     skb.size().saturating_sub(LinkAddress::LEN as u32)
 }
 
-/// Reads a packet of `len` bytes from the stack, which starts with `linear`.
+/// Parses a TSO packet of `len` bytes from the stack, whose linear part is `linear`.
 #[inline]
 pub(crate) fn parse_tso(how: &Segmentation, linear: &[u8], len: usize) -> Option<TsoPacket> {
     TsoPacket::parse(linear.get(SKIP..)?, len.checked_sub(SKIP)?, how.size)
         .filter(|_| how.is_plain_tcp)
 }
 
-/// Whether the adapter cuts `tso` and sums it.
+/// Whether the adapter segments and checksums `tso`.
 #[inline]
 pub(crate) fn is_for_adapter(tso: &TsoPacket, adapter_offloads: bool) -> bool {
     tso.is_ipv4 && adapter_offloads
@@ -52,7 +52,8 @@ fn cause(error: Error) -> Counter {
     }
 }
 
-/// Stages a packet that is one datagram, or without `to`, one message of a connection.
+/// Adds a packet to the sender's next chain of work requests: as one datagram, or without `to`, as
+/// one message on a connection.
 #[inline]
 pub(crate) fn stage(
     sender: &mut Sender,
@@ -72,7 +73,7 @@ pub(crate) fn stage(
     (sender.stage(skb, SKIP, to, offload.unwrap_or(Offload::None))).map_err(cause)
 }
 
-/// How many sends `tso` takes.
+/// How many work requests `tso` takes.
 #[inline]
 pub(crate) fn sends(sender: &Sender, tso: &TsoPacket) -> usize {
     match is_for_adapter(tso, sender.offloads()) {
@@ -81,7 +82,7 @@ pub(crate) fn sends(sender: &Sender, tso: &TsoPacket) -> usize {
     }
 }
 
-/// Stages a packet that stands for several datagrams.
+/// Adds a TSO packet to the sender's next chain of work requests.
 pub(crate) fn stage_tso(
     sender: &mut Sender,
     skb: SkBuff,

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receive manager: it hands packets to the stack, and keeps the queue full.
+//! The receive manager: it hands packets to the stack, and keeps a QP's receive queue full.
 //!
-//! It reposts only while it holds a permit of the receive shutter, which is shut
-//! from before the queue pair is flushed until it is back in INIT.
+//! It reposts only while it holds a permit of the receive shutter, which is shut from before the QP
+//! is flushed until it is back in INIT. See the [argument](super).
 
 use crate::{
     base::stats::Counter,
@@ -42,11 +42,11 @@ struct Delivered {
     multicast: u64,
 }
 
-/// What our own datagrams look like, should they come back.
+/// What identifies our own multicast datagrams, which the fabric loops back to us.
 #[derive(Clone, Copy)]
 pub(crate) struct OwnAddress {
     pub(crate) address: LinkAddress,
-    /// The queue pairs that they are sent from.
+    /// The QPs that we send datagrams from.
     pub(crate) senders: [Qpn; limits::CHANNELS],
 }
 
@@ -59,14 +59,15 @@ impl OwnAddress {
     }
 }
 
+/// Polls and refills the receive queue of one QP, from NAPI.
 pub(crate) struct ReceiveManager {
     receiver: Receiver,
     dev: Loan<DevState>,
     channel: usize,
     own: OwnAddress,
-    /// As they were before the latest post.
+    /// The counts of buffers, as they were before the latest post.
     buffers: Buffers,
-    /// The queue pair has failed. What is posted now would come straight back.
+    /// Whether the QP has failed. A buffer that was posted now would be flushed at once.
     failed: bool,
 }
 
@@ -95,7 +96,7 @@ impl ReceiveManager {
         self.failed
     }
 
-    /// Asks for an interrupt. Returns whether completions are waiting already.
+    /// Arms the receive CQ. Returns whether completions are waiting already.
     pub(crate) fn arm(&self) -> bool {
         self.receiver.arm()
     }
@@ -134,8 +135,8 @@ impl ReceiveManager {
         (done, more)
     }
 
-    /// Lets a connection's queue, which has just been polled, grow to `wanted` buffers. No
-    /// call adds more than 64, which bounds the time that a poll takes.
+    /// Lets the receive queue or SRQ of a connection that has just been polled grow to `wanted`
+    /// buffers. No call adds more than 64, which bounds the time that a poll takes.
     #[inline]
     pub(crate) fn grow(&mut self, wanted: usize) {
         let Buffers { in_use, most, .. } = self.buffers;
@@ -154,9 +155,10 @@ impl ReceiveManager {
         }
     }
 
+    /// Posts the idle buffers, unless the receive shutter is shut.
     #[inline]
     fn post(&mut self) {
-        // A refusal means that a reset has begun, and will see to the buffers.
+        // This is where a repost is refused: a reset has begun, and will free the buffers.
         let Ok(permit) = self.receiver.enter() else {
             return;
         };
@@ -169,7 +171,7 @@ impl ReceiveManager {
     }
 }
 
-/// Hands a message to the stack, or says why not.
+/// Hands a message to the stack, or returns the cause of its drop.
 #[inline]
 fn deliver(
     message: Frame<'_>,
@@ -196,7 +198,7 @@ fn deliver(
         }
     }
     let len = message.payload_len() as u64;
-    // GRO compares link headers, so this has nothing that varies within a flow.
+    // GRO compares link headers, so ours has nothing that varies within a flow.
     let link_header = frame::stack_header(None, protocol);
     let linear_len = frame::linear_len(protocol, message.payload_start(), context.has_gro());
     let packet = message.into_packet(context, &link_header, linear_len);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The way back to RESET, for the datagram queue pairs and for connections alike.
+//! The one reset, for UD and RC QPs alike. The [argument](super) explains each step.
 
 use crate::{
     base::{
@@ -23,7 +23,7 @@ use rdma::qp::{
 pub(crate) struct Stopped {
     pub(crate) qp: QueuePair<state::Reset>,
     pub(crate) parts: QpParts,
-    /// The adapter gave every buffer back before the reset.
+    /// Whether the adapter gave every buffer back before the move to RESET.
     pub(crate) was_drained: bool,
 }
 

@@ -26,7 +26,7 @@ use rdma::qp::{
     Sender, //
 };
 
-/// The longest chain. The adapter should not idle while a longer one is built.
+/// The most work requests in one post. The adapter should not idle while a longer chain is built.
 pub(crate) const LONGEST_CHAIN: usize = 64;
 
 /// Where a packet from the stack is to go, or why it cannot.
@@ -39,15 +39,15 @@ pub(crate) fn destination(skb: &mut SkBuff, pkey: Pkey) -> Result<LinkAddress, C
     })
 }
 
-/// Posts what is staged. What the adapter refuses is freed, and its bytes returned
-/// with the error.
+/// Posts the staged work requests, if the send shutter is open. Any that are not posted are freed,
+/// and their bytes returned with the error.
 #[inline]
 pub(crate) fn post(dev: &DevState, sender: &mut Sender) -> Result<(), (Error, u32)> {
     if sender.staged() == 0 {
         return Ok(());
     }
     let mut post = || sender.enter().map_err(|_| ESHUTDOWN)?.post();
-    // Part of the chain may be posted, unsignalled. If the rest follows, all is well.
+    // A failure may leave part of the chain posted and unsignalled, so the rest gets a second try.
     post().or_else(|_| post()).map_err(|error| {
         let bytes = sender.staged_bytes();
         dev.counters
@@ -60,7 +60,7 @@ pub(crate) fn post(dev: &DevState, sender: &mut Sender) -> Result<(), (Error, u3
     })
 }
 
-/// Counts sends that have ended.
+/// Counts sends that have completed, failed or been flushed.
 #[inline]
 pub(crate) fn account(dev: &DevState, meter: &Meter, reaped: &Reaped) {
     meter.add(reaped.packets, reaped.bytes);

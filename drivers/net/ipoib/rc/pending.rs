@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where interrupts, the data path and the connector leave word for each other.
+//! The sets through which interrupts, NAPI and the CM worker tell each other which connections need
+//! work.
 
 use crate::{
     base::slots::{
@@ -29,16 +30,17 @@ pub(crate) fn new_slot_set() -> Result<SlotSet> {
     SlotSet::new(2 * limits::CONNECTIONS)
 }
 
-/// A slot that is left in a set after its connection has gone does no harm.
+/// Sets of an interface's connections. A slot that is left in one after its connection has gone
+/// does no harm.
 pub(crate) struct PendingSets {
     pub(crate) in_use: SlotSet,
-    /// For the first channel's poller: these may have send completions.
+    /// The connections that may have send completions, for the first channel's NAPI poll.
     pub(crate) sent: SlotSet,
-    /// For each channel: those that may have received something, and its poller.
+    /// For each channel: the connections that may have receive completions, and its NAPI instance.
     pub(crate) channels: KVec<(SlotSet, Handle)>,
-    /// For the connector: these are to be stepped.
+    /// The connections that the CM worker is to step.
     pub(crate) to_step: SlotSet,
-    /// These are to be closed. The connector takes a slot out once it has done so.
+    /// The connections that the CM worker is to close. It removes a slot once it has done so.
     pub(crate) failed: SlotSet,
     pub(crate) waker: Waker,
     pub(crate) dev: Loan<DevState>,
@@ -74,14 +76,14 @@ impl PendingSets {
         }
     }
 
-    /// Has a connection's sends polled. For interrupts, or with bottom halves off.
+    /// Has a connection's send CQ polled. For interrupts, or with bottom halves off.
     #[inline]
     pub(crate) fn report_sent(&self, slot: Slot) {
         self.sent.insert(slot);
         self.announce(0);
     }
 
-    /// The same for its receives.
+    /// Has a connection's receive CQ polled. For interrupts, or with bottom halves off.
     #[inline]
     pub(crate) fn report_received(&self, slot: Slot, channel: usize) {
         if let Some((received, _)) = self.channels.get(channel) {
@@ -114,7 +116,7 @@ impl PendingSets {
     }
 }
 
-/// What the adapter reports of one connection.
+/// The handler of one RC QP's completion interrupts and asynchronous events.
 pub(crate) struct QpEvents {
     pub(crate) slot: Slot,
     pub(crate) pending: Loan<PendingSets>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A channel's share of the connections, which its poller takes in turn.
+//! The connections that one channel receives from, which its NAPI poll visits in turn.
 
 use super::pending::PendingSets;
 use crate::{
@@ -15,24 +15,24 @@ use proto::{
 };
 use support::loan::Loan;
 
-/// Completion queues of each direction that one poll visits.
+/// The most CQs of each direction that one poll visits.
 const VISITS: usize = 32;
 
 /// The receiving side of an open connection.
 pub(crate) struct RcReceiver {
     pub(crate) manager: ReceiveManager,
-    /// Something has arrived since the connector last looked.
+    /// Whether a message has arrived since the CM worker last looked.
     pub(crate) used: bool,
-    /// The peer, if that asked for the connection.
+    /// The peer's address, if the peer asked for the connection.
     pub(crate) sender: Option<LinkAddress>,
 }
 
-/// Each completion queue is armed when it has been emptied, not when the poll ends.
+/// A channel's connections. Each CQ is armed when it has been emptied, not when the poll ends.
 pub(crate) struct RcReceivers {
     pub(crate) by_slot: RBTree<Slot, RcReceiver>,
     send_turn: Slot,
     receive_turn: Slot,
-    /// The messages that have been received since the poller last caught up.
+    /// The messages that have been received since the poll last emptied every CQ.
     burst: usize,
     channel: usize,
     pending: Loan<PendingSets>,

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The sending side of each peer's connection. All this is under the first transmit lock.
+//! The sending side of each peer's connection. All of it is under the first transmit queue's lock.
 //!
-//! A full connection never stops the stack's queue, which would stop every
-//! other. Its packets wait here, within a budget of their own, and go on counting
-//! against their sockets for as long as the connection moves.
+//! A full connection never stops the stack's queue, since that would stop every other connection.
+//! Its packets wait here instead, within a limit of their own. They count against their sockets for
+//! as long as the connection makes progress.
 
 use super::pending::PendingSets;
 use crate::{
@@ -46,12 +46,12 @@ use rdma::qp::{
 };
 use support::loan::Loan;
 
-/// An established connection.
+/// The send queue of an established connection.
 pub(crate) struct RcSender {
     pub(crate) sender: Sender,
     pub(crate) reaper: Reaper,
     pub(crate) max_message: u32,
-    /// Where the peer was when it was made.
+    /// The peer's LID when the connection was made.
     pub(crate) lid: u32,
 }
 
@@ -68,21 +68,22 @@ impl RcSender {
 enum Health {
     Moving,
     Stalled,
-    /// What is posted now would come straight back.
+    /// The QP has failed. A send that was posted now would be flushed at once.
     Failed,
 }
 
+/// The packets for one peer, and the connection to it if there is one.
 pub(crate) struct Outbox {
     slot: Slot,
     rc: Option<RcSender>,
     health: Health,
     steering: Steering,
-    /// What a failed line has given back. It goes ahead of `waiting` on the next.
+    /// The packets that a failed QP has flushed. They go ahead of `waiting` on the next connection.
     unsent: Fifo,
     waiting: Fifo,
     used: bool,
     delivered: bool,
-    /// The connector will look again without being called.
+    /// Whether the CM worker will step this connection again without being asked.
     watched: bool,
 }
 
@@ -123,7 +124,7 @@ impl Outbox {
         self.post(dev, pending);
     }
 
-    /// Has the line used from now on, starting with the packets that wait.
+    /// Sends through `rc` from now on, starting with the packets that wait.
     pub(crate) fn connect(&mut self, dev: &DevState, pending: &PendingSets, rc: RcSender) {
         self.rc = Some(rc);
         self.health = Health::Moving;
@@ -137,7 +138,7 @@ impl Outbox {
         self.rc.take()
     }
 
-    /// Has the line's unsent packets, of which `last` are the last, wait for the next.
+    /// Has the flushed packets wait for the next connection. `last` are those that the drain found.
     pub(crate) fn requeue(&mut self, last: Fifo) {
         let mut packets = mem::take(&mut self.unsent);
         packets.append(last);
@@ -146,7 +147,8 @@ impl Outbox {
         self.waiting = packets;
     }
 
-    /// Returns the packets that are now to go as datagrams.
+    /// Sets where packets go while there is no connection. Returns those that are now to go as
+    /// datagrams.
     pub(crate) fn steer(&mut self, steering: Steering) -> Fifo {
         self.steering = steering;
         match steering {
@@ -155,6 +157,8 @@ impl Outbox {
         }
     }
 
+    /// Marks the connection stalled, and stops its packets from counting against their sockets,
+    /// which may have other peers to serve.
     pub(crate) fn orphan_skbs(&mut self) {
         if let (Some(rc), Health::Moving) = (&mut self.rc, self.health) {
             self.health = Health::Stalled;
@@ -176,6 +180,7 @@ impl Outbox {
     }
 }
 
+/// The outboxes of all peers of an interface.
 pub(crate) struct Outboxes {
     by_peer: RBTree<LinkAddress, Outbox>,
     peers: RBTree<Slot, LinkAddress>,
@@ -223,8 +228,8 @@ impl Outboxes {
         Some(())
     }
 
-    /// Takes a packet for `peer`, whose path now leads to `lid`. Gives it back if it is to
-    /// go as a datagram.
+    /// Takes a packet for `peer`, whose path record now has the DLID `lid`. Gives the packet back
+    /// if it is to go as a datagram.
     #[inline]
     pub(crate) fn submit(
         &mut self,
@@ -297,7 +302,7 @@ impl Outboxes {
         self.peers.get(&slot).copied()
     }
 
-    /// Changes an outbox, and keeps the total of waiting packets true.
+    /// Changes an outbox, and updates the total of waiting bytes to match.
     pub(crate) fn update<R>(
         &mut self,
         slot: Slot,
@@ -336,7 +341,7 @@ impl Outboxes {
         })?
     }
 
-    /// Removes an outbox that has no line, and returns its packets.
+    /// Removes an outbox that has no connection, and returns its packets.
     pub(crate) fn remove(&mut self, slot: Slot) -> Option<Fifo> {
         let waiting = self.update(slot, |outbox, _| mem::take(&mut outbox.waiting));
         self.by_peer.remove(&self.peers.remove(&slot)?);

@@ -2,8 +2,8 @@
 
 //! The destinations of one kind, ports or groups, that an interface sends to.
 //!
-//! Sending finds a [`Route`] under RCU, with no lock and no reference. Without
-//! one, the packet is held in the [`Table`], whose resolver asks the SA.
+//! Sending finds a [`Route`] under RCU, with no lock and no reference count. If there is no route,
+//! the packet is held in the [`Table`], and a resolver asks the SA.
 
 use super::{
     table::{
@@ -54,23 +54,24 @@ use support::{
     work::Waker, //
 };
 
-/// Counts the times that all routes were put in doubt. It is even, and not zero.
+/// Counts the times that all routes were marked stale. It is even, and not zero.
 #[derive(Clone, Copy)]
 pub(crate) struct Epoch(u32);
 
-/// Added to a stamp to find out whether the route is still used.
+/// The bit that is set in a route's stamp to find out whether the route is still used. The next
+/// packet clears it.
 const UNUSED: u32 = 1;
 
-/// The stamp of a route that is in doubt whatever the epoch.
+/// The stamp of a route that is stale whatever the epoch.
 const STALE: u32 = UNUSED;
 
 struct CachedRoute {
     route: Route,
-    /// The epoch in which the route was last good. While that is the present one,
-    /// sending writes nothing here. It is a hint, so it needs no ordering.
+    /// The epoch in which the route was last known to be good. While that is the current epoch,
+    /// sending writes nothing here. The stamp is a hint, so it needs no ordering.
     stamp: Atomic<u32>,
-    /// How many transmit queues, from the first, may use the route. The resolver moves it
-    /// past a queue under that one's lock.
+    /// How many transmit queues, from the first, may use the route. The resolver moves this past a
+    /// queue under that queue's lock, so that no packet overtakes a held one.
     open_to: Atomic<usize>,
     /// When ARP or neighbour discovery last took the route, in enhanced mode.
     resolved_over: Atomic<u64>,
@@ -98,11 +99,11 @@ pub(crate) enum Action {
     Forget(Gid),
     /// Find out whether the SA could give an idle entry back.
     Probe,
-    /// Nothing for this entry, but another may be due.
+    /// Do nothing for this entry; another may be due.
     Skip,
 }
 
-/// An entry, as it was a moment ago.
+/// A snapshot of an entry, for debugfs.
 #[derive(Default)]
 pub(crate) struct Listing {
     pub(crate) gid: Gid,
@@ -112,16 +113,17 @@ pub(crate) struct Listing {
     pub(crate) is_resolved: bool,
     pub(crate) is_subscribed: bool,
     pub(crate) is_failing: bool,
-    /// With its LID.
+    /// The path record and its DLID.
     pub(crate) path: Option<(PathRecord, u32)>,
 }
 
+/// The routes to ports, or to multicast groups, of one interface.
 #[pin_data]
 pub(crate) struct RouteCache {
     #[pin]
     routes: RcuMap<[u8; Gid::LEN], CachedRoute>,
     epoch: Atomic<u32>,
-    /// There during a session.
+    /// The entries and their held packets, while the interface is in the subnet.
     #[pin]
     table: BhLock<Option<Table>>,
     limits: &'static TableLimits,
@@ -141,7 +143,8 @@ impl RouteCache {
         (*self.table.lock()).as_mut().and_then(f)
     }
 
-    /// Finds the route to send with. One in doubt is used while it is checked.
+    /// Finds the route for a packet on transmit queue `channel`. A stale route stays in use while
+    /// the SA is asked again.
     #[inline]
     pub(crate) fn route<'a>(
         &'a self,
@@ -176,7 +179,7 @@ impl RouteCache {
         }
     }
 
-    /// Keeps `skb` until there is a route to `gid`, or says why it was dropped.
+    /// Holds `skb` until there is a route to `gid`, or returns it with the cause for dropping it.
     #[cold]
     pub(crate) fn hold(&self, gid: Gid, mut skb: SkBuff) -> Result<(), Refused> {
         skb.unblock_socket();
@@ -186,8 +189,8 @@ impl RouteCache {
         }
     }
 
-    /// ARP or neighbour discovery is sending to `gid`. A provider does not show us what
-    /// arrives, so a repetition is the only sign that the peer's LID has changed.
+    /// Notes that ARP or neighbour discovery is sending to `gid`. A provider does not show us what
+    /// arrives, so a repeated request is the only sign that the peer's LID has changed.
     #[cold]
     pub(crate) fn note_address_resolution(&self, gid: &Gid) {
         let (now, readers) = (clock::time(), rcu::read_lock());
@@ -198,8 +201,8 @@ impl RouteCache {
         }
     }
 
-    /// A packet from a LID that ends in `lid` gave `gid` as its sender. If that is news, asks
-    /// again.
+    /// Notes that a packet gave `gid` as its sender, and that the low 16 bits of its source LID
+    /// were `lid`. If the route has another LID, the SA is asked again.
     #[cold]
     pub(crate) fn heard_from(&self, gid: &Gid, lid: u16) {
         let known = self
@@ -218,14 +221,14 @@ impl RouteCache {
         }
     }
 
-    /// The path to the port `gid`, and its LID.
+    /// The path record for the port `gid`, and its DLID.
     pub(crate) fn path_to(&self, gid: &Gid) -> Option<(PathRecord, u32)> {
         let readers = rcu::read_lock();
         let route = self.route(gid, 0, &readers)?;
         Some((route.path?, route.lid))
     }
 
-    /// Asks again about a destination that does not answer.
+    /// Has the SA asked again about a destination that does not answer.
     pub(crate) fn recheck(&self, gid: &Gid) {
         self.with_table(|table| table.update(gid, |entry| entry.resolution.demand()));
     }
@@ -254,18 +257,19 @@ impl RouteCache {
         }
     }
 
-    /// The answer for `gid` is void. A subscription is renewed at once.
+    /// Marks the route to `gid` stale after its membership has ended. A subscription is renewed at
+    /// once.
     pub(crate) fn revoke(&self, gid: &Gid) {
         self.mark_stale(gid);
         self.with_table(|table| table.update(gid, |it| it.resolution.retry_soon(clock::time())));
     }
 
-    /// Starts a session, in which `resolver` is woken when something comes due.
+    /// Starts taking packets and subscriptions. `resolver` is woken when an entry comes due.
     pub(crate) fn open(&self, resolver: Waker) {
         *self.table.lock() = Some(Table::new(self.limits, resolver));
     }
 
-    /// Ends a session, whose resolver has stopped. Returns the packets to drop.
+    /// Forgets every entry, once the resolver has stopped. Returns the packets to drop.
     pub(crate) fn close(&self) -> Fifo {
         let Some(table) = self.table.lock().take() else {
             return Fifo::default();
@@ -273,7 +277,8 @@ impl RouteCache {
         table.into_packets(|gid| self.routes.remove(&gid.0))
     }
 
-    /// Adds or replaces a route that has no entry, and stays until [`unpin`](Self::unpin).
+    /// Adds or replaces a route that has no table entry, and so stays until [`unpin`](Self::unpin).
+    /// The broadcast group's route is such a one.
     pub(crate) fn pin(&self, gid: Gid, route: Route) -> Result {
         let cached = CachedRoute::new(route, self.epoch(), usize::MAX);
         self.routes.insert(gid.0, cached, GFP_KERNEL)
@@ -283,7 +288,7 @@ impl RouteCache {
         self.routes.remove(&gid.0);
     }
 
-    /// Keeps asking for `gid` until it is granted.
+    /// Has the resolver ask for `gid` until the SA grants it.
     pub(crate) fn subscribe(&self, gid: Gid) -> Result {
         self.with_table(|table| Some(table.subscribe(gid)))
             .ok_or(ENETDOWN)?
@@ -298,8 +303,8 @@ impl RouteCache {
         .unwrap_or_default()
     }
 
-    /// Takes the next entry that is due. If none is, has the resolver woken then. `expiry`
-    /// decides on an idle entry, if the table has more than it always keeps.
+    /// Takes the next entry that is due, or sets the resolver's timer if none is. `expiry` decides
+    /// on an idle entry, if the table has more entries than it always keeps.
     pub(crate) fn next_action(&self, expiry: Expiry) -> Option<Action> {
         let now = clock::time();
         self.with_table(|table| {
@@ -339,14 +344,14 @@ impl RouteCache {
             .get(&gid.0, &rcu::read_lock())
             .is_some_and(|found| {
                 let stamp = found.stamp.load(Relaxed);
-                // If this fails, the route has been used or doubted just now.
+                // If the exchange fails, the route has been used or marked stale just now.
                 let _ = found.stamp.cmpxchg(stamp, stamp | UNUSED, Relaxed);
                 stamp & UNUSED == 0
             })
     }
 
-    /// Records the answer to a request made in `asked`. If it is the first, no queue
-    /// uses it before [`open_route`](Self::open_route).
+    /// Records the answer to a request that was made in the epoch `asked`. No transmit queue uses a
+    /// new route before [`open_route`](Self::open_route).
     pub(crate) fn answer(&self, gid: Gid, route: Route, asked: Epoch) -> Result {
         let published = self.with_table(|table| {
             table.update(&gid, |entry| {
@@ -364,7 +369,8 @@ impl RouteCache {
         (self.routes.get(&gid.0, &rcu::read_lock())).map_or(0, |it| it.open_to.read_once())
     }
 
-    /// Opens the route to the first closed transmit queue, whose lock the caller holds.
+    /// Lets transmit queue `queue` use the route to `gid`. The caller holds that queue's lock, and
+    /// has opened the route to all lower queues.
     pub(crate) fn open_route(&self, gid: &Gid, queue: usize) {
         if let Some(found) = self.routes.get(&gid.0, &rcu::read_lock()) {
             found.open_to.write_once(queue + 1);
@@ -383,7 +389,7 @@ impl RouteCache {
             .unwrap_or_default()
     }
 
-    /// Puts packets that were taken back, ahead of any that have been held since.
+    /// Holds packets from [`take_held`](Self::take_held) again, ahead of any held since.
     pub(crate) fn restore_held(&self, gid: &Gid, packets: Fifo) {
         let restore = |entry: &mut Entry| {
             let later = core::mem::replace(&mut entry.held, packets);
@@ -411,7 +417,7 @@ impl RouteCache {
         .unwrap_or_default()
     }
 
-    /// One entry at a time, so that sending is not kept waiting for the lock.
+    /// Lists the entries. The lock is taken for one at a time, so that sending is not kept waiting.
     pub(crate) fn list(&self) -> impl Iterator<Item = Listing> + '_ {
         core::iter::successors(self.list_first(0), |last| {
             self.list_first(u128::from_be_bytes(last.gid.0).checked_add(1)?)
@@ -435,7 +441,7 @@ impl RouteCache {
         })
     }
 
-    /// The same for a route that has no entry.
+    /// Lists a route that was added with [`pin`](Self::pin).
     pub(crate) fn list_pinned(&self, gid: Gid) -> Option<Listing> {
         self.routes.get(&gid.0, &rcu::read_lock())?;
         Some(Listing {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The entries of a directory, in order of when they need attention, and their limits.
+//! The entries of a route cache, in the order in which they come due, and their limits.
 
 use crate::base::{
     clock,
@@ -32,15 +32,16 @@ use support::work::Waker;
 /// A packet that cannot be held, and why.
 pub(crate) type Refused = (SkBuff, Counter);
 
-/// Senders and subscriptions take turns at the SA, so that neither waits behind thousands
-/// of the other.
+/// Why an entry is wanted. The two classes take turns at the SA, so that neither waits behind
+/// thousands of the other.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 enum Class {
     Senders,
     Subscriptions,
 }
 
-/// An entry's node in the agenda. It is kept, so that rescheduling cannot fail.
+/// An entry's node in `Table::deadlines`. An entry with no deadline keeps a spare node, so that
+/// setting one cannot fail.
 enum Deadline {
     At(Class, Time),
     Spare(RBTreeNodeReservation<(Class, Time, Gid), ()>),
@@ -50,7 +51,7 @@ pub(super) struct Entry {
     pub(super) resolution: Resolution,
     pub(super) held: Fifo,
     pub(super) created: Time,
-    /// Nothing only while it is being changed.
+    /// The entry's deadline. It is `None` only within [`Table::update`].
     deadline: Option<Deadline>,
 }
 
@@ -70,7 +71,7 @@ impl Entry {
 /// What the entries use of the limits.
 #[derive(Default)]
 struct Usage {
-    /// Entries that only sending has made.
+    /// The number of entries that are no subscriptions.
     for_senders: usize,
     subscriptions: usize,
     unresolved: usize,
@@ -98,11 +99,11 @@ impl Usage {
     }
 }
 
-/// Used under a spinlock, so nothing here sleeps.
+/// All destinations of a route cache. The table is used under a spinlock, so nothing here sleeps.
 pub(super) struct Table {
     entries: RBTree<Gid, Entry>,
     deadlines: RBTree<(Class, Time, Gid), ()>,
-    /// The lanes, in the order of their next turns.
+    /// The classes, in the order of their next turns.
     turns: [Class; 2],
     usage: Usage,
     limits: &'static TableLimits,
@@ -121,7 +122,7 @@ impl Table {
         }
     }
 
-    /// Changes an entry, if it exists, and keeps the agenda and the usage true.
+    /// Changes an entry, if it exists, and updates the deadlines and the usage to match.
     pub(super) fn update<R>(&mut self, gid: &Gid, f: impl FnOnce(&mut Entry) -> R) -> Option<R> {
         let entry = self.entries.get_mut(gid)?;
         self.usage.subtract(entry);
@@ -142,7 +143,7 @@ impl Table {
         };
         entry.deadline = Some(match due {
             Some(due) => {
-                // What is overdue lines up behind what has waited longer.
+                // An overdue entry goes behind those that have waited longer.
                 let at = due.max(clock::time());
                 self.deadlines
                     .insert(spare.into_node((class, at, *gid), ()));
@@ -154,7 +155,7 @@ impl Table {
         Some(result)
     }
 
-    /// Makes sure that `gid` has an entry. A new one needs `room`.
+    /// Makes sure that `gid` has an entry. Without `room`, a new one is refused.
     fn ensure(&mut self, gid: Gid, room: bool) -> Result {
         if self.entries.get(&gid).is_some() {
             return Ok(());
@@ -183,7 +184,7 @@ impl Table {
         }
         let total = self.usage.held_bytes;
         let held = self.update(&gid, |entry| {
-            // With an answer, the packet only waits for its queue's turn.
+            // If the entry is resolved, the packet only waits until the route opens to its queue.
             if !entry.resolution.is_resolved() {
                 entry.resolution.demand();
             }
@@ -196,7 +197,7 @@ impl Table {
             entry.held.push(skb);
             Ok(())
         });
-        // The entry has just been made sure of.
+        // `update` cannot miss, since `ensure` has just found or made the entry.
         held.unwrap_or(Ok(()))
     }
 
@@ -227,8 +228,8 @@ impl Table {
         self.usage.for_senders > self.limits.kept
     }
 
-    /// The entry that has been due longest in the lane whose turn it is, and since when. If
-    /// none is due, sets the resolver's timer.
+    /// The entry that has been due longest in the class whose turn it is, and since when. If none
+    /// is due, sets the resolver's timer.
     pub(super) fn first_due(&mut self, now: Time) -> Option<(Time, Gid)> {
         self.turns.reverse();
         self.turns.into_iter().find_map(|class| {

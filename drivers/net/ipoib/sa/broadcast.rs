@@ -34,7 +34,7 @@ use rdma::sa::{
 };
 use support::loan::Loan;
 
-/// Has the machine stepped when the status changes.
+/// Has the interface's state machine stepped when the SA answers, or the membership is lost.
 struct Step(Loan<DevState>);
 
 impl Notify for Step {
@@ -43,7 +43,7 @@ impl Notify for Step {
     }
 }
 
-/// Dropping it leaves the group, and sleeps.
+/// A join of the broadcast group. Dropping it leaves the group, and sleeps.
 pub(crate) struct BroadcastJoin {
     membership: Membership,
     probe: Option<Probe>,

@@ -68,10 +68,10 @@ use support::{
     work::Waker, //
 };
 
-/// When to read the stack's list again, if it could not be followed.
+/// How soon the stack's multicast list is read again after a failure.
 const LIST_RETRY: Millis = 1_000;
 
-/// What the resolver of groups is told from outside.
+/// What the stack and the RDMA core tell the resolver of multicast groups.
 pub(crate) struct McastEvents {
     pub(crate) waker: Waker,
     list_changed: AtomicFlag,
@@ -102,15 +102,15 @@ impl Notify for McastEvents {
     }
 }
 
-/// A group that has been joined. The attachment outlasts a lost membership, as
-/// the switches go on forwarding.
+/// A group that has been joined. The QP stays attached after a membership is lost, as the switches
+/// go on forwarding.
 #[derive(Default)]
 struct Joined {
     attachment: Option<Attachment>,
     join: Option<Join>,
 }
 
-/// Marks a subscription while the list is compared with the last one.
+/// Marks a subscription that the stack's list still has, while the two are compared.
 struct Listed(bool);
 
 pub(crate) struct Join {
@@ -118,12 +118,13 @@ pub(crate) struct Join {
     state: JoinState,
 }
 
+/// The multicast groups of an interface, other than the broadcast group.
 pub(crate) struct Groups {
     joined: RBTree<Gid, Joined>,
     /// The groups that the stack receives from.
     subscribed: RBTree<Gid, Listed>,
     next_reading: Time,
-    /// When to renew the non-memberships, if there may be any.
+    /// When to renew the joins as a send-only non-member, if there may be any.
     next_renewal: Option<Time>,
     attacher: Attacher,
     sa: Sa,
@@ -186,7 +187,7 @@ impl Groups {
         Ok(())
     }
 
-    /// Ends the joins that are `void`. They are made again if they are still needed.
+    /// Ends the joins for which `void` holds. They are made again if they are still needed.
     fn renew(&mut self, void: impl Fn(&mut Join) -> bool) {
         for (gid, joined) in &mut self.joined {
             if joined.join.take_if(&void).is_some() {
@@ -288,7 +289,8 @@ impl SaQuery for Groups {
                 Ok(()) => self.params.route_to_group(&group),
                 Err(_) => Err(Failure::Local),
             },
-            // An older SA knows only the kind of member that RFC 4391 names.
+            // An older SA refuses a send-only full member, so the join is retried as RFC 4391 has
+            // it.
             (Err(Failure::Refused), JoinState::SendOnlyFull) => {
                 *open = self.join(gid, JoinState::SendOnlyNonMember).ok();
                 if open.is_some() {
@@ -308,7 +310,7 @@ impl SaQuery for Groups {
         if self.events.membership_lost.xchg(false, Full) {
             self.renew(|join| matches!(join.membership.answer(), Some(Err(_))));
         }
-        // A group ends with its last full member, and no event tells the others.
+        // A group ends with its last full member, and no event tells the non-members.
         if self
             .next_renewal
             .take_if(|due| clock::time() >= *due)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finding the way to another port: path records (RFC 4391, section 9.1.2).
+//! Path record queries (RFC 4391, section 9.1.2).
 
 use super::{
     request,

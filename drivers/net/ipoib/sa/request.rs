@@ -24,7 +24,7 @@ pub(crate) fn failure(error: Error) -> Failure {
     }
 }
 
-/// What becomes of the request for a path, or for a membership.
+/// What has become of a path record query or a multicast join.
 #[derive(Clone, Copy)]
 pub(crate) enum Progress {
     Asked,
@@ -46,7 +46,7 @@ impl Progress {
         }
     }
 
-    /// For a path, and for a membership.
+    /// The counters of this outcome: that for a path record query, and that for a join.
     fn counters(self) -> Option<[Counter; 2]> {
         Some(match self {
             Self::Asked => [Counter::PathQueries, Counter::Joins],
@@ -80,6 +80,7 @@ impl DevState {
         }
     }
 
+    /// Counts and traces the progress of a request about `gid`.
     pub(crate) fn record(&self, gid: &Gid, progress: Progress) {
         let is_group = gid.is_multicast();
         if let Some(counters) = progress.counters() {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The worker that asks the subnet administrator (SA) on behalf of a directory.
+//! The worker that asks the SA on behalf of a route cache.
 //!
-//! It takes neither RTNL nor the interface's mutex, so it can be waited for
-//! under both, and makes progress while memory is reclaimed.
+//! It takes neither RTNL nor the interface's mutex, so it can be waited for under both, and makes
+//! progress while memory is reclaimed.
 
 use super::request::{
     self,
@@ -49,7 +49,7 @@ use support::{
     },
 };
 
-/// Errands in one run, after which other work gets its turn.
+/// The most entries that one run handles, after which other work gets its turn.
 const ACTIONS_IN_RUN: usize = 128;
 
 /// How soon held packets are offered again to a provider whose queue was full.
@@ -78,19 +78,19 @@ pub(crate) trait SaQuery: Send + Sized + 'static {
     /// Releases what was kept for an entry that is gone.
     fn forget(&mut self, _gid: &Gid) {}
 
-    /// Runs first in each run, and may have `requests` cancelled.
+    /// Runs at the start of each run of the resolver, and may cancel `requests`.
     fn prepare(&mut self, _requests: &mut Requests<Self>) {}
 }
 
 /// How far a request has come.
 enum Stage<R> {
-    /// The SA has it.
+    /// The request has been sent.
     Asked(Option<R>),
-    /// It has failed, and what that means depends on the next probe.
+    /// The request has failed, and what that means depends on the next probe.
     Failed(Failure),
-    /// It has failed, and that probe is under way.
+    /// The request has failed, and the probe that decides on it is under way.
     Probing(Failure),
-    /// It was granted, and held packets wait for room in a provider's queue.
+    /// The request was granted, and held packets wait for room in a provider's queue.
     Releasing,
 }
 
@@ -244,7 +244,8 @@ impl<S: SaQuery> Requests<S> {
         }
     }
 
-    /// Returns whether more may be due. An answer wakes a resolver whose window is full.
+    /// Handles the entries that are due. Returns whether more may be. If the window of requests is
+    /// full, the next answer wakes the resolver.
     fn run_actions(&mut self, query: &mut S) -> bool {
         let expiry = self.dev.sa.lock().expiry(clock::time());
         for _ in 0..ACTIONS_IN_RUN {
@@ -280,7 +281,7 @@ impl<S: SaQuery> Requests<S> {
     }
 }
 
-/// A directory that is open, and its worker. Dropping it sleeps.
+/// A route cache that is open, and its worker. Dropping it sleeps.
 pub(crate) struct Resolver {
     worker: Option<Worker>,
     cache: fn(&DevState) -> &RouteCache,
@@ -317,7 +318,7 @@ impl Resolver {
 
 impl Drop for Resolver {
     fn drop(&mut self) {
-        // The worker owns the service, so this ends its requests and memberships.
+        // The worker owns the `SaQuery`, so this ends its requests and memberships.
         self.worker = None;
         let held = (self.cache)(&self.dev).close();
         self.dev.discard_all(held, Counter::TxDropDown);

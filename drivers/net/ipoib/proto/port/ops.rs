@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the port machine learns, and what it commands.
+//! What an interface's state machine learns, and what it commands.
 
 use crate::{
     address::{
@@ -11,10 +11,10 @@ use crate::{
     resolution::Failure,
 };
 
-/// What asynchronous callbacks have recorded since the last step.
+/// The events that asynchronous callbacks have recorded since the last step.
 ///
-/// These only hurry the machine. Each step looks at the port, and the port is
-/// read every 16 s, so the machine also finds what a lost event would have told it.
+/// Events only make the state machine act sooner. Each step looks at the port, and the port is read
+/// every 16 s, so the machine also finds what a lost event would have told it.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub struct EventSet(pub u32);
 
@@ -23,11 +23,11 @@ impl EventSet {
     pub const NONE: Self = Self(0);
     /// Something about the port changed, so what has failed may work now.
     pub const PORT_CHANGED: Self = Self(1 << 0);
-    /// The subnet may have been laid out anew, so known paths are in doubt.
+    /// The subnet may have been laid out anew, so known path records are stale.
     pub const SUBNET_CHANGED: Self = Self(1 << 1);
-    /// The queue pair has failed or stalled; a reset mends that.
+    /// The QP has failed or stalled; a reset mends that.
     pub const QUEUE_FAULT: Self = Self(1 << 2);
-    /// A completion queue has failed; only new queues mend that.
+    /// A CQ has failed; only new queues mend that.
     pub const QUEUES_BROKEN: Self = Self(1 << 3);
     /// The adapter has failed for good.
     pub const DEVICE_FAILED: Self = Self(1 << 4);
@@ -37,7 +37,7 @@ impl EventSet {
     /// The [fault](Self::QUEUE_FAULT) is a stall. This only names the cause.
     pub const STALLED: Self = Self(1 << 6);
 
-    /// Both sets.
+    /// The union of both sets.
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
@@ -73,9 +73,9 @@ pub struct Partition {
 pub struct PortView {
     /// The state of the link.
     pub phase: Phase,
-    /// Our local identifier.
+    /// Our LID.
     pub lid: u32,
-    /// The subnet manager's local identifier.
+    /// The subnet manager's LID.
     pub sm_lid: u32,
     /// The GID in our link address.
     pub gid: Gid,
@@ -136,11 +136,11 @@ pub enum LinkState {
     Joining,
     /// The broadcast group could not be joined.
     JoinFailed(Failure),
-    /// Carrier.
+    /// The interface has carrier.
     Connected,
 }
 
-/// A command failed. The adapter's side reports the cause.
+/// A command has failed. The implementation of [`PortOps`] logs the cause.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Failed;
 
@@ -149,7 +149,7 @@ pub trait PortOps {
     /// What the port said when it was last read.
     fn read_port(&mut self) -> Result<PortView, Failed>;
 
-    /// Makes a queue pair, in RESET, and its completion queues. There are none.
+    /// Creates the QPs, in RESET, and their CQs. None exists before the call.
     fn create_queues(&mut self) -> Result<(), Failed>;
 
     /// Destroys the queues. They are stopped, and no group is joined.
