@@ -18,8 +18,7 @@ use crate::{
         be16,
         be32, //
     },
-    cq::Cqe,
-    ifc::*, //
+    cq::Cqe, //
 };
 
 pub(crate) struct Completion(pub [u8; 64]);

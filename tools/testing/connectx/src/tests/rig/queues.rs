@@ -17,7 +17,6 @@ use super::{
     RC, //
 };
 use crate::{
-    bytes::put,
     ifc::*,
     queue::PATH, //
 };

@@ -18,7 +18,6 @@ use crate::{
         array,
         put, //
     },
-    ifc::*,
     receive::END_OF_LIST,
     send, //
 };
