@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where the verbs and the interrupt enter the subnet.
+//! Implements the verbs, by locking the subnet and calling the adapter's [`Hca`].
 //!
-//! Objects are allocated before its lock is taken, and freed after it is released.
+//! Objects are allocated before the subnet's lock is taken, and freed after it is released.
 
 mod interrupt;
 mod netdev;
@@ -67,7 +67,7 @@ use kernel::{
     }, //
 };
 
-/// A reference to one adapter of the subnet.
+/// A reference to one adapter of the subnet. The adapter's state is its [`Hca`].
 #[derive(Clone)]
 pub(crate) struct Adapter {
     pub(crate) subnet: Arc<SpinLockIrq<Subnet>>,
@@ -83,7 +83,7 @@ impl Adapter {
 
 /// A protection domain.
 pub(crate) struct Pd {
-    /// QP0 or QP1 is in it, so neither it nor its address handles are a client's.
+    /// QP0 or QP1 is in this PD, so neither the PD nor its address handles are a client's.
     management: AtomicFlag,
 }
 

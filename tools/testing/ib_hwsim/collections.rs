@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-/// `len` default values. Sleeps.
+/// Allocates a vector of `len` default values. Sleeps.
 pub(crate) fn filled<T: Default>(len: usize) -> Result<KVVec<T>> {
     let mut values = KVVec::with_capacity(len, GFP_KERNEL)?;
     for _ in 0..len {
@@ -13,7 +13,7 @@ pub(crate) fn filled<T: Default>(len: usize) -> Result<KVVec<T>> {
     Ok(values)
 }
 
-/// A first-in, first-out queue.
+/// A first-in, first-out queue of `Copy` values, with a fixed capacity.
 pub(crate) struct Ring<T> {
     slots: KVVec<T>,
     first: usize,
@@ -83,9 +83,9 @@ impl<T: Copy + Default> Ring<T> {
     }
 }
 
-/// As [`Ring`], for values that own something.
+/// A first-in, first-out queue with a fixed capacity, for values that are not `Copy`.
 pub(crate) struct Fifo<T> {
-    /// A power of two of them.
+    /// The length is a power of two.
     slots: KVVec<Option<T>>,
     first: usize,
     len: usize,
@@ -137,7 +137,7 @@ impl<T> Fifo<T> {
     }
 }
 
-/// Objects by small number. They come and go in boxes, to be made and dropped outside any lock.
+/// Objects by index. They are boxed, so that they can be allocated and freed outside any lock.
 pub(crate) struct Table<T>(KVVec<Option<KBox<T>>>);
 
 impl<T> Table<T> {

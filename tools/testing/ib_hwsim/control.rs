@@ -76,7 +76,7 @@ const QUOTED: usize = 60;
 const NO_ADAPTER: CommandError = CommandError(ENODEV, "there is no such adapter");
 const NO_PORT: CommandError = CommandError(EINVAL, "the adapter has no such InfiniBand port");
 
-/// An adapter's place in the subnet.
+/// Keeps an adapter in the subnet. Dropping it removes the adapter, and counts its leaks.
 struct SubnetSlot(Adapter);
 
 impl Drop for SubnetSlot {
@@ -90,12 +90,12 @@ impl Drop for SubnetSlot {
 
 /// An adapter that is plugged in.
 struct Plugged {
-    /// Dropped first: clients need a working adapter until they have let go of it.
+    /// Dropped first: clients need a working adapter until they have been removed from it.
     registration: Registration<Adapter>,
     _slot: SubnetSlot,
 }
 
-/// What an adapter's files show.
+/// The data behind an adapter's debugfs files.
 #[pin_data]
 struct Files {
     adapter: Adapter,
@@ -103,7 +103,7 @@ struct Files {
     transcript: Mutex<Transcript>,
 }
 
-/// An adapter's directory, which stays when the adapter is removed.
+/// An adapter's debugfs directory, which stays when the adapter is removed.
 struct AdapterDir {
     plugged: Option<Plugged>,
     files: Pin<KBox<Scope<Files>>>,
@@ -113,8 +113,8 @@ type AdapterDirs = KVVec<Option<AdapterDir>>;
 
 #[pin_data]
 pub(crate) struct Control {
-    /// By adapter index. Held throughout a removal, which may be waiting for a fault to be lifted,
-    /// so the commands that do that go straight to the subnet.
+    /// The directories, by adapter index. A removal holds this mutex throughout, and may be waiting
+    /// for a fault to be lifted, so the commands for faults take only the subnet's lock.
     #[pin]
     dirs: Mutex<AdapterDirs>,
     subnet: Arc<SpinLockIrq<Subnet>>,
@@ -294,7 +294,7 @@ impl Control {
         let slot = SubnetSlot(adapter.clone());
         let name = adapter.stats.name();
         let registration = Registration::new(self.module, name, identity, events, adapter.clone())?;
-        // Only now can the core hear of the links coming up.
+        // Connect the cables last: the core gets no port events from an unregistered device.
         self.subnet.lock().set_cables(adapter.index, true);
         Ok(Plugged {
             registration,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The switches that make an adapter misbehave.
+//! The faults that a test has turned on for an adapter.
 
 pub(crate) mod cm;
 
@@ -64,8 +64,9 @@ named_enum! {
 }
 
 impl Verb {
-    /// Requests would count their posts twice, and the core, sysfs and netlink query a port or a
-    /// virtual function at times that a test cannot predict.
+    /// Whether `fail any` counts this verb. Work requests would count each post twice, and the
+    /// core, sysfs and netlink query ports and virtual functions at times that a test cannot
+    /// predict.
     fn counts_as_any(self) -> bool {
         !matches!(
             self,
@@ -108,14 +109,14 @@ impl Events {
 #[derive(Default)]
 pub(crate) struct Faults {
     pub(crate) hold: Hold,
-    /// Datagrams of clients with this SL cannot leave.
+    /// Sends of client UD QPs with this SL stay queued.
     pub(crate) congested_sl: Option<u8>,
     pub(crate) muted: Events,
     /// The adapter has died, for good.
     pub(crate) fatal: bool,
     pub(crate) sa_replies_to_lose: u64,
     pub(crate) failure: Option<Failure>,
-    /// It does not answer on reliable connections.
+    /// The adapter does not respond to RC messages.
     pub(crate) deaf: bool,
     /// The SA does not know the join state of a send-only full member.
     pub(crate) old_sa: bool,
@@ -123,7 +124,7 @@ pub(crate) struct Faults {
 }
 
 impl Faults {
-    /// Counts a call, and fails if it is one of those chosen.
+    /// Counts a call of `verb` towards `fail`, and returns the error if this call is to fail.
     #[inline]
     pub(crate) fn check(&mut self, verb: Verb, stats: &Stats) -> Result {
         let Some(failure) = &mut self.failure else {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One adapter. Everything here runs under the subnet's lock, with interrupts off.
+//! One adapter (HCA): its ports and objects, and how it executes work requests. Everything here but
+//! creation runs under the subnet's lock, with interrupts off.
 
 mod completion;
 mod moderation;
@@ -91,7 +92,7 @@ pub(crate) const MAX_PORTS: usize = 2;
 #[derive(Clone, Copy)]
 pub(crate) enum QpFilter {
     All,
-    /// Those of one port.
+    /// The UD QPs of one port.
     Ud(u8),
     Rc,
 }
@@ -106,7 +107,7 @@ pub(crate) struct IrqLines {
     pub(crate) moderation_timer: Arc<dyn IrqLine>,
 }
 
-/// Dropping it sleeps.
+/// The state of one adapter. Dropping it sleeps, until its interrupt handlers have ended.
 pub(crate) struct Hca {
     pub(crate) identity: Identity,
     pub(crate) stats: Arc<Stats>,
@@ -132,14 +133,14 @@ pub(crate) struct Hca {
     interrupt_delay_us: u32,
     /// An interrupt is coming, or is running and will look for more to do before it ends.
     interrupt_pending: bool,
-    /// The QPs with work, served in turn.
+    /// The QPs that have work to do, served in turn.
     busy: Ring<QpId>,
-    /// The same for net devices.
+    /// The net devices that have sends to do, served in turn.
     busy_netdevs: Ring<NetdevId>,
-    /// The handlers that are due. There is room for every object's at once.
+    /// The client handlers that the interrupt has yet to call. Those of all objects fit at once.
     signals: Ring<Signal>,
 
-    /// Ends the pauses of RC QPs.
+    /// Expires when an RC QP is to retry a send.
     retry_timer: Timer,
     /// The CQs whose interrupts are being held back, and until when.
     held_cqs: Ring<(CqId, u64)>,
@@ -147,7 +148,7 @@ pub(crate) struct Hca {
 }
 
 impl Hca {
-    // Its large frame must be off the stack by the time the adapter's clients run.
+    // Not inlined: this large frame must be off the stack before the adapter's clients run.
     #[inline(never)]
     pub(crate) fn new(
         identity: Identity,
@@ -221,7 +222,7 @@ impl Hca {
         let result = change(self.ports.get_mut(..count).unwrap_or_default(), &self.stats);
         for (number, (port, old)) in (1..).zip(self.ports.iter().zip(&before)) {
             port.events_since(old)
-                // As on mlx4 and mlx5, `DEVICE_FATAL` is the last that is heard of an adapter.
+                // As on mlx4 and mlx5, an adapter raises no event after `DEVICE_FATAL`.
                 .filter(|event| !self.faults.fatal && !self.faults.muted.contains(*event))
                 .for_each(|event| self.raise(number, event));
         }
@@ -232,7 +233,7 @@ impl Hca {
         self.change_ports(|ports, _| ports.get_mut(port_index(number)).map(change).ok_or(EINVAL))
     }
 
-    /// Turns a request to the adapter's agent into its reply.
+    /// Turns an SMP for the adapter's subnet management agent into its reply.
     pub(crate) fn answer(&mut self, smp: &mut Smp, ingress: u8) {
         let guid = self.identity.node_guid;
         let outcome = self.change_ports(|ports, stats| {

@@ -66,7 +66,7 @@ module! {
 }
 
 struct Hwsim {
-    /// Dropping it waits out commands, then removes every adapter.
+    /// Dropping the file waits for running commands, and then removes every adapter.
     _control: Pin<KBox<File<Control>>>,
 }
 

@@ -2,7 +2,8 @@
 
 //! The provider's side of `ib_core`, and the only place with `unsafe` code.
 //!
-//! It knows how C calls an adapter. How one behaves is left to the [`Verbs`] trait.
+//! This layer turns the core's C calls into calls of the [`Verbs`] trait, which defines how an
+//! adapter behaves.
 
 mod alias;
 mod bindings;

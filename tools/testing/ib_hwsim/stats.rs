@@ -16,7 +16,7 @@ use kernel::{
     }, //
 };
 
-/// Past this many of a kind, only every doubling is logged.
+/// After this many violations of one kind, one is logged only each time that the count doubles.
 const ALWAYS_LOGGED: u64 = 8;
 
 named_enum! {
@@ -195,7 +195,7 @@ impl Stats {
         }
     }
 
-    /// For a new adapter of the same name, which has none of the old one's objects.
+    /// Zeroes the `live_*` counters, for a new adapter that takes over a removed one's name.
     pub(crate) fn forget_objects(&self) {
         Counter::ALL
             .iter()

@@ -53,10 +53,10 @@ use kernel::prelude::*;
 
 pub(crate) const MAX_ADAPTERS: usize = 64;
 
-/// Locally administered. The last two bytes are a node's number and a port's.
+/// The base of all GUIDs, locally administered. The last two bytes number the node and the port.
 const GUID_BASE: u64 = 0x0268_7773_696d_0000;
 
-/// Requests carried out in one interrupt, of which an LSO counts as its segments. Two such batches
+/// The work requests that one interrupt executes, counting each segment of an LSO. Two such batches
 /// fit one NAPI poll.
 const BATCH: usize = 32;
 
@@ -105,7 +105,7 @@ impl Subnet {
         )
     }
 
-    /// Takes the adapter out of `new`, unless the switch is full. Its cables are not yet connected.
+    /// Adds an adapter, moving it out of `new` unless the switch is full. Its cables are still out.
     pub(crate) fn add(&mut self, new: &mut Option<KBox<Hca>>) -> Result {
         let hca = new.as_mut().ok_or(EINVAL)?;
         let index = hca.identity.index;
@@ -143,7 +143,7 @@ impl Subnet {
         *self.cables.get(usize::from(switch_port))?
     }
 
-    /// The adapter's port on a socket of the switch.
+    /// The adapter's port that is cabled to a port of the switch.
     fn hca_port_at(&self, switch_port: u8) -> Option<&Port> {
         let cable = self.cable(switch_port)?;
         self.hcas.get(cable.hca.into())?.port(cable.port)
@@ -193,7 +193,7 @@ impl Subnet {
         Some(())
     }
 
-    /// Trains the links for which the subnet manager has just asked it.
+    /// Retrains the links that the subnet manager has just asked to have retrained.
     fn train_as_asked(&mut self) {
         for switch_port in 1..switch::PORTS {
             if [self.hca_port_at(switch_port), self.switch.port(switch_port)]
@@ -206,14 +206,14 @@ impl Subnet {
         }
     }
 
-    /// Turns a request to an adapter's agent into its reply.
+    /// Turns an SMP for an adapter's subnet management agent into its reply.
     pub(crate) fn answer(&mut self, index: u8, smp: &mut Smp, port: u8) -> Result {
         self.hca(index)?.answer(smp, port);
         self.train_as_asked();
         Ok(())
     }
 
-    /// Does one interrupt's share of an adapter's work.
+    /// Executes up to [`BATCH`] of an adapter's work requests, and delivers their packets.
     pub(crate) fn run(&mut self, index: u8) {
         if !self.hca(index).is_ok_and(|hca| hca.has_work()) {
             return;
@@ -265,14 +265,14 @@ impl Subnet {
         } else if outbound.packet.sa_message() == Some(SaMessage::Join) {
             const JOIN_STATE: usize = 104;
             const SEND_ONLY_FULL: u8 = 8;
-            // A join with no state at all is refused.
+            // This leaves no join state at all, which the SA refuses, as an old one would.
             if self.hca(index).is_ok_and(|hca| hca.faults.old_sa) {
                 mad[JOIN_STATE] &= !SEND_ONLY_FULL;
             }
         }
         let bytes = mad.get(..outbound.packet.len).unwrap_or(&mad);
         let packet = Packet::new(outbound.packet.header, bytes);
-        // Only the losses of clients are counted.
+        // Drops are counted only for the packets of clients, and not for MADs.
         let _ = self.transmit(index, &Outbound { packet, ..outbound });
     }
 
@@ -360,7 +360,7 @@ impl Subnet {
         Ok(())
     }
 
-    /// Handles a management packet that is directed through the switch, or addressed to it.
+    /// Handles an SMP that is directed through the switch, or addressed to it.
     #[inline(never)]
     fn manage_switch(&mut self, packet: &Packet<'_>, ingress: u8) {
         let mut smp = Smp::from_mad(packet.to_mad());

@@ -15,7 +15,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// Handlers called in one interrupt.
+/// The most client handlers that one interrupt calls.
 const MAX_CALLS: usize = 16;
 
 impl InterruptHandler for Adapter {
@@ -51,7 +51,7 @@ impl Adapter {
     }
 }
 
-/// An adapter's timer.
+/// Runs `action` on an adapter, with the subnet locked, when one of its timers expires.
 struct TimerHandler {
     adapter: Adapter,
     action: fn(&mut Hca),

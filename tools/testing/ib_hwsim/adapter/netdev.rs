@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where a client's calls on an `rdma_netdev` enter the subnet.
+//! Implements hfi1's `rdma_netdev` (enhanced mode), by locking the subnet and calling the [`Hca`].
 //!
-//! The net device's instance lock orders the calls that make and free its queues. A client that
-//! holds it when hfi1 would take it is counted and then put up with.
+//! The net device's instance lock orders the calls that make and free its queues. If a client holds
+//! that lock where hfi1 would take it, the checker counts a violation and the call goes on.
 
 mod poll;
 
@@ -67,9 +67,10 @@ impl NetdevRef {
     }
 }
 
+/// The provider's part of one `rdma_netdev`, kept in the device's private area.
 pub(crate) struct Interface {
     netdev: NetdevRef,
-    /// hfi1 calls these from within its own.
+    /// The client's own net device ops, which hfi1 calls from within its ops.
     client: ClientOps,
     /// How many queues receive.
     receivers: usize,
@@ -104,7 +105,8 @@ impl Interface {
         Ok(this)
     }
 
-    /// hfi1 uses the forms of NAPI's calls that take the instance lock, and would deadlock.
+    /// Counts a violation if the caller holds the instance lock: hfi1 uses the NAPI functions that
+    /// take that lock, and would deadlock.
     fn check_lock_is_free(&self, call: &str) {
         if self.netdev.device.holds_instance_lock() {
             self.netdev.violation(Violation::NetdevBadLock, call);
@@ -119,7 +121,7 @@ impl Interface {
         self.netdev.read(NetdevState::is_initialised) == Ok(true)
     }
 
-    /// Like hfi1, it leaves the transmit queues stopped or started as they are.
+    /// Makes the rings and starts NAPI. Like hfi1, it neither starts nor stops the transmit queues.
     fn open_queues(&self) -> Result {
         let netdev = &self.netdev;
         self.check_lock_is_free("open");
@@ -143,7 +145,8 @@ impl Interface {
         given
     }
 
-    /// Like hfi1, it neither waits for the transmissions in progress nor keeps new ones away.
+    /// Stops NAPI and frees the rings. Like hfi1, it neither waits for transmissions in progress
+    /// nor prevents new ones.
     fn close_queues(&self) {
         let lock = self.netdev.device.instance_lock();
         if let Ok(Some(queues)) = self.netdev.with(|hca, id| Ok(hca.take_queues(id))) {
@@ -151,7 +154,8 @@ impl Interface {
         }
     }
 
-    /// Closes the queues of a device that is taken apart without a stop. Returns whether it did.
+    /// Closes the queues of a device that is torn down without `ndo_stop`. Returns whether it was
+    /// open.
     fn close_if_forgotten(&self) -> bool {
         let is_open = self.is_open();
         if is_open {
@@ -237,7 +241,7 @@ impl RdmaNetdev for Interface {
             .with(|hca, id| Ok(hca.post_to_netdev(id, &mut skb, &handle, qpn)));
     }
 
-    /// hfi1 describes the queue, and mends nothing.
+    /// Only logs the queue's state: hfi1 attempts no recovery either.
     fn tx_timeout(&self, queue: u32) {
         let stats = &self.netdev.adapter.stats;
         stats.count(Counter::NetdevTimeouts);

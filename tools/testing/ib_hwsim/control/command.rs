@@ -24,7 +24,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// Why a command was refused: the error of the write, and words for the log.
+/// Why a command was refused: the error that the write returns, and the reason to log.
 pub(crate) struct CommandError(pub(crate) Error, pub(crate) &'static str);
 
 impl<E: Into<Error>> From<E> for CommandError {
@@ -51,7 +51,7 @@ named_enum! {
 pub(crate) struct Alias {
     pub(crate) port: u8,
     pub(crate) index: usize,
-    /// Zero to empty it.
+    /// Zero empties the entry.
     pub(crate) guid: u64,
 }
 

@@ -248,7 +248,7 @@ impl<'a> Words<'a> {
     }
 
     fn add(&mut self) -> Result<Command, CommandError> {
-        // It sets the defaults of the other options, wherever it stands.
+        // The personality sets the defaults of the other options, so find it first.
         let personalities = self.0.clone().filter_map(add_option);
         let personality = personalities
             .filter(|(key, _)| *key == AddOption::Personality)
@@ -386,7 +386,7 @@ impl<'a> Words<'a> {
         })))
     }
 
-    /// `sm`, or a valid number to use in place of the subnet manager's.
+    /// Parses a valid number that overrides the subnet manager's, or `sm` (`None`) to lift that.
     fn setting(
         &mut self,
         valid: impl Fn(&u16) -> bool,
@@ -400,7 +400,7 @@ impl<'a> Words<'a> {
     }
 
     fn lid(&mut self) -> Result<PortCommand, CommandError> {
-        // The subnet manager assigns none of these, and the last unicast LID is `inject`'s.
+        // The subnet manager assigns none of these LIDs, and `inject` uses the last unicast LID.
         let spare = |lid: &u16| (UNICAST_LIDS as u16..FIRST_MULTICAST_LID - 1).contains(lid);
         self.setting(spare, "expected `sm` or 0x1000 to 0xbffe")
             .map(PortCommand::Lid)

@@ -97,7 +97,7 @@ impl Step {
     }
 }
 
-/// Takes the steps until one fails. A client that is opened sends to `lid`.
+/// Runs the steps until one fails. A client that they open sends to `lid`.
 pub(crate) fn run(
     adapter: &mut Registration<Adapter>,
     lid: u16,

@@ -24,7 +24,7 @@ pub(super) fn show_qps<const RC: bool>(
     adapter: &Adapter,
     f: &mut fmt::Formatter<'_>,
 ) -> fmt::Result {
-    // A removed adapter has none.
+    // A removed adapter has no QPs, so its file is empty.
     adapter
         .with(|hca| {
             let mut qps = hca.qps().filter(|qp| qp.is_rc() == RC);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The faults that are made by rewriting messages of the connection manager.
+//! The faults that are made by rewriting the MADs of the connection manager (CM).
 
 use crate::{
     provider::Mad,
@@ -37,7 +37,7 @@ pub(crate) enum Refuse {
 #[derive(Default)]
 pub(crate) struct CmFaults {
     pub(crate) private_data: Option<PrivateData>,
-    /// The first byte of a service ID.
+    /// Replaces the first byte of the service ID in each REQ that the adapter sends.
     pub(crate) service: Option<u8>,
     pub(crate) refuse: Refuse,
 }
@@ -47,7 +47,7 @@ pub(crate) fn is_cm_message(mad: &Mad) -> bool {
 }
 
 impl CmFaults {
-    /// Counts and alters a message that the adapter sends.
+    /// Counts and alters a CM MAD that the adapter sends.
     pub(crate) fn on_send(&self, mad: &mut Mad, stats: &Stats) {
         let private_data = match attribute(mad) {
             REQ => {
@@ -68,7 +68,8 @@ impl CmFaults {
         }
     }
 
-    /// Has a REQ that is to be refused ask for a service that nobody offers.
+    /// Changes the service ID of a REQ that is to be refused to one that nobody listens on, so that
+    /// `ib_cm` rejects it.
     pub(crate) fn on_receive(&self, mad: &mut Mad) {
         let refused = match self.refuse {
             Refuse::None => false,

@@ -39,7 +39,7 @@ use kernel::{
     sync::Arc, //
 };
 
-/// A handler that is due.
+/// A client handler that the next interrupt is to call.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Signal {
     Completion(CqId),
@@ -59,7 +59,7 @@ pub(crate) enum Call {
     Completion(Arc<CqNotifier>),
     CqError(Arc<CqNotifier>),
     Qp(Arc<QpNotifier>, QpEvent),
-    /// Nothing is left to do.
+    /// The work was done under the lock, so there is no handler to call.
     Done,
 }
 
@@ -74,7 +74,7 @@ impl Call {
     }
 }
 
-/// Whether a client would find entries in it.
+/// Whether polling the CQ would return a CQE, given the `hold` fault.
 fn has_visible_entries(cq: &Cq, hold: Hold) -> bool {
     !cq.entries.is_empty() && (cq.management || hold != Hold::Completions)
 }
@@ -86,7 +86,7 @@ impl Hca {
         }
     }
 
-    /// Ends an interrupt. What it left undone has waited long enough, so another follows at once.
+    /// Ends an interrupt. Work that is left has had its delay already, so another follows at once.
     pub(crate) fn end_interrupt(&mut self) {
         self.interrupt_pending = self.has_work() || !self.signals.is_empty();
         if self.interrupt_pending {
@@ -99,7 +99,7 @@ impl Hca {
         self.request_interrupt();
     }
 
-    /// A dead adapter raises no more events.
+    /// Queues a QP event, unless it is queued already or the adapter is dead.
     pub(super) fn raise_on_qp(&mut self, id: QpId, event: QpEvent) {
         let signal = Signal::Qp(id, event);
         if !self.faults.fatal && !self.signals.iter().any(|due| due == signal) {
@@ -175,7 +175,7 @@ impl Hca {
     pub(crate) fn poll_cq(&mut self, id: CqId, out: &mut Completions<'_>) -> Result {
         let cq = self.cqs.get_mut(id.0).ok_or(EINVAL)?;
         while !out.is_full() && has_visible_entries(cq, self.faults.hold) {
-            // A QP's entries are erased when it is destroyed, so it is still there.
+            // Destroying a QP erases its CQEs, so the QP of this one still exists.
             let entry = cq.entries.pop().ok_or(EIO)?;
             let qp = self.qps.get_mut(entry.qp.0).ok_or(EIO)?;
             out.push(&qp.notifier, &entry.completion);

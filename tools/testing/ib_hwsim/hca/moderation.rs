@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Holds back the interrupt of an armed CQ, until enough entries have come or enough time has gone.
+//! CQ moderation: delays an armed CQ's interrupt until it has enough CQEs, or its period ends.
 
 use super::Hca;
 use crate::{
@@ -27,7 +27,7 @@ impl Hca {
         Ok(())
     }
 
-    /// Notes a new entry of an armed CQ that has a period.
+    /// Counts a new CQE of an armed CQ that has a moderation period.
     #[inline(never)]
     pub(super) fn moderate(&mut self, id: CqId) {
         let Some(cq) = self.cqs.get_mut(id.0) else {

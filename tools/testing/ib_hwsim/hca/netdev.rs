@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an adapter knows of its net devices, and the order that their lives must keep.
+//! The state of an adapter's `rdma_netdev`s, and the checks on the order of their ops.
 
 mod groups;
 mod queues;
@@ -41,28 +41,28 @@ use kernel::{
 pub(crate) struct NetdevState {
     device: Netdev,
     port: u8,
-    /// Between `ndo_init` and `ndo_uninit`.
+    /// True between `ndo_init` and `ndo_uninit`.
     initialised: bool,
-    /// While it is open.
+    /// `Some` while the device is open.
     queues: Option<NetdevQueues>,
     /// The last stop freed sends that had not completed. On hfi1 their completions then mark
     /// entries of the emptied ring, which the poll trusts after the next open.
     stopped_in_flight: bool,
 
-    /// The client's QP, which the address named at `ndo_init`.
+    /// The client's QP: the one whose QPN was in the device's address at `ndo_init`.
     qp: Option<QpId>,
     qpn: u32,
 
     pkey_index: Option<u16>,
     /// `set_id` has been called since the last open.
     pkey_is_fresh: bool,
-    /// What hfi1 found at the index, and sends with.
+    /// The P_Key that was at `pkey_index` when `set_id` was called. hfi1 sends with this value.
     pkey: u16,
     pub(super) qkey: Option<u32>,
-    /// The attachments that the client has not yet tried to undo.
+    /// How many multicast attachments the client has not yet tried to undo.
     groups: u32,
 
-    /// It is on the adapter's list of net devices with work.
+    /// The device is on the adapter's list of net devices with sends to do.
     busy: bool,
     signalled: bool,
 }
@@ -146,7 +146,7 @@ impl Hca {
         self.netdevs.get_mut(id.0).ok_or(ENODEV)
     }
 
-    /// Takes the state out of `new`, unless it fails.
+    /// Adds a net device, moving it out of `new`. On failure the caller frees it, outside the lock.
     pub(crate) fn add_netdev(&mut self, new: &mut Option<KBox<NetdevState>>) -> Result<NetdevId> {
         self.admit(Verb::NetdevSetup)?;
         let state = new.as_mut().ok_or(EINVAL)?;
@@ -157,7 +157,7 @@ impl Hca {
         Ok(id)
     }
 
-    /// Returns what is to be freed. The device is closed and not initialised, so it has no QP.
+    /// Removes a net device, for the caller to free. It is closed and uninitialised, so has no QP.
     pub(crate) fn remove_netdev(&mut self, id: NetdevId) -> Option<KBox<NetdevState>> {
         let state = self.netdevs.remove(id.0)?;
         self.busy_netdevs.retain(|busy| *busy != id);
@@ -166,7 +166,7 @@ impl Hca {
         Some(state)
     }
 
-    /// Lets `ndo_init` begin.
+    /// Checks that `ndo_init` is in order, and that no fault makes it fail.
     pub(crate) fn admit_init(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
         if state.initialised {
@@ -175,7 +175,7 @@ impl Hca {
         self.admit(Verb::NetdevInit)
     }
 
-    /// The client's own `ndo_init` has put its QP into the address.
+    /// Binds the device to the QP whose QPN the client's `ndo_init` has put into its address.
     pub(crate) fn init_netdev(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get_mut(id.0).ok_or(ENODEV)?;
         state.qpn = state.device.qpn();
@@ -191,11 +191,11 @@ impl Hca {
         Ok(())
     }
 
-    /// The device is initialised, and closed.
+    /// Unbinds the device from its QP. The device must be initialised and closed.
     pub(crate) fn uninit_netdev(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
-        // hfi1 would keep the device under its old number, after it has been freed.
-        // It has no use for the QP here.
+        // If the QPN had changed, hfi1 would keep the freed device under the old one. Only the QPN
+        // matters to hfi1 here: the QP itself may be gone.
         if state.device.qpn() != state.qpn {
             let what = "not the QP of ndo_init";
             state.violation(&self.stats, Violation::NetdevBadQp, what);
@@ -209,7 +209,7 @@ impl Hca {
         Ok(())
     }
 
-    /// Notes that a QP is being destroyed.
+    /// Unbinds a QP that is being destroyed from its net device, if it has one.
     pub(super) fn unbind_netdev(&mut self, qp: QpId) {
         let Some(id) = self.qps.get(qp.0).and_then(|qp| qp.netdev) else {
             return;
@@ -233,7 +233,7 @@ impl Hca {
         Ok(())
     }
 
-    /// Lets `ndo_open` begin.
+    /// Checks that `ndo_open` is in order, and that no fault makes it fail.
     pub(crate) fn admit_open(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
         let early = |what| state.violation(&self.stats, Violation::NetdevBadOrder, what);
@@ -249,7 +249,7 @@ impl Hca {
     pub(crate) fn prepare_open(&mut self, id: NetdevId) -> Result {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
         state.check_address(&self.stats)?;
-        // A client that has just looked the index up may still lose a race with the table.
+        // A wrong P_Key is excused after a fresh `set_id`: the table may have changed just since.
         let is_wrong = (state.pkey ^ state.device.pkey()) & !FULL_MEMBER != 0;
         if state.pkey_index.is_none() || is_wrong && !state.pkey_is_fresh {
             state.violation(
@@ -269,7 +269,7 @@ impl Hca {
         Ok(())
     }
 
-    /// hfi1 looks its client's QP up in a table, which has it only while it is out of RESET.
+    /// The client's QP, if hfi1 would find it: its table has only the QPs that are out of RESET.
     fn lookup_qp(&self, id: NetdevId) -> Result<QpId> {
         let state = self.netdevs.get(id.0).ok_or(ENODEV)?;
         let found = state.qp.filter(|qp| {

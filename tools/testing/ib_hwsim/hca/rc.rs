@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Messages on reliable connections.
+//! Sends and receives RC messages.
 //!
-//! A message is sent, received and answered in one step. A QP that has to send it again leaves the
-//! list of busy QPs until an alarm goes off, so it delays no other.
+//! A message is sent, received and acknowledged in one step. A QP that has to retry leaves the list
+//! of busy QPs until the retry timer expires, so it delays no other QP.
 
 use super::{
     send::gathered,
@@ -34,11 +34,11 @@ use crate::{
     }, //
 };
 
-/// One try at the oldest send of a QP.
+/// One attempt at the oldest send of an RC QP.
 pub(crate) struct RcMessage<'a> {
     pub(crate) header: Header,
     pub(crate) port: u8,
-    /// The payload of its longest packet.
+    /// The payload length of the message's longest packet.
     pub(crate) packet_len: usize,
     /// An error if the send fails without leaving the adapter.
     pub(crate) buffers: Result<&'a [Buffer], Status>,
@@ -50,7 +50,7 @@ pub(crate) struct RcMessage<'a> {
 }
 
 impl Hca {
-    /// Takes the oldest send, for which [`Self::handle_response`] must be called next.
+    /// Takes the oldest send of an RC QP. The caller must call [`Self::handle_response`] next.
     pub(crate) fn next_message<'a>(
         &mut self,
         id: QpId,
@@ -105,7 +105,7 @@ impl Hca {
         .then_some(id)
     }
 
-    /// Takes in a message addressed to `port`. `None` is silence.
+    /// Receives an RC message addressed to `port`. `None` means that no response is sent.
     pub(crate) fn respond(&mut self, port: u8, message: &RcMessage<'_>) -> Option<RcResponse> {
         if self.faults.deaf {
             return Some(RcResponse::Deaf);
@@ -165,7 +165,7 @@ impl Hca {
         Some(response)
     }
 
-    /// Completes the send that [`Self::next_message`] took, or has it wait for another try.
+    /// Completes the send that [`Self::next_message`] took, or schedules a retry of it.
     pub(crate) fn handle_response(
         &mut self,
         id: QpId,
@@ -205,7 +205,7 @@ impl Hca {
         self.ring_doorbell(id);
     }
 
-    /// Lets the QPs whose pause is over send again.
+    /// Lets the RC QPs whose retry time has come send again.
     pub(crate) fn resume_retries(&mut self) {
         let now = self.retry_timer.expire();
         self.for_client_qps(QpFilter::Rc, |hca, id| {

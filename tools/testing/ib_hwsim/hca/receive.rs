@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Packets that arrive at an adapter.
+//! Delivers UD packets and MADs to an adapter's QPs.
 
 use super::{
     GroupKey,
@@ -36,7 +36,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// A datagram made up by a test.
+/// A UD packet that a test has made up with `inject`.
 pub(crate) struct Injection {
     pub(crate) payload: KVec<u8>,
     pub(crate) slid: u16,
@@ -46,7 +46,7 @@ pub(crate) struct Injection {
 }
 
 impl Injection {
-    /// It comes from a QP and a LID that nobody has.
+    /// By default the packet comes from a QPN and a LID that no port uses.
     pub(crate) fn new(payload: KVec<u8>) -> Self {
         Self {
             payload,
@@ -75,7 +75,7 @@ fn is_steered(qp: &Qp, header: &Header) -> bool {
 impl Hca {
     pub(super) fn find_qp(&self, port: u8, header: &Header) -> Option<QpId> {
         let number = header.destination_qpn;
-        // QP0 talks to QP0 alone.
+        // Only QP0 sends to QP0, and it sends to no other QP.
         if header.is_smp() != (number == 0) {
             return None;
         }
@@ -86,7 +86,7 @@ impl Hca {
         (self.qps.get(index)?.number == number).then_some(QpId(index))
     }
 
-    /// Takes in a packet addressed to `port`. `deaf_qp` gets no copy of a multicast.
+    /// Delivers a packet addressed to `port`. `blocked_qp` gets no copy of a multicast.
     pub(crate) fn receive(&mut self, port: u8, packet: &Packet<'_>, blocked_qp: Option<QpId>) {
         let header = &packet.header;
         if !header.is_multicast() {
@@ -108,7 +108,7 @@ impl Hca {
         }
     }
 
-    /// The first QP from `wanted.qp` on that is attached to that group.
+    /// The first QP, from `wanted.qp` on, that is attached to the group of `wanted`.
     fn next_member(&self, wanted: &GroupKey) -> Option<QpId> {
         let found = *self.groups.cursor_lower_bound(wanted)?.current().0;
         ((found.gid, found.lid) == (wanted.gid, wanted.lid)).then_some(found.qp)
@@ -121,7 +121,7 @@ impl Hca {
         }
     }
 
-    /// Hands a datagram to each client UD QP of the port, with the keys that it expects.
+    /// Delivers a packet to each client UD QP of the port, with that QP's own P_Key and Q_Key.
     pub(crate) fn inject(&mut self, port: u8, injection: &Injection) {
         self.for_client_qps(QpFilter::Ud(port), |hca, id| {
             let (Some(qp), Some(state)) = (hca.qps.get(id.0), hca.port(port)) else {
@@ -175,7 +175,8 @@ impl Hca {
         };
         let pkey_index = pkey_index.ok_or(Counter::DropPkey)?;
         if qp.config.kind != QpKind::Smi && header.qkey != qp.attr.qkey {
-            // On hfi1 the C driver leaves its QP at 0, and so hears only groups with that key.
+            // On hfi1 the C driver leaves its QP's Q_Key at 0, so real hardware would drop this
+            // packet. Accept the Q_Key that `attach_mcast` was given, and count that.
             let netdev = qp.netdev.and_then(|id| self.netdevs.get(id.0));
             if qp.attr.qkey != 0 || netdev.is_none_or(|netdev| netdev.qkey != Some(header.qkey)) {
                 return Err(Counter::DropQkey);

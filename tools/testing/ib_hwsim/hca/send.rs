@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The adapter's work on posted requests: sending them, or flushing them.
+//! Executes posted work requests: sends UD packets and MADs, and flushes QPs in error.
 
 use super::Hca;
 use crate::{
@@ -32,25 +32,27 @@ use crate::{
     }, //
 };
 
-/// A Q_Key with this bit stands for the sending QP's own.
+/// A send whose Q_Key has this bit uses the Q_Key of the sending QP.
 const OWN_QKEY: u32 = 1 << 31;
 
-/// Room for the buffers of one send, which must not borrow from the adapter: it may receive them.
+/// Room for a copy of one send's buffer list. A packet must not borrow from the sending adapter,
+/// because that adapter may also receive it.
 pub(crate) type Gather = [Buffer; MAX_SEND_SGE];
 
 /// A packet that leaves an adapter.
 pub(crate) struct Outbound<'a> {
     pub(crate) packet: Packet<'a>,
     pub(crate) port: u8,
-    /// The sender, if it does not want its own multicast back.
+    /// The sending QP, if it blocks multicast loopback.
     pub(crate) blocked_qp: Option<QpId>,
     pub(crate) offload: Offload,
 }
 
-/// What a QP's turn leaves for the subnet to do.
+/// What the subnet has to transmit after [`Hca::step`].
 pub(crate) enum Transmission<'a> {
+    /// A packet of a UD QP or a net device, or a MAD of QP0 or QP1.
     Ud(Outbound<'a>),
-    /// This QP has a message to send.
+    /// This RC QP has a message to send.
     Rc(QpId),
 }
 
@@ -65,7 +67,7 @@ pub(super) fn gathered<'a>(gather: &'a mut Gather, buffers: &[Buffer]) -> Option
 }
 
 impl Hca {
-    /// Has the QP's work, if it has any, done by an interrupt.
+    /// Puts the QP on the busy list and requests an interrupt, if the QP has work to do.
     pub(super) fn ring_doorbell(&mut self, id: QpId) {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
@@ -82,8 +84,8 @@ impl Hca {
 
     /// Carries out one request of the QP whose turn it is.
     ///
-    /// A datagram's completion is written here, before its packet is delivered. Nobody can tell, as
-    /// the subnet stays locked until it has been.
+    /// A UD send's CQE is written here, before its packet is delivered. No client can tell, because
+    /// the subnet stays locked until the delivery.
     pub(crate) fn step<'a>(&mut self, gather: &'a mut Gather) -> Option<Transmission<'a>> {
         let Some(id) = self.busy.pop() else {
             return self.step_netdev(gather).map(Transmission::Ud);
@@ -112,7 +114,7 @@ impl Hca {
         transmission
     }
 
-    /// The headers of an LSO that has just left [`Self::step`].
+    /// The headers of an LSO that [`Self::step`] has just returned.
     pub(crate) fn lso_headers(&self, qpn: u32, slot: u16) -> Option<LsoHeaders> {
         let qp = self.qps.get((qpn as usize % MAX_QPS) as u16)?;
         qp.lso_headers.get(usize::from(slot)).cloned()

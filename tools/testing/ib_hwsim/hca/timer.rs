@@ -11,7 +11,8 @@ use kernel::{
     }, //
 };
 
-/// Times are in microseconds since it was made. Dropping it sleeps.
+/// Expires at the earliest deadline that is set. Times are in microseconds since the timer was
+/// made. Dropping it sleeps.
 pub(super) struct Timer {
     irq: Arc<dyn IrqLine>,
     due: Option<u64>,
@@ -19,7 +20,7 @@ pub(super) struct Timer {
 }
 
 impl Timer {
-    /// The handler of `alarm` must call [`Self::expire`], and then set the timer for each deadline
+    /// The handler of `irq` must call [`Self::expire`], and then set the timer for each deadline
     /// that is left.
     pub(super) fn new(irq: Arc<dyn IrqLine>) -> Self {
         Self {
@@ -33,7 +34,7 @@ impl Timer {
         self.epoch.elapsed().as_micros_ceil() as u64
     }
 
-    /// Has it go off at `time`, unless it will sooner.
+    /// Makes the timer expire at `time`, unless it is set to expire sooner.
     pub(super) fn set(&mut self, time: u64) {
         if self.due.is_none_or(|due| time < due) {
             self.due = Some(time);
@@ -41,14 +42,14 @@ impl Timer {
         }
     }
 
-    /// As [`Self::set`], from now. Returns the deadline.
+    /// Sets a deadline `microseconds` from now, and returns it.
     pub(super) fn set_after(&mut self, microseconds: u32) -> u64 {
         let time = self.now() + u64::from(microseconds);
         self.set(time);
         time
     }
 
-    /// Notes that it has gone off, and returns the time.
+    /// Notes that the timer has expired, and returns the current time.
     pub(super) fn expire(&mut self) -> u64 {
         self.due = None;
         self.now()

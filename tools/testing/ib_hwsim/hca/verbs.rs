@@ -45,13 +45,13 @@ use kernel::{
     rbtree::RBTreeNode, //
 };
 
-/// A QP's attachment to a group. As on hfi1, the LID is part of the group's identity.
+/// A QP's attachment to a multicast group. As on hfi1, MGID and MLID together name the group.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct GroupKey {
     pub(super) gid: u128,
     pub(super) lid: u16,
     pub(super) qp: QpId,
-    /// It was made through the QP's net device.
+    /// The attachment was made through the QP's net device.
     pub(super) by_netdev: bool,
 }
 
@@ -67,10 +67,10 @@ impl GroupKey {
 }
 
 impl Hca {
-    /// Lets a client's verb go ahead, unless a fault switch says otherwise.
+    /// Lets a client's verb go ahead, unless the `fail` or `fatal` fault makes it fail.
     pub(crate) fn admit(&mut self, verb: Verb) -> Result {
         self.faults.check(verb, &self.stats)?;
-        // A dead adapter can still be taken apart.
+        // These verbs are needed to tear down a dead adapter's objects.
         let survives = matches!(verb, Verb::ModifyQp | Verb::DetachMcast);
         if self.faults.fatal && !survives {
             return Err(EIO);
@@ -78,7 +78,7 @@ impl Hca {
         Ok(())
     }
 
-    /// As [`Self::admit`], but QP0 and QP1 are exempt. Returns whether it is a client's QP.
+    /// Applies [`Self::admit`] unless the QP is QP0 or QP1. Returns whether it is a client's QP.
     fn admit_on(&mut self, id: QpId, verb: Verb) -> Result<bool> {
         let is_client = self.qps.get(id.0).ok_or(EINVAL)?.is_client();
         if is_client {
@@ -91,7 +91,7 @@ impl Hca {
         self.identity.is_infiniband(port.into())
     }
 
-    /// Takes the CQ out of `cq`, unless it fails.
+    /// Adds a CQ, moving it out of `cq`. On failure the caller frees it, outside the lock.
     pub(crate) fn add_cq(&mut self, cq: &mut Option<KBox<Cq>>) -> Result<CqId> {
         self.admit(Verb::CreateCq)?;
         let index = self.cqs.vacancy().ok_or(ENOMEM)?;
@@ -120,11 +120,11 @@ impl Hca {
         }
     }
 
-    /// Takes the QP out of `new`, unless it fails. Returns its number too.
+    /// Adds a QP, moving it out of `new` unless that fails. Returns its ID and its QPN.
     pub(crate) fn add_qp(&mut self, new: &mut Option<KBox<Qp>>) -> Result<(QpId, u32)> {
-        /// Leaves out the numbers of QP0 and QP1, and the multicast QPN.
+        /// How many values the high bits of a QPN take, avoiding QP0, QP1 and the multicast QPN.
         const GENERATIONS: u32 = MULTICAST_QPN / MAX_QPS as u32 - 1;
-        /// What hfi1 steers by.
+        /// hfi1 steers packets to a net device by this prefix of the QPN.
         const NETDEV_PREFIX: u32 = 0x81_0000;
 
         let qp = new.as_mut().ok_or(EINVAL)?;
@@ -154,8 +154,8 @@ impl Hca {
         Ok((QpId(index), number))
     }
 
-    /// Empties a QP's queues and erases its unpolled completions, which only a RESET on rdmavt
-    /// leaves in their CQs.
+    /// Empties a QP's queues for a reset or destruction, and counts `violation` if it had work.
+    /// Erases its unpolled CQEs, except in a RESET on rdmavt.
     fn discard_work(&mut self, id: QpId, violation: Violation) {
         let Some(qp) = self.qps.get_mut(id.0) else {
             return;
@@ -301,7 +301,7 @@ impl Hca {
         result
     }
 
-    /// Takes the SRQ out of `srq`, unless it fails.
+    /// Adds an SRQ, moving it out of `srq`. On failure the caller frees it, outside the lock.
     pub(crate) fn add_srq(&mut self, srq: &mut Option<KBox<Srq>>) -> Result<SrqId> {
         self.admit(Verb::CreateSrq)?;
         let index = self.srqs.vacancy().ok_or(ENOMEM)?;
@@ -310,7 +310,7 @@ impl Hca {
         Ok(SrqId(index))
     }
 
-    /// The core refuses this while a QP uses the SRQ.
+    /// Removes an SRQ. No QP uses it: the core refuses to destroy one that is in use.
     pub(crate) fn remove_srq(&mut self, id: SrqId) -> Option<KBox<Srq>> {
         let mut srq = self.srqs.remove(id.0)?;
         srq.clear(&self.stats);
@@ -328,7 +328,7 @@ impl Hca {
         })
     }
 
-    /// `node` holds `key` and a count of 1.
+    /// Attaches a QP to a group. `node` holds `key` and a count of 1, allocated outside the lock.
     pub(crate) fn attach(&mut self, key: &GroupKey, node: RBTreeNode<GroupKey, u32>) -> Result {
         self.admit(Verb::AttachMcast)?;
         let qp = self.qps.get(key.qp.0).ok_or(EINVAL)?;

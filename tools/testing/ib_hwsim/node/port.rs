@@ -89,22 +89,22 @@ pub(crate) struct Overrides {
     pub(crate) pkeys: PkeyOverrides,
     pub(crate) lid: Option<u16>,
     pub(crate) held_in_init: bool,
-    /// In bytes, for unicast to and from the port.
+    /// The MTU in bytes, for unicast packets and path records to and from the port.
     pub(crate) path_mtu: Option<u16>,
-    /// Of the paths to and from the port.
+    /// The SL of the path records to and from the port.
     pub(crate) path_sl: Option<u8>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Port {
-    /// All but the two states.
+    /// PortInfo without PortState and PortPhysicalState, which come from the next two fields.
     info: PortInfo,
     state: u8,
     disabled: bool,
-    /// Its host sees an Omni-Path port. The subnet manager sees no difference.
+    /// The host sees an Omni-Path port. The subnet manager sees no difference.
     pub(crate) omni_path: bool,
     pub(crate) guids: [u64; GIDS],
-    /// The table that the subnet manager reads and writes.
+    /// The P_Key table as the subnet manager reads and writes it, without overrides.
     pub(crate) sm_pkeys: [u16; PKEYS],
     pub(crate) overrides: Overrides,
     /// The subnet manager has asked for the link to be taken down and trained again.
@@ -170,7 +170,8 @@ impl Port {
         self.wants_training = false;
     }
 
-    /// One end of a link is Active before the other, so Armed has to be enough for data.
+    /// Whether the port passes a packet. One end of a link becomes Active before the other, so
+    /// Armed has to be enough for data.
     pub(crate) fn carries(&self, is_smp: bool) -> bool {
         self.host_state() >= if is_smp { INIT } else { ARMED }
     }
@@ -200,7 +201,7 @@ impl Port {
         self.info.lmc & 7
     }
 
-    /// The bits of a LID that choose among the port's own.
+    /// The path bits of a LID, as the port's LMC defines them.
     pub(crate) fn path_mask(&self) -> u16 {
         (1 << self.lmc()) - 1
     }
@@ -217,7 +218,8 @@ impl Port {
         lid != 0 && (lid ^ base) & !self.path_mask() == 0
     }
 
-    /// Whether a unicast packet is for this port. Management goes on at the assigned LID.
+    /// Whether a unicast packet is for this port. MADs still reach a moved port at its assigned
+    /// LID.
     pub(crate) fn is_addressed_by(&self, header: &Header) -> bool {
         self.has_lid(header.dlid) || !header.is_from_client() && self.was_assigned(header.dlid)
     }
@@ -258,7 +260,7 @@ impl Port {
             .map(|index| index as u16)
     }
 
-    /// All zeros if the entry is empty.
+    /// The GID at `index`, which is all zeros if the entry is empty.
     pub(crate) fn gid(&self, index: usize) -> Option<Gid> {
         let guid = *self.guids.get(index)?;
         let prefix = if guid == 0 { 0 } else { self.info.prefix.get() };
@@ -311,7 +313,7 @@ impl Port {
         let new: PortInfo = transmute!(data);
         let state = new.speed_supported_and_state & 0xf;
         let physical = new.physical_and_default_state >> 4;
-        // Zero means "no change" in both.
+        // Zero means "no change" for both the state and the physical state.
         let state_is_valid = match state {
             0 | DOWN => true,
             ARMED | ACTIVE => state == self.state || state == self.state + 1,
@@ -373,7 +375,7 @@ impl Port {
     }
 }
 
-/// Out of range for port 0.
+/// The array index of an adapter's port, which is numbered from 1. Out of range for port 0.
 pub(crate) fn port_index(number: u8) -> usize {
     usize::from(number).wrapping_sub(1)
 }

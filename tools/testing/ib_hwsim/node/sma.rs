@@ -58,7 +58,7 @@ pub(crate) struct Node<'a> {
     pub(crate) kind: NodeKind,
     pub(crate) guid: u64,
     pub(crate) description: &'a CStr,
-    /// From port 1 for an adapter, and from port 0 for a switch.
+    /// The ports, starting with port 1 for an adapter, and with port 0 for a switch.
     pub(crate) ports: &'a mut [Port],
 }
 
@@ -124,7 +124,7 @@ impl Node<'_> {
                 }
                 Ok(transmute!(pkeys.map(U16::new)))
             }
-            // With one data lane there is nothing to choose: everything is on lane 0.
+            // There is one data VL, so every SL maps to VL 0 and there is nothing to arbitrate.
             SL_TO_VL | VL_ARBITRATION => Ok([0; 64]),
             _ => Err(SmpError::Unsupported),
         }

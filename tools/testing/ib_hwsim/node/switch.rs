@@ -28,7 +28,7 @@ use zerocopy::{
     FromZeros, //
 };
 
-/// Port 0 included. One bit of a `u32` each.
+/// How many ports the switch has, with port 0. A multicast route has one bit of a `u32` for each.
 pub(crate) const PORTS: u8 = 32;
 pub(crate) const UNICAST_LIDS: usize = 4096;
 const NO_PORT: u8 = 0xff;
@@ -99,7 +99,7 @@ impl Switch {
             .filter(|_| lid <= self.info.linear_top.get())
     }
 
-    /// Bit n stands for port n.
+    /// The egress ports of an MLID: bit n stands for port n.
     pub(crate) fn multicast_routes(&self, lid: u16) -> u32 {
         let index = usize::from(lid.wrapping_sub(FIRST_MULTICAST_LID));
         self.multicast.get(index).copied().unwrap_or(0)
@@ -115,7 +115,8 @@ impl Switch {
         )
     }
 
-    /// Takes a directed packet one hop on, answering it if it ends here. Returns its egress port.
+    /// Takes a directed-route SMP one hop on, or answers it if it ends here. Returns its egress
+    /// port.
     pub(crate) fn route_directed(&mut self, smp: &mut Smp, ingress: u8) -> Option<u8> {
         if smp.is_returning() {
             smp.hop_pointer = smp.hop_pointer.checked_sub(1).filter(|hop| *hop > 0)?;
@@ -129,7 +130,7 @@ impl Switch {
         smp.initial_path.get(usize::from(smp.hop_pointer)).copied()
     }
 
-    /// Turns a request to the switch into its reply, if it has one.
+    /// Turns an SMP for the switch into its reply. Returns false if it gets none.
     pub(crate) fn answer(&mut self, smp: &mut Smp, ingress: u8) -> bool {
         if !smp.is_for_agent() {
             return false;
@@ -154,7 +155,7 @@ impl Switch {
     fn access_info(&mut self, new: Option<Data>) -> Data {
         if let Some(new) = new {
             let new: SwitchInfo = transmute!(new);
-            // Writing 1 clears the flag.
+            // Writing 1 clears PortStateChange.
             let change = self.info.lifetime_and_change & !new.lifetime_and_change;
             self.info.lifetime_and_change =
                 new.lifetime_and_change & 0xf8 | change & PORT_STATE_CHANGE;
@@ -170,7 +171,7 @@ impl Switch {
         Ok(*block)
     }
 
-    /// A block holds 32 masks, each for the 16 ports at one position.
+    /// Gets or sets a block of the multicast table: 32 MLIDs, each with a mask for 16 of the ports.
     fn access_multicast(&mut self, modifier: u32, new: Option<Data>) -> Result<Data, SmpError> {
         let shift = (modifier >> 28) * 16;
         if shift >= PORTS.into() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asks the subnet administrator for an alias GUID, as mlx4 does for its virtual functions.
+//! Asks the SA for an alias GUID, as mlx4 does for its virtual functions.
 
 use super::bindings as c;
 use core::ptr;
@@ -16,7 +16,7 @@ const DELETE: u8 = 0x15;
 const LID_AND_BLOCK: u64 = 0b11;
 const FIRST_GUID: u64 = 1 << 4;
 
-/// The port's GUIDs, as the administrator has them after the request.
+/// The port's GUIDs, as the SA has them after the request.
 type Reply = Result<[u8; 64]>;
 
 /// # Safety
@@ -27,7 +27,7 @@ unsafe extern "C" fn on_reply(
     record: *mut c::ib_sa_guidinfo_rec,
     context: *mut c_void,
 ) {
-    // SAFETY: By the requirement above.
+    // SAFETY: The caller passes a null or valid `record`, and sole use of the `Reply` at `context`.
     let (record, reply) = unsafe { (record.as_ref(), &mut *context.cast::<Reply>()) };
     *reply = to_result(status).and_then(|()| Ok(record.ok_or(EIO)?.guid_info_list));
 }
@@ -53,8 +53,8 @@ pub(super) unsafe fn request(
     *entry.and_then(<[u8]>::first_chunk_mut).ok_or(EINVAL)? = guid.to_be_bytes();
     let mut client = c::ib_sa_client::default();
     let (mut query, mut reply): (_, Reply) = (ptr::null_mut(), Err(EIO));
-    // SAFETY: The port is valid by the requirement above. Unregistering waits for the end of the
-    // query, so `client` and `reply` outlast their use.
+    // SAFETY: The caller guarantees a registered device and an InfiniBand port. Unregistering waits
+    // for the end of the query, so `client` and `reply` outlast their use.
     to_result(unsafe {
         c::ib_sa_register_client(&raw mut client);
         let started = c::ib_sa_guid_info_rec_query(
@@ -73,7 +73,7 @@ pub(super) unsafe fn request(
         c::ib_sa_unregister_client(&raw mut client);
         started
     })?;
-    // It answers a GUID that is in use elsewhere with success, and without that GUID.
+    // The SA answers a request for a GUID that is in use with success, but without that GUID.
     let granted = reply?.chunks(8).nth(index) == Some(&guid.to_be_bytes());
     granted.then_some(()).ok_or(EEXIST)
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A client of `ib_core` that does as it is told, so that tests can provoke the checker.
+//! The test client: uses and misuses the verbs on command, so that tests can provoke the checker.
 //!
 //! It has one QP, which sends to itself. Its misuses are harmless only because the adapter
 //! is ours, which validates every request and keeps its own copy of an address handle.
@@ -52,14 +52,14 @@ const GROUP: [u8; 16] = [0xff; 16];
 const GROUP_LID: u16 = 0xdfff;
 const PORT: u32 = 1;
 const QKEY: u32 = 0x1234;
-/// A request's ID is the slot of its buffer. All sends share this one, and receives use the others.
+/// A work request's ID is its buffer's slot. All sends share this slot; receives use the others.
 const SEND_SLOT: usize = 0;
-/// Out of order, to show that a send is gathered.
+/// The two SGEs of a send. They are out of order, to show that a send is gathered.
 const SEND_SPANS: [Span; 2] = [(8, 8), (0, 8)];
-/// Two of these make a send of just over 8192 bytes.
+/// Two SGEs of this length make a send of just over 8192 bytes.
 const LONG_SGE: u32 = 4097;
 
-/// A reliable client gives up on silence after half a second, and on RNR after two.
+/// An RC client gives up after half a second without a response, or two seconds of RNR NAKs.
 const TIMEOUT: u8 = 16;
 const RETRIES: u8 = 1;
 const RNR_RETRIES: u8 = 3;
@@ -67,16 +67,16 @@ const RNR_RETRIES: u8 = 3;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Service {
     Ud,
-    /// Datagram, with `IB_QP_CREATE_IPOIB_UD_LSO`.
+    /// UD, with `IB_QP_CREATE_IPOIB_UD_LSO`.
     UdOffloads,
-    /// Datagram, with no receive queue.
+    /// UD, with no receive queue.
     SendOnly,
-    /// Datagram, with a longer receive queue and a CQ to match.
+    /// UD, with a longer receive queue and a CQ to match.
     Deep,
-    /// Datagram, with `IB_QP_CREATE_NETDEV_USE`.
+    /// UD, with `IB_QP_CREATE_NETDEV_USE`.
     NetdevUse,
     Rc,
-    /// Reliable, with an SRQ.
+    /// RC, with an SRQ.
     RcSrq,
 }
 
@@ -118,14 +118,15 @@ pub(crate) struct Polled {
     pub(crate) checksum_ok: bool,
 }
 
-/// Completion handler calls in hard interrupt context, CQ errors, fatal QP errors and last WQEs.
+/// Counts of: completion handler calls in hard interrupt context, `CQ_ERR`, `QP_FATAL` and
+/// `QP_LAST_WQE_REACHED`.
 type Events = [Atomic<u32>; 4];
 
 /// # Safety
 ///
 /// `context` must point to a live [`Events`].
 unsafe extern "C" fn on_completion(_: *mut c::ib_cq, context: *mut c_void) {
-    // SAFETY: By the requirement above. Any context may ask what it is.
+    // SAFETY: The caller passes a live `Events`, and `in_hardirq` may be called in any context.
     unsafe { (*context.cast::<Events>())[0].add(u32::from(c::in_hardirq()), Relaxed) };
 }
 
@@ -133,7 +134,7 @@ unsafe extern "C" fn on_completion(_: *mut c::ib_cq, context: *mut c_void) {
 ///
 /// `event` must be valid, and `context` must point to a live [`Events`].
 unsafe extern "C" fn on_event(event: *mut c::ib_event, context: *mut c_void) {
-    // SAFETY: By the requirement above.
+    // SAFETY: The caller passes a valid `event`, and a live `Events` at `context`.
     let (kind, events) = unsafe { ((*event).event, &*context.cast::<Events>()) };
     match kind {
         c::ib_event_type_IB_EVENT_CQ_ERR => events[1].add(1, Relaxed),
@@ -156,7 +157,7 @@ pub(crate) struct Client {
     lid: u16,
     ah: Cell<*mut c::ib_ah>,
     buffers: Cell<Option<Buffers>>,
-    /// RTS is entered again from SQE, with other attributes than the first time.
+    /// The state last set. RTS is entered from SQE with other attributes than from RTR.
     last_set: Cell<QpState>,
     /// How many receives have been offered.
     receives: Cell<usize>,
@@ -248,7 +249,7 @@ impl Client {
             },
             ..Default::default()
         };
-        // SAFETY: What it names is live, and `drop` destroys the QP before that and `events`.
+        // SAFETY: The PD, CQ and SRQ are live, and `drop` destroys the QP before them and `events`.
         this.qp = from_err_ptr(unsafe { c::ib_create_qp_kernel(this.pd, &mut attr, caller) })?;
 
         // SAFETY: The PD is live.
@@ -265,7 +266,7 @@ impl Client {
         outcome
     }
 
-    /// Gives the attributes that the usual way into `state` needs.
+    /// Moves the QP to `state`, with the attributes that the usual transition into it needs.
     pub(crate) fn modify(&self, state: QpState, flaw: Option<Flaw>) -> Result {
         let mut attr = c::ib_qp_attr {
             qp_state: state as u32,
@@ -315,7 +316,7 @@ impl Client {
         QpState::from_raw(attr.qp_state)
     }
 
-    /// A list with one entry too many, and how many of them to post.
+    /// Builds a list of three SGEs, one more than the QP allows. Returns how many to post, too.
     fn list(&self, spans: [Span; 2], flaw: Option<Flaw>) -> Result<([c::ib_sge; 3], c_int)> {
         let base = match flaw {
             Some(Flaw::Address) => 1 << 62,
@@ -339,7 +340,7 @@ impl Client {
         ))
     }
 
-    /// Posts a chain. Returns how many requests were accepted, too.
+    /// Posts a chain of `count` sends. Returns how many were accepted, and the result of the post.
     pub(crate) fn send(&self, count: usize, flaw: Option<Flaw>) -> (usize, Result) {
         let (mut list, num_sge) = match self.list(SEND_SPANS, flaw) {
             Ok(list) => list,
@@ -378,7 +379,7 @@ impl Client {
         (accepted::<c::ib_ud_wr>(start, bad.addr(), count), outcome)
     }
 
-    /// As [`Self::send`].
+    /// Posts a chain of `count` receives. Returns how many were accepted, and the post's result.
     pub(crate) fn receive(&self, count: usize, flaw: Option<Flaw>) -> (usize, Result) {
         let mut lists = [[c::ib_sge::default(); 3]; MAX_CHAIN];
         let mut chain: [c::ib_recv_wr; MAX_CHAIN] = Default::default();
@@ -412,7 +413,7 @@ impl Client {
         to_result(unsafe { c::ib_req_notify_cq(self.cq) })
     }
 
-    /// With the longest period that any adapter takes.
+    /// Sets the CQ's moderation to `count` CQEs, and the longest period that any adapter takes.
     pub(crate) fn moderate(&self, count: u16) -> Result {
         // SAFETY: The CQ is live.
         to_result(unsafe { c::rdma_set_cq_moderation(self.cq, count, u16::MAX) })
@@ -453,7 +454,7 @@ impl Client {
         Ok(Some(polled))
     }
 
-    /// Interrupts, CQ errors, fatal QP errors and last WQEs so far.
+    /// The counts so far of interrupts, `CQ_ERR`, `QP_FATAL` and `QP_LAST_WQE_REACHED`.
     pub(crate) fn events(&self) -> [u32; 4] {
         self.events.each_ref().map(|count| count.load(Relaxed))
     }

@@ -54,7 +54,7 @@ impl<C, T> Object<C, T> {
     /// `core` must be the start of a `Self` that nobody else is using.
     pub(super) unsafe fn set(core: *mut C, value: T) {
         let this = core.cast::<Self>();
-        // SAFETY: By the requirement above.
+        // SAFETY: The caller guarantees that `core` starts a `Self` that nobody else is using.
         unsafe {
             (*this).value.write(value);
             (*this).live = true;
@@ -66,7 +66,8 @@ impl<C, T> Object<C, T> {
     /// `core` must be the start of a `Self` that is neither set, taken nor freed during `'a`.
     pub(super) unsafe fn get<'a>(core: *mut C) -> Result<&'a T> {
         let this = core.cast::<Self>();
-        // SAFETY: By the requirement above and the invariant.
+        // SAFETY: The caller guarantees that `core` starts a `Self` that stays unchanged during
+        // `'a`. By the invariant, `value` is initialised if `live`.
         unsafe { (*this).live.then(|| (*this).value.assume_init_ref()) }.ok_or(EINVAL)
     }
 
@@ -75,7 +76,8 @@ impl<C, T> Object<C, T> {
     /// `core` must be the start of a `Self` that nobody else is using.
     pub(super) unsafe fn take(core: *mut C) -> Result<T> {
         let this = core.cast::<Self>();
-        // SAFETY: By the requirement above and the invariant. Clearing `live` disowns the value.
+        // SAFETY: The caller has sole use of the `Self` at `core`, whose `value` is initialised if
+        // `live`. Clearing `live` keeps the value from being read twice.
         unsafe { core::mem::take(&mut (*this).live).then(|| (*this).value.assume_init_read()) }
             .ok_or(EINVAL)
     }
@@ -87,8 +89,8 @@ pub(super) struct Provider<T> {
     pub(super) verbs: T,
 }
 
-/// An adapter known to `ib_core`. Dropping it is hot removal, and sleeps until every client has
-/// let go.
+/// An adapter's registration with `ib_core`. Dropping it is hot removal, and sleeps until every
+/// client has been removed.
 ///
 /// # Invariants
 ///
@@ -169,10 +171,11 @@ impl<T: Verbs> Registration<T> {
         Ok(this)
     }
 
-    /// Asks the subnet administrator to set a GUID of a port that has `lid`, or with 0 to drop it.
+    /// Asks the SA to set GUID `index` of the port that has `lid`, or with a `guid` of 0 to drop
+    /// it.
     pub(crate) fn request_alias(&self, port: u8, lid: u16, index: usize, guid: u64) -> Result {
         let device = self.device.as_ptr();
-        // SAFETY: By the invariant. The value stays until `self` is dropped.
+        // SAFETY: By the invariant, `device` starts such an object, whose value stays until `drop`.
         let provider = unsafe { Object::<_, Provider<T>>::get(device) }?;
         if provider.identity.link(port) != Some(LinkLayer::InfiniBand) {
             return Err(EINVAL);
@@ -230,7 +233,7 @@ impl<T: Verbs> Drop for Registration<T> {
         self.events.close();
         if self.registered {
             // 2. No verb is called after this.
-            // SAFETY: By the invariant.
+            // SAFETY: By the invariant, the device is known to the core, since `registered` is set.
             unsafe { c::ib_unregister_device(device) };
         }
         // SAFETY: The device is allocated, and nobody uses it any more.

@@ -2,9 +2,9 @@
 
 //! An adapter's interrupt line.
 //!
-//! An `irq_work` queued by a post would interrupt that very post, so an immediate interrupt takes
-//! a detour through a tasklet. That also lets NAPI run between two interrupts, and moves a flood
-//! to `ksoftirqd`. (A BH work item would not: its worker runs requeued items back to back.)
+//! An `irq_work` queued by a post would interrupt that very post, so an immediate interrupt is
+//! queued from a tasklet. That also lets NAPI run between two interrupts, and moves a flood to
+//! `ksoftirqd`. (A BH work item would not: its worker runs requeued items back to back.)
 
 use super::bindings as c;
 use kernel::{
@@ -25,7 +25,8 @@ pub(crate) trait IrqLine: Send + Sync {
     fn raise(&self, delay_us: u32);
 }
 
-/// Dropping it sleeps, until the handler has stopped running.
+/// Runs `H` in hard interrupt context on request. Dropping it sleeps, until `H` has stopped
+/// running.
 ///
 /// # Invariants
 ///
@@ -76,7 +77,8 @@ impl<H: InterruptHandler> Interrupt<H> {
     ///
     /// `tasklet` must be that field of a live `Self`.
     unsafe extern "C" fn on_tasklet(tasklet: *mut c::tasklet_struct) {
-        // SAFETY: By the requirement above. `drop` waits for the work after the tasklet.
+        // SAFETY: The caller passes the `tasklet` of a live `Self`. `drop` waits for the work after
+        // the tasklet, so the work cannot outlive `Self`.
         unsafe {
             let this = container_of!(Opaque::cast_from(tasklet), Self, tasklet);
             c::irq_work_queue((*this).work.get());
@@ -87,7 +89,7 @@ impl<H: InterruptHandler> Interrupt<H> {
     ///
     /// `work` must be that field of a live `Self`.
     unsafe extern "C" fn on_work(work: *mut c::irq_work) {
-        // SAFETY: By the requirement above.
+        // SAFETY: The caller passes the `work` field of a live `Self`.
         unsafe { &(*container_of!(Opaque::cast_from(work), Self, work)).handler }.handle();
     }
 
@@ -95,7 +97,7 @@ impl<H: InterruptHandler> Interrupt<H> {
     ///
     /// `timer` must be that field of a live `Self`.
     unsafe extern "C" fn on_timer(timer: *mut c::hrtimer) -> c::hrtimer_restart {
-        // SAFETY: By the requirement above.
+        // SAFETY: The caller passes the `timer` field of a live `Self`.
         unsafe { &(*container_of!(Opaque::cast_from(timer), Self, timer)).handler }.handle();
         c::hrtimer_restart::HRTIMER_NORESTART
     }

@@ -85,7 +85,7 @@ impl Buffer {
         let locate = |address: u64| {
             if dma_device.is_null() {
                 let pointer = ptr::with_exposed_provenance_mut::<u8>(address as usize);
-                // SAFETY: Any value may be asked about.
+                // SAFETY: `virt_addr_valid` accepts any value, and does not dereference it.
                 unsafe { c::virt_addr_valid(pointer.cast()) }.then_some(pointer)
             } else {
                 // SAFETY: The device is valid, and any address may be asked about.
@@ -122,7 +122,7 @@ impl Buffer {
         self.len == 0 || unsafe { c::page_in_use(self.start.cast()) }
     }
 
-    /// A hash of the leading whole words.
+    /// A hash of the buffer's whole words, up to `FINGERPRINT_BYTES`, to detect a change.
     pub(crate) fn fingerprint(&self) -> u64 {
         let hash = |words: usize| {
             (0..words).fold(0u64, |hash, i| {
@@ -259,7 +259,7 @@ impl<'a> Reader<'a> {
         out
     }
 
-    /// As [`checksum`].
+    /// The ones' complement sum of the remaining bytes, in memory order and not yet folded.
     pub(crate) fn checksum(&self) -> u64 {
         let mut total = 0;
         self.position.clone().advance(self.len, |offset, piece| {

@@ -55,15 +55,15 @@ pub(crate) struct Model {
     pub(crate) links: [Option<LinkLayer>; 2],
     pub(crate) has_srqs: bool,
     pub(crate) offloads: Offloads,
-    /// In microseconds. Zero if it cannot moderate interrupts.
+    /// The longest CQ moderation period, in microseconds. Zero if the adapter has no moderation.
     pub(crate) max_cq_period: u16,
     pub(crate) function: Function,
     pub(crate) vfs: u8,
     pub(crate) personality: Personality,
     pub(crate) omni_path: bool,
-    /// It has device-managed flow steering, as an mlx4 can.
+    /// The adapter has device-managed flow steering, as an mlx4 can.
     pub(crate) flow_steering: bool,
-    /// The receive queues that it offers a net device.
+    /// How many receive queues the adapter offers a net device.
     pub(crate) channels: u8,
 }
 
@@ -74,7 +74,7 @@ impl Model {
             Personality::Basic => u16::MAX,
             Personality::Hfi1 => 0,
         };
-        // SAFETY: There are no requirements.
+        // SAFETY: This function has no preconditions.
         let cpus = unsafe { c::num_online_cpus() };
         Self {
             dma: DmaMode::Virtual,
@@ -119,7 +119,8 @@ impl Identity {
         self.model.dma == DmaMode::Virtual
     }
 
-    /// As on hardware, the mlx-like flavour can and the hfi1-like one cannot.
+    /// Whether a QP can block multicast loopback. As on hardware, mlx4 and mlx5 can and hfi1
+    /// cannot.
     pub(crate) fn can_block_loopback(&self) -> bool {
         self.model.dma == DmaMode::Real
     }

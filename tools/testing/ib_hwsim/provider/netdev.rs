@@ -36,7 +36,7 @@ use kernel::prelude::*;
 /// The most queues of either kind that a net device uses.
 pub(crate) const MAX_QUEUES: usize = 16;
 
-/// What a client may get wrong before a call has found its interface.
+/// The misuses of an `rdma_netdev` that this layer detects, before it can call [`RdmaNetdev`].
 #[derive(Clone, Copy)]
 pub(crate) enum NetdevMisuse {
     SmallPrivateArea,

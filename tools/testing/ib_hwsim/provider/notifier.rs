@@ -2,9 +2,9 @@
 
 //! Calls from the adapter up to its clients.
 //!
-//! The core frees an object as soon as it is destroyed, so each call passes through a gate that
-//! destruction closes. A gate is a lock held for the call: it keeps a CQ's handler from running
-//! twice at once, and closing it waits for a running one.
+//! The core frees an object as soon as it is destroyed, so each call goes through a notifier that
+//! destruction closes. The notifier's lock is held for the call: that keeps a CQ's handler from
+//! running twice at once, and makes closing wait for a running handler.
 
 use super::{
     bindings as c,
@@ -66,7 +66,7 @@ impl CqNotifier {
         let Some(cq) = target.0.map(NonNull::as_ptr) else {
             return;
         };
-        // SAFETY: The CQ is live while the gate is held, and its handler expects these arguments.
+        // SAFETY: The CQ is live while `target` is locked, and its handler takes these arguments.
         unsafe {
             if let Some(handler) = (*cq).comp_handler {
                 handler(cq, (*cq).cq_context);
@@ -80,7 +80,7 @@ impl CqNotifier {
         let Some(cq) = target.0.map(NonNull::as_ptr) else {
             return;
         };
-        // SAFETY: The CQ is live while the gate is held, and its handler expects these arguments.
+        // SAFETY: The CQ is live while `target` is locked, and its handler takes these arguments.
         unsafe {
             let mut event = new_event((*cq).device, c::ib_event_type_IB_EVENT_CQ_ERR);
             event.element.cq = cq;
@@ -96,7 +96,7 @@ impl CqNotifier {
 pub(crate) struct QpNotifier {
     #[pin]
     target: SpinLockIrq<Target<c::ib_qp>>,
-    /// For `ib_wc::qp`. Never dereferenced here.
+    /// The address of the `ib_qp`, for `ib_wc::qp`. Never dereferenced here.
     pub(super) address: usize,
 }
 
@@ -122,7 +122,7 @@ impl QpNotifier {
         let Some(qp) = target.0.map(NonNull::as_ptr) else {
             return;
         };
-        // SAFETY: The QP is live while the gate is held, and its handler expects these arguments.
+        // SAFETY: The QP is live while `target` is locked, and its handler takes these arguments.
         unsafe {
             let mut event = new_event((*qp).device, event as c::ib_event_type);
             event.element.qp = qp;
@@ -141,7 +141,7 @@ pub(crate) struct PortNotifier {
 }
 
 impl PortNotifier {
-    /// Creates it closed; it is open while a [`super::Registration`] is.
+    /// Creates a closed notifier. A [`super::Registration`] opens it while it is registered.
     pub(crate) fn new() -> Result<Arc<Self>> {
         Arc::pin_init(
             pin_init!(Self { target <- new_spinlock_irq!(Target(None)) }),
@@ -175,7 +175,7 @@ impl PortNotifier {
         let Some(device) = target.0.map(NonNull::as_ptr) else {
             return;
         };
-        // SAFETY: The device is registered while the gate is held.
+        // SAFETY: The device stays registered while `target` is locked.
         if port == 0 || u32::from(port) > unsafe { (*device).phys_port_cnt } {
             return;
         }

@@ -2,10 +2,10 @@
 
 //! `struct ib_device_ops`, in terms of [`Verbs`].
 //!
-//! Every function here has the same safety requirement, called "the contract" below: it is called
-//! as the entry of that name in the table of a live device made by `Registration::<T>::new`, with
-//! arguments that are valid as the verbs API demands. Objects are then of that device, allocated
-//! at the table's sizes, and not in other use while they are being created or destroyed.
+//! Every function here has the same safety requirement. The core calls it as the entry of that name
+//! in the table of a live device made by `Registration::<T>::new`, with arguments that are valid as
+//! the verbs API demands. Objects are then of that device, allocated at the table's sizes, and not
+//! in other use while they are being created or destroyed.
 
 #![expect(clippy::missing_safety_doc)]
 
@@ -136,27 +136,27 @@ impl<T: Verbs> Ops<T> {
     };
 
     unsafe fn provider<'a>(device: *mut c::ib_device) -> Result<&'a Provider<T>> {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, which holds a `Provider<T>`.
         unsafe { Object::get(device) }
     }
 
     unsafe fn verbs<'a>(device: *mut c::ib_device) -> Result<&'a T> {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, which holds a `Provider<T>`.
         Ok(&unsafe { Self::provider(device) }?.verbs)
     }
 
     unsafe fn cq<'a>(cq: *mut c::ib_cq) -> Result<(&'a T, CqId)> {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live CQ of a live device of ours.
         unsafe { Ok((Self::verbs((*cq).device)?, Cq::get(cq)?.0)) }
     }
 
     unsafe fn qp<'a>(qp: *mut c::ib_qp) -> Result<(&'a T, QpId)> {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live QP of a live device of ours.
         unsafe { Ok((Self::verbs((*qp).device)?, Qp::get(qp)?.0)) }
     }
 
     unsafe fn is_infiniband(device: *mut c::ib_device, port: u32) -> bool {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, which holds a `Provider<T>`.
         let provider = unsafe { Self::provider(device) };
         provider.is_ok_and(|provider| provider.identity.is_infiniband(port))
     }
@@ -167,7 +167,7 @@ impl<T: Verbs> Ops<T> {
         _: *mut c::ib_udata,
     ) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live device of ours, and sole use of a valid `attr`.
             let (identity, attr) = unsafe { (&Self::provider(device)?.identity, &mut *attr) };
             let mut flags = c::ib_kernel_cap_flags_IBK_LOCAL_DMA_LKEY;
             if identity.can_block_loopback() {
@@ -225,7 +225,7 @@ impl<T: Verbs> Ops<T> {
         attr: *mut c::ib_port_attr,
     ) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live device of ours, and sole use of a valid `attr`.
             let (verbs, attr) = unsafe { (Self::verbs(device)?, &mut *attr) };
             let port = verbs.query_port(port_number(port)?)?;
             *attr = c::ib_port_attr {
@@ -258,7 +258,7 @@ impl<T: Verbs> Ops<T> {
         port: u32,
         immutable: *mut c::ib_port_immutable,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, which holds a `Provider<T>`.
         let Ok(Provider { identity, .. }) = (unsafe { Self::provider(device) }) else {
             return EINVAL.to_errno();
         };
@@ -276,7 +276,7 @@ impl<T: Verbs> Ops<T> {
             core_cap_flags,
             max_mad_size,
         };
-        // SAFETY: By the contract.
+        // SAFETY: The core passes an `immutable` that is valid for writes.
         unsafe { immutable.write(value) };
         0
     }
@@ -285,7 +285,7 @@ impl<T: Verbs> Ops<T> {
         device: *mut c::ib_device,
         port: u32,
     ) -> c::rdma_link_layer {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, which holds a `Provider<T>`.
         if unsafe { Self::is_infiniband(device, port) } {
             c::rdma_link_layer_IB_LINK_LAYER_INFINIBAND
         } else {
@@ -299,7 +299,7 @@ impl<T: Verbs> Ops<T> {
         index: c_int,
         gid: *mut c::ib_gid,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, and a `gid` that is valid for writes.
         status(|| unsafe {
             (*gid).raw = Self::verbs(device)?.query_gid(port_number(port)?, index.try_into()?)?;
             Ok(())
@@ -312,7 +312,7 @@ impl<T: Verbs> Ops<T> {
         index: u16,
         pkey: *mut u16,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, and a `pkey` that is valid for writes.
         status(|| unsafe {
             pkey.write(Self::verbs(device)?.query_pkey(port_number(port)?, index)?);
             Ok(())
@@ -329,7 +329,7 @@ impl<T: Verbs> Ops<T> {
             if mask != 0 {
                 return Err(EOPNOTSUPP);
             }
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live device of ours, and a valid `change`.
             let (verbs, change) = unsafe { (Self::verbs(device)?, &*change) };
             verbs.modify_port(
                 port_number(port)?,
@@ -350,14 +350,15 @@ impl<T: Verbs> Ops<T> {
         _size: *mut usize,
         _pkey_index: *mut u16,
     ) -> c_int {
-        // SAFETY: By the contract; a MAD of our ports has at least `MAD_SIZE` bytes.
+        // SAFETY: The core passes a live device of ours, and a request of at least `MAD_SIZE`
+        // bytes.
         let (verbs, mut mad) = unsafe { (Self::verbs(device), request.cast::<Mad>().read()) };
         let (Ok(verbs), Ok(port)) = (verbs, port_number(port)) else {
             return c::ib_mad_result_IB_MAD_RESULT_FAILURE as c_int;
         };
         let mut result = c::ib_mad_result_IB_MAD_RESULT_SUCCESS;
         if verbs.process_mad(port, &mut mad) {
-            // SAFETY: As for the request.
+            // SAFETY: The core passes a `reply` with room for at least `MAD_SIZE` bytes.
             unsafe { reply.cast::<Mad>().write(mad) };
             result |= c::ib_mad_result_IB_MAD_RESULT_REPLY;
         }
@@ -365,7 +366,7 @@ impl<T: Verbs> Ops<T> {
     }
 
     unsafe extern "C" fn alloc_pd(pd: *mut c::ib_pd, _: *mut c::ib_udata) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes sole use of a `Pd<T>` of a live device of ours.
         status(|| unsafe {
             Pd::<T>::set(pd, Self::verbs((*pd).device)?.alloc_pd()?);
             Ok(())
@@ -373,7 +374,7 @@ impl<T: Verbs> Ops<T> {
     }
 
     unsafe extern "C" fn dealloc_pd(pd: *mut c::ib_pd, _: *mut c::ib_udata) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes sole use of a `Pd<T>` of a live device of ours.
         status(|| unsafe {
             Self::verbs((*pd).device)?.dealloc_pd(Pd::<T>::take(pd)?);
             Ok(())
@@ -386,9 +387,10 @@ impl<T: Verbs> Ops<T> {
         _: *mut c::ib_udata,
     ) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes valid attributes, with the source GID of any GRH filled in.
             let attr = unsafe { address(&*(*init).ah_attr) }?;
-            // SAFETY: By the contract.
+            // SAFETY: The core passes sole use of an `Ah<T>`, whose device and PD are live and
+            // ours.
             unsafe {
                 let value = Self::verbs((*ah).device)?.create_ah(Pd::<T>::get((*ah).pd)?, attr)?;
                 Ah::<T>::set(ah, value);
@@ -399,7 +401,7 @@ impl<T: Verbs> Ops<T> {
 
     unsafe extern "C" fn query_ah(ah: *mut c::ib_ah, out: *mut c::rdma_ah_attr) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live address handle of ours, which is an `Ah<T>`.
             let attr: &AhAttr = (**unsafe { Ah::<T>::get(ah) }?).as_ref();
             let mut raw = c::rdma_ah_attr {
                 type_: c::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB,
@@ -419,14 +421,14 @@ impl<T: Verbs> Ops<T> {
                 raw.grh.traffic_class = grh.traffic_class;
                 raw.grh.hop_limit = grh.hop_limit;
             }
-            // SAFETY: By the contract.
+            // SAFETY: The core passes an `out` that is valid for writes.
             unsafe { out.write(raw) };
             Ok(())
         })
     }
 
     unsafe extern "C" fn destroy_ah(ah: *mut c::ib_ah, _flags: u32) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes sole use of an `Ah<T>` of a live device of ours.
         status(|| unsafe {
             Self::verbs((*ah).device)?.destroy_ah(Ah::<T>::take(ah)?);
             Ok(())
@@ -439,7 +441,7 @@ impl<T: Verbs> Ops<T> {
         _: *mut c::uverbs_attr_bundle,
     ) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a CQ of a live device of ours, and a valid `attr`.
             let (verbs, attr) = unsafe { (Self::verbs((*cq).device)?, &*attr) };
             if attr.flags != 0 {
                 return Err(EOPNOTSUPP);
@@ -452,7 +454,7 @@ impl<T: Verbs> Ops<T> {
             let id = verbs
                 .create_cq(attr.cqe, attr.comp_vector, notifier.clone())
                 .inspect_err(|_| notifier.close())?;
-            // SAFETY: By the contract.
+            // SAFETY: The core has allocated a `Cq`, and nobody else uses it during its creation.
             unsafe {
                 (*cq).cqe = attr.cqe as c_int;
                 Cq::set(cq, (id, notifier));
@@ -463,20 +465,22 @@ impl<T: Verbs> Ops<T> {
 
     unsafe extern "C" fn modify_cq(cq: *mut c::ib_cq, count: u16, period_us: u16) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live CQ of a live device of ours.
             let (verbs, id) = unsafe { Self::cq(cq) }?;
             verbs.modify_cq(id, Moderation { count, period_us })
         })
     }
 
-    /// `ib_free_cq` cancels its polling next, which a late interrupt would start again.
+    /// Stops the CQ's handlers: `ib_free_cq` cancels its polling next, which a late interrupt would
+    /// start again.
     unsafe extern "C" fn pre_destroy_cq(cq: *mut c::ib_cq) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live CQ of a live device of ours.
         status(|| unsafe { Cq::get(cq) }.map(|(_, notifier)| notifier.close()))
     }
 
     unsafe extern "C" fn destroy_cq(cq: *mut c::ib_cq, _: *mut c::ib_udata) -> c_int {
-        // SAFETY: By the contract. A running handler may still poll, so it is waited for first.
+        // SAFETY: The core passes a live CQ of ours. Only a running handler may still poll it, and
+        // `close` waits for that before the value is taken.
         status(|| unsafe {
             Cq::get(cq)?.1.close();
             Self::verbs((*cq).device)?.destroy_cq(Cq::take(cq)?.0);
@@ -489,9 +493,9 @@ impl<T: Verbs> Ops<T> {
             if count <= 0 {
                 return Ok(0);
             }
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live CQ of a live device of ours.
             let (verbs, id) = unsafe { Self::cq(cq) }?;
-            // SAFETY: By the contract, `wc` has room for `count` entries.
+            // SAFETY: The caller of `poll_cq` passes a `wc` with room for `count` entries.
             let free = unsafe { slice::from_raw_parts_mut(wc.cast(), count as usize) }.iter_mut();
             let mut out = Completions { free };
             verbs.poll_cq(id, &mut out)?;
@@ -501,7 +505,7 @@ impl<T: Verbs> Ops<T> {
 
     unsafe extern "C" fn req_notify_cq(cq: *mut c::ib_cq, flags: c::ib_cq_notify_flags) -> c_int {
         from_result(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live CQ of a live device of ours.
             let (verbs, id) = unsafe { Self::cq(cq) }?;
             let report = flags & c::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
             Ok((verbs.arm_cq(id)? && report).into())
@@ -509,17 +513,18 @@ impl<T: Verbs> Ops<T> {
     }
 
     unsafe extern "C" fn attach_mcast(qp: *mut c::ib_qp, gid: *mut c::ib_gid, lid: u16) -> c_int {
-        // SAFETY: By the contract; a GID is always plain bytes.
+        // SAFETY: The core passes a live QP of ours, and `gid` points to a GID's plain bytes.
         status(|| unsafe { Self::qp(qp).and_then(|(v, id)| v.attach_mcast(id, (*gid).raw, lid)) })
     }
 
     unsafe extern "C" fn detach_mcast(qp: *mut c::ib_qp, gid: *mut c::ib_gid, lid: u16) -> c_int {
-        // SAFETY: By the contract; a GID is always plain bytes.
+        // SAFETY: The core passes a live QP of ours, and `gid` points to a GID's plain bytes.
         let detached =
             unsafe { Self::qp(qp).and_then(|(v, id)| v.detach_mcast(id, (*gid).raw, lid)) };
         if detached == Ok(true) {
-            // hfi1 attaches through the core, which counts that and is about to count down.
-            // SAFETY: By the contract, and the counter is atomic.
+            // hfi1 attaches through the core, which raises `usecnt`. Our net device did not, and
+            // the core is about to lower it.
+            // SAFETY: The core passes a live QP, and the counter is atomic.
             unsafe { c::atomic_inc(&raw mut (*qp).usecnt) };
         }
         status(|| detached.map(drop))

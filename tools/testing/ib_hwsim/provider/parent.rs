@@ -52,7 +52,7 @@ impl Bus {
     ///
     /// `device` must be on a live bus of this type.
     unsafe extern "C" fn num_vf(device: *mut c::device) -> c_int {
-        // SAFETY: By the requirement above.
+        // SAFETY: The caller passes a device whose `bus` is the `raw` field of a live `Bus`.
         unsafe {
             (*container_of!(Opaque::cast_from((*device).bus), Self, raw))
                 .vfs
@@ -81,13 +81,14 @@ impl Bus {
 #[pinned_drop]
 impl PinnedDrop for Bus {
     fn drop(self: Pin<&mut Self>) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, `raw` is registered.
         unsafe { c::bus_unregister(self.raw.get()) };
     }
 }
 
-/// A page pool may hold on to it for longer than this module stays. So it is always a platform
-/// device, which embeds its DMA mask and parameters, and which the kernel's own code frees.
+/// The parent of an adapter's `ib_device`. A page pool may keep it after this module has unloaded,
+/// so it is always a platform device: that embeds its DMA mask and parameters, and the kernel's own
+/// code frees it.
 ///
 /// # Invariants
 ///
@@ -102,7 +103,7 @@ impl Parent {
         let bus = (vfs > 0).then(|| Bus::new(index, vfs)).transpose()?;
         let platform = match &bus {
             Some(bus) => bus.add_device(index)?,
-            // SAFETY: There are no requirements.
+            // SAFETY: This function has no preconditions.
             None => from_err_ptr(unsafe { c::platform_device_register_simple(index.into()) })?,
         };
         let this = Self { platform, bus };
@@ -114,7 +115,8 @@ impl Parent {
 
 impl Drop for Parent {
     fn drop(&mut self) {
-        // SAFETY: By the invariant. A device that outlives its bus no longer points to it.
+        // SAFETY: By the invariant, this value registered `platform`, on `bus` if there is one. A
+        // device that outlives its bus no longer points to it.
         unsafe {
             if self.bus.is_none() {
                 return c::platform_device_unregister(self.platform);

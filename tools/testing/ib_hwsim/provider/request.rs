@@ -40,7 +40,7 @@ impl SgList<'_> {
     unsafe fn new(list: *const c::ib_sge, count: c_int, dma_device: *mut c::device) -> Self {
         let entries = match usize::try_from(count) {
             Ok(0) => Some(&[][..]),
-            // SAFETY: By the requirement above.
+            // SAFETY: `list` is not null, and the caller guarantees that it has `count` entries.
             Ok(count) if !list.is_null() => Some(unsafe { slice::from_raw_parts(list, count) }),
             _ => None,
         };
@@ -90,17 +90,17 @@ pub(crate) struct LsoRequest<'a> {
 pub(crate) struct SendRequest<'a, A> {
     pub(crate) id: u64,
     pub(crate) buffers: SgList<'a>,
-    /// `None` on a reliable connection.
+    /// `None` on an RC QP.
     pub(crate) destination: Option<Destination<'a, A>>,
     pub(crate) signalled: bool,
     pub(crate) wants_checksum: bool,
-    /// The request itself, if it is an LSO to a datagram QP.
+    /// The work request itself, if it is an LSO on a UD QP.
     lso: Option<&'a c::ib_ud_wr>,
     pub(crate) is_lso: bool,
 }
 
 impl<A> SendRequest<'_, A> {
-    /// Empty unless it is an LSO to a datagram QP.
+    /// The headers and MSS of the request. Empty unless it is an LSO on a UD QP.
     pub(crate) fn lso(&self) -> LsoRequest<'_> {
         let Some(ud) = self.lso.filter(|ud| !ud.header.is_null()) else {
             return LsoRequest::default();
@@ -244,7 +244,7 @@ impl RecvChain<'_> {
 /// What a successful receive reports.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Received {
-    /// For a datagram, includes the 40 bytes set aside for the GRH.
+    /// The length in bytes. For a UD receive, it includes the 40 bytes set aside for the GRH.
     pub(crate) len: u32,
     pub(crate) source_qpn: u32,
     pub(crate) slid: u16,

@@ -90,7 +90,7 @@ pub(crate) enum QpKind {
 }
 
 impl QpKind {
-    /// Whether it is any but QP0 and QP1.
+    /// Whether this is a client's QP: any but QP0 and QP1.
     pub(crate) fn is_client(self) -> bool {
         matches!(self, Self::Ud | Self::Rc)
     }
@@ -171,22 +171,22 @@ pub(crate) struct QpConfig {
     pub(crate) recv_sges: u32,
     pub(crate) signal_all: bool,
     pub(crate) block_loopback: bool,
-    /// It has checksum offload, in both directions, and LSO.
+    /// The QP has checksum offload, in both directions, and LSO.
     pub(crate) offloads: bool,
-    /// Its unicast packets are for a net device of hfi1.
+    /// `IB_QP_CREATE_NETDEV_USE`: the QP's unicast packets are for a net device of hfi1.
     pub(crate) netdev_use: bool,
-    /// Flow rules may take its unicast packets.
+    /// `IB_QP_CREATE_NETIF_QP`: flow rules may take the QP's unicast packets.
     pub(crate) netif: bool,
-    /// It is a client's QP, on an adapter that behaves as rdmavt.
+    /// This is a client's QP, on an adapter that behaves as rdmavt.
     pub(crate) rdmavt: bool,
 }
 
 /// How long an armed CQ may wait with its interrupt.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Moderation {
-    /// Zero for no limit.
+    /// How many CQEs end the wait. Zero for no limit.
     pub(crate) count: u16,
-    /// Zero for no wait.
+    /// The longest wait. Zero turns moderation off.
     pub(crate) period_us: u16,
 }
 
@@ -199,17 +199,17 @@ pub(crate) struct QpAttr {
     pub(crate) qkey: u32,
 }
 
-/// The attributes of a reliable connection that are given on the way to RTR.
+/// The attributes that an RC QP is given on the transition to RTR.
 #[derive(Clone, Copy)]
 pub(crate) struct Peer {
     pub(crate) address: AhAttr,
     pub(crate) qpn: u32,
-    /// In bytes.
+    /// The path MTU, in bytes.
     pub(crate) mtu: u32,
     pub(crate) first_psn: u32,
 }
 
-/// How long a reliable sender keeps trying, in the specification's encoding.
+/// The ACK timeout and retry counts of an RC QP, in the specification's encoding.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RetryAttr {
     pub(crate) timeout: u8,
@@ -263,15 +263,15 @@ pub(crate) enum VfVerb {
     SetLinkState,
 }
 
-/// The adapter's own name for a CQ.
+/// The index of a CQ in its adapter's table.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct CqId(pub(crate) u16);
 
-/// The adapter's own name for a QP.
+/// The index of a QP in its adapter's table. It is not the QPN.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QpId(pub(crate) u16);
 
-/// The adapter's own name for an SRQ.
+/// The index of an SRQ in its adapter's table.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct SrqId(pub(crate) u16);
 
@@ -288,10 +288,10 @@ pub(crate) trait Verbs: Send + Sync + 'static {
     fn query_gid(&self, port: u8, index: usize) -> Result<Gid>;
     fn query_pkey(&self, port: u8, index: u16) -> Result<u16>;
     fn modify_port(&self, port: u8, set: u32, clear: u32) -> Result;
-    /// Turns `mad` into its reply and returns true, or leaves it to the agents above.
+    /// Turns `mad` into its reply and returns true, or returns false to leave it to `ib_mad`.
     fn process_mad(&self, port: u8, mad: &mut Mad) -> bool;
 
-    /// Carries out `verb` by `action`, which must not sleep.
+    /// Carries out `verb` by calling `action` on the virtual function. `action` must not sleep.
     fn with_vf(&self, vf: usize, verb: VfVerb, action: impl FnOnce(&mut Vf) -> Result) -> Result;
 
     fn alloc_pd(&self) -> Result<Self::Pd>;
@@ -328,7 +328,7 @@ pub(crate) trait Verbs: Send + Sync + 'static {
     /// Returns whether a net device had made the attachment.
     fn detach_mcast(&self, qp: QpId, gid: Gid, lid: u16) -> Result<bool>;
 
-    /// `client` has the ops that the device had until now.
+    /// Takes over a client's net device. `client` has the ops that the device had until now.
     fn set_up_netdev(&self, device: Netdev, port: u8, client: ClientOps)
         -> Result<Self::Interface>;
     fn netdev_misused(&self, misuse: NetdevMisuse);

@@ -16,17 +16,18 @@ use kernel::{
     sync::Arc, //
 };
 
+/// A CQE.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Entry {
     pub(crate) qp: QpId,
-    /// The request's place in its queue.
+    /// The sequence number of the work request in its queue, or its slot in an SRQ.
     pub(crate) sequence: u32,
-    /// Its QP has been reset since, and no longer has the request.
+    /// The QP has been reset since this CQE was written, and no longer has the work request.
     pub(crate) outlived_reset: bool,
     pub(crate) completion: Completion,
 }
 
-// The manual gives this size.
+// Documentation/hwsim.rst gives this size.
 static_assert!(size_of::<Entry>() == 40);
 
 pub(crate) struct Cq {
@@ -34,15 +35,15 @@ pub(crate) struct Cq {
     pub(crate) notifier: Arc<CqNotifier>,
     pub(crate) vector: u32,
     pub(crate) moderation: Moderation,
-    /// The entries whose interrupt is being held back.
+    /// How many CQEs have arrived while moderation holds the interrupt back.
     pub(crate) held: u32,
-    /// It serves QP0 or QP1.
+    /// The CQ serves QP0 or QP1.
     pub(crate) management: bool,
-    /// The next entry interrupts.
+    /// The next CQE raises an interrupt.
     pub(crate) armed: bool,
-    /// Its handler is to be called by the next interrupt.
+    /// The next interrupt is to call the CQ's completion handler.
     pub(crate) signalled: bool,
-    /// It has failed, and takes no more entries.
+    /// The CQ has failed, and takes no more CQEs.
     pub(crate) broken: bool,
 }
 

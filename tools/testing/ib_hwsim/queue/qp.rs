@@ -57,7 +57,7 @@ use kernel::{
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct NetdevId(pub(crate) u16);
 
-/// The parts of a send that are not buffers.
+/// The parts of a send WQE other than its buffers.
 #[derive(Default)]
 pub(crate) struct Send {
     /// Held until the request is retired, which is how a handle destroyed early is noticed.
@@ -69,7 +69,7 @@ pub(crate) struct Send {
     pub(crate) offload: Offload,
 }
 
-// The manual gives these sizes.
+// Documentation/hwsim.rst gives these sizes.
 static_assert!(size_of::<Request<Send>>() == 80);
 static_assert!(size_of::<Request<()>>() == 56);
 static_assert!(size_of::<LsoHeaders>() == 130);
@@ -91,7 +91,7 @@ pub(crate) struct Qp {
     pub(crate) number: u32,
     pub(crate) config: QpConfig,
     pub(crate) attr: QpAttr,
-    /// The state that the client last set or read. The adapter may since have left it.
+    /// The state that the client last set or queried. An error may since have changed the real one.
     pub(crate) known_state: QpState,
     pub(crate) sends: WorkQueue<Send>,
     /// The SL of the sends that are deferred, if any are.
@@ -101,12 +101,12 @@ pub(crate) struct Qp {
     pub(crate) receives: WorkQueue<()>,
     receive_count: ReceiveCount,
     pub(crate) notifier: Arc<QpNotifier>,
-    /// It is on the adapter's list of QPs with work.
+    /// The QP is on its adapter's list of QPs with work to do.
     pub(crate) busy: bool,
-    /// Of an RC QP.
+    /// Used only by an RC QP.
     pub(crate) connection: Connection,
     pub(crate) fail_next_send: bool,
-    /// The net device whose address it is.
+    /// The net device whose address holds this QP's number.
     pub(crate) netdev: Option<NetdevId>,
 }
 
@@ -164,8 +164,8 @@ impl Qp {
         }
     }
 
-    /// What becomes of the next datagram while `sl` is congested. hfi1 has a DMA engine for each
-    /// virtual lane, and keeps no order between them. Other adapters wait.
+    /// What to do with the next UD send while `sl` is congested. hfi1 has a DMA engine for each
+    /// virtual lane and keeps no order between them, so later sends overtake. Other adapters wait.
     #[cold]
     fn work_when_congested(&self, sl: u8) -> Option<Work> {
         let address = self.sends.peek()?.address.as_ref()?;
@@ -249,7 +249,7 @@ impl Qp {
         let misuse = |what| self.violation(stats, Violation::BadOffload, what);
         match (self.config.offloads, request.is_lso) {
             (false, false) => {
-                // mlx5 sends the packet as it is.
+                // Not an error: mlx5 sends such a packet unchanged.
                 misuse("IP_CSUM on a QP without offloads");
                 return Ok(Offload::None);
             }
@@ -302,7 +302,7 @@ impl Qp {
         let posted = self.sends.post(request.id, &request.buffers, send);
         posted.map_err(|error| self.post_error(stats, error, Violation::SendQueueOverrun))?;
         if request.is_lso {
-            // The headers are apart, so even the first buffer may be a page of user space.
+            // An LSO's headers are not in its SGEs, so even the first may be a page of user space.
             self.sends.allow_changes();
         }
         if offload != Offload::None {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an RC QP knows of its connection, and how long it waits before it sends again.
+//! The connection state of an RC QP: its peer, its PSNs, and when it retries a send.
 
 use crate::provider::{
     Peer,
@@ -12,27 +12,28 @@ use crate::provider::{
 const PSN_MASK: u32 = 0xff_ffff;
 const ENDLESS_RNR_RETRIES: u8 = 7;
 
-/// An emulated receiver needs far longer than a real one to post more buffers.
+/// The shortest wait before a retry. An emulated receiver needs far longer than a real one to post
+/// more buffers.
 const MIN_WAIT_US: u32 = 10_000;
-/// In place of the two seconds that OpenSM's paths ask for, so that tests are quick.
+/// The longest ACK timeout. OpenSM's path records ask for two seconds, which would slow tests.
 const MAX_TIMEOUT_US: u32 = 250_000;
 
-/// How the far end responds to a message.
+/// How the responder answers an RC message.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RcResponse {
     Ack,
-    /// It has no buffer. This is its RNR timer.
+    /// The responder has no receive posted. The value is its RNR timer code.
     RnrNak(u8),
     Nak(Status),
     NoResponse,
-    /// Silence that uses up no retries.
+    /// No response, because of the `deaf` fault. It uses up no retries.
     Deaf,
 }
 
-/// What a sender does about an answer.
+/// What the requester does after a response.
 pub(crate) enum Outcome {
     Complete(Status),
-    /// In microseconds.
+    /// Send again after this many microseconds.
     RepeatAfter(u32),
 }
 
@@ -48,24 +49,24 @@ fn rnr_microseconds(code: u8) -> u32 {
 
 #[derive(Default)]
 pub(crate) struct Connection {
-    /// Known from RTR on.
+    /// Set on the transition to RTR.
     pub(crate) peer: Option<Peer>,
     pub(crate) rnr_timer: u8,
     retry_attr: RetryAttr,
     send_psn: u32,
     /// How many packets have been received.
     received: u32,
-    /// Of the oldest send.
+    /// The retries that the oldest send has used: after timeouts, and after RNR NAKs.
     retries: u8,
     rnr_retries: u8,
-    /// The oldest send has had its last try, and fails when the pause ends.
+    /// The oldest send has had its last try, and fails at `retry_at`.
     pub(crate) retries_exhausted: bool,
-    /// When it may send again, in the adapter's microseconds.
+    /// When the QP may send again, on the clock of the adapter's retry timer.
     pub(crate) retry_at: Option<u64>,
     pub(crate) has_received: bool,
     /// `LAST_WQE_REACHED` is on its way, has arrived, or will never come.
     pub(crate) last_wqe_settled: bool,
-    /// It has reached RTR, and the client has not yet heard of `LAST_WQE_REACHED`.
+    /// The QP has reached RTR, and its client has not yet been given `LAST_WQE_REACHED`.
     pub(crate) uses_srq: bool,
 }
 
@@ -78,7 +79,7 @@ impl Connection {
         self.send_psn = change.send_psn.unwrap_or(self.send_psn);
     }
 
-    /// A message crosses whole, but takes a sequence number for each packet.
+    /// How many PSNs a message takes: one for each packet, although it is delivered whole.
     fn packets(&self, len: usize) -> u32 {
         self.peer
             .map_or(1, |peer| (len as u32).div_ceil(peer.mtu).max(1))
@@ -97,7 +98,7 @@ impl Connection {
         self.received = self.received.wrapping_add(self.packets(len));
     }
 
-    /// Takes the answer to the oldest send, which has `len` bytes.
+    /// Updates the PSN and the retry counts for the response to the oldest send, of `len` bytes.
     pub(crate) fn handle_response(&mut self, response: RcResponse, len: usize) -> Outcome {
         let RetryAttr {
             timeout,
@@ -118,7 +119,7 @@ impl Connection {
                 self.rnr_retries += u8::from(rnr_retries < ENDLESS_RNR_RETRIES);
                 Outcome::RepeatAfter(rnr_microseconds(timer).max(MIN_WAIT_US))
             }
-            // A timeout of zero never ends.
+            // An ACK timeout of zero means that the requester waits for ever.
             RcResponse::NoResponse if timeout != 0 => {
                 self.retries_exhausted = self.retries >= retries;
                 self.retries = self.retries.saturating_add(1);

@@ -3,8 +3,8 @@
 //! The count of posted receives that rdmavt keeps for a QP.
 //!
 //! rdmavt looks at the receive queue only when this count is low. Neither a flush nor a RESET
-//! corrects it, so a QP that is then stocked with fewer receives takes entries that nobody has
-//! posted, and writes to the buffers that they once named.
+//! corrects the count, so a QP that is then given fewer receives takes WQEs that nobody has posted,
+//! and writes to the buffers that they once named.
 
 /// rdmavt trusts a count of at least this.
 const TRUSTED: u32 = 16;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A send or receive queue, and the watch that it keeps on posted buffers.
+//! A send or receive queue of WQEs, which also detects a buffer that is freed or changed too early.
 //!
 //! A request is posted, then executed, then retired when its completion (or a later one) is
 //! polled. Until then its buffers are the adapter's, and its slot is taken.
@@ -23,13 +23,13 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// Mixed with a sequence number, to mark a posted receive buffer.
+/// Combined with a sequence number and written to a posted receive buffer, to detect its reuse.
 const STAMP: u64 = 0x6877_7369_0000_0000;
 
-/// How a queue notices that a client has taken a buffer back.
+/// How a work queue detects that a client has freed or changed a posted buffer.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Watch {
-    /// QP0 and QP1 are not under test.
+    /// No checks: QP0 and QP1 are not under test.
     Nothing,
     /// Only the first buffer must not change: the others may be pages shared with user space.
     Sends,
@@ -44,19 +44,20 @@ enum Order {
     InTurn,
     /// Later requests may be executed before it.
     Deferred,
-    /// The client has it back, but an earlier request keeps its slot from being free.
+    /// The request is retired, but a deferred one before it keeps its slot from being free.
     Returned,
 }
 
+/// A WQE: the adapter's copy of a work request. `T` holds what only a send has.
 #[derive(Default)]
 pub(crate) struct Request<T> {
     pub(crate) id: u64,
     pub(crate) detail: T,
-    /// The total of the buffers.
+    /// The total length of the buffers.
     pub(crate) len: usize,
     buffers: usize,
-    /// Bit n is set if buffer n's page had a count when it was posted. The later pages of a block
-    /// such as `dma_alloc_coherent`'s never have one, and so always look free.
+    /// Bit n is set if buffer n's page had a reference count when it was posted. The later pages of
+    /// a block such as `dma_alloc_coherent`'s never have one, and so always look free.
     counted: u32,
     watched: Buffer,
     fingerprint: u64,
@@ -97,7 +98,7 @@ impl<T> Request<T> {
         false
     }
 
-    /// Accepts what the adapter itself has just written.
+    /// Takes a new fingerprint, so that the adapter's own write does not count as a change.
     pub(crate) fn rewatch(&mut self) {
         self.fingerprint = self.watched.fingerprint();
     }
@@ -107,7 +108,7 @@ impl<T> Request<T> {
 pub(crate) struct Execution<'a, T> {
     pub(crate) sequence: u32,
     pub(crate) request: &'a mut Request<T>,
-    /// `None` if the client has released them.
+    /// `None` if the client has freed or changed the buffers.
     pub(crate) buffers: Option<&'a [Buffer]>,
 }
 
@@ -116,9 +117,9 @@ pub(crate) enum PostError {
     BadBuffers,
 }
 
-/// Room for requests. A sequence number chooses a slot.
+/// The storage of a queue's WQEs. A sequence number chooses a slot.
 struct Slots<T> {
-    /// A power of two of them, so that sequence numbers may wrap.
+    /// The length is a power of two, so that sequence numbers may wrap.
     requests: KVVec<Request<T>>,
     /// `max_sges` for each request.
     buffers: KVVec<Buffer>,
@@ -191,7 +192,7 @@ impl<T: Default> Slots<T> {
         })
     }
 
-    /// Looks at the buffers for the last time.
+    /// Checks a request's buffers for the last time, and releases its address handle, if any.
     #[inline(always)]
     fn vacate(&mut self, sequence: u32, stats: &Stats) {
         if let Some(last_look) = self.execute(sequence, stats) {
@@ -200,6 +201,7 @@ impl<T: Default> Slots<T> {
     }
 }
 
+/// A QP's send or receive queue. `posted`, `executed` and `retired` are wrapping counts of WQEs.
 pub(crate) struct WorkQueue<T> {
     slots: Slots<T>,
     depth: u32,
@@ -275,7 +277,7 @@ impl<T: Default> WorkQueue<T> {
         self.slots.execute(sequence, stats)
     }
 
-    /// Has the request that was just taken wait again.
+    /// Undoes the last [`Self::execute`], so that an RC send can be retried.
     pub(crate) fn put_back(&mut self) {
         self.executed = self.executed.wrapping_sub(1);
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sends that the adapter rewrites on their way out.
+//! Transmits the sends that use checksum offload or LSO.
 
 use super::Subnet;
 use crate::{
@@ -32,7 +32,7 @@ impl Subnet {
             (Offload::Segments(slot), Ok(hca)) => hca.lso_headers(header.source_qpn, slot),
             _ => None,
         };
-        // Delivery borrows the whole subnet.
+        // Take the buffer out of `self`, since delivery borrows the whole subnet.
         let mut room = core::mem::take(&mut self.outgoing);
         let mut send = |frame: Frame<'_>| {
             let packet = Packet {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shows Omni-Path ports multicast groups of MTU 10240, for which OpenSM has no code.
+//! Gives Omni-Path ports multicast groups of MTU 10240, for which OpenSM has no MTU code.
 
 use super::{
     overrides::MTU_MASK,
@@ -14,14 +14,15 @@ use crate::{
     }, //
 };
 
-/// The offset of the MTU in a MAD that holds a multicast member record.
+/// The offset of the MTU in a MAD that holds an MCMemberRecord.
 const MTU: usize = 94;
 
 const MTU_4096: u8 = 5;
 const MTU_10240: u8 = 7;
 
 impl Subnet {
-    /// What OpenSM knows as a group of MTU 4096 has 10240 for an Omni-Path port.
+    /// Rewrites an Omni-Path port's MCMemberRecords: what is MTU 4096 to OpenSM is 10240 to the
+    /// port.
     pub(super) fn translate_group_mtu(&self, header: &Header, mad: &mut Mad) {
         let (member, from, to) = if is_reply(mad) {
             (header.dlid, MTU_4096, MTU_10240)

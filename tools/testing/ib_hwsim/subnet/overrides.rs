@@ -31,7 +31,7 @@ impl Subnet {
             .find(|(_, port)| wanted(port))
     }
 
-    /// The socket of the port that has been moved to `lid`.
+    /// The switch port of the adapter port that the `lid` fault has moved to `lid`.
     pub(crate) fn moved_to(&self, lid: u16) -> Option<u8> {
         self.find_port(|port| port.overrides.lid.is_some() && port.has_lid(lid))
             .map(|(switch_port, _)| switch_port)

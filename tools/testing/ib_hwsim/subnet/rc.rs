@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Carries the messages of reliable connections, and tampers with those that set one up.
+//! Carries RC messages between adapters, and applies the CM faults to the MADs that connect them.
 
 use super::Subnet;
 use crate::{

@@ -12,7 +12,7 @@ const FIRST_RESPONSE: u8 = 0x80;
 const PATH_RECORD: u16 = 0x35;
 const MEMBER_RECORD: u16 = 0x38;
 
-/// What a MAD of the subnet administration class is.
+/// The kinds of SA MAD that tests count or lose.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SaMessage {
     PathQuery,
@@ -32,7 +32,7 @@ pub(crate) fn is_path_record_reply(mad: &Mad) -> bool {
         && (mad[3] == GET_RESPONSE || mad[3] == GET_TABLE_RESPONSE && is_first_segment)
 }
 
-/// Whether a MAD is a request or a reply of the SA about a multicast group.
+/// Whether a MAD is an SA request or reply that holds an MCMemberRecord.
 pub(crate) fn is_member_record(mad: &Mad) -> bool {
     (mad[1], attribute(mad)) == (SA_CLASS, MEMBER_RECORD)
 }

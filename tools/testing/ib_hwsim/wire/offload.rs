@@ -11,8 +11,8 @@ use crate::provider::{
     Reader, //
 };
 
-/// mlx4 sets aside 128 bytes of a request, and uses four of them itself. The longest IPv4 and TCP
-/// headers just fit.
+/// The most header bytes of an LSO. mlx4 sets aside 128 bytes of a WQE, and uses four of them
+/// itself. The longest IPv4 and TCP headers just fit.
 const MAX_HEADERS: usize = 124;
 type Headers = [u8; MAX_HEADERS];
 
@@ -46,7 +46,7 @@ pub(crate) enum Offload {
     #[default]
     None,
     Checksum,
-    /// With the index of the QP's [`LsoHeaders`].
+    /// An LSO, with the index of its [`LsoHeaders`] in the QP.
     Segments(u16),
 }
 
@@ -65,7 +65,7 @@ fn sum(bytes: &[u8], range: core::ops::Range<usize>) -> u64 {
     checksum(bytes.get(range).unwrap_or_default()).into()
 }
 
-/// The checksum field for a sum of words in memory order. Zero if the sum included a right one.
+/// The checksum field for a sum of words in memory order. Zero if a right checksum was summed.
 fn complement(sum: u64) -> u16 {
     let (sum, carry) = (sum as u32).overflowing_add((sum >> 32) as u32);
     let sum = sum + u32::from(carry);
@@ -73,7 +73,7 @@ fn complement(sum: u64) -> u16 {
     !u16::from_be(sum + u16::from(carry))
 }
 
-/// What the adapter understands of a datagram. It does not look past an IPv6 extension header.
+/// Where a packet's IP and transport headers are. IPv6 extension headers are not parsed.
 #[derive(Clone, Copy, Default)]
 struct Layout {
     is_ipv4: bool,
@@ -143,7 +143,8 @@ impl Layout {
         complement(sum(head, IP..self.transport()))
     }
 
-    /// `head` has an even length, unless `body` is empty.
+    /// The TCP or UDP checksum of a packet. `head` must have an even length, unless `body` is
+    /// empty.
     fn transport_checksum(self, head: &[u8], body: &Reader<'_>) -> u16 {
         let addresses = self.addresses();
         let len = (head.len() - self.transport() + body.len()) as u16;
@@ -157,7 +158,7 @@ impl Layout {
         complement(pseudo_header + headers + body.checksum())
     }
 
-    /// Ignores what the fields held. Returns whether a receiver would vouch for the result.
+    /// Overwrites the checksums. Returns whether a receiver would report `IB_WC_IP_CSUM_OK`.
     fn fill_checksums(self, datagram: &mut [u8]) -> bool {
         if self.is_ipv4 {
             set(datagram, IPV4_CHECKSUM, 0);
@@ -179,11 +180,11 @@ impl Layout {
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
     pub(crate) bytes: &'a [u8],
-    /// What [`has_good_checksums`] would say.
+    /// What [`has_good_checksums`] would return, so that the receiver need not sum again.
     pub(crate) csum_ok: bool,
 }
 
-/// Whether it is a whole IPv4 TCP or UDP packet, with both checksums present and right.
+/// Whether the payload is a whole IPv4 TCP or UDP packet, with both checksums present and right.
 pub(crate) fn has_good_checksums(mut payload: Reader<'_>) -> bool {
     let mut headers: Headers = [0; MAX_HEADERS];
     let head = &*payload.read(&mut headers);
@@ -219,7 +220,7 @@ pub(crate) fn with_checksums<'a>(mut payload: Reader<'_>, room: &'a mut [u8]) ->
     Frame { bytes, csum_ok }
 }
 
-/// The adapter's copy of what an LSO request has besides its payload.
+/// The adapter's copy of the headers and the MSS of an LSO work request.
 #[derive(Clone)]
 pub(crate) struct LsoHeaders {
     headers: Headers,

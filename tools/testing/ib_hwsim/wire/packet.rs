@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Datagrams on the wire, and the address handles that they are sent with.
+//! Packets on the wire, and the address handles that they are sent with.
 
 use crate::{
     provider::{
@@ -30,7 +30,7 @@ pub(crate) const FULL_MEMBER: u16 = 0x8000;
 /// The value of an address handle.
 pub(crate) struct AddressHandle {
     pub(crate) attr: AhAttr,
-    /// It belongs to the PD of QP0 and QP1.
+    /// The handle belongs to the PD of QP0 and QP1.
     pub(crate) management: bool,
 }
 
@@ -58,12 +58,12 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// Whether it is a subnet management packet, which crosses links that are not yet armed.
+    /// Whether the packet is an SMP, which also crosses links that are not yet Armed.
     pub(crate) fn is_smp(&self) -> bool {
         self.source_qpn == 0
     }
 
-    /// Whether it comes from a QP other than QP0 and QP1.
+    /// Whether the packet comes from a QP other than QP0 and QP1.
     pub(crate) fn is_from_client(&self) -> bool {
         self.source_qpn > 1
     }
@@ -72,7 +72,7 @@ impl Header {
         (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&self.dlid)
     }
 
-    /// The group of a well-formed multicast packet.
+    /// The MGID of a well-formed multicast packet.
     pub(crate) fn group(&self) -> Option<Gid> {
         let grh = self
             .grh
@@ -120,8 +120,8 @@ impl<'a> Packet<'a> {
         mad
     }
 
-    /// Whether the receiving adapter vouches for the checksums of what it has put into `buffers`.
-    /// The sender's memory may hold other bytes by now.
+    /// Whether the packet, now in the receive `buffers`, gets `IB_WC_IP_CSUM_OK`. The sender's
+    /// memory may hold other bytes by now, so it is not read.
     #[inline(never)]
     pub(crate) fn has_good_checksums(&self, buffers: &[Buffer]) -> bool {
         if let Payload::Rewritten(frame) = self.payload {
@@ -132,7 +132,8 @@ impl<'a> Packet<'a> {
         offload::has_good_checksums(received)
     }
 
-    /// Writes a datagram receive: room for a GRH, whether there is one or not, then the payload.
+    /// Writes the packet into a UD receive: 40 bytes for the GRH, even without one, then the
+    /// payload.
     pub(crate) fn scatter(&self, buffers: &[Buffer]) {
         let mut out = Scatter::new(buffers);
         match &self.header.grh {

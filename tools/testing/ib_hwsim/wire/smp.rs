@@ -22,7 +22,7 @@ const SET: u8 = 0x02;
 const TRAP: u8 = 0x05;
 const GET_RESPONSE: u8 = 0x81;
 
-/// The direction bit of a directed packet's status.
+/// The direction bit in the status of a directed-route SMP.
 const RETURNING: u16 = 0x8000;
 
 const NOTICE: u16 = 0x02;
@@ -72,7 +72,8 @@ impl Smp {
     /// Trap 128: a link of the switch at `lid` has changed state.
     pub(crate) fn link_trap(lid: u16, transaction: u64) -> Self {
         let [high, low] = lid.to_be_bytes();
-        // Generic and urgent; from a switch; the trap's number; its issuer; a count; its subject.
+        // The Notice: generic and urgent; from a switch; trap 128; the issuer's LID; a count; the
+        // LID of the switch whose link changed.
         let notice = [0x81, 0, 0, 2, 0, 128, high, low, 0, 0, high, low];
         Self {
             base_version: 1,
@@ -94,14 +95,15 @@ impl Smp {
         self.status.get() & RETURNING != 0
     }
 
-    /// Whether a node's agent answers it, as opposed to a subnet manager or nobody.
+    /// Whether a node's subnet management agent answers this SMP, and not a subnet manager or
+    /// nobody.
     pub(crate) fn is_for_agent(&self) -> bool {
         matches!(self.class, LID_ROUTED | DIRECTED)
             && matches!(self.method, GET | SET)
             && self.attribute.get() != SM_INFO
     }
 
-    /// The new value, if it is a Set.
+    /// The attribute's new value, if the SMP is a Set.
     pub(crate) fn value_to_set(&self) -> Option<Data> {
         (self.method == SET).then_some(self.data)
     }

@@ -11,7 +11,7 @@ use crate::{
     }, //
 };
 
-/// Bounds the work on sends, which the budget does not.
+/// Bounds the send completions of one poll, which the NAPI budget does not count.
 const MAX_ROUNDS: usize = 8;
 
 impl Poll for NetdevRef {

@@ -31,7 +31,7 @@ impl Hca {
         })
     }
 
-    /// As on hfi1, the Q_Key is taken even if the attachment fails.
+    /// Attaches the device to a multicast group. As on hfi1, the Q_Key is kept even if that fails.
     pub(crate) fn attach_netdev(
         &mut self,
         id: NetdevId,
@@ -39,7 +39,7 @@ impl Hca {
         qkey: Option<u32>,
         room: RBTreeNodeReservation<GroupKey, u32>,
     ) -> Result {
-        // A client that is resetting its QP can try again.
+        // No violation: a client that is resetting its QP can try again.
         let qp = self.netdev(id)?.qp.and_then(|qp| self.qps.get(qp.0));
         if qp.is_some_and(|qp| qp.attr.state == QpState::Reset) {
             return Err(EINVAL);
@@ -59,12 +59,13 @@ impl Hca {
         if self.groups.get(&key).is_none() {
             return Err(state.violation(&self.stats, Violation::NetdevBadGroup, "not attached"));
         }
-        // If the verb is made to fail, the client has still done its part.
+        // Count the detach now: if `fail` makes the verb fail, the client is not to blame.
         state.groups = state.groups.saturating_sub(1);
         self.detach(&key)
     }
 
-    /// What hfi1 attaches is the client's own QP, which the verb can detach in any state.
+    /// The `detach_mcast` verb. hfi1 attaches the client's own QP, so the verb can also undo a net
+    /// device's attachment, in any QP state. Returns whether it was a net device's.
     pub(crate) fn detach_qp(&mut self, qp: QpId, gid: Gid, lid: u16) -> Result<bool> {
         let mut key = GroupKey::new(gid, lid, qp);
         let netdev = self.qps.get(qp.0).and_then(|qp| qp.netdev);
@@ -77,7 +78,7 @@ impl Hca {
         self.detach(&key).map(|()| key.by_netdev)
     }
 
-    /// Ends the attachments that are left when a net device parts from its QP.
+    /// Ends the multicast attachments that are left when a net device is unbound from its QP.
     pub(super) fn leave_groups(&mut self, id: NetdevId) {
         let Some(state) = self.netdevs.get_mut(id.0) else {
             return;

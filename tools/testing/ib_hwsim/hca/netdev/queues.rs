@@ -33,7 +33,7 @@ use kernel::{
 /// The packets that a receive ring holds.
 const RECEIVE_DEPTH: usize = 512;
 
-/// Packets of each direction that NAPI takes for one hold of the subnet's lock.
+/// The most packets, in each direction, that NAPI takes while it holds the subnet's lock once.
 const BATCH_SIZE: usize = 16;
 
 pub(super) struct Posted {
@@ -46,16 +46,16 @@ pub(super) struct Posted {
 
 /// A send ring and a receive ring, with one interrupt.
 pub(super) struct Channel {
-    /// From the front: `done` that have left, more up to `rung` that the adapter knows of, and
-    /// those that wait for the doorbell.
+    /// The send ring, oldest first. The first `done` packets have been sent, the doorbell has been
+    /// rung for the first `rung`, and the rest wait for the doorbell.
     pub(super) sends: Fifo<Posted>,
     pub(super) done: usize,
     pub(super) rung: usize,
     /// `None` if the channel only receives.
     pub(super) queue: Option<TxQueue>,
-    /// The ring has filled, and so stopped the queue.
+    /// The send ring has filled, which stopped the transmit queue.
     pub(super) filled: bool,
-    /// The latest send did that, and so kept the rest of its batch from coming.
+    /// The latest send stopped the transmit queue in the middle of an `xmit_more` batch.
     pub(super) cut_short: bool,
     pub(super) received: Fifo<Incoming>,
     armed: bool,
@@ -77,18 +77,18 @@ impl Channel {
     }
 }
 
-/// Dropping it frees the packets that are left.
+/// The channels of an open net device. Dropping it frees the packets that are left in them.
 pub(crate) struct NetdevQueues {
     pub(super) channels: KVec<Channel>,
     /// How many of the channels receive.
     pub(super) receivers: usize,
-    /// The channel that has sent last.
+    /// The channel that sent last. Channels send in turn.
     pub(super) last_sender: usize,
     pollers: Pollers,
 }
 
 impl NetdevQueues {
-    /// Sleeps.
+    /// Allocates the rings, and a NAPI instance for each channel that will call `poll`. Sleeps.
     pub(crate) fn new(
         device: Netdev,
         poll: &Arc<dyn Poll>,
@@ -133,7 +133,7 @@ impl NetdevQueues {
     }
 }
 
-/// What NAPI deals with once the subnet's lock is released.
+/// Sent and received packets that NAPI has taken, to handle after it unlocks the subnet.
 #[derive(Default)]
 pub(crate) struct PollBatch {
     pub(crate) sent: [Option<Outgoing>; BATCH_SIZE],
@@ -141,7 +141,7 @@ pub(crate) struct PollBatch {
 }
 
 impl Hca {
-    /// Takes the queues out of `queues`, unless it fails.
+    /// Opens the device, moving the queues out of `queues`. On failure the caller keeps them.
     pub(crate) fn give_queues(
         &mut self,
         id: NetdevId,
@@ -151,7 +151,7 @@ impl Hca {
         Ok(())
     }
 
-    /// Neither the adapter nor NAPI uses the rings after this.
+    /// Closes the device and returns its queues. Neither the adapter nor NAPI uses them after this.
     pub(crate) fn take_queues(&mut self, id: NetdevId) -> Option<NetdevQueues> {
         let state = self.netdevs.get_mut(id.0)?;
         let queues = state.queues.take()?;
@@ -163,8 +163,9 @@ impl Hca {
             state.stopped_in_flight |= channel.sends.len() > completed;
             let unrung = (channel.sends.len() - channel.rung) as u64;
             self.stats.add(Counter::LiveUnrung, unrung.wrapping_neg());
-            // hfi1 frees them, but leaves them on the list that its next send submits. If hfi1
-            // itself has stopped the batch, only the next open is the client's fault.
+            // hfi1 frees packets that wait for the doorbell, but leaves them on the list that its
+            // next send submits. If hfi1 itself cut the batch short, only the next open is a
+            // violation.
             if unrung != 0 && !channel.cut_short {
                 state.violation(&self.stats, Violation::NetdevUnrung, "closed in a batch");
             }
@@ -172,7 +173,7 @@ impl Hca {
         Some(queues)
     }
 
-    /// Has the net device interrupted, if an armed channel has something to show.
+    /// Requests an interrupt for the net device, if the channel is armed and has completions.
     pub(super) fn signal_netdev(&mut self, id: NetdevId, channel: usize) -> Option<()> {
         let state = self.netdevs.get_mut(id.0)?;
         let channel = state.queues.as_ref()?.channels.get(channel)?;
@@ -203,7 +204,7 @@ impl Hca {
         self.signal_netdev(id, index)
     }
 
-    /// Takes up the work that a hold has kept back.
+    /// Restarts the sends and interrupts that the `hold` fault has kept back.
     pub(in crate::hca) fn resume_netdevs(&mut self) {
         for id in self.netdevs.indices().map(NetdevId) {
             let queues = self.netdev(id).ok().and_then(|state| state.queues.as_ref());
@@ -214,8 +215,8 @@ impl Hca {
         }
     }
 
-    /// Fills `out` from the front, with at most `budget` received packets. Returns whether more
-    /// could be had at once.
+    /// Moves a channel's completed sends, and at most `budget` received packets, to the front of
+    /// `out`. Returns whether another call would find more.
     pub(crate) fn take_batch(
         &mut self,
         id: NetdevId,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Packets that go past a QP's receive queue, to a ring of its net device.
+//! Receives on a net device: packets that bypass the QP's receive queue, and go to a ring.
 
 use super::NetdevState;
 use crate::{
@@ -34,7 +34,7 @@ impl NetdevState {
         }
     }
 
-    /// Makes of a datagram what hfi1 hands to the stack.
+    /// Sets the protocol and packet type of `skb` and pulls the IPoIB header, as hfi1 does.
     fn prepare(&self, skb: &mut Incoming, header: &Header) {
         let protocol = skb.bytes().first_chunk().copied().unwrap_or_default();
         skb.classify(protocol, self.packet_type(header));
@@ -61,7 +61,7 @@ impl Hca {
         let state = state.filter(|state| state.port == port);
         let state = state.ok_or(Counter::DropNoQp)?;
         let receivers = state.queues.as_ref().ok_or(Counter::DropNoQp)?.receivers;
-        // Any key of the port will do, and nothing looks at the Q_Key or the QP's state.
+        // On hfi1 any P_Key of the port will do, and neither Q_Key nor QP state is checked.
         known_pkey.ok_or(Counter::DropPkey)?;
         if packet.len < IPOIB_HEADER {
             return Err(Counter::DropNoQp);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A net device's sends: into a ring, past the doorbell, and out of the port.
+//! Sends on a net device: queues them in a ring, and transmits them after the doorbell.
 
 use super::{
     queues::Posted,
@@ -45,7 +45,7 @@ use kernel::prelude::*;
 const MIN_IP_MTU: usize = 68;
 
 impl NetdevState {
-    /// Returns the address, unless the send breaks a rule that leaves it no way to go.
+    /// Counts the violations of a send. Returns its address, unless it has to be dropped.
     fn check_send(&self, skb: &Outgoing, handle: &SendAh<'_>, stats: &Stats) -> Result<AhAttr> {
         let misuse = |kind, what| self.violation(stats, kind, what);
         let Some(queues) = &self.queues else {
@@ -76,7 +76,7 @@ impl NetdevState {
         Ok(address)
     }
 
-    /// hfi1 goes by the MTU that its client has published.
+    /// Checks a packet's length against `rdma_netdev.mtu`, which the client sets and hfi1 trusts.
     fn check_length(&self, skb: &Outgoing, largest: usize, stats: &Stats) -> Result {
         let mtu = usize::try_from(self.device.client_mtu()).unwrap_or(0);
         if !(MIN_IP_MTU..=largest - IPOIB_HEADER).contains(&mtu) {
@@ -91,7 +91,7 @@ impl NetdevState {
 }
 
 impl Hca {
-    /// Takes the packet out of `skb`, unless it is dropped.
+    /// Moves the packet from `skb` into its send ring. If it is dropped, the caller frees it.
     pub(crate) fn post_to_netdev(
         &mut self,
         id: NetdevId,
@@ -150,7 +150,7 @@ impl Hca {
         self.schedule_netdev(id)
     }
 
-    /// Has the sends that the adapter knows of, if there are any, done by an interrupt.
+    /// Requests an interrupt to transmit the sends whose doorbell has been rung, if there are any.
     pub(super) fn schedule_netdev(&mut self, id: NetdevId) -> Option<()> {
         let state = self.netdevs.get_mut(id.0)?;
         let mut channels = state.queues.as_ref()?.channels.iter();
@@ -162,7 +162,8 @@ impl Hca {
         Some(())
     }
 
-    /// As [`Self::step`]. The packet stays in its ring until the subnet is unlocked.
+    /// Executes one send of the net device whose turn it is. Its skb stays in the ring until the
+    /// subnet is unlocked, so the returned packet can point into it.
     #[inline(never)]
     pub(in crate::hca) fn step_netdev<'a>(
         &mut self,
@@ -189,7 +190,7 @@ impl Hca {
         outbound
     }
 
-    /// Makes a packet of the channel's last send that is done.
+    /// Builds the packet for the send that the channel has just marked as done.
     fn make_packet<'a>(
         &mut self,
         id: NetdevId,
@@ -211,7 +212,7 @@ impl Hca {
             state.violation(stats, Violation::BadRequest, "a packet that cannot be read");
             return None;
         };
-        // The port lets no key out that it does not have.
+        // A port does not send with a P_Key that is not in its table.
         let pkey = port.find_pkey(state.pkey | FULL_MEMBER).map(|_| state.pkey);
         let header = Header {
             slid: port.lid() | u16::from(address.path_bits) & port.path_mask(),

@@ -15,7 +15,7 @@ use kernel::{
 const ORDER: u32 = 1;
 const SIZE: usize = PAGE_SIZE << ORDER;
 
-/// A GRH and four bytes more, so that a payload is split.
+/// The length of a slot's head: a GRH and four bytes more, so that a payload is split.
 const HEAD: usize = 44;
 const SLOT_SIZE: usize = 128;
 pub(super) const SLOTS: usize = PAGE_SIZE / SLOT_SIZE;
@@ -45,7 +45,7 @@ impl Buffers {
     ///
     /// `device` must outlive the result.
     pub(super) unsafe fn new(device: *mut c::ib_device) -> Result<Self> {
-        // SAFETY: There are no requirements.
+        // SAFETY: This function has no preconditions.
         let memory = unsafe { c::get_zeroed_pages(ORDER) };
         if memory.is_null() {
             return Err(ENOMEM);
@@ -98,7 +98,8 @@ impl Buffers {
 
 impl Drop for Buffers {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, `memory` is a block of `ORDER`, mapped at `address` for
+        // `device`.
         unsafe {
             c::ib_dma_unmap(self.device, self.address, SIZE);
             c::free_pages(self.memory.addr(), ORDER);

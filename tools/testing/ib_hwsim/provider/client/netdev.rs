@@ -63,7 +63,7 @@ extern "C" fn do_nothing(_: *mut c::net_device) {}
 ///
 /// The caller must give up the packet.
 unsafe extern "C" fn discard(skb: *mut c::sk_buff, _: *mut c::net_device) -> c::netdev_tx_t {
-    // SAFETY: By the requirement above.
+    // SAFETY: The caller gives up its reference to the packet.
     unsafe { c::dev_kfree_skb_any(skb) };
     0
 }
@@ -82,12 +82,12 @@ const OPS: &c::net_device_ops = &c::net_device_ops {
 ///
 /// `device` must be allocated.
 unsafe fn shared(device: *mut c::net_device) -> *mut c::rdma_netdev {
-    // SAFETY: By the requirement above.
+    // SAFETY: The caller guarantees that the device is allocated; only an address is computed.
     unsafe { &raw mut (*device).priv_ }.cast()
 }
 
 fn rtnl() -> ScopeGuard<(), impl FnOnce(())> {
-    // SAFETY: There are no requirements.
+    // SAFETY: This function has no preconditions.
     unsafe { c::rtnl_lock() };
     // SAFETY: The lock has just been taken.
     ScopeGuard::new(|| unsafe { c::rtnl_unlock() })
@@ -106,7 +106,7 @@ pub(crate) struct TestNetdev {
 }
 
 impl TestNetdev {
-    /// Its address names the client's QP.
+    /// Sets up and registers a net device whose address holds the QPN of the client's QP.
     ///
     /// # Safety
     ///
@@ -161,7 +161,7 @@ impl TestNetdev {
         Ok(this)
     }
 
-    /// `client` lends its address handle to a send.
+    /// Calls one op of the provider. A send uses the address handle and the QPN of `client`.
     pub(crate) fn call(
         &mut self,
         call: NetCall,
@@ -171,8 +171,8 @@ impl TestNetdev {
         let (device, _rtnl) = (self.device, rtnl());
         let mut group = c::ib_gid { raw: GROUP };
         self.destroyed |= call == NetCall::Destructor;
-        // SAFETY: By the invariant. Our adapter puts up with any order of calls, and either state
-        // of the instance lock.
+        // SAFETY: By the invariant, the device is ours and its ops are those of a registered
+        // adapter of ours, which accepts any order of calls and either state of the instance lock.
         to_result(unsafe {
             let (ops, public) = (&*self.provider, &*shared(device));
             let takes_lock =
@@ -203,8 +203,8 @@ impl TestNetdev {
 
     fn send(&self, flaw: Option<NetFlaw>, client: &Client) -> Result {
         let (device, locked) = (self.device, flaw != Some(NetFlaw::Lock));
-        // SAFETY: By the invariants of both. The packet has room for its bytes, and `send` takes
-        // it over. A device has at least one queue.
+        // SAFETY: By their invariants, `self` owns the device, and the client's QP is live. The
+        // packet has room for its bytes, and `send` takes it over. A device has at least one queue.
         unsafe {
             let public = shared(device);
             let send = (*public).send.ok_or(EOPNOTSUPP)?;
@@ -230,7 +230,8 @@ impl TestNetdev {
 impl Drop for TestNetdev {
     fn drop(&mut self) {
         let rtnl = rtnl();
-        // SAFETY: By the invariant. The destructor closes the device if nobody has.
+        // SAFETY: By the invariant, the device is ours and the destructor is its provider's. The
+        // destructor closes the device if nobody has.
         unsafe {
             if let Some(destructor) = self.destructor.filter(|_| !self.destroyed) {
                 destructor(self.device);
@@ -239,9 +240,9 @@ impl Drop for TestNetdev {
                 c::unregister_netdevice_queue(self.device, ptr::null_mut());
             }
         }
-        // This completes the unregistration.
+        // Unlocking the RTNL completes the unregistration.
         drop(rtnl);
-        // SAFETY: Nobody knows the device any more.
+        // SAFETY: The device is ours and is not registered, so nothing else refers to it.
         unsafe { c::free_netdev(self.device) };
     }
 }

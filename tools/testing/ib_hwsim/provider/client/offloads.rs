@@ -8,11 +8,11 @@ use super::{
 };
 use kernel::prelude::*;
 
-/// Cuts the client's 16 bytes into three, at an odd offset.
+/// An MSS that cuts the client's 16 bytes into three segments, at an odd offset.
 const MSS: c_int = 7;
 
-/// Each has CWR, ACK, PSH and FIN, an ID and a sequence number that are about to wrap, and no
-/// right length or checksum. The IPv4 header has options.
+/// The headers of LSOs. Each has CWR, ACK, PSH and FIN, an ID and a sequence number that are about
+/// to wrap, and a wrong length and checksum. The IPv4 header has options.
 const IPV4: &[u8] = b"\x08\0\0\0\
     \x46\0\0\0\xff\xfe\x40\0\x40\x06\x12\x34\xc0\0\x02\x01\xc0\0\x02\x02\x01\x01\x01\0\
     \0\x01\0\x02\xff\xff\xff\xf8\0\0\0\x09\x50\x99\x10\0\x56\x78\0\0";

@@ -17,8 +17,8 @@ use kernel::{
 
 /// A net device that a client has handed to `rdma_init_netdev`.
 ///
-/// Like DMA, this trusts the client: it must call the destructor before it frees the device. The
-/// adapter drops every copy there.
+/// Like DMA, this type trusts the client, which must call the destructor before it frees the
+/// device. The adapter drops every copy of this value in the destructor.
 ///
 /// # Invariants
 ///
@@ -28,7 +28,7 @@ pub(crate) struct Netdev(NonNull<c::net_device>);
 
 // SAFETY: A net device may be used from any thread.
 unsafe impl Send for Netdev {}
-// SAFETY: As above.
+// SAFETY: A shared `Netdev` gives only a copy of the pointer, which any thread may use.
 unsafe impl Sync for Netdev {}
 
 /// Reads a field that others may write meanwhile.
@@ -83,14 +83,14 @@ impl Netdev {
 
     /// `rdma_netdev::mtu`, which the client keeps.
     pub(crate) fn client_mtu(self) -> c_int {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, the private area begins with a `struct rdma_netdev`.
         unsafe {
             let shared = (&raw const (*self.raw()).priv_).cast::<c::rdma_netdev>();
             (&raw const (*shared).mtu).read_volatile()
         }
     }
 
-    /// Once the device is registered, this needs the RTNL and the instance lock.
+    /// Sets how many queues are in use. A registered device needs the RTNL and the instance lock.
     pub(crate) fn set_real_queues(self, tx: usize, rx: usize) -> Result {
         // SAFETY: The device is allocated, and the counts are checked against its queues.
         to_result(unsafe { c::netif_set_real_num_queues(self.raw(), tx as u32, rx as u32) })
@@ -167,23 +167,23 @@ unsafe impl Send for TxQueue {}
 
 impl TxQueue {
     pub(crate) fn is_locked_here(self) -> bool {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, the pointer is to a queue of an allocated net device.
         unsafe { c::netif_tx_owned_here(self.0) }
     }
 
     pub(crate) fn stop(self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, the pointer is to a queue of an allocated net device.
         unsafe { c::netif_tx_stop_queue(self.0) };
     }
 
     pub(crate) fn wake(self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, the pointer is to a queue of an allocated net device.
         unsafe { c::netif_tx_wake_queue(self.0) };
     }
 
     /// Whether the stack has promised another packet at once.
     pub(crate) fn more_follows(self) -> bool {
-        // SAFETY: There are no requirements.
+        // SAFETY: This function has no preconditions.
         unsafe { c::netdev_xmit_more() }
     }
 }
@@ -204,7 +204,7 @@ pub(crate) struct ClientOps {
 }
 
 impl ClientOps {
-    /// `None` if one is missing.
+    /// Copies the device's current ops. `None` if one of the four is missing.
     pub(super) fn of(device: Netdev) -> Option<Self> {
         let ops = read!(device, netdev_ops);
         // SAFETY: A device's table is null or valid.
@@ -219,22 +219,26 @@ impl ClientOps {
     }
 
     pub(crate) fn init(&self) -> Result {
-        // SAFETY: By the invariant. The client expects this call from within the provider's.
+        // SAFETY: By the invariant, this is the client's op for this device. The client expects it
+        // to be called from within the provider's.
         to_result(unsafe { (self.init)(self.device.raw()) })
     }
 
     pub(crate) fn uninit(&self) {
-        // SAFETY: As for `init`.
+        // SAFETY: By the invariant, this is the client's op for this device. The client expects it
+        // to be called from within the provider's.
         unsafe { (self.uninit)(self.device.raw()) }
     }
 
     pub(crate) fn open(&self) -> Result {
-        // SAFETY: As for `init`.
+        // SAFETY: By the invariant, this is the client's op for this device. The client expects it
+        // to be called from within the provider's.
         to_result(unsafe { (self.open)(self.device.raw()) })
     }
 
     pub(crate) fn stop(&self) -> Result {
-        // SAFETY: As for `init`.
+        // SAFETY: By the invariant, this is the client's op for this device. The client expects it
+        // to be called from within the provider's.
         to_result(unsafe { (self.stop)(self.device.raw()) })
     }
 }

@@ -26,13 +26,13 @@ pub(crate) struct Napi(Opaque<c::napi_struct>);
 
 impl Napi {
     pub(crate) fn receive(&self, skb: Incoming) {
-        // SAFETY: This is the instance's poll, and the call takes over the packet.
+        // SAFETY: A `&Napi` exists only during its poll, and the call takes over the packet.
         unsafe { c::netif_receive_skb(skb.into_raw()) };
     }
 
-    /// Returns whether the interrupt is to be armed.
+    /// Ends the poll. Returns whether the interrupt is to be armed again.
     pub(crate) fn complete(&self, received: usize) -> bool {
-        // SAFETY: This is the instance's poll.
+        // SAFETY: A `&Napi` exists only during its poll, which is where this call belongs.
         unsafe { c::napi_complete_done(self.0.get(), received as c_int) }
     }
 }
@@ -48,7 +48,7 @@ impl Poller {
     ///
     /// `napi` must be that field of a live `Self`, and be due for a poll.
     unsafe extern "C" fn poll(napi: *mut c::napi_struct, budget: c_int) -> c_int {
-        // SAFETY: By the requirement above. `Napi` is transparent.
+        // SAFETY: The caller passes the `napi` field of a live `Self`, and `Napi` is transparent.
         let (this, napi) = unsafe {
             let this = container_of!(Opaque::cast_from(napi), Self, napi);
             (&*this, &*napi.cast::<Napi>())
@@ -58,7 +58,7 @@ impl Poller {
     }
 }
 
-/// One instance for each channel. Dropped between `start` and `stop`, they are leaked.
+/// One NAPI instance for each channel. If dropped between `start` and `stop`, they are leaked.
 ///
 /// # Invariants
 ///
@@ -104,10 +104,10 @@ impl Pollers {
         }
     }
 
-    /// Any context.
+    /// Schedules a poll of `channel`, if the instances are started. Any context.
     pub(crate) fn schedule(&self, channel: usize) {
         if let Some(poller) = self.all.get(channel).filter(|_| self.started) {
-            // SAFETY: By the invariant.
+            // SAFETY: By the invariant, the instance is added and enabled, since `started` is set.
             unsafe { c::napi_schedule(poller.napi.get()) };
         }
     }

@@ -2,9 +2,10 @@
 
 //! `struct rdma_netdev` and `struct net_device_ops`, in terms of [`RdmaNetdev`].
 //!
-//! "The contract" here is that each function is called as the entry of that name, with valid
-//! arguments, on a net device that `set_up` has accepted for a `Registration::<T>`, and not during
-//! that device's destructor. After it, the adapter must still be registered.
+//! Every function here has the same safety requirement. Its caller, the core or a client, calls it
+//! as the entry of that name, with valid arguments, on a net device that `set_up` has accepted for
+//! a `Registration::<T>`, and not during that device's destructor. After the destructor, the
+//! adapter must still be registered.
 
 #![expect(clippy::missing_safety_doc)]
 
@@ -44,7 +45,7 @@ struct Shared {
 
 type Private<T> = Object<Shared, <T as Verbs>::Interface>;
 
-/// Large, so that a client cannot get by with some slack of its own.
+/// The size of the private area. Large, so that a client that does not allocate it is caught.
 const PRIVATE_SIZE: usize = 4096;
 
 pub(in crate::provider) unsafe extern "C" fn get_params<T: Verbs>(
@@ -57,7 +58,7 @@ pub(in crate::provider) unsafe extern "C" fn get_params<T: Verbs>(
 
     const { assert!(size_of::<Private<T>>() <= PRIVATE_SIZE) };
     status(|| {
-        // SAFETY: This is an entry of a live adapter's table.
+        // SAFETY: The core calls this only on a live adapter of `T`, which holds a `Provider<T>`.
         let identity = &unsafe { Object::<_, Provider<T>>::get(adapter) }?.identity;
         if kind != c::rdma_netdev_t_RDMA_NETDEV_IPOIB || !identity.is_infiniband(port) {
             return Err(EOPNOTSUPP);
@@ -95,7 +96,7 @@ impl<T: Verbs> NetdevOps<T> {
 
     #[cold]
     unsafe fn note_late_call(device: *mut c::net_device) {
-        // SAFETY: By the contract.
+        // SAFETY: `set_up` stored the adapter in the device, and the adapter is still registered.
         let provider = unsafe { Object::<_, Provider<T>>::get((*Self::shared(device)).adapter) };
         if let Ok(provider) = provider {
             provider.verbs.netdev_misused(NetdevMisuse::AfterDestructor);
@@ -103,7 +104,7 @@ impl<T: Verbs> NetdevOps<T> {
     }
 
     unsafe fn interface<'a>(device: *mut c::net_device) -> Result<&'a T::Interface> {
-        // SAFETY: By the contract.
+        // SAFETY: `set_up` put a `Private<T>` in the device, and its destructor is not running.
         unsafe {
             Private::<T>::get(Self::shared(device)).inspect_err(|_| Self::note_late_call(device))
         }
@@ -166,38 +167,38 @@ impl<T: Verbs> NetdevOps<T> {
     }
 
     unsafe extern "C" fn destructor(device: *mut c::net_device) {
-        // SAFETY: By the contract, no other entry is running.
+        // SAFETY: `set_up` put a `Private<T>` in the device, and no other op runs during this one.
         match unsafe { Private::<T>::take(Self::shared(device)) } {
             Ok(interface) => interface.destroy(),
-            // SAFETY: By the contract.
+            // SAFETY: The caller passes a device that `set_up` has accepted.
             Err(_) => unsafe { Self::note_late_call(device) },
         }
     }
 
     unsafe extern "C" fn init(device: *mut c::net_device) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a device that `set_up` has accepted.
         status(|| unsafe { Self::interface(device) }?.init())
     }
 
     unsafe extern "C" fn uninit(device: *mut c::net_device) {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a device that `set_up` has accepted.
         if let Ok(interface) = unsafe { Self::interface(device) } {
             interface.uninit();
         }
     }
 
     unsafe extern "C" fn open(device: *mut c::net_device) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a device that `set_up` has accepted.
         status(|| unsafe { Self::interface(device) }?.open())
     }
 
     unsafe extern "C" fn stop(device: *mut c::net_device) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a device that `set_up` has accepted.
         status(|| unsafe { Self::interface(device) }?.stop())
     }
 
     unsafe extern "C" fn set_id(device: *mut c::net_device, index: c_int) {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a device that `set_up` has accepted.
         if let Ok(interface) = unsafe { Self::interface(device) } {
             interface.set_pkey_index(index as u16);
         }
@@ -212,7 +213,7 @@ impl<T: Verbs> NetdevOps<T> {
         qkey: u32,
     ) -> c_int {
         let qkey = (set_qkey != 0).then_some(qkey);
-        // SAFETY: By the contract; a GID is always plain bytes.
+        // SAFETY: `set_up` has accepted the device, and `gid` points to a GID's plain bytes.
         status(|| unsafe { Self::interface(device)?.attach((*gid).raw, lid, qkey) })
     }
 
@@ -222,7 +223,7 @@ impl<T: Verbs> NetdevOps<T> {
         gid: *mut c::ib_gid,
         lid: u16,
     ) -> c_int {
-        // SAFETY: By the contract; a GID is always plain bytes.
+        // SAFETY: `set_up` has accepted the device, and `gid` points to a GID's plain bytes.
         status(|| unsafe { Self::interface(device)?.detach((*gid).raw, lid) })
     }
 
@@ -232,12 +233,12 @@ impl<T: Verbs> NetdevOps<T> {
         ah: *mut c::ib_ah,
         qpn: u32,
     ) -> c_int {
-        // SAFETY: By the contract, the packet is ours from now on.
+        // SAFETY: The caller of `send` gives up its reference to a valid packet.
         let skb = NonNull::new(skb).map(|skb| unsafe { Outgoing::new(skb) });
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a device that `set_up` has accepted.
         if let (Some(skb), Ok(interface)) = (skb, unsafe { Self::interface(device) }) {
-            // SAFETY: By the contract, a handle is valid during the call. One of our adapter holds
-            // an `Arc<T::Ah>`.
+            // SAFETY: The caller keeps a handle that is not null valid during the call. A handle of
+            // our adapter holds an `Arc<T::Ah>`.
             let handle = unsafe {
                 if ah.is_null() || (*ah).device != (*Self::shared(device)).adapter {
                     SendAh::Foreign
@@ -252,7 +253,7 @@ impl<T: Verbs> NetdevOps<T> {
     }
 
     unsafe extern "C" fn tx_timeout(device: *mut c::net_device, queue: c_uint) {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a device that `set_up` has accepted.
         if let Ok(interface) = unsafe { Self::interface(device) } {
             interface.tx_timeout(queue);
         }

@@ -14,7 +14,7 @@ use core::{
 };
 use kernel::prelude::*;
 
-/// Dropping it frees the packet, in any context.
+/// An owned `struct sk_buff`. Dropping it frees the packet, in any context.
 ///
 /// # Invariants
 ///
@@ -34,7 +34,7 @@ impl Skb {
     }
 
     fn len(&self) -> usize {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, the packet is valid.
         unsafe { (*self.raw()).len as usize }
     }
 
@@ -48,7 +48,7 @@ impl Skb {
 
 impl Drop for Skb {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the invariant, we own a reference to the packet, which this call releases.
         unsafe { c::dev_kfree_skb_any(self.raw()) };
     }
 }
@@ -88,11 +88,11 @@ impl Outgoing {
     pub(crate) fn gather<'a>(&self, out: &'a mut [Buffer]) -> Option<&'a [Buffer]> {
         let head = self.0.head();
         let shared = self.shared();
-        // SAFETY: A valid packet has this part.
+        // SAFETY: A valid packet has its `skb_shared_info`.
         let fragments = usize::from(unsafe { (*shared).nr_frags });
         let out = out.get_mut(..=fragments)?;
         let (first, rest) = out.split_first_mut()?;
-        // SAFETY: The linear part of a packet that has been sent.
+        // SAFETY: `head` is the linear part of this packet, which the adapter holds.
         *first = unsafe { Buffer::of_packet(head.as_ptr().cast_mut(), head.len()) }?;
         for (index, buffer) in rest.iter_mut().enumerate() {
             // SAFETY: The packet has that fragment, whose address is null if it cannot be read.
@@ -104,7 +104,7 @@ impl Outgoing {
                 Buffer::of_packet(start.cast(), (*fragment).len as usize)
             }?;
         }
-        // A list of further packets would be missing.
+        // The lengths differ if the packet has a `frag_list`, which is not gathered.
         (out.iter().map(Buffer::len).sum::<usize>() == self.len()).then_some(out)
     }
 
@@ -153,7 +153,7 @@ impl Incoming {
         unsafe { c::skb_pull(self.0.raw(), len as u32) };
     }
 
-    /// `protocol` is in wire order.
+    /// Sets the packet's `protocol`, given in wire order, and its `pkt_type`.
     pub(crate) fn classify(&mut self, protocol: [u8; 2], packet_type: PacketType) {
         // SAFETY: The packet is ours.
         unsafe {

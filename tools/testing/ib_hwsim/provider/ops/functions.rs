@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The entries for virtual functions, under the same contract as the others.
+//! The entries of `struct ib_device_ops` for virtual functions. The safety requirement of the
+//! parent module applies to each.
 
 use super::{
     c,
@@ -30,23 +31,23 @@ impl<T: Verbs> Ops<T> {
         action: impl FnOnce(&mut Vf) -> Result,
     ) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live device of ours, which holds a `Provider<T>`.
             if !unsafe { Self::is_infiniband(device, port) } {
                 return Err(EINVAL);
             }
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live device of ours, which holds a `Provider<T>`.
             unsafe { Self::verbs(device) }?.with_vf(vf.try_into()?, verb, action)
         })
     }
 
-    /// As mlx5, it zeroes all but the link state, even the function's number.
+    /// Like mlx5, it zeroes all but the link state, even the function's number.
     unsafe extern "C" fn get_vf_config(
         device: *mut c::ib_device,
         vf: c_int,
         port: u32,
         info: *mut c::ifla_vf_info,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, and an `info` that is valid for writes.
         unsafe {
             Self::with_vf(device, vf, port, VfVerb::GetConfig, |vf| {
                 info.write(c::ifla_vf_info {
@@ -64,7 +65,7 @@ impl<T: Verbs> Ops<T> {
         port: u32,
         out: *mut c::ifla_vf_stats,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, and an `out` that is valid for writes.
         unsafe {
             Self::with_vf(device, vf, port, VfVerb::GetStats, |vf| {
                 [
@@ -86,7 +87,7 @@ impl<T: Verbs> Ops<T> {
         node_guid: *mut c::ifla_vf_guid,
         port_guid: *mut c::ifla_vf_guid,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours, and two GUIDs that are valid for writes.
         unsafe {
             Self::with_vf(device, vf, port, VfVerb::GetGuid, |vf| {
                 ((*node_guid).guid, (*port_guid).guid) = (vf.node_guid, vf.port_guid);
@@ -110,7 +111,7 @@ impl<T: Verbs> Ops<T> {
             }
             Ok(())
         };
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours.
         unsafe { Self::with_vf(device, vf, port, VfVerb::SetGuid, set) }
     }
 
@@ -127,7 +128,7 @@ impl<T: Verbs> Ops<T> {
             vf.link_state = state as u32;
             Ok(())
         };
-        // SAFETY: By the contract.
+        // SAFETY: The core passes a live device of ours.
         unsafe { Self::with_vf(device, vf, port, VfVerb::SetLinkState, set) }
     }
 }

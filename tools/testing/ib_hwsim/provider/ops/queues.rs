@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The entries for QPs and SRQs, under the same contract as the others.
+//! The entries of `struct ib_device_ops` for QPs and SRQs. The safety requirement of the parent
+//! module applies to each.
 
 use super::{
     address,
@@ -24,9 +25,10 @@ use kernel::prelude::*;
 
 /// # Safety
 ///
-/// `attr` must be the argument of a `modify_qp` whose mask names all of a peer.
+/// `attr` must be the argument of a `modify_qp` whose mask names the AV, the destination QPN, the
+/// path MTU and the receive PSN.
 unsafe fn peer(attr: *const c::ib_qp_attr) -> Result<Peer> {
-    // SAFETY: By the requirement above, the fields that are read are initialised.
+    // SAFETY: The caller's mask names each field that is read, so each is initialised.
     unsafe {
         if !(c::ib_mtu_IB_MTU_256..=c::ib_mtu_IB_MTU_4096).contains(&(*attr).path_mtu) {
             return Err(EINVAL);
@@ -53,7 +55,7 @@ impl<T: Verbs> Ops<T> {
         const NETIF: u32 = c::ib_qp_create_flags_IB_QP_CREATE_NETIF_QP as u32;
 
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a QP of a live device of ours, and a valid `init`.
             let (provider, init) = unsafe { (Self::provider((*qp).device)?, &*init) };
             let kind = match init.qp_type {
                 c::ib_qp_type_IB_QPT_SMI => QpKind::Smi,
@@ -90,14 +92,14 @@ impl<T: Verbs> Ops<T> {
             {
                 return Err(EINVAL);
             }
-            // SAFETY: By the contract.
+            // SAFETY: The SRQ is not null, and the core passes a live one of this device.
             let srq = shared.then(|| unsafe { Srq::get(init.srq) });
             let config = QpConfig {
                 kind,
                 port: port_number(init.port_num)?,
-                // SAFETY: By the contract.
+                // SAFETY: The CQ is not null, and the core passes a live one of this device.
                 send_cq: unsafe { Cq::get(init.send_cq) }?.0,
-                // SAFETY: By the contract.
+                // SAFETY: The CQ is not null, and the core passes a live one of this device.
                 recv_cq: unsafe { Cq::get(init.recv_cq) }?.0,
                 srq: srq.transpose()?.copied(),
                 send_depth: cap.max_send_wr,
@@ -111,8 +113,8 @@ impl<T: Verbs> Ops<T> {
                 netif: init.create_flags & NETIF != 0,
                 rdmavt: kind.is_client() && provider.identity.is_rdmavt(),
             };
-            // SAFETY: By the contract. The core frees the QP after a failure, or after
-            // `destroy_qp`. Both close the notifier.
+            // SAFETY: The core passes sole use of a `Qp` with a live PD of ours. It frees the QP
+            // after a failure, or after `destroy_qp`. Both close the notifier.
             unsafe {
                 let (pd, notifier) = (Pd::<T>::get((*qp).pd)?, QpNotifier::new(qp)?);
                 let created = provider.verbs.create_qp(pd, config, notifier.clone());
@@ -141,10 +143,10 @@ impl<T: Verbs> Ops<T> {
         let mask = mask as c::ib_qp_attr_mask;
         let given = |bits| mask & bits == bits;
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live QP of a live device of ours.
             let (verbs, id) = unsafe { Self::qp(qp) }?;
-            // SAFETY: By the contract. Only the fields that the mask names are initialised, and
-            // only those are read.
+            // SAFETY: The core passes a valid `attr`. Only the fields that the mask names are
+            // initialised, and only those are read.
             let change = unsafe {
                 QpChange {
                     state: given(c::ib_qp_attr_mask_IB_QP_STATE)
@@ -182,7 +184,7 @@ impl<T: Verbs> Ops<T> {
         init_out: *mut c::ib_qp_init_attr,
     ) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live QP of a live device of ours.
             let (verbs, id) = unsafe { Self::qp(qp) }?;
             let (config, attr) = verbs.query_qp(id)?;
             let cap = c::ib_qp_cap {
@@ -192,7 +194,7 @@ impl<T: Verbs> Ops<T> {
                 max_recv_sge: config.recv_sges,
                 ..Default::default()
             };
-            // SAFETY: By the contract.
+            // SAFETY: The core passes a live QP, and two outputs that are valid for writes.
             unsafe {
                 attr_out.write(c::ib_qp_attr {
                     qp_state: attr.state as u32,
@@ -222,7 +224,8 @@ impl<T: Verbs> Ops<T> {
     }
 
     pub(super) unsafe extern "C" fn destroy_qp(qp: *mut c::ib_qp, _: *mut c::ib_udata) -> c_int {
-        // SAFETY: By the contract. A running handler may still post, so it is waited for first.
+        // SAFETY: The core passes a live QP of ours. Only a running handler may still post to it,
+        // and `close` waits for that before the value is taken.
         status(|| unsafe {
             Qp::get(qp)?.1.close();
             Self::verbs((*qp).device)?.destroy_qp(Qp::take(qp)?.0);
@@ -235,7 +238,8 @@ impl<T: Verbs> Ops<T> {
         first: *const c::ib_send_wr,
         bad: *mut *const c::ib_send_wr,
     ) -> c_int {
-        // SAFETY: By the contract; all our QPs but RC ones are datagram QPs.
+        // SAFETY: The caller passes a live QP of ours, a valid chain and a writable `bad`. All our
+        // QPs but RC ones are datagram QPs.
         status(|| unsafe {
             let datagrams = (*qp).qp_type != c::ib_qp_type_IB_QPT_RC;
             let mut chain = SendChain::new(first, (*qp).device, datagrams);
@@ -250,7 +254,7 @@ impl<T: Verbs> Ops<T> {
         first: *const c::ib_recv_wr,
         bad: *mut *const c::ib_recv_wr,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a live QP of ours, a valid chain and a writable `bad`.
         status(|| unsafe {
             let mut chain = RecvChain::new(first, (*qp).device);
             Self::qp(qp)
@@ -265,7 +269,7 @@ impl<T: Verbs> Ops<T> {
         _: *mut c::ib_udata,
     ) -> c_int {
         status(|| {
-            // SAFETY: By the contract.
+            // SAFETY: The core passes an SRQ of a live device of ours, and a valid `init`.
             let (verbs, init) = unsafe { (Self::verbs((*srq).device)?, &*init) };
             if init.srq_type != c::ib_srq_type_IB_SRQT_BASIC {
                 return Err(EOPNOTSUPP);
@@ -275,14 +279,14 @@ impl<T: Verbs> Ops<T> {
                 return Err(EINVAL);
             }
             let id = verbs.create_srq(depth, sges)?;
-            // SAFETY: By the contract.
+            // SAFETY: The core has allocated an `Srq`, and nobody else uses it during its creation.
             unsafe { Srq::set(srq, id) };
             Ok(())
         })
     }
 
     pub(super) unsafe extern "C" fn destroy_srq(srq: *mut c::ib_srq, _: *mut c::ib_udata) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The core passes sole use of an `Srq` of a live device of ours.
         status(|| unsafe {
             Self::verbs((*srq).device)?.destroy_srq(Srq::take(srq)?);
             Ok(())
@@ -294,7 +298,7 @@ impl<T: Verbs> Ops<T> {
         first: *const c::ib_recv_wr,
         bad: *mut *const c::ib_recv_wr,
     ) -> c_int {
-        // SAFETY: By the contract.
+        // SAFETY: The caller passes a live SRQ of ours, a valid chain and a writable `bad`.
         status(|| unsafe {
             let mut chain = RecvChain::new(first, (*srq).device);
             Self::verbs((*srq).device)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A shared receive queue. Its requests complete on many CQs, and so are retired in any order.
+//! An SRQ. Its WQEs complete on many CQs, and so are retired in any order.
 
 use super::{
     Execution,
@@ -25,7 +25,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// A slot is free, or waiting, or has a taker.
+/// Each slot is in `free`, is in `waiting`, or has been taken by the QP that `owners` names.
 pub(crate) struct Srq {
     slots: Slots<()>,
     free: Ring<u32>,
@@ -100,7 +100,7 @@ impl Srq {
         found
     }
 
-    /// Gives the client back the waiting requests, which are all that is left when no QP is.
+    /// Retires the waiting requests. Once no QP uses the SRQ, it has no others.
     pub(crate) fn clear(&mut self, stats: &Stats) {
         while let Some(slot) = self.waiting.pop() {
             self.retire(slot, stats);
