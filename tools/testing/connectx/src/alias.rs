@@ -85,7 +85,7 @@ impl Hca {
         });
     }
 
-    /// Returns whether a reply of the SA is for the firmware.
+    /// Takes an SA reply if it answers the alias request, and returns whether it did.
     pub(crate) fn take_alias_reply(&mut self, mad: &Mad) -> bool {
         let Some(request) = self
             .alias
@@ -105,7 +105,7 @@ impl Hca {
         true
     }
 
-    /// Ends the request, once it has an outcome.
+    /// Ends the alias request and returns its outcome, once it has a reply or has timed out.
     pub(crate) fn alias_outcome(&mut self) -> Option<Result<(), &'static str>> {
         if self.alias.is_none() {
             return Some(Err("another request took its place"));

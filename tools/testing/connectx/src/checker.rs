@@ -46,7 +46,7 @@ impl Hca {
         }
     }
 
-    /// The WQEs of one side of a queue whose completions the driver cannot have seen.
+    /// How many WQEs of a send or receive queue have no CQE that the driver could have seen.
     pub(crate) fn outstanding(&self, number: u32, queue: &Queue, side: Side) -> usize {
         let cq = queue.cq(side).and_then(|cq| self.fw.cqs.get(&cq));
         let posted = match (side, &queue.send, &queue.receive) {
@@ -63,7 +63,7 @@ impl Hca {
         posted + cq.map_or(0, |cq| cq.held_for(number, side))
     }
 
-    /// Whether a client that gave up this QP now would lose track of a request.
+    /// Whether a client that reset or destroyed this QP now would lose track of a work request.
     fn has_work(&self, number: u32) -> bool {
         let Some(qp) = self
             .fw
@@ -88,7 +88,8 @@ impl Hca {
         work
     }
 
-    /// Receives have no doorbell, so a post in RESET shows only in the doorbell record.
+    /// Counts a receive posted in RESET. Receives have no doorbell, so only the doorbell record
+    /// shows one.
     ///
     /// `zeroed` says that mlx5_ib has had its chance to zero the record since the reset.
     fn check_posts_in_reset(&mut self, number: u32, zeroed: bool) {
@@ -113,7 +114,8 @@ impl Hca {
         }
     }
 
-    /// Runs before a transition that the driver has asked for.
+    /// Checks a QP for posts in RESET and for work left, before a transition that the driver asks
+    /// for.
     pub(crate) fn check_transition(&mut self, number: u32, from: State, to: State) {
         self.count_receive_posts(number);
         self.check_posts_in_reset(number, true);
@@ -129,7 +131,7 @@ impl Hca {
         }
     }
 
-    /// Runs before a queue is destroyed.
+    /// Checks a queue for work and multicast attachments that are left, before it is destroyed.
     pub(crate) fn check_destroy(&mut self, number: u32) {
         self.check_posts_in_reset(number, false);
         // mlx5_ib resets a QP in order to destroy it, and then does not zero its doorbell records.

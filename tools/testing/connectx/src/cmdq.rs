@@ -44,7 +44,7 @@ impl Hca {
         })
     }
 
-    /// Runs the commands whose bits are set in a doorbell.
+    /// Runs the commands whose bits are set in a write to the command doorbell.
     pub(crate) fn run_commands(&mut self, slots: u32) {
         for slot in (0..32).filter(|slot| (slots >> slot) & 1 != 0) {
             let at = self.fw.cmdq + slot * 64;
@@ -57,7 +57,7 @@ impl Hca {
         }
     }
 
-    /// Returns whether the driver waits for an event, and does not poll.
+    /// Runs one command. Returns whether the driver waits for its event, as opposed to polling.
     fn run_entry(&mut self, entry: &mut [u8; 64]) -> bool {
         let (in_len, out_len) = (be32(entry, IN_LEN) as usize, be32(entry, OUT_LEN) as usize);
         if in_len.max(out_len) > MAX_LEN {

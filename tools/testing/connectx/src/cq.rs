@@ -55,7 +55,7 @@ pub(crate) enum Syndrome {
 
 /// A `struct mlx5_cqe64` that has yet to be written.
 pub(crate) struct Cqe {
-    /// The QP, SQ or RQ whose WQE it completes.
+    /// The QP, SQ or RQ whose WQE this CQE completes.
     queue: u32,
     side: Side,
     failure: Option<Syndrome>,
@@ -118,16 +118,16 @@ pub(crate) struct Cq {
     /// A CQ is taken for a client's until a queue of another owner uses it.
     pub(crate) owner: Owner,
     produced: u64,
-    /// Events so far. An arming that does not know of the latest one is ignored.
+    /// The completion events so far. An arm doorbell with an older sequence number is ignored.
     events: u32,
     armed: bool,
-    /// The entries that the driver had not polled when it armed the CQ, and those since.
+    /// How many CQEs the driver had not polled when it armed the CQ, plus those written since.
     unseen: u32,
     pub(crate) max_count: u32,
     pub(crate) period_us: u32,
-    /// It takes no more entries.
+    /// The CQ is in error, and takes no more CQEs.
     pub(crate) failed: bool,
-    /// What `hold completions` keeps from the driver.
+    /// The CQEs that `hold completions` keeps from the driver.
     held: VecDeque<Cqe>,
 }
 
@@ -190,7 +190,7 @@ impl Hca {
                 self.fw.objects.release(Object::Cq, number)?;
                 self.fw.cqs.remove(&number);
             }
-            // The other `op_mod` resizes.
+            // The other `op_mod` resizes the CQ, which the model does not support.
             op::MODIFY_CQ if !modify_cq_in::op_mod.is_set(input) => {
                 let cq = self.fw.cqs.get_mut(&number).ok_or(Status::BadResource)?;
                 let context = modify_cq_in::cq_context.of(input);
@@ -217,7 +217,7 @@ impl Hca {
         Ok(())
     }
 
-    /// `doorbell` has the driver's count of events, and its consumer counter.
+    /// Handles an arm doorbell, which has the driver's count of events and its consumer counter.
     pub(crate) fn arm_cq(&mut self, number: u32, doorbell: u32) {
         let Some(cq) = self.fw.cqs.get_mut(&number) else {
             return self.violation(Violation::BadDoorbell, format_args!("no CQ {number:#x}"));
@@ -310,7 +310,7 @@ impl Hca {
         }
     }
 
-    /// Takes the entries of one queue out of those that are held, and writes them if `write`.
+    /// Takes one queue's CQEs out of those that `hold completions` keeps. Writes them if `write`.
     pub(crate) fn unhold_queue(&mut self, queue: u32, write: bool) {
         let cqs = self.fw.queues.get(&queue).map(|queue| queue.cqs);
         for number in cqs.into_iter().flatten().flatten() {

@@ -55,7 +55,7 @@ impl Event {
 pub(crate) struct Eq {
     ring: Ring,
     pub(crate) vector: usize,
-    /// A bit for each asynchronous [`Event`] that it takes.
+    /// A bit for each asynchronous [`Event`] that the EQ subscribes to.
     events: u64,
     produced: u32,
     consumed: u32,
@@ -160,7 +160,7 @@ impl Hca {
         }
     }
 
-    /// Takes the doorbell that says how far the driver has read an EQ.
+    /// Handles an EQ doorbell, which has the driver's consumer counter and may arm the EQ.
     pub(crate) fn update_eq(&mut self, doorbell: u32, arm: bool) {
         if let Some(eq) = self.fw.eqs.get_mut(&(doorbell >> 24)) {
             eq.consumed = doorbell & COUNTER;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The switches that make an adapter misbehave, and the choice of a command to fail.
+//! The faults that a test has turned on for an adapter, and the choice of a command to fail.
 
 use crate::{
     firmware::Status,
@@ -29,7 +29,7 @@ pub(crate) enum Hold {
     Flushes,
 }
 
-/// A verb that a firmware command stands behind.
+/// A verb that mlx5 implements with a firmware command.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Verb {
     AllocPd,
@@ -59,7 +59,7 @@ pub(crate) enum Target {
 /// Which commands are to fail.
 pub(crate) struct Failure {
     pub(crate) target: Target,
-    /// How many succeed first.
+    /// How many of the targeted commands succeed first.
     pub(crate) skip: u32,
     pub(crate) always: bool,
     pub(crate) status: Status,
@@ -84,7 +84,7 @@ fn adds_underlay(set_root: &[u8]) -> bool {
 }
 
 impl Hca {
-    /// For an adapter whose driver has gone, or has yet to come.
+    /// Lifts every fault, for an adapter whose driver has gone or has yet to come.
     pub(crate) fn lift_faults(&mut self) {
         self.set_hold(Hold::None);
         self.faults = Faults::default();
@@ -113,7 +113,7 @@ impl Hca {
     /// The verb of a client that a command is for.
     fn verb(&self, opcode: u16, input: &[u8]) -> Option<Verb> {
         let owner = self.qp_owner(opcode, input);
-        // ib_mad is the core's first client, so what comes before QP1 is no other's.
+        // ib_mad is ib_core's first client, so no object made before QP1 is another client's.
         let has_clients = self.fw.gsi.is_some();
         Some(match (opcode, owner) {
             (op::ALLOC_PD, _) if has_clients => Verb::AllocPd,

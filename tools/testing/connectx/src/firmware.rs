@@ -26,7 +26,7 @@ pub(crate) enum Status {
     BadOpcode = 2,
     BadParameter = 3,
     BadResource = 5,
-    /// mlx5 makes `ENOMEM` of it.
+    /// mlx5 turns this status into `ENOMEM`.
     Limit = 8,
     BadResourceState = 9,
     BadQpState = 0x10,
@@ -35,7 +35,7 @@ pub(crate) enum Status {
 pub(crate) type Outcome<T = ()> = Result<T, Status>;
 
 impl Hca {
-    /// `output` has room for the status at least.
+    /// Runs a firmware command and writes its answer. `output` has room for the status at least.
     pub(crate) fn run_command(&mut self, input: &[u8], output: &mut [u8]) {
         let opcode = be16(input, 0);
         self.stats.count(Counter::Commands);
@@ -43,7 +43,7 @@ impl Hca {
             Err(status)
         } else {
             self.execute(opcode, input, output).inspect_err(|&status| {
-                // A transition in the wrong state has its own count.
+                // A transition from the wrong state is left to `illegal_transition`.
                 if status != Status::BadQpState {
                     self.violation(
                         Violation::CommandRefused,

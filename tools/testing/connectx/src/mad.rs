@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counts the messages of the SA and the CM, and makes the faults that are a matter of changing or
-//! losing one.
+//! Counts the MADs of the SA and the CM, and makes the faults that change or lose one.
 
 use crate::{
     bytes::{
@@ -38,7 +37,7 @@ pub(crate) const PATH_RECORD: u16 = 0x35;
 pub(crate) const PATH_DLID: usize = 96;
 const PATH_SLID: usize = 98;
 pub(crate) const PATH_MTU: usize = 110;
-/// The rest of that byte is a selector.
+/// The rest of the MTU's byte is a selector.
 const MTU_MASK: u8 = 0x3f;
 pub(crate) const MEMBER_RECORD: u16 = 0x38;
 pub(crate) const JOIN_STATE: usize = 104;
@@ -51,7 +50,7 @@ const REP: u16 = 0x13;
 pub(crate) const REQ_SERVICE_ID: usize = 32;
 pub(crate) const REQ_PRIVATE_DATA: usize = 164;
 const REP_PRIVATE_DATA: usize = 60;
-/// A REP has room for more.
+/// The length of a REQ's private data. A REP has room for more.
 pub(crate) const PRIVATE_DATA_LEN: usize = 92;
 
 /// Which REQs an adapter refuses.
@@ -70,7 +69,7 @@ pub(crate) struct MadFaults {
     /// The SA does not know the join state of a send-only full member.
     pub(crate) old_sa: bool,
     pub(crate) refuse: Refuse,
-    /// The first byte of the service ID in a REQ.
+    /// Replaces the first byte of the service ID in each REQ that the adapter sends.
     pub(crate) cm_service: Option<u8>,
     pub(crate) cm_private: Option<Vec<u8>>,
 }
@@ -115,7 +114,7 @@ impl Hca {
             (SA, DELETE, MEMBER_RECORD) => self.stats.count(Counter::SaLeaves),
             (SA, SET, MEMBER_RECORD) => {
                 self.stats.count(Counter::SaJoins);
-                // The SA refuses a join with no state at all.
+                // This leaves no join state at all, which the SA refuses, as an old one would.
                 if faults.old_sa {
                     mad[JOIN_STATE] &= !SEND_ONLY_FULL_MEMBER;
                 }

@@ -14,16 +14,16 @@ use crate::{
     }, //
 };
 
-/// Sizes as logarithms, the way that commands give them.
+/// The sizes of a ring, as the logarithms that firmware commands give.
 #[derive(Clone, Copy)]
 pub(crate) struct RingLayout {
-    /// Counted from 4 KiB.
+    /// The page size, in units of 4 KiB.
     pub(crate) log_page: u32,
     pub(crate) log_size: u32,
     pub(crate) log_stride: u32,
 }
 
-/// The pages need not be contiguous. No entry crosses one.
+/// The pages of a queue in guest memory. They need not be contiguous, and no entry crosses one.
 pub(crate) struct Ring {
     pages: Vec<u64>,
     start: u64,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an adapter has to do now, and what it has to do later.
+//! When an adapter's queues are to be served, and when its CQs are to raise their events.
 
 use crate::{
     hca::{

@@ -106,7 +106,7 @@ impl Client {
 }
 
 pub(crate) struct Server {
-    /// One for each slot, and then that for control.
+    /// One listener for each slot, and then the control socket's.
     listeners: Vec<UnixListener>,
     /// The vfio-user clients come first, so that a report includes the doorbells before it.
     clients: Vec<Client>,
@@ -116,7 +116,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// The control socket is the last to appear.
+    /// Binds the sockets. The control socket is the last to appear.
     pub(crate) fn listen(directory: &Path, hcas: usize) -> io::Result<Self> {
         let names = (0..hcas)
             .map(|slot| format!("hca{slot}"))
@@ -145,7 +145,8 @@ impl Server {
             for index in (0..clients.len()).filter(|&index| clients[index]) {
                 self.serve(index, &mut buffer)?;
             }
-            // Before the replies, so that a doorbell that waits for one has been acted on.
+            // Run before replying, so that a doorbell has had its effect when its write is
+            // answered.
             self.fabric.run();
             let any_gone = self.reply();
             for index in (0..listeners.len()).filter(|&index| listeners[index]) {

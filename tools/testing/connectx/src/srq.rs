@@ -26,7 +26,7 @@ pub(crate) struct Srq {
     pub(crate) owner: Owner,
     /// The address of the driver's count of posts.
     pub(crate) record: u64,
-    /// How many of those posts the adapter has used, and how many are in `srq_wrs`.
+    /// How many posted WQEs the adapter has used, and how many `srq_wrs` has counted.
     pub(crate) taken: u16,
     pub(crate) counted: u16,
     /// The index of the next WQE.
@@ -76,8 +76,8 @@ impl Hca {
                 self.count_srq_posts(number);
                 self.fw.srqs.remove(&number);
             }
-            // mlx5_ib makes one before its first QP and never uses it. It names the PD and the CQ
-            // that mlx5_ib keeps for such placeholders.
+            // mlx5_ib makes an XRC SRQ before its first QP, and never uses it. It names the PD and
+            // the CQ that mlx5_ib keeps for such placeholders.
             op::CREATE_XRC_SRQ => {
                 let context = create_xrc_srq_in::xrc_srq_context_entry.of(input);
                 self.fw.objects.allocate(Object::XrcSrq, out)?;

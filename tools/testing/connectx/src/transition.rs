@@ -50,7 +50,7 @@ const RTS_ATTRIBUTES: [Field; 4] = [
 ];
 
 impl State {
-    /// `MLX5_SQC_STATE_*`, which are those of an RQ too.
+    /// The state as `MLX5_SQC_STATE_*`. An RQ's states have the same codes.
     pub(crate) fn sq_code(self) -> u32 {
         match self {
             Self::Reset => 0,
@@ -63,7 +63,7 @@ impl State {
 impl Queue {
     /// Takes the attributes of a transition out of its command.
     fn take_attributes(&mut self, opcode: u16, input: &[u8]) {
-        // Every transition has these two in the same places.
+        // Every transition's command has the `qpc` and the option mask in the same places.
         let (new, options) = (
             rst2init_qp_in::qpc.of(input),
             rst2init_qp_in::opt_param_mask.get(input),
@@ -130,7 +130,7 @@ impl Hca {
         Ok(())
     }
 
-    /// `MODIFY_SQ` and `MODIFY_RQ` have their states in the same places.
+    /// Runs `MODIFY_SQ` or `MODIFY_RQ`, which have their states in the same places.
     pub(crate) fn modify_sq_or_rq(&mut self, input: &[u8]) -> Outcome {
         let number = NUMBER.get(input);
         let queue = self.queue_mut(number)?;

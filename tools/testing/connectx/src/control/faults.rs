@@ -246,7 +246,7 @@ fn override_pkeys(pkeys: &mut [Option<u16>; PKEYS], entries: &[String]) -> Optio
     Some(())
 }
 
-/// The events of the adapter from which mlx5_ib makes the core's event of this name.
+/// The port events that mlx5_ib turns into the `ib_core` event of this name.
 fn events_named(name: &str) -> Result<&'static [PortEvent], Refusal> {
     Ok(match name {
         "port_active" => &[PortEvent::Active],

@@ -26,7 +26,7 @@ use crate::{
     }, //
 };
 
-/// Counts what exists now.
+/// Computes a `live_*` counter from the objects that exist now.
 type Gauge = fn(&Hca) -> usize;
 
 const GAUGES: &[(&str, Gauge)] = &[
@@ -73,7 +73,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// mlx5 abandons the objects of dead firmware, and frees their memory.
+    /// The adapter, if its firmware runs. mlx5 abandons the objects of dead firmware, and frees
+    /// their memory, so they must not be read.
     fn running(&self) -> Option<&Hca> {
         match self {
             Self::Present(hca) if hca.is_alive() && hca.fw.running => Some(hca),
@@ -150,7 +151,8 @@ fn of_kind(hca: &Hca, kind: Kind) -> impl Iterator<Item = (u32, &Queue)> {
         .map(|(&number, queue)| (number, queue))
 }
 
-/// An underlay has the sends of its SQs and, while it is open, the receives of all RQs.
+/// The outstanding WQEs of a QP. Those of an underlay QP are the sends of its SQs and, while it is
+/// open, the receives of all RQs.
 fn outstanding(hca: &Hca, number: u32, qp: &Queue, side: Side) -> usize {
     let count = |(number, queue)| hca.outstanding(number, queue, side);
     match (qp.kind, side) {

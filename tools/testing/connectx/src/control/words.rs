@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes a request apart.
+//! Splits a request of the control protocol into words, and parses them.
 
 use std::str::SplitWhitespace;
 
 /// Why a command is refused.
 pub(crate) type Refusal = &'static str;
 
-/// Decimal, or hexadecimal after `0x`.
+/// Parses a decimal number, or a hexadecimal one after `0x`.
 pub(crate) fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
     let value = match word.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16),
@@ -16,7 +16,7 @@ pub(crate) fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
     value.ok()?.try_into().ok()
 }
 
-/// Two digits for each byte.
+/// Parses bytes that are written as two hex digits each.
 pub(crate) fn hex(word: &str) -> Option<Vec<u8>> {
     let digit = |byte: u8| char::from(byte).to_digit(16);
     let byte = |digits: &[u8]| Some(((digit(digits[0])? << 4) | digit(*digits.get(1)?)?) as u8);
@@ -92,7 +92,7 @@ impl<'a> Words<'a> {
         })
     }
 
-    /// All that are left, in lower case.
+    /// Returns the remaining words, in lower case.
     pub(crate) fn rest(self) -> Vec<String> {
         self.0.map(str::to_ascii_lowercase).collect()
     }

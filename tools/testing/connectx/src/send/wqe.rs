@@ -71,7 +71,7 @@ impl Hca {
         }
         match (control.opcode(), queue.kind) {
             (NOP, _) => Ok(Work::Nothing),
-            // UMR, for example. The driver is not to blame for what the model lacks.
+            // A transport that the model lacks, such as that for UMR. The driver is not to blame.
             (_, Kind::Other) => Err((Syndrome::Operation, None)),
             (SEND, Kind::Rc) => {
                 self.gather(queue.pd, tail(wqe, CONTROL_LEN), payload)?;
@@ -153,7 +153,7 @@ impl Hca {
         }
     }
 
-    /// `longest` is the length of the longest packet that the WQE makes.
+    /// Addresses a UD send. `longest` is the length of the longest packet that the WQE makes.
     fn datagram(
         &self,
         number: u32,
@@ -182,13 +182,13 @@ impl Hca {
         })
     }
 
-    /// The QP that an SQ sends as.
+    /// The underlay QP, whose QPN and keys an SQ sends with.
     pub(crate) fn underlay_of(&self, sq: &Queue) -> Option<(u32, &Queue)> {
         let number = self.fw.steering.underlay_of(sq.tis)?;
         Some((number, self.fw.queues.get(&number)?))
     }
 
-    /// `av` is a `struct mlx5_av`.
+    /// The headers of a UD packet from `qp`, to the address in `av`, a `struct mlx5_av`.
     fn datagram_header(&self, number: u32, qp: &Queue, av: &[u8]) -> Header {
         let av: [u8; AV_END - CONTROL_LEN] = array(av, 0);
         let (qkey, global) = (be32(&av, 0), be32(&av, 28));

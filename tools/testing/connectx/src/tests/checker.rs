@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Provokes each count of the checker. That of `bad_offload` is in `offload.rs`, and that of
+//! Provokes each count of the checker. `bad_offload` is tested in `offload.rs`, and
 //! `command_refused` in `firmware.rs`.
 
 use super::rig::*;
@@ -19,7 +19,7 @@ fn verdict_after(misuse: impl FnOnce(&mut Rig, Qp)) -> String {
     rig.verdict(A)
 }
 
-/// As mlx5_ib does it.
+/// Resets a QP as mlx5_ib does.
 fn reset(rig: &mut Rig, qp: Qp) {
     rig.on(qp, op::TO_RST_QP);
     rig.write(qp.record, &[0; 8]);
@@ -206,12 +206,12 @@ fn bad_doorbell() {
 
 #[test]
 fn object_leaked() {
-    // The QP and its CQ. The rig's PD stands for that of UMR.
+    // The QP and its CQ leak. The rig's PD is taken for the one that mlx5_ib has for UMR.
     assert_eq!(
         verdict_after(|rig, _| _ = rig.ask("audit 0")),
         "object_leaked 2"
     );
-    // The PD, the key and the EQ too.
+    // At teardown the PD, the key and the EQ count too.
     assert_eq!(
         verdict_after(|rig, _| _ = rig.run(A, &command(op::TEARDOWN_HCA, 0))),
         "object_leaked 5"

@@ -28,7 +28,7 @@ impl Completion {
         self.0[63] >> 4
     }
 
-    /// Zero for a success.
+    /// The CQE's syndrome, or zero for a success.
     pub(crate) fn syndrome(&self) -> u8 {
         if self.opcode() > RECEIVED {
             self.0[Cqe::SYNDROME]
@@ -63,7 +63,7 @@ impl Rig {
         self.poll(qp.cq).iter().map(Completion::syndrome).collect()
     }
 
-    /// `events` is how many completion events the driver has had from this CQ.
+    /// Arms a CQ. `events` is how many completion events the driver has had from it.
     pub(crate) fn arm(&mut self, cq: Cq, events: u32) {
         let words = [(events << 28) | self.record(cq.record), cq.number];
         self.doorbell(

@@ -26,7 +26,7 @@ use crate::{
 };
 
 impl Rig {
-    /// Does the subnet manager's work from A.
+    /// Makes the ports active and programs the switch, as a subnet manager on A would.
     pub(crate) fn activate(&mut self) {
         for state in [port::ARMED, port::ACTIVE] {
             for slot in [A, B] {

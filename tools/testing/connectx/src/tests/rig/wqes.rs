@@ -35,7 +35,7 @@ impl Rig {
         .concat()
     }
 
-    /// Returns the address of the buffer.
+    /// Posts a receive of `len` bytes, and returns the address of its buffer.
     pub(crate) fn post_recv(&mut self, qp: Qp, len: usize) -> u64 {
         let (index, buffer, segment) = (
             self.record(qp.record),
@@ -48,7 +48,8 @@ impl Rig {
         buffer
     }
 
-    /// The list goes through the even indexes, so that it differs from the order of a ring.
+    /// Posts a receive to an SRQ, and returns the address of its buffer. The list of WQEs goes
+    /// through the even indexes, so that it differs from the order of a ring.
     pub(crate) fn post_srq_recv(&mut self, srq: Qp, len: usize) -> u64 {
         let (index, buffer, segment) = (
             self.record(srq.record),
@@ -128,7 +129,7 @@ impl Rig {
     }
 }
 
-/// A `struct mlx5_av`. That of a multicast has a GRH for [`MGID`].
+/// A `struct mlx5_av`. For a multicast it has a GRH for [`MGID`].
 pub(crate) fn av(lid: u16, qpn: u32, qkey: u32) -> [u8; 48] {
     let mut av = array(&qkey.to_be_bytes(), 0);
     put(&mut av, 8, &qpn.to_be_bytes());
