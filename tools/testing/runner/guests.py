@@ -14,7 +14,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from plan import COLLECTION, SELFTESTS, TESTING, Batch
+from plan import COLLECTIONS, SELFTESTS, TESTING, Batch
 from tally import SCRIPT_RESULT, SCRIPT_START, Tally
 
 BUILD = TESTING.parents[1] / "build"
@@ -92,8 +92,8 @@ class Guests:
         kernel = Path(os.environ["KERNEL_DIR"]) / "source/tools/testing/selftests"
         shutil.copytree(kernel / "kselftest", self.selftests / "kselftest")
         shutil.copy(kernel / "run_kselftest.sh", self.selftests)
-        shutil.copytree(SELFTESTS, self.selftests / COLLECTION)
-        listing = "".join(f"{COLLECTION}:{path.name}\n" for path in SELFTESTS.glob("*.sh"))
+        shutil.copytree(SELFTESTS, self.selftests, dirs_exist_ok=True)
+        listing = "".join(f"{collection}:{name}\n" for name, collection in COLLECTIONS.items())
         (self.selftests / "kselftest-list.txt").write_text(listing)
 
     def next_guest(self) -> tuple[Queue, int] | None:
@@ -121,7 +121,6 @@ class Guests:
         print(f"==> Selftests: {label}\n", end="", flush=True)
         command = ["env", *(f"{name}={value}" for name, value in batch.settings.items())]
         command += [str(TESTING / "runner/take-scripts"), str(number), str(self.selftests)]
-        command += [COLLECTION]
         program, *options = batch.boot
         options += ["--log", str(BUILD / f"kernel-{label}.log"), "--share", str(folder)]
         return run(

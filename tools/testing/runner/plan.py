@@ -8,8 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 TESTING = Path(__file__).resolve().parents[1]
-COLLECTION = "drivers/net/ipoib"
-SELFTESTS = TESTING / "selftests" / COLLECTION
+SELFTESTS = TESTING / "selftests"
+DRIVER_TESTS = "drivers/net/ipoib"
+# The kselftest collection of each script.
+COLLECTIONS = {
+    path.name: collection
+    for collection in (DRIVER_TESTS, "simulators")
+    for path in (SELFTESTS / collection).glob("*.sh")
+}
 DMA_MODES = ["real", "virtual"]
 BASIC, MLX5, MLX5_BASIC, HFI1 = ADAPTERS = ["basic", "mlx5", "mlx5-basic", "hfi1"]
 
@@ -100,13 +106,13 @@ def choose(variable: str, offered: list[str], exact: bool = False) -> list[str]:
 
 
 def scripts_of(debug: bool) -> list[str]:
-    names = SLOWEST + sorted({path.name for path in SELFTESTS.glob("*.sh")} - set(SLOWEST))
+    names = SLOWEST + sorted(set(COLLECTIONS) - set(SLOWEST))
     return [name for name in names if debug or not name.startswith(DEBUG_PREFIX)]
 
 
 def for_adapter(adapter: str, debug: bool) -> list[str]:
     """The driver's scripts, less those of which no case applies. The others know their own."""
-    rows = map(str.split, (SELFTESTS / "lib/inapplicable").read_text().splitlines())
+    rows = map(str.split, (SELFTESTS / DRIVER_TESTS / "lib/inapplicable").read_text().splitlines())
     whole = {row[1] for row in rows if row[2:3] == ["*"] and adapter in row[0].split(",")}
     apart = (TWO_GUESTS, *SIMULATOR_PREFIXES.values())
     return [name for name in scripts_of(debug) if name not in whole and not name.startswith(apart)]

@@ -5,10 +5,10 @@
 #
 # The cases share one subnet. Hosts a and c are in basic mode, and b in enhanced mode.
 
-# shellcheck source=lib/ktap.sh
-. "$(dirname "$0")/lib/ktap.sh"
-# shellcheck source=lib/hosts.sh
-. "$(dirname "$0")/lib/hosts.sh"
+# shellcheck source=../drivers/net/ipoib/lib/ktap.sh
+. "$(dirname "$0")/../drivers/net/ipoib/lib/ktap.sh"
+# shellcheck source=../drivers/net/ipoib/lib/hosts.sh
+. "$(dirname "$0")/../drivers/net/ipoib/lib/hosts.sh"
 
 DRIVER=ib_ipoib
 RUNNING=/tmp/connectx_controls.running

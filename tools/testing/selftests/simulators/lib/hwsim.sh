@@ -3,10 +3,10 @@
 #
 # What the tests of the fabric itself share. The adapter under test is `a`.
 
-# shellcheck source=ktap.sh
-. "$(dirname "${BASH_SOURCE[0]}")/ktap.sh"
-# shellcheck source=hosts.sh
-. "$(dirname "${BASH_SOURCE[0]}")/hosts.sh"
+# shellcheck source=../../drivers/net/ipoib/lib/ktap.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../../drivers/net/ipoib/lib/ktap.sh"
+# shellcheck source=../../drivers/net/ipoib/lib/hosts.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../../drivers/net/ipoib/lib/hosts.sh"
 
 DRIVER=ib_ipoib
 
