@@ -36,8 +36,8 @@ impl Hca {
             PMTU => fill!(
                 out,
                 pmtu_reg {
-                    max_mtu: port::MTU,
-                    admin_mtu: port::MTU,
+                    max_mtu: self.port.max_mtu(),
+                    admin_mtu: self.port.max_mtu(),
                     oper_mtu: self.port.mtu()
                 }
             ),

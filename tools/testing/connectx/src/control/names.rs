@@ -18,6 +18,7 @@ use crate::{
         Options, //
     },
     fabric::Fabric,
+    port,
     stats::Stats, //
 };
 use std::mem;
@@ -45,13 +46,14 @@ fn is_valid(name: &str) -> bool {
         && number::<u64>(name).is_none()
 }
 
-fn parse_options(words: Words<'_>, slots: usize) -> Result<(usize, Options), Refusal> {
+/// Returns the slot, the capabilities, and the port's largest MTU.
+fn parse_options(words: Words<'_>, slots: usize) -> Result<(usize, Options, usize), Refusal> {
     const OFFLOADS: &[(&str, Offloads)] = &[
         ("lso", Offloads::Lso),
         ("csum", Offloads::Csum),
         ("none", Offloads::None),
     ];
-    let (mut slot, mut options) = (None, Options::default());
+    let (mut slot, mut options, mut mtu) = (None, Options::default(), port::MTU);
     for option in words.rest() {
         match option.split_once('=') {
             Some(("slot", value)) => {
@@ -68,10 +70,15 @@ fn parse_options(words: Words<'_>, slots: usize) -> Result<(usize, Options), Ref
                 options.offloads =
                     one_of(value, OFFLOADS).ok_or("expected offloads=lso, csum or none")?
             }
-            _ => return Err("the options of a ConnectX are slot, enhanced and offloads"),
+            Some(("mtu", value)) => {
+                mtu = number(value)
+                    .filter(|bytes| [2048, port::MTU].contains(bytes))
+                    .ok_or("expected mtu=4096 or 2048")?
+            }
+            _ => return Err("the options of a ConnectX are slot, enhanced, offloads and mtu"),
         }
     }
-    Ok((slot.ok_or("expected slot=N")?, options))
+    Ok((slot.ok_or("expected slot=N")?, options, mtu))
 }
 
 impl Names {
@@ -123,7 +130,7 @@ impl Names {
         name: &str,
         words: Words<'_>,
     ) -> Result<(), Refusal> {
-        let (slot, options) = parse_options(words, fabric.hcas.len())?;
+        let (slot, options, mtu) = parse_options(words, fabric.hcas.len())?;
         if !is_valid(name) {
             return Err("a name has up to 31 letters, digits and underscores, and is not a number");
         }
@@ -141,6 +148,7 @@ impl Names {
         self.0[index].1 = Place::Slot(slot);
         let hca = &mut fabric.hcas[slot];
         hca.lift_faults();
+        hca.port.set_max_mtu(mtu);
         (hca.options, hca.stats, hca.faults.unplugged) = (options, stats, true);
         Ok(())
     }
@@ -155,6 +163,7 @@ impl Names {
         hca.reset();
         hca.lift_faults();
         hca.options = Options::default();
+        hca.port.set_max_mtu(port::MTU);
         if let Some(place) = self.name_of(slot) {
             *place = Place::Removed(Box::new(mem::take(&mut hca.stats)));
         }

@@ -38,6 +38,19 @@ fn refuses_an_endless_line() {
 }
 
 #[test]
+fn add_limits_the_mtu_until_the_removal() {
+    let mut rig = Rig::new();
+    assert!(rig.try_ask("add left slot=0 mtu=2044").is_err());
+    rig.ask("add left slot=0 mtu=2048");
+    unbind(&mut rig);
+    rig.hca(A).reset();
+    assert_eq!(rig.hca(A).port.max_mtu(), 2048);
+    assert_eq!(rig.hca(A).port.mtu(), 2048);
+    rig.ask("remove left");
+    assert_eq!(rig.hca(A).port.max_mtu(), port::MTU);
+}
+
+#[test]
 fn add_sets_capabilities_and_leaves_the_cable_out() {
     let mut rig = Rig::new();
     rig.ask("hold 0 sends");
