@@ -12,7 +12,7 @@ use crate::{
 const VARIED: std::ops::Range<usize> = 8..12;
 
 pub(crate) fn send(options: &Options) -> Result {
-    let mut destination = options.hex("destination")?;
+    let mut destinations = options.hex_list("destination")?;
     let payload = options.hex("payload")?;
     let vary = options.flag("vary")?;
     sys::enter_namespace(options.text("from")?)?;
@@ -21,23 +21,25 @@ pub(crate) fn send(options: &Options) -> Result {
         options.number("protocol")?.try_into()?,
         options.flag("raw")?,
     )?;
-    if vary {
+    if vary || destinations.len() > 1 {
         // Or the frames that wait for their paths would hold up the rest.
         sys::enlarge_send_buffer(&socket)?;
     }
 
     for _ in 0..options.number_or("count", 1)? {
-        if vary {
-            let bytes = destination
-                .get_mut(VARIED)
-                .ok_or("vary=1 needs a destination")?;
-            let next = u32::from_be_bytes((&*bytes).try_into()?).wrapping_add(1);
-            bytes.copy_from_slice(&next.to_be_bytes());
-        }
-        match socket.send(&destination, &payload) {
-            // A scan may fill the queue.
-            Err(error) if vary && error.raw_os_error() == Some(sys::ENOBUFS) => {}
-            result => result?,
+        for destination in &mut destinations {
+            if vary {
+                let bytes = destination
+                    .get_mut(VARIED)
+                    .ok_or("vary=1 needs a destination")?;
+                let next = u32::from_be_bytes((&*bytes).try_into()?).wrapping_add(1);
+                bytes.copy_from_slice(&next.to_be_bytes());
+            }
+            match socket.send(destination, &payload) {
+                // A scan may fill the queue.
+                Err(error) if vary && error.raw_os_error() == Some(sys::ENOBUFS) => {}
+                result => result?,
+            }
         }
     }
     Ok(())

@@ -44,8 +44,8 @@ const USAGE: &str = "usage: traffic COMMAND from=NETNS NAME=VALUE...
          TCP until SIGTERM, on a new connection after any stall. No byte may change.
   join   address=IPV4 count=N local=IPV4
          Stays in consecutive groups, on the interface of `local`, until killed.
-  frame  device=NAME protocol=N [destination=HEX] [payload=HEX] [raw=1] [count=1] [vary=1]
-         Frames from a packet socket; with raw=1 the payload holds the header.
+  frame  device=NAME protocol=N [destination=HEX,...] [payload=HEX] [raw=1] [count=1] [vary=1]
+         Frames from a packet socket, to each destination; with raw=1 the payload holds the header.
          With vary=1 the destination's subnet prefix goes up by one before each.
 
 measure=1 checks no payload, and prints the instructions that the guest executed.

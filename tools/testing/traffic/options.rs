@@ -64,11 +64,21 @@ impl Options {
 
     /// Bytes in hexadecimal, with or without colons; none if the option is absent.
     pub(crate) fn hex(&self, name: &str) -> Result<Vec<u8>> {
-        let digits = self.text(name).unwrap_or("").replace(':', "");
-        (0..digits.len())
-            .step_by(2)
-            .map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok())
-            .collect::<Option<_>>()
-            .ok_or_else(|| format!("{name}= is not a string of hexadecimal bytes").into())
+        parse_hex(name, self.text(name).unwrap_or(""))
     }
+
+    /// Strings of such bytes, between commas; one empty string if the option is absent.
+    pub(crate) fn hex_list(&self, name: &str) -> Result<Vec<Vec<u8>>> {
+        let items = self.text(name).unwrap_or("").split(',');
+        items.map(|item| parse_hex(name, item)).collect()
+    }
+}
+
+fn parse_hex(name: &str, text: &str) -> Result<Vec<u8>> {
+    let digits = text.replace(':', "");
+    (0..digits.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok())
+        .collect::<Option<_>>()
+        .ok_or_else(|| format!("{name}= is not a string of hexadecimal bytes").into())
 }
