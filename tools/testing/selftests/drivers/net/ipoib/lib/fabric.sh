@@ -242,15 +242,17 @@ fabric_port_is_sm() { (($(<"/sys/class/infiniband/$1/ports/$2/cap_mask") & 2)); 
 fabric_sm_stop() { fabric_stop_daemon "$FABRIC_RUN/opensm.$1.pid" "${2:-KILL}"; }
 
 # What the subnet manager on the adapter `sm` believes, and what it has told the switch.
+# Thousands of groups would take minutes to print.
 fabric_describe_multicast()
 {
 	local switch
 
 	[[ -e $FABRIC_RUN/opensm.sm.pid ]] || return 0
 	timeout 10 saquery -C sm --smkey 1 MCMR |
-		awk -F '[.][.]+' '/MGID|PortGid|mlid/ { printf "%s ", $2 } /JoinState/ { print $2 }'
+		awk -F '[.][.]+' '/MGID|PortGid|mlid/ { printf "%s ", $2 } /JoinState/ { print $2 }' |
+		head -n 100
 	switch=$(timeout 10 ibswitches -C sm | sed -n 's/.* lid \([0-9]*\) .*/\1/p')
-	timeout 10 ibroute -C sm -M "$switch" | grep '^0x'
+	timeout 10 ibroute -C sm -M "$switch" | grep -m 100 '^0x'
 	tail -n 12 "$FABRIC_RUN/sm/opensm.log" | cut -c -240
 }
 
