@@ -6,9 +6,9 @@
 
 # shellcheck source=lib/driver.sh
 . "$(dirname "$0")/lib/driver.sh"
+# shellcheck source=lib/tracing.sh
+. "$(dirname "$0")/lib/tracing.sh"
 
-TRACING=/sys/kernel/tracing
-DEBUGFS=/sys/kernel/debug/ipoib
 NOBODY=00:00:00:48:fe:80:00:00:00:00:00:00:00:00:00:00:00:00:be:ef
 
 start()
@@ -42,6 +42,18 @@ no_cable_and_no_manager()
 	wait_connected
 }
 
+# An adapter need not raise an event when its link comes up without a subnet manager.
+reason_is_that_of_the_present()
+{
+	start
+	spoils_subnet
+	fabric_sm_stop sm
+	fabric_cable a 1 out
+	expect_reason a "No cable" "check the cable"
+	fabric_cable a 1 in
+	expect_match "$(on a ethtool iba)" 'Link detected: no \(Autoneg, No partner detected\)'
+}
+
 no_pkey()
 {
 	start
@@ -64,9 +76,10 @@ no_broadcast_group()
 no_such_guid()
 {
 	start
-	link_read a address
 	namespace_add c
-	host_ip a "link add link iba name ibc address ${REPLY%??:??}be:ef type ipoib" "link set ibc netns c"
+	host_ip a "link add link iba name ibc type ipoib" "link set ibc netns c"
+	link_read c address
+	host_ip c "link set ibc address ${REPLY%??:??}be:ef"
 	host_configure c
 	expect_reason c "EEPROM issue" "GUID"
 	host_ip c "link del ibc"
@@ -124,25 +137,6 @@ failed_address_handle_has_its_counter()
 	fabric_fail a none
 }
 
-# trace_start EVENT...
-trace_start()
-{
-	local event
-
-	[[ -d $TRACING ]] || skip "the kernel has no tracing"
-	mountpoint -q $TRACING || mount -t tracefs none $TRACING
-	echo >$TRACING/set_event
-	echo >$TRACING/trace
-	for event; do
-		echo "$event" >>$TRACING/set_event
-	done
-}
-
-trace_has()
-{
-	[[ $(<$TRACING/trace) =~ $1 ]]
-}
-
 drops_have_reasons()
 {
 	start
@@ -185,11 +179,6 @@ tracepoints_follow_a_restart()
 	trace_start
 }
 
-file_has()
-{
-	[[ $(<"$DEBUGFS/$1") =~ $2 ]]
-} 2>/dev/null
-
 connections_can_be_seen()
 {
 	start
@@ -197,8 +186,8 @@ connections_can_be_seen()
 	trace_start ipoib:ipoib_connection
 	host_ip a "link set iba type ipoib mode connected"
 	wait_for answers a "${IPV4[b]}"
-	wait_for file_has iba_connections '^to fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} established waiting 0$'
-	wait_for file_has ibb_connections '^from fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} channel 0$'
+	wait_for debugfs_has iba_connections '^to fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} established waiting 0$'
+	wait_for debugfs_has ibb_connections '^from fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} channel 0$'
 	host_ip a "link set iba type ipoib mode datagram"
 	wait_for trace_has 'dev=iba [^ ]+ asking.*dev=iba [^ ]+ established.*dev=iba [^ ]+ closed'
 	trace_has 'dev=ibb [^ ]+ accepting'
@@ -216,9 +205,10 @@ debugfs_shows_paths_and_groups()
 		"GID: fe80:0:0:0:[0-9a-f:]+$n  complete:    yes$n  DLID:     $lid$n  SL: +0$n  rate: +[0-9.]+ Gb/sec"
 	expect_match "$(<$DEBUGFS/iba_mcg)" \
 		"GID: ff12:401b:ffff:0:0:0:0:1$n  created: +[0-9]+$n  queuelen: +0$n  complete: +yes$n  send_only: +no"
-	file_has iba_mcg '^GID: ff12:401b:ffff:0:0:0:ffff:ffff'
+	debugfs_has iba_mcg '^GID: ff12:401b:ffff:0:0:0:ffff:ffff'
 	expect_match "$(<$DEBUGFS/iba_state)" 'link: Connected.*pkey: 0xffff at index 0.*broadcast: Member'
-	[[ $ADAPTER == mlx5 ]] || file_has iba_rings 'channel 0 qpn 0x[0-9a-f]{6} receives [0-9]+ sends [0-9]+'
+	[[ $ADAPTER == mlx5 ]] ||
+		debugfs_has iba_rings 'channel 0 qpn 0x[0-9a-f]{6} receives [0-9]+ sends [0-9]+'
 }
 
 debugfs_follows_the_name()
@@ -253,4 +243,4 @@ run_driver_cases no_cable_and_no_manager no_pkey no_such_guid each_reset_has_its
 	each_failed_query_has_its_counter failed_address_handle_has_its_counter drops_have_reasons \
 	flushed_sends_have_a_reason tracepoints_follow_a_restart \
 	debugfs_shows_paths_and_groups debugfs_follows_the_name connections_can_be_seen \
-	open_file_keeps_the_module no_broadcast_group
+	open_file_keeps_the_module no_broadcast_group reason_is_that_of_the_present

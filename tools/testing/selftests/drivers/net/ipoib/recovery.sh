@@ -341,11 +341,6 @@ carrier_has_dropped()
 	link_read a carrier_down_count && ((REPLY > $1))
 }
 
-has_a_qp_in_error()
-{
-	fabric_report "$1" qps && [[ $REPLY == *'state ERR'* ]]
-}
-
 # The drain of b holds RTNL, so the worker cannot come.
 cq_error_takes_carrier_at_once()
 {

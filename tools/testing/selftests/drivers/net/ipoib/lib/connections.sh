@@ -75,6 +75,25 @@ uses_a_connection()
 	reaches a b "${IPV4[b]}" && counter_is a rc_sent -gt "$before"
 }
 
+# Whether b's SRQ has recv_queue_size - 1 buffers. A poller may keep back a batch of them,
+# which it posts after some more packets.
+srq_is_full()
+{
+	counter_is b live_srq_wrs -ge 255 || { sends 1 && counter_is b live_srq_wrs -ge 255; }
+}
+
+# Floods b over a connection until its SRQ is full. Late interrupts turn the flood into bursts.
+grow_srq()
+{
+	fabric_irq b 20000
+	background traffic flood from=a to=b "address=${IPV4[b]}" size=64
+	wait_for counter_is b live_srq_wrs -gt 128
+	end_process $!
+	fabric_irq b "${IRQ_DELAY:-0}"
+	wait_for uses_a_connection
+	wait_for srq_is_full
+}
+
 # A flood over a connection from a, and in datagrams from b. flood_start waits for
 # datagrams both ways, so it comes before the switch.
 connected_flood_start()

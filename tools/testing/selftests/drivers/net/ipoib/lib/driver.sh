@@ -25,6 +25,8 @@
 # shellcheck disable=SC2034 # for fabric.sh
 FABRIC_PROMPTS_SM=1
 
+DEBUGFS=/sys/kernel/debug/ipoib
+
 # Cases run in subshells, so what outlives them is kept in files.
 STATE=$HOSTS_RUN/state
 FLOODS=$HOSTS_RUN/floods
@@ -244,6 +246,23 @@ statistic_reaches()
 	(($(statistic "$1" "$2") >= $3))
 }
 
+# debugfs_has FILE REGEX
+debugfs_has()
+{
+	local REPLY
+
+	fabric_read "$DEBUGFS/$1" 2>/dev/null && [[ $REPLY =~ $2 ]]
+}
+
+# third_host: c is on an adapter of its own.
+third_host()
+{
+	echo used >"$STATE"
+	adapter_add c
+	host_attach c
+	wait_for has_carrier c
+}
+
 # expect_between HOST HOST: verified TCP, one way over IPv4 and back over IPv6.
 expect_between()
 {
@@ -263,6 +282,12 @@ qp_is_running()
 	local REPLY
 
 	fabric_report "$1" qps && [[ $REPLY =~ qpn\ 0x0*([2-9a-f]|[1-9a-f][0-9a-f]+)\ port\ .\ state\ RTS ]]
+}
+
+# has_a_qp_in_error HCA
+has_a_qp_in_error()
+{
+	fabric_report "$1" qps && [[ $REPLY == *'state ERR'* ]]
 }
 
 # counter_rises HCA NAME AMOUNT COMMAND...: runs it, and waits for the counter.

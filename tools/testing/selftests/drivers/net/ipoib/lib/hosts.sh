@@ -287,13 +287,27 @@ link_flap()
 	host_ip "$1" "link set ib$1 down" "link set ib$1 up"
 }
 
-# scan COUNT LINK-ADDRESS: host a sends a frame to each of that many GIDs, which
+# unknown_address HOST NUMBER: sets REPLY to the host's link address with that number, up
+# to 255, in its subnet prefix. As in `scan`, it leads there, but only by a new path query.
+unknown_address()
+{
+	link_read "$1" address
+	printf -v REPLY %s%02x%s "${REPLY:0:27}" "$2" "${REPLY:29}"
+}
+
+# payload BYTES: prints that many, in hexadecimal, for `traffic frame`.
+payload()
+{
+	printf '45%0*d' $((2 * $1 - 2)) 0
+}
+
+# scan COUNT LINK-ADDRESS [BYTES]: host a sends a frame to each of that many GIDs, which
 # differ from this one in their prefix. OpenSM heeds only the GUID of a
 # link-local GID, so they resolve if a port has that GUID.
 scan()
 {
-	traffic frame from=a device=iba protocol=0x0800 payload=45000014 vary=1 "count=$1" \
-		"destination=$2"
+	traffic frame from=a device=iba protocol=0x0800 "payload=$(payload "${3:-4}")" vary=1 \
+		"count=$1" "destination=$2"
 }
 
 # check_neighbours_often HOST: every 3 s or so, in place of every 35.

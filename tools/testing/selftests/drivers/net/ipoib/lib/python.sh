@@ -4,10 +4,11 @@
 # Lets the cases of a script call the functions of a Python file in this folder.
 # Python takes seconds to start in an emulated guest, so one process serves them all.
 
-# python_start MODULE: before the first case. The process ends with python_stop.
+# python_start MODULE [SECONDS]: before the first case. A call may take SECONDS (15), before
+# SLACK. The process ends with python_stop.
 python_start()
 {
-	coproc python3 -BS "${BASH_SOURCE[0]%/*}/serve.py" "$1" "$HOSTS_RUN" $((15 * SLACK))
+	coproc python3 -BS "${BASH_SOURCE[0]%/*}/serve.py" "$1" "$HOSTS_RUN" $((${2:-15} * SLACK))
 	PYTHON_PID=$!
 	# The subshell of a case does not inherit a coprocess's own descriptors.
 	exec {PYTHON_CALLS}>&"${COPROC[1]}" {PYTHON_REPLIES}<&"${COPROC[0]}"
