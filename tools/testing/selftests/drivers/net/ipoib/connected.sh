@@ -111,7 +111,7 @@ oversize_multicast_is_counted()
 	statistic_rises a tx_drop_oversize expect_failure on a ping -nqb -c1 -W0.2 -s 30000 192.0.2.255
 }
 
-buffers_wait_for_a_peer()
+buffers_grow_with_use()
 {
 	rust_only "posts them at once"
 	from_scratch
@@ -119,8 +119,12 @@ buffers_wait_for_a_peer()
 	counter_is b srq_wrs -eq 0
 	set_mode a connected
 	sends 3
-	counter_is b live_srq_wrs -ge 128
 	counter_is a live_srq_wrs -le 8
+	wait_for counter_is b live_srq_wrs -ge 32
+	sends 3 size=60000
+	counter_read b live_srq_wrs
+	expect_le "$REPLY" 64 "the number of 64 KiB buffers for a first connection"
+	grow_srq
 }
 
 # pair MODE-OF-A MODE-OF-B
@@ -172,4 +176,4 @@ talks_to_c()
 run_driver_cases carries_large_packets mode_is_switched_up_or_down mode_is_switched_under_traffic \
 	first_packets_are_not_lost "answers_service "{0x10,0x01} asks_for_the_rfc_service_next \
 	refusing_peer_is_reached_by_datagrams path_mtu_is_the_peers_limit \
-	oversize_multicast_is_counted buffers_wait_for_a_peer "talks_to_c "{on,off}
+	oversize_multicast_is_counted buffers_grow_with_use "talks_to_c "{on,off}

@@ -55,17 +55,12 @@ packets_for_a_deaf_peer_are_bounded()
 	wait_for uses_a_connection
 }
 
-# A poller may keep back a batch of buffers, which it posts after some more packets.
-srq_is_full()
-{
-	counter_is b live_srq_wrs -ge 256 || { sends 1 && counter_is b live_srq_wrs -ge 256; }
-}
-
 no_buffer_is_lost()
 {
 	local round
 
 	unconnected
+	grow_srq
 	connected_flood_start
 	for ((round = $(scaled 3 100); round > 0; round--)); do
 		counter_read b rc_received
@@ -125,15 +120,6 @@ datagram_completions_are_delayed()
 	fabric_irq a "${IRQ_DELAY:-0}"
 }
 
-# third_host: c is on an adapter of its own.
-third_host()
-{
-	echo used >"$STATE"
-	adapter_add c
-	host_attach c
-	wait_for has_carrier c
-}
-
 # One blocking socket of a's fills its buffer with packets for b, and then sends to c.
 # Prints the milliseconds that this took.
 send_to_b_then_c()
@@ -168,6 +154,59 @@ deaf_peer_delays_no_other()
 	counter_is a rc_unanswered -gt "$unanswered"
 	fabric_deaf b off
 	wait_for uses_a_connection
+}
+
+# Host b polls nothing, so its SRQ runs empty, until a has lost a connection. Sets NOT_READY
+# to the RNR NAKs that a has had, and REQUESTS to the connections that it has asked for.
+exhaust_the_receiver()
+{
+	set_mode a connected
+	wait_for uses_a_connection
+	fabric_hold b completions
+	link_read b address
+	traffic frame from=a device=iba protocol=0x0800 payload=45000014 count=24 "destination=$REPLY"
+	wait_for statistic_reaches a connections_lost 1
+	counter_read a rc_not_ready
+	NOT_READY=$REPLY
+	counter_read a cm_requests
+	REQUESTS=$REPLY
+	fabric_hold b none
+	note "$NOT_READY RNR NAKs on $REQUESTS connections"
+}
+
+# The C driver's RNR timer is 655 ms, in which a new connection can be made many times over.
+c_receiver_is_not_waited_for()
+{
+	rust_only "is the other party"
+	from_scratch
+	echo b >"$HOSTS_RUN/exempt"
+	modprobe ib_ipoib recv_queue_size=16
+	modprobe ib_ipoib_rs coexist=1
+	host_attach a a 1 ib_ipoib_rs
+	host_attach b b 1 ib_ipoib
+	set_mode b connected
+	exhaust_the_receiver
+	expect_ge "$NOT_READY" 1 "the number of RNR NAKs"
+	expect_le "$NOT_READY" "$REQUESTS" "the number of RNR NAKs"
+	wait_for uses_a_connection
+	# Unloaded with a connection, the C driver can destroy its CQ before that one's QP.
+	host_ip b "link set ibb down"
+	wait_for counter_is b live_rc -eq 0
+}
+
+our_receiver_is_waited_for()
+{
+	rust_only "allows no RNR retry"
+	from_scratch
+	modprobe ib_ipoib_rs recv_queue_size=16
+	hosts_start
+	exhaust_the_receiver
+	expect_ge "$NOT_READY" 7 "the number of RNR NAKs"
+	expect_le "$REQUESTS" $((NOT_READY / 7 + 1)) "the number of connections"
+	wait_connected
+	# The hold hid completions from the drain of b's connection, and their buffers with them.
+	host_ip b "link set ibb down"
+	forced_stops b
 }
 
 flip_mode()
@@ -209,4 +248,4 @@ run_driver_cases "rebuilt_after_failure_of "{a,b} reconnecting_starts_no_io \
 	"malformed_from b a 0000004800000004" "failed_attempt_is_torn_down "{a,b} \
 	"failed_srq_is_made_again "{create_srq,post_srq_recv}" "{a,b} \
 	datagram_completions_are_delayed deaf_peer_delays_no_other mode_flips_while_the_adapter_goes \
-	connections_without_srq_are_limited
+	c_receiver_is_not_waited_for our_receiver_is_waited_for connections_without_srq_are_limited
