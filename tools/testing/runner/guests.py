@@ -130,6 +130,7 @@ class Guests:
             ADAPTER=batch.adapter,
             DMA=batch.dma,
             TIMEOUT=os.environ.get("TIMEOUT", str(batch.limit)),
+            MEMORY=os.environ.get("MEMORY") or str(batch.memory or ""),
             KERNEL_ARGS=f"{batch.command_line} {os.environ.get('KERNEL_ARGS', '')}",
             **kernel_of(batch),
         )

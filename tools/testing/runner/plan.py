@@ -37,10 +37,10 @@ def named(words: str) -> list[str]:
 DATA_PATH = named("drops hotplug interop offloads skbs traffic")
 
 # These mostly wait for the driver's timers. On ib_hwsim, their guest skips that time.
-MOSTLY_IDLE = named("quiet stopping")
+MOSTLY_IDLE = named("idle quiet stopping")
 
 # The slowest scripts start first, so that no guest is left with one at the end.
-SLOWEST = named("recovery upstream acceptance field verbs bounds differential skbs torture")
+SLOWEST = named("recovery crowds upstream acceptance field verbs bounds differential skbs torture")
 
 # These test programs above the interface. `make test-full` runs them on the driver's own
 # queues once, on ib_hwsim, and not again on mlx5 in basic mode.
@@ -58,7 +58,7 @@ QUICK = {
 # What `make test-full` runs on the debug kernel; `make test-debug` can run the rest.
 UNDER_SANITIZERS = {
     MLX5: named("mlx5 traffic"),
-    MLX5_BASIC: named("connected traffic"),
+    MLX5_BASIC: named("connected receive_buffers traffic"),
     HFI1: named("debug_allocations traffic"),
 }
 
@@ -76,6 +76,8 @@ class Batch:
     limit: int = 3600
     boot: tuple[str, ...] = ("boot",)
     kernel_arguments: str = ""
+    # In MiB, if the usual amount is too little.
+    memory: int | None = None
     # For the scripts' environment.
     settings: dict[str, str] = field(default_factory=dict)
 
@@ -160,8 +162,11 @@ def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) 
         if full and adapter == MLX5_BASIC and BASIC in adapters:
             apart = PROGRAMS
         scripts = [name for name in for_adapter(adapter, debug) if name not in apart]
-        longer = {"FULL": "1"} if full and adapter == BASIC else {}
-        yield replace(batch(name_of(adapter), adapter, scripts), settings=longer)
+        whole = batch(name_of(adapter), adapter, scripts)
+        if full and adapter == BASIC:
+            # The simulated queues of 400 children take most of a GiB.
+            whole = replace(whole, settings={"FULL": "1"}, memory=2048)
+        yield whole
 
 
 def selected(table: dict[str, list[str]], offered: Iterator[Batch]) -> list[Batch]:
