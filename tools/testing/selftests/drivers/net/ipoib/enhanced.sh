@@ -108,8 +108,8 @@ send_frames()
 	taskset 1 traffic frame from=a device=iba protocol=0x0800 "payload=${PAYLOAD:-45000014}" "$@"
 }
 
-# batch_that_ends_in_a_drop_is_sent destination|oversize: the packets ahead of it were
-# given to the provider with a promise of more.
+# batch_that_ends_in_a_drop_is_sent destination|oversize|unresolved: the packets ahead of
+# it were given to the provider with a promise of more. The last kind is held before its drop.
 batch_that_ends_in_a_drop_is_sent()
 {
 	local peer sent=0 received queue
@@ -137,6 +137,7 @@ batch_that_ends_in_a_drop_is_sent()
 	case $1 in
 	destination) send_frames "destination=${peer//[1-9a-f]/0}" ;;
 	oversize) PAYLOAD=45$(printf %03000d 0) send_frames "destination=$peer" ;;
+	unresolved) send_frames "destination=${peer:0:48}de:ad:be:ef" ;;
 	esac
 	echo max | tee "$queue/limit_max" >"$queue/limit_min"
 	fabric_hold a none
@@ -262,5 +263,5 @@ leaves_hosts_changed
 run_driver_cases provider_carries_the_traffic connected_mode_is_refused \
 	connected_peer_sends_datagrams ethtool_shows_both_drivers child_stays_near_its_parent \
 	restarts_cut_no_batch failed_restart_leaks_no_queue_pair \
-	"batch_that_ends_in_a_drop_is_sent "{destination,oversize} route_outlasts_the_manager \
+	"batch_that_ends_in_a_drop_is_sent "{destination,oversize,unresolved} route_outlasts_the_manager \
 	children_of_each_kind parameter_selects_the_basic_path talks_to_c
