@@ -106,7 +106,7 @@ networkd()
 	expect_leased blue
 	expect_settings node blue 0x8001 connected 1 65520
 	reaches b node $OWN
-	[[ $DRIVER != ib_ipoib_rs ]] || wait_for log_has 'red: no carrier.*lacks the GUID'
+	[[ $DRIVER != ib_ipoib_rs ]] || wait_for_daemon grep -sqx up /sys/class/net/red/operstate
 }
 
 run_driver_cases network_manager networkd

@@ -197,19 +197,35 @@ alias_guid_carries_traffic()
 	expect_match "$(on b ip neigh show "${IPV4[a]}")" "lladdr $address"
 }
 
-child_takes_the_guid_it_is_given()
+# networkd makes up a GUID for each child, unless it is told not to.
+child_takes_its_guid_once_the_port_has_it()
 {
-	local own
+	local own given=02:00:00:00:00:00:00:99
 
+	rust_only "has no carrier until the port's next event"
 	connected_once
+	spoils_subnet
 	link_read a address
 	own=$REPLY
-	host_ip a "link add link iba name blue address ${own:0:36}02:00:00:00:00:00:00:99 type ipoib" \
-		"link set blue up"
-	expect_match "$(on a ip link show blue)" "NO-CARRIER.*infiniband .{12}${own:12:24}02:00:00:00:00:00:00:99 "
+	namespace_add c
+	host_ip a "link add link iba name ibc address ${own:0:36}$given type ipoib pkey 0x8001" \
+		"link set ibc netns c"
+	host_configure c
+	child_attach d b pkey 0x8001
+	wait_for has_carrier c
+	link_read c address
+	expect_eq "${REPLY:12}" "${own:12}" "the child's GID"
+	expect_between c d
+
+	fabric_ctl guid a 1 "1=0x${given//:/}"
+	fabric_until $((20 * SLACK)) link_is c address "*:$given"
+	host_ip d "neigh flush dev ibd"
+	expect_between c d
+	expect_match "$(on d ip neigh show "${IPV4[c]}")" "lladdr [^ ]*:$given"
+	expect_link a address "$own"
 }
 
 run_driver_cases speed_is_the_ports rdma_cm_to_a_parent rdma_cm_to_a_child rdma_cm_in_a_vrf \
 	rdma_cm_to_a_bond bond_fails_over bond_has_no_children bond_leaves_the_subnet_managers_port \
-	address_changes_only_its_guid alias_guid_carries_traffic child_takes_the_guid_it_is_given \
-	rdma_cm_follows_the_subnet_prefix
+	address_changes_only_its_guid alias_guid_carries_traffic \
+	child_takes_its_guid_once_the_port_has_it rdma_cm_follows_the_subnet_prefix

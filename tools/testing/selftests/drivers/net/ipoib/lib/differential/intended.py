@@ -59,6 +59,9 @@ INTENDED = {
         Rule("netlink: kid1/parent", "absent", "0444 'ib3..'"),
     ],
     "A child's port": [Rule("netlink: kid1/dev_(id|port)", "0444 '(0x)?0..'", "0444 '(0x)?1..'")],
+    "An address given at creation": [
+        Rule("netlink: add with an address, address", ".*:01:02:03:04:05:06:07:08", ANY),
+    ],
     "An MTU given at creation": [Rule("netlink: add with MTU 1500, mtu", "4092", "1500")],
     "The smallest MTU": [
         Rule("mtu: connected, 71", "ok", "EINVAL"),
