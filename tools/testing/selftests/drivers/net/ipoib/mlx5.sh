@@ -271,9 +271,31 @@ waiting_child_looks_again_at_any_event()
 	pkey_table_restore
 }
 
+segments_are_not_limited_as_in_basic_mode()
+{
+	connected
+	expect_match "$(on a ip -d link show iba)" ' tso_max_segs 65535 '
+}
+
+foreign_qkey_is_logged()
+{
+	local warning='receives only with the Q_Key 0xb1b'
+
+	rust_only "is silent"
+	connected
+	spoils_subnet
+	subnet_partitions 'Keyed=0x0003, ipoib, Q_Key=0x4d2 : ALL=full;'
+	child_attach d b pkey 0x8001
+	child_attach c a pkey 0x8003
+	wait_for has_carrier d
+	wait_for log_has "ibc: [^"$'\n'"]*$warning"
+	expect_eq "$(case_log | grep -c "$warning")" 1 "the number of such lines"
+}
+
 run_driver_cases narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
 	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down \
 	child_of_a_parent_without_a_pkey first_open_under_a_flood \
 	"open_is_refused_once "{RST2INIT,INIT2RTR,RTR2RTS}_QP \
 	"first_open_is_refused "{RTR2RTS_QP,CREATE_TIS} "pkey_table_is_stale "{absent,moved} \
-	waiting_child_looks_again_at_any_event
+	waiting_child_looks_again_at_any_event segments_are_not_limited_as_in_basic_mode \
+	foreign_qkey_is_logged

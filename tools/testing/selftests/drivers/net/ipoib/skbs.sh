@@ -115,8 +115,7 @@ forwarded_from_ipoib_as_lists()
 	on a ethtool -K iba rx-gro-list off rx-udp-gro-forwarding off
 }
 
-# Host a forwards what GRO has merged from s. There is no such case with rx-gro-list: the
-# stack panics when it cuts such a UDP packet for any IPoIB driver.
+# Host a forwards what GRO has merged from s.
 forwarded_after_gro()
 {
 	on a ethtool -K va gro on
@@ -126,6 +125,15 @@ forwarded_after_gro()
 	send udp_gso "$1" 50000 1001 s
 	on a ethtool -K va gro off
 	on s ethtool -K vs tso on tx-udp-segmentation on
+}
+
+# The stack's own segmentation of such a list panics on a header as long as IPoIB's.
+forwarded_after_gro_as_lists()
+{
+	rust_only "panics"
+	on a ethtool -K va rx-gro-list on
+	forwarded_after_gro "$1"
+	on a ethtool -K va rx-gro-list off
 }
 
 # Both directions pass through an ifb device.
@@ -180,7 +188,7 @@ PACKETS=(
 	"send udp_without_checksum 4"
 	"send tcp "{4,6}" s"
 	"send tcp_mss "{4,6}" 88 s"
-	forwarded_{big_tcp,from_ipoib,after_gro}" "{4,6}
+	forwarded_{big_tcp,from_ipoib,after_gro,after_gro_as_lists}" "{4,6}
 	forwarded_from_ipoib_as_lists
 	redirected
 	"virtio "{"60000 1000 "{64,0},{6400,6401}" 100 64","60 1 64"}

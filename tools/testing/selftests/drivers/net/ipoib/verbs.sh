@@ -80,8 +80,34 @@ raise_with_failing()
 	host_ip a "link set iba up" || true
 }
 
+# unloading_waits_or_has_ended PID
+unloading_waits_or_has_ended()
+{
+	log_has 'unloading waits for that' || fabric_process_gone "$1"
+}
+
+# The RDMA core refuses to destroy a QP that is still attached to a group, and that QP has
+# callbacks in the module.
+unloading_waits_for_a_qp()
+{
+	local unloading
+
+	rust_only "is not held to this"
+	connected_once
+	fabric_fail a detach_mcast 1 always
+	background rmmod "$DRIVER"
+	unloading=$!
+	wait_for unloading_waits_or_has_ended $unloading
+	fabric_process_gone $unloading && fail "rmmod has returned, though the QP is still there"
+	counter_rises a verbs_failed 4 true
+	expect_failure fabric_process_gone $unloading
+	fabric_fail a none
+	ends_within 10 wait $unloading
+	expect_nothing_left
+}
+
 run_driver_cases "each_step_of up" "each_step_of reset" "each_step_of rebuild" \
 	"each_query_of up" "each_query_of reset" \
 	"chain_is_cut send_wr" "chain_is_cut recv_wr" "keeps_failing create_ah" \
 	"keeps_failing attach_mcast" "keeps_failing post_recv" "keeps_failing post_send" \
-	"each_step_of unload" "each_step_of load"
+	unloading_waits_for_a_qp "each_step_of unload" "each_step_of load"
