@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Stepping an interface's state machine (`proto::port`), and telling the stack of the result.
+//! Stepping an interface's state machine (`proto::port`), and working out what the stack is to be
+//! told.
 
 mod report;
 pub(crate) mod resources;

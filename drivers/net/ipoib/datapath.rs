@@ -147,7 +147,7 @@ impl DataPath {
             self.channels.dev.warn(format_args!(
                 "the adapter has not finished its sends; leaving its queues open"
             ));
-            self.kept_qp = self.own.as_ref().and_then(UdQueues::keep_first);
+            self.kept_qp = self.own.as_ref().and_then(UdQueues::first_qp_attacher);
         }
         let stopped = self.own.as_mut().map_or(Ok(()), |it| it.stop(rtnl));
         stopped.inspect(|()| self.channels.dev.counters.count(cause))
@@ -155,8 +155,16 @@ impl DataPath {
 
     /// Gives running queues the broadcast group's Q_Key and MTU. Returns the means to attach them
     /// to multicast groups.
-    pub(crate) fn accept(&mut self, qkey: u32, max_datagram: u32) -> Result<Attacher> {
-        let own = self.own.as_mut().map(|it| it.accept(qkey)).transpose()?;
+    pub(crate) fn follow_broadcast_group(
+        &mut self,
+        qkey: u32,
+        max_datagram: u32,
+    ) -> Result<Attacher> {
+        let own = self
+            .own
+            .as_mut()
+            .map(|it| it.apply_qkey(qkey))
+            .transpose()?;
         let Some(provider) = &self.channels.provider else {
             return own.ok_or(ENETDOWN);
         };

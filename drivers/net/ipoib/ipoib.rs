@@ -24,20 +24,7 @@
 //!
 //! # Lock order
 //!
-//! 1. RTNL.
-//! 2. The instance lock of an mlx5 net device.
-//! 3. `PortInterfaces::files`, and then `PortInterfaces::by_slot`.
-//! 4. `Interface::control`.
-//! 5. The instance lock of any other net device, which therefore must not ask the stack to hold it.
-//! 6. `Channel::connections`, and then an SRQ's buffers.
-//! 7. A transmit queue's lock.
-//! 8. `RouteCache::table`.
-//!
-//! No lock of the driver's is taken inside `HcaPort::port_state`, `Hca::drain_budget`,
-//! `Moderator::interrupt`, `DevState::sa` or `DevState::too_big`.
-//!
-//! A port's workers take RTNL, so nothing waits for them under RTNL. The resolvers and the CM
-//! worker are waited for under `Interface::control`, so they take none of the first five.
+//! `Documentation/design.rst` has the one full list.
 
 #![forbid(unsafe_code)]
 

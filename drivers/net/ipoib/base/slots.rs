@@ -95,12 +95,12 @@ impl SlotSet {
         self.first_from(0).is_none()
     }
 
-    /// Removes the first slot from `turn` on, and moves `turn` past it, for round-robin service.
+    /// Removes the first slot from `cursor` on, and moves `cursor` past it, for round-robin service.
     #[inline]
-    pub(crate) fn take(&self, turn: &mut Slot) -> Option<Slot> {
-        let slot = self.first_from(*turn).or_else(|| self.first_from(0))?;
+    pub(crate) fn take(&self, cursor: &mut Slot) -> Option<Slot> {
+        let slot = self.first_from(*cursor).or_else(|| self.first_from(0))?;
         self.remove(slot);
-        *turn = slot + 1;
+        *cursor = slot + 1;
         Some(slot)
     }
 

@@ -74,7 +74,7 @@ enum Stage {
     #[default]
     Closed,
     /// Our REQ has gone to the peer, which is at this LID. The QP is in INIT, with nothing posted.
-    Asking(QueuePair<state::Init>, QpParts, u32, Attempt),
+    ReqSent(QueuePair<state::Init>, QpParts, u32, Attempt),
     /// The QP is in RTS, and a channel has its receiver. The sender and the reaper are here unless
     /// the outbox has them.
     Open(QueuePair<state::ReadyToSend>, Option<(Sender, Reaper)>),
@@ -122,20 +122,20 @@ impl RcConnection {
     }
 
     /// Pairs the connection with what its state machine's commands need.
-    pub(super) fn using<'a>(&'a mut self, cm: &'a mut CmContext) -> Commands<'a> {
-        Commands {
+    pub(super) fn using<'a>(&'a mut self, cm: &'a mut CmContext) -> ConnectionCommands<'a> {
+        ConnectionCommands {
             connection: self,
             cm,
         }
     }
 }
 
-pub(super) struct Commands<'a> {
+pub(super) struct ConnectionCommands<'a> {
     connection: &'a mut RcConnection,
     cm: &'a mut CmContext,
 }
 
-impl Commands<'_> {
+impl ConnectionCommands<'_> {
     fn with_outbox<R>(&self, f: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
         let slot = self.connection.slot;
         (self.cm.channels).with_outboxes(|it| it.update(slot, |outbox, _| f(outbox)))
@@ -167,14 +167,14 @@ impl Commands<'_> {
             .create_qp(connection.slot, connection.origin, connection.srq.as_ref())
     }
 
-    fn ask(&mut self, service: Service, attempt: Attempt) -> Result {
+    fn send_req(&mut self, service: Service, attempt: Attempt) -> Result {
         let peer = self.connection.peer;
         let (path, lid) = self.cm.dev.paths.path_to(&peer.gid).ok_or(EHOSTUNREACH)?;
         self.watch(cm::Id::new(self.cm.port.device())?)?;
         let (qp, parts) = self.create_qp()?;
         let id = self.connection.id.as_mut().ok_or(EINVAL)?;
         id.request(&path, service.id(peer.qpn), &qp, &self.cm.private_data)?;
-        self.connection.stage = Stage::Asking(qp, parts, lid, attempt);
+        self.connection.stage = Stage::ReqSent(qp, parts, lid, attempt);
         self.cm.waiting.turns.begin(attempt, clock::time());
         Ok(())
     }
@@ -195,7 +195,7 @@ impl Commands<'_> {
         let receiver = RcReceiver {
             manager: ReceiveManager::new(parts.receiver, cm.dev.clone(), channel, own),
             used: false,
-            sender: (!self.connection.is_outgoing()).then_some(self.connection.peer),
+            incoming_peer: (!self.connection.is_outgoing()).then_some(self.connection.peer),
         };
         let inserted = self.with_receivers(|receivers| {
             receivers.insert(node.into_node(slot, receiver));
@@ -219,7 +219,7 @@ impl Commands<'_> {
 
     fn take_stage(&mut self) -> Stage {
         let stage = mem::take(&mut self.connection.stage);
-        if let Stage::Asking(.., attempt) = stage {
+        if let Stage::ReqSent(.., attempt) = stage {
             self.cm.waiting.turns.end(attempt);
         }
         stage
@@ -227,7 +227,7 @@ impl Commands<'_> {
 
     /// Handles the peer's REP: takes the QP to RTS, sends the RTU and hands the sender to the
     /// outbox.
-    fn confirm(&mut self) -> Result {
+    fn handle_rep(&mut self) -> Result {
         let Some(cm::Status::Replied(private)) = self.connection.id.as_ref().map(cm::Id::status)
         else {
             return Err(ECONNRESET);
@@ -238,7 +238,7 @@ impl Commands<'_> {
                 .reject(id, cm::Rejection::Consumer, "its reply is malformed");
             return Err(ECONNRESET);
         };
-        let Stage::Asking(qp, parts, lid, _) = self.take_stage() else {
+        let Stage::ReqSent(qp, parts, lid, _) = self.take_stage() else {
             return Err(EINVAL);
         };
         self.open(qp, parts)?;
@@ -305,7 +305,7 @@ impl Commands<'_> {
     }
 }
 
-impl ConnectionOps for Commands<'_> {
+impl ConnectionOps for ConnectionCommands<'_> {
     fn activity(&mut self) -> Activity {
         if self.connection.is_outgoing() {
             return Activity {
@@ -333,7 +333,7 @@ impl ConnectionOps for Commands<'_> {
     fn request(&mut self, service: Service, attempt: Attempt) -> Result<(), Failed> {
         self.cm.dev.counters.count(Counter::Connects);
         self.trace(c"asking");
-        let asked = self.ask(service, attempt);
+        let asked = self.send_req(service, attempt);
         self.check("ask for", asked)
     }
 
@@ -354,7 +354,7 @@ impl ConnectionOps for Commands<'_> {
     fn establish(&mut self) -> Result<(), Failed> {
         // An incoming connection has been in use since our reply.
         let confirmed = if self.connection.is_outgoing() {
-            self.confirm()
+            self.handle_rep()
         } else {
             Ok(())
         };
@@ -394,7 +394,7 @@ impl ConnectionOps for Commands<'_> {
         (self.cm.channels).resubmit(|it| it.update(slot, |outbox, _| outbox.steer(steering)));
     }
 
-    fn orphan_skbs(&mut self) {
-        self.with_outbox(Outbox::orphan_skbs);
+    fn mark_stalled(&mut self) {
+        self.with_outbox(Outbox::mark_stalled);
     }
 }

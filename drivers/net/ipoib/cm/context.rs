@@ -45,8 +45,8 @@ use support::loan::Loan;
 
 /// The receive buffers for our outgoing connections: in the SRQ for all, or without SRQs, for each.
 /// RFC 4755 lets a peer send on them, though Linux never does.
-const SRQ_RETURN_BUFFERS: u32 = 4;
-const OWN_RETURN_BUFFERS: u32 = 2;
+const OUTGOING_SRQ_DEPTH: u32 = 4;
+const OUTGOING_RQ_DEPTH: u32 = 2;
 
 /// The largest message that a connection on `device` takes.
 pub(crate) fn max_message(device: &rdma::Device) -> u32 {
@@ -133,11 +133,11 @@ impl CmContext {
     fn layout(&self, origin: Origin) -> RecvLayout {
         RecvLayout {
             depth: match origin {
-                // Each connection's CQ is as deep. Mellanox adapters add an entry, and round
-                // that up to a power of two.
+                // One less than the parameter: each connection's receive CQ has this depth, and
+                // mlx4 and mlx5 round the depth plus one up to a power of two.
                 Origin::Incoming(_) => (params::recv_queue_size.get() - 1).max(2),
-                Origin::Outgoing if self.has_srq() => SRQ_RETURN_BUFFERS,
-                Origin::Outgoing => OWN_RETURN_BUFFERS,
+                Origin::Outgoing if self.has_srq() => OUTGOING_SRQ_DEPTH,
+                Origin::Outgoing => OUTGOING_RQ_DEPTH,
             },
             max_message: max_message(self.port.device()) as usize,
             header_len: HEADER_LEN,

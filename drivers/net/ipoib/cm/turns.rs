@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connections that wait for their turn to send a request.
+//! The connections that wait for a turn: one of the 96 REQs that may be outstanding
+//! (`proto::turns`).
 
 use crate::{
     base::{
@@ -50,7 +51,7 @@ impl TurnQueues {
         self.is_stuck = self.turns.is_stuck(clock::time());
     }
 
-    /// Whether a first attempt that has had its time is to give its turn up.
+    /// Whether a first attempt that has gone unanswered for `FIRST_TURN` is to give its turn up.
     pub(super) fn is_turn_wanted(&self) -> bool {
         self.is_stuck && !self.queues[Attempt::First as usize].0.is_empty()
     }
@@ -70,8 +71,8 @@ impl TurnQueues {
     /// The next connection whose turn has come, which the caller then steps.
     pub(super) fn call_next(&mut self) -> Option<Slot> {
         self.called = Attempt::ALL.into_iter().find_map(|attempt| {
-            let (queue, turn) = &mut self.queues[attempt as usize];
-            self.turns.has_room(attempt).then(|| queue.take(turn))?
+            let (queue, cursor) = &mut self.queues[attempt as usize];
+            self.turns.has_room(attempt).then(|| queue.take(cursor))?
         });
         self.called
     }

@@ -130,10 +130,10 @@ impl CmWorker {
     }
 
     fn tick(&mut self, pending: &PendingSets) {
-        let (now, mut turn) = (clock::time(), 0);
+        let (now, mut cursor) = (clock::time(), 0);
         if now >= self.next_tick {
             self.next_tick = now.after(TICK);
-            while let Some(slot) = self.ticking.take(&mut turn) {
+            while let Some(slot) = self.ticking.take(&mut cursor) {
                 pending.to_step.insert(slot);
             }
         }

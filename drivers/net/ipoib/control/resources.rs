@@ -124,9 +124,9 @@ impl Resources {
 
     /// Pairs the resources with RTNL, for the state machine's commands. A reset is counted as
     /// `cause`.
-    pub(crate) fn under<'a>(&'a mut self, rtnl: &'a Rtnl, cause: Counter) -> Commands<'a> {
+    pub(crate) fn under<'a>(&'a mut self, rtnl: &'a Rtnl, cause: Counter) -> PortCommands<'a> {
         self.follow_scope(rtnl);
-        Commands {
+        PortCommands {
             owned: self,
             rtnl,
             cause,
@@ -252,7 +252,9 @@ impl Resources {
             .and_then(BroadcastJoin::group)
             .ok_or(EAGAIN)?;
         let max_datagram = group.mtu().ok_or(EPROTO)?.min(self.max_datagram);
-        let attacher = self.queues.accept(group.qkey(), max_datagram)?;
+        let attacher = self
+            .queues
+            .follow_broadcast_group(group.qkey(), max_datagram)?;
         self.subnet.take_if(|subnet| !subnet.suits(&group));
         let is_again = self.subnet.is_some();
         let subnet = match &mut self.subnet {
@@ -297,13 +299,13 @@ impl Resources {
 }
 
 /// Carries out the commands of the state machine.
-pub(crate) struct Commands<'a> {
+pub(crate) struct PortCommands<'a> {
     owned: &'a mut Resources,
     rtnl: &'a Rtnl,
     cause: Counter,
 }
 
-impl PortOps for Commands<'_> {
+impl PortOps for PortCommands<'_> {
     fn read_port(&mut self) -> Result<PortView, Failed> {
         let view = self.owned.view();
         self.owned.check("read the port", view)

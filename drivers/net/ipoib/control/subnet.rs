@@ -143,7 +143,7 @@ impl Drop for Subnet {
     fn drop(&mut self) {
         let dev = &*self.channels.dev;
         for channel in self.channels.iter() {
-            channel.queue.with_state(|it| it.leave(dev));
+            channel.queue.with_state(|it| it.leave_subnet(dev));
         }
         dev.groups
             .unpin(&Gid::broadcast(self.params.pkey, self.params.scope));

@@ -40,7 +40,8 @@ use support::{
     Padded, //
 };
 
-/// What is locked of a channel. No two channels share a cache line.
+/// A channel's transmit queue and RC receivers, each under its own lock. No two channels share a
+/// cache line.
 #[pin_data]
 pub(crate) struct Channel {
     pub(crate) index: usize,
@@ -98,8 +99,8 @@ impl Channels {
         (0..=self.others.len()).map(|index| self.get(index))
     }
 
-    /// Opens the new route to `gid` to one transmit queue after another. Each starts with the
-    /// packets that it has held, so that none is overtaken. Returns `false` if a provider's
+    /// For each transmit queue, under its lock: sends the packets that it has held for `gid`, and
+    /// lets it use the new route. So no held packet is overtaken. Returns `false` if a provider's
     /// queue is full, so that this has to be called again.
     pub(crate) fn release_held(&self, gid: &Gid) -> bool {
         let (dev, cache) = (&*self.dev, self.dev.route_cache(gid));
@@ -109,7 +110,7 @@ impl Channels {
         for Channel { index, queue, .. } in self.iter().skip(cache.first_closed_queue(gid)) {
             queue.with_state(|transmitter| {
                 cache.open_route(gid, *index);
-                transmitter.release(dev, queue, cache.take_held(gid, *index));
+                transmitter.send_held(dev, queue, cache.take_held(gid, *index));
             });
         }
         true
@@ -128,7 +129,7 @@ impl Channels {
     pub(crate) fn resubmit(&self, take: impl FnOnce(&mut Outboxes) -> Option<Fifo>) {
         self.first.queue.with_state(|transmitter| {
             let packets = transmitter.outboxes.as_mut().and_then(take);
-            transmitter.release(&self.dev, &self.first.queue, packets.unwrap_or_default());
+            transmitter.send_held(&self.dev, &self.first.queue, packets.unwrap_or_default());
         });
     }
 

@@ -72,7 +72,7 @@ fn poll_connections(
     if !due.load(Relaxed) || !due.xchg(false, Full) {
         return (0, false);
     }
-    // Only the first channel is asked, as connections send from that one alone.
+    // Only the first channel calls `complete`, since all RC sends use the first transmit queue.
     let complete = |slot| {
         let more = (channel.queue).with_state_in(context, |it| {
             it.outboxes.as_mut()?.complete(dev, slot, context)

@@ -180,7 +180,9 @@ impl Transmitter {
         if offload::longest_datagram(&skb, tso.as_ref()) > route.max_datagram {
             return dev.refuse_oversize(skb, route.max_datagram);
         }
-        let sends = tso.as_ref().map_or(1, |it| offload::sends(sender, it));
+        let sends = tso
+            .as_ref()
+            .map_or(1, |it| offload::work_requests(sender, it));
         let needed = sender.room_needed(sends, &route.handle);
         // The stack's queue runs only while there is room for one send.
         if needed > 1 && needed > sender.room() {
@@ -246,7 +248,7 @@ impl Transmitter {
     }
 
     /// Sends packets that were held for a route, ahead of any from the stack.
-    pub(crate) fn release(&mut self, dev: &DevState, queue: &TransmitQueue, held: Fifo) {
+    pub(crate) fn send_held(&mut self, dev: &DevState, queue: &TransmitQueue, held: Fifo) {
         if held.is_empty() {
             return;
         }
@@ -298,7 +300,7 @@ impl Transmitter {
     }
 
     /// Stops sending, since the interface is leaving the subnet.
-    pub(crate) fn leave(&mut self, dev: &DevState) {
+    pub(crate) fn leave_subnet(&mut self, dev: &DevState) {
         self.keys = None;
         self.drop_backlog(dev);
     }

@@ -397,7 +397,7 @@ impl UdQueues {
     }
 
     /// Keeps the first channel's QP from being destroyed for as long as the result lives.
-    pub(crate) fn keep_first(&self) -> Option<Attacher> {
+    pub(crate) fn first_qp_attacher(&self) -> Option<Attacher> {
         Some(self.running.first()?.qp.attacher())
     }
 
@@ -408,14 +408,15 @@ impl UdQueues {
     }
 
     /// Has the running QPs use `qkey`. Returns the means to attach the first to multicast groups.
-    pub(crate) fn accept(&mut self, qkey: u32) -> Result<Attacher> {
+    pub(crate) fn apply_qkey(&mut self, qkey: u32) -> Result<Attacher> {
         if qkey != self.qkey {
-            // A send with a controlled Q_Key carries that of its QP.
+            // If a work request's Q_Key has bit 31 set, the adapter uses that of the QP. So the QPs
+            // that only send need it too.
             for running in &mut self.running {
                 running.qp.set_qkey(qkey)?;
             }
             self.qkey = qkey;
         }
-        self.keep_first().ok_or(ENETDOWN)
+        self.first_qp_attacher().ok_or(ENETDOWN)
     }
 }

@@ -115,7 +115,7 @@ pub(crate) struct PortInterfaces {
 #[derive(Default)]
 struct WorkerState {
     /// Where the search for the next child with events starts.
-    turn: Slot,
+    cursor: Slot,
     next_watch: Time,
     next_naming: Time,
     has_device_failed: bool,
@@ -208,10 +208,10 @@ impl PortInterfaces {
         self.watch_interfaces(worker);
         let due = &self.hca_port.schedule.due;
         if due.remove(PARENT) {
-            self.handle_events(PARENT);
+            self.visit(PARENT);
         }
-        if let Some(slot) = due.take(&mut worker.turn) {
-            self.handle_events(slot);
+        if let Some(slot) = due.take(&mut worker.cursor) {
+            self.visit(slot);
         }
         if !due.is_empty() {
             self.hca_port.schedule.worker.wake();
@@ -232,6 +232,7 @@ impl PortInterfaces {
             }
             let is_due = has_event || (is_polled && clock::time() >= state.next_reading);
             if is_due && support::without_io(|| state.read()) {
+                // An empty set has every interface stepped, though no event told of the change.
                 events = events.or(Some(EventSet::NONE));
             }
             if is_polled {
@@ -284,7 +285,7 @@ impl PortInterfaces {
         }
     }
 
-    fn handle_events(&self, slot: Slot) {
+    fn visit(&self, slot: Slot) {
         let rtnl = Rtnl::lock();
         if let Some(interface) = self.get(&rtnl, slot) {
             interface.handle_events(&rtnl);
@@ -303,7 +304,8 @@ impl PortInterfaces {
         for slot in (0..count).rev().filter(is_chosen) {
             let rtnl = Rtnl::lock();
             if let Some(interface) = self.get(&rtnl, slot).filter(|it| is_to_go(it)) {
-                let _closed_below_otherwise = interface.dev.netdev.request_up(&rtnl, false);
+                // If this fails, `unregister_many` closes the interface.
+                let _ = interface.dev.netdev.request_up(&rtnl, false);
             };
         }
         let rtnl = Rtnl::lock();

@@ -44,7 +44,7 @@ pub const INCOMING_IDLE: Millis = 600_000;
 
 /// How long a send may stay posted before its packet stops counting against its socket, which may
 /// have other peers to serve.
-pub const ORPHAN_WAIT: Millis = 500;
+pub const STALL_WAIT: Millis = 500;
 
 /// Failed attempts in a row after which packets go as datagrams.
 pub const FAILURES_BELIEVED: u8 = 3;
@@ -132,7 +132,7 @@ pub trait ConnectionOps {
     fn steer(&mut self, steering: Steering);
 
     /// Stops the packets of a stalled connection from counting against their sockets.
-    fn orphan_skbs(&mut self);
+    fn mark_stalled(&mut self);
 }
 
 /// When to step again, apart from any change of status, first packet or turn to ask.
@@ -311,8 +311,8 @@ impl Connection {
 
     fn watch(&mut self, ops: &mut impl ConnectionOps, proven: bool, stalled: Millis, now: Now) {
         if ops.status() == Status::Accepted && stalled < SEND_WAIT {
-            if stalled >= ORPHAN_WAIT {
-                ops.orphan_skbs();
+            if stalled >= STALL_WAIT {
+                ops.mark_stalled();
             }
         } else if proven {
             self.close(ops, Ending::Lost);

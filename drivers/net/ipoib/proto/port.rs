@@ -66,7 +66,7 @@ enum Join {
 
 /// Our presence in the subnet, for as long as the binding and the LID stay as they are.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-struct Subnet {
+struct SubnetState {
     binding: Binding,
     lid: u32,
     join: Join,
@@ -84,7 +84,7 @@ pub struct Machine {
     device_failed: bool,
     view: Option<PortView>,
     queues: Queues,
-    subnet: Option<Subnet>,
+    subnet: Option<SubnetState>,
     link: LinkState,
     read_retry: Backoff,
     queue_retry: Backoff,
@@ -266,7 +266,7 @@ impl Machine {
             return;
         };
         let retry = &mut self.join_retry;
-        let subnet = self.subnet.get_or_insert(Subnet {
+        let subnet = self.subnet.get_or_insert(SubnetState {
             binding,
             lid,
             join: Join::Wanted,
@@ -356,7 +356,7 @@ impl Machine {
     }
 }
 
-impl Subnet {
+impl SubnetState {
     fn succeed(&mut self) {
         self.join = Join::Member;
         self.adopted = true;

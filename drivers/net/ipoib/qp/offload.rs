@@ -23,7 +23,7 @@ use rdma::qp::{
 };
 
 /// A packet from the stack starts with its destination's link address, which is not sent.
-const SKIP: usize = LinkAddress::LEN;
+const PSEUDO_HEADER_LEN: usize = LinkAddress::LEN;
 
 /// The length on the wire of a packet from the stack.
 #[inline]
@@ -34,8 +34,12 @@ pub(crate) fn message_len(skb: &SkBuff) -> u32 {
 /// Parses a TSO packet of `len` bytes from the stack, whose linear part is `linear`.
 #[inline]
 pub(crate) fn parse_tso(how: &Segmentation, linear: &[u8], len: usize) -> Option<TsoPacket> {
-    TsoPacket::parse(linear.get(SKIP..)?, len.checked_sub(SKIP)?, how.size)
-        .filter(|_| how.is_plain_tcp)
+    TsoPacket::parse(
+        linear.get(PSEUDO_HEADER_LEN..)?,
+        len.checked_sub(PSEUDO_HEADER_LEN)?,
+        how.size,
+    )
+    .filter(|_| how.is_plain_tcp)
 }
 
 /// Whether the adapter segments and checksums `tso`.
@@ -61,21 +65,28 @@ pub(crate) fn stage(
     to: Option<&Destination<'_>>,
 ) -> Result<(), Counter> {
     let suits_adapter = |skb: &SkBuff| {
-        let (pending, message) = (skb.pending_checksum()?, skb.linear().get(SKIP..)?);
-        tso::suits_adapter(message, pending.start.wrapping_sub(SKIP), pending.offset)
-            .then_some(Offload::Checksum)
+        let (pending, message) = (
+            skb.pending_checksum()?,
+            skb.linear().get(PSEUDO_HEADER_LEN..)?,
+        );
+        tso::suits_adapter(
+            message,
+            pending.start.wrapping_sub(PSEUDO_HEADER_LEN),
+            pending.offset,
+        )
+        .then_some(Offload::Checksum)
     };
     let offload = sender.offloads().then(|| suits_adapter(&skb)).flatten();
     if offload.is_none() {
         (skb, ()) = skb.prepare(SkBuff::finish_checksum).map_err(cause)?;
     }
     skb.stamp();
-    (sender.stage(skb, SKIP, to, offload.unwrap_or(Offload::None))).map_err(cause)
+    (sender.stage(skb, PSEUDO_HEADER_LEN, to, offload.unwrap_or(Offload::None))).map_err(cause)
 }
 
 /// How many work requests `tso` takes.
 #[inline]
-pub(crate) fn sends(sender: &Sender, tso: &TsoPacket) -> usize {
+pub(crate) fn work_requests(sender: &Sender, tso: &TsoPacket) -> usize {
     match is_for_adapter(tso, sender.offloads()) {
         true => 1,
         false => tso.segments,
@@ -95,15 +106,27 @@ pub(crate) fn stage_tso(
     };
     skb.stamp();
     if is_for_adapter(tso, sender.offloads()) {
-        return (sender.stage(skb, SKIP, Some(to), Offload::Segments(segments))).map_err(cause);
+        return (sender.stage(
+            skb,
+            PSEUDO_HEADER_LEN,
+            Some(to),
+            Offload::Segments(segments),
+        ))
+        .map_err(cause);
     }
     let mut index = 0;
-    let staged = sender.stage_segments(skb, SKIP, to, segments, |header, skb, payload| {
-        let sum = skb.sum(payload.start, payload.len())?;
-        tso.finish(header, index, payload.len(), sum)?;
-        index += 1;
-        Some(())
-    });
+    let staged = sender.stage_segments(
+        skb,
+        PSEUDO_HEADER_LEN,
+        to,
+        segments,
+        |header, skb, payload| {
+            let sum = skb.sum(payload.start, payload.len())?;
+            tso.finish(header, index, payload.len(), sum)?;
+            index += 1;
+            Some(())
+        },
+    );
     staged.map_err(cause)
 }
 

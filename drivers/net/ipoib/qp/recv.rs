@@ -125,7 +125,7 @@ impl ReceiveManager {
             let taken;
             (taken, more) = self.receiver.poll(budget - done, handle);
             done += taken;
-            self.repost();
+            self.repost_in_batches();
         }
         let received = &self.dev.channel(self.channel).received;
         received.add(delivered.packets, delivered.bytes);
@@ -142,22 +142,23 @@ impl ReceiveManager {
         let Buffers { in_use, most, .. } = self.buffers;
         if in_use < wanted.min(most) && !self.failed {
             self.receiver.grow(wanted.min(in_use + 64));
-            self.post();
+            self.repost();
         }
     }
 
-    /// Posts the idle buffers once they are worth a doorbell: an eighth of all, or 32.
+    /// Reposts once the idle buffers are worth a doorbell: an eighth of those in use, or at most
+    /// 32.
     #[inline]
-    fn repost(&mut self) {
+    fn repost_in_batches(&mut self) {
         self.buffers = self.receiver.buffers();
         if !self.failed && self.buffers.idle >= (self.buffers.in_use / 8).clamp(1, 32) {
-            self.post();
+            self.repost();
         }
     }
 
     /// Posts the idle buffers, unless the receive shutter is shut.
     #[inline]
-    fn post(&mut self) {
+    fn repost(&mut self) {
         // This is where a repost is refused: a reset has begun, and will free the buffers.
         let Ok(permit) = self.receiver.enter() else {
             return;

@@ -80,8 +80,8 @@ pub(crate) fn start(
     qp.ready_to_receive(receiver)?.ready_to_send()
 }
 
-/// Takes an RC QP from INIT to RTS, connected to the peer of `id`: the rest of step 5 of the
-/// [argument](super) for a connection, whose QP waits in INIT for the peer's answer.
+/// Takes a new RC QP from INIT, where it has waited for the CM, to RTS, connected to the peer of
+/// `id`: the rest of step 5 of the [argument](super).
 pub(crate) fn connect(
     qp: QueuePair<state::Init>,
     receiver: &mut Receiver,

@@ -47,7 +47,8 @@ pub(crate) fn post(dev: &DevState, sender: &mut Sender) -> Result<(), (Error, u3
         return Ok(());
     }
     let mut post = || sender.enter().map_err(|_| ESHUTDOWN)?.post();
-    // A failure may leave part of the chain posted and unsignalled, so the rest gets a second try.
+    // The refused tail gets a second try: without its signalled work request, the posted head of
+    // the chain never completes.
     post().or_else(|_| post()).map_err(|error| {
         let bytes = sender.staged_bytes();
         dev.counters

@@ -24,14 +24,14 @@ pub(crate) struct RcReceiver {
     /// Whether a message has arrived since the CM worker last looked.
     pub(crate) used: bool,
     /// The peer's address, if the peer asked for the connection.
-    pub(crate) sender: Option<LinkAddress>,
+    pub(crate) incoming_peer: Option<LinkAddress>,
 }
 
 /// A channel's connections. Each CQ is armed when it has been emptied, not when the poll ends.
 pub(crate) struct RcReceivers {
     pub(crate) by_slot: RBTree<Slot, RcReceiver>,
-    send_turn: Slot,
-    receive_turn: Slot,
+    send_cursor: Slot,
+    receive_cursor: Slot,
     /// The messages that have been received since the poll last emptied every CQ.
     burst: usize,
     channel: usize,
@@ -42,19 +42,19 @@ impl RcReceivers {
     pub(crate) fn new(pending: Loan<PendingSets>, channel: usize) -> Self {
         Self {
             by_slot: RBTree::new(),
-            send_turn: 0,
-            receive_turn: 0,
+            send_cursor: 0,
+            receive_cursor: 0,
             burst: 0,
             channel,
             pending,
         }
     }
 
-    /// The first receiver from `slot` on: its slot and its sender.
+    /// The slot of the first receiver from `slot` on, and its peer if the connection is incoming.
     pub(crate) fn first_from(&self, slot: Slot) -> Option<(Slot, Option<LinkAddress>)> {
         let cursor = self.by_slot.cursor_lower_bound(&slot)?;
         let (&slot, receiver) = cursor.current();
-        Some((slot, receiver.sender))
+        Some((slot, receiver.incoming_peer))
     }
 
     /// Has `complete` take a batch of send completions of each connection that has reported
@@ -62,7 +62,7 @@ impl RcReceivers {
     fn complete_sends(&mut self, complete: impl Fn(Slot) -> bool) -> bool {
         let pending = &*self.pending;
         for _ in 0..VISITS {
-            let Some(slot) = pending.sent.take(&mut self.send_turn) else {
+            let Some(slot) = pending.sent.take(&mut self.send_cursor) else {
                 return false;
             };
             if complete(slot) {
@@ -88,7 +88,7 @@ impl RcReceivers {
             if done >= budget {
                 break;
             }
-            let Some(slot) = received.take(&mut self.receive_turn) else {
+            let Some(slot) = received.take(&mut self.receive_cursor) else {
                 self.burst = 0;
                 return (done, more_sent);
             };

@@ -81,7 +81,9 @@ pub(crate) struct Outbox {
     /// The packets that a failed QP has flushed. They go ahead of `waiting` on the next connection.
     unsent: Fifo,
     waiting: Fifo,
+    /// Whether a packet has been submitted since the last [`activity`](Self::activity).
     used: bool,
+    /// Whether a send has completed since the last [`activity`](Self::activity).
     delivered: bool,
     /// Whether the CM worker will step this connection again without being asked.
     watched: bool,
@@ -159,7 +161,7 @@ impl Outbox {
 
     /// Marks the connection stalled, and stops its packets from counting against their sockets,
     /// which may have other peers to serve.
-    pub(crate) fn orphan_skbs(&mut self) {
+    pub(crate) fn mark_stalled(&mut self) {
         if let (Some(rc), Health::Moving) = (&mut self.rc, self.health) {
             self.health = Health::Stalled;
             rc.sender.unblock_sockets(&mut rc.reaper);

@@ -285,7 +285,7 @@ impl ConnectionOps for Model {
         }
     }
 
-    fn orphan_skbs(&mut self) {
+    fn mark_stalled(&mut self) {
         let posted = self.posted.as_mut().expect("nothing is posted");
         assert!(posted.since.until(self.time) >= 500, "not stalled");
         posted.unburdened = true;
