@@ -114,10 +114,8 @@ impl DataPath {
     /// Starts our QPs, and then the provider. After a failure our QPs are destroyed.
     pub(crate) fn start(&mut self, rtnl: &Rtnl, binding: Binding) -> Result {
         // A fault of the queues before their reset says nothing about them now.
-        self.channels
-            .dev
-            .events
-            .withdraw(EventSet::QUEUE_FAULT.and(EventSet::STALLED));
+        let faults = EventSet::QUEUE_FAULT.and(EventSet::STALLED);
+        self.channels.dev.events.withdraw(faults);
         if let Some(queues) = &mut self.own {
             queues.start(rtnl, binding)?;
         }

@@ -8,6 +8,7 @@ mod table;
 use kernel::prelude::*;
 use proto::{
     address::{
+        Gid,
         LinkAddress,
         Pkey,
         Scope, //
@@ -50,6 +51,10 @@ pub(crate) struct SubnetParams {
 }
 
 impl SubnetParams {
+    pub(crate) fn broadcast_gid(&self) -> Gid {
+        Gid::broadcast(self.pkey, self.scope)
+    }
+
     pub(crate) fn route(
         &self,
         handle: Result<AddressHandle>,

@@ -338,11 +338,8 @@ impl ConnectionOps for ConnectionCommands<'_> {
     }
 
     fn status(&mut self) -> Status {
-        let id = self
-            .connection
-            .id
-            .as_ref()
-            .filter(|_| !self.cm.pending.failed.contains(self.connection.slot));
+        let has_failed = self.cm.pending.failed.contains(self.connection.slot);
+        let id = self.connection.id.as_ref().filter(|_| !has_failed);
         match id.map(cm::Id::status) {
             Some(cm::Status::Pending) => Status::Pending,
             Some(cm::Status::Replied(_) | cm::Status::Confirmed) => Status::Accepted,

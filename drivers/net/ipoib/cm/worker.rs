@@ -230,15 +230,12 @@ impl CmWorker {
         if !matches!(id.status(), cm::Status::Pending) {
             return;
         }
+        let reject = |id, why| self.cm.reject(id, Rejection::Consumer, why);
         if Pkey::new(pkey).map(Pkey::full_member) != Some(self.cm.params.pkey) {
-            return self
-                .cm
-                .reject(id, Rejection::Consumer, "it is in another partition");
+            return reject(id, "it is in another partition");
         }
         let Some(PrivateData { qpn, .. }) = PrivateData::parse(&private) else {
-            return self
-                .cm
-                .reject(id, Rejection::Consumer, "its request is malformed");
+            return reject(id, "its request is malformed");
         };
         let peer = LinkAddress {
             qpn,

@@ -24,7 +24,6 @@ use kernel::{
     sync::Arc, //
 };
 use net::napi::Handle;
-use proto::address::Gid;
 use rdma::{
     qp::{
         Attacher,
@@ -119,7 +118,7 @@ impl Subnet {
         self.channels
             .dev
             .groups
-            .pin(Gid::broadcast(self.params.pkey, self.params.scope), route)?;
+            .pin(self.params.broadcast_gid(), route)?;
         let keys = Keys {
             pkey: self.params.pkey,
             qkey: broadcast.qkey(),
@@ -145,7 +144,6 @@ impl Drop for Subnet {
         for channel in self.channels.iter() {
             channel.queue.with_state(|it| it.leave_subnet(dev));
         }
-        dev.groups
-            .unpin(&Gid::broadcast(self.params.pkey, self.params.scope));
+        dev.groups.unpin(&self.params.broadcast_gid());
     }
 }

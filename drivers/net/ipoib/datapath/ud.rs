@@ -331,10 +331,9 @@ impl UdQueues {
 
         let (dev, mut ready) = (&self.dev, ready.into_iter());
         for (channel, napi) in self.channels.iter().zip(&mut self.pollers) {
+            let queue = &channel.queue;
             let Some((running, parts, adaptive)) = ready.next() else {
-                channel
-                    .queue
-                    .with_state(|it| it.retire(dev, &channel.queue));
+                queue.with_state(|it| it.retire(dev, queue));
                 continue;
             };
             let interrupts = Interrupts {
@@ -349,10 +348,7 @@ impl UdQueues {
                 channel: channel.index,
                 channels: self.channels.clone(),
             };
-            let handle = napi.handle();
-            channel
-                .queue
-                .with_state(|it| it.start(dev, &channel.queue, parts.sender, handle));
+            queue.with_state(|it| it.start(dev, queue, parts.sender, napi.handle()));
             napi.start(rtnl, poller, interrupts);
             let _reserved = self.running.push_within_capacity(running);
         }

@@ -118,13 +118,8 @@ impl Interface {
         let guid = given.or(self.chosen_guid(rtnl));
         let options = Options { guid, ..options };
         device.set_link(rtnl, &self.dev.netdev)?;
-        let follow_parent = |_| Provider::new(&mut device, &self.interfaces.hca_port.port);
-        let provider = self
-            .channels
-            .provider
-            .as_ref()
-            .map(follow_parent)
-            .transpose()?;
+        let follow_parent = |_| Provider::new(&mut device, self.port());
+        let provider = self.provider().map(follow_parent).transpose()?;
         Self::register(rtnl, device, provider, &self.interfaces, role, options)
     }
 
@@ -143,11 +138,7 @@ impl Interface {
         }
         let name = child_name(self.dev.netdev.name().as_bytes(), pkey)?;
         let name = CStr::from_bytes_with_nul(&name).map_err(|_| EINVAL)?;
-        let size = self
-            .channels
-            .provider
-            .as_ref()
-            .map(|it| it.lower().alloc_size());
+        let size = self.provider().map(|it| it.lower().alloc_size());
         let device = Unregistered::with_size(name, size)?;
         let role = Role::Child {
             pkey,

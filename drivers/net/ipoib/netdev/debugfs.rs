@@ -45,12 +45,8 @@ impl Files {
 
     /// Fails while an interface in another namespace has files with the same name.
     pub(crate) fn new(interface: &Loan<Interface>) -> Result<Self> {
-        let directory = interface
-            .interfaces
-            .globals
-            .debugfs
-            .as_ref()
-            .ok_or(ENODEV)?;
+        let globals = &interface.interfaces.globals;
+        let directory = globals.debugfs.as_ref().ok_or(ENODEV)?;
         let prefix = interface.dev.netdev.name();
         let mut files = KVec::with_capacity(FILES.len(), GFP_KERNEL)?;
         for (suffix, show) in FILES {
@@ -110,11 +106,7 @@ fn show_groups(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
 }
 
 fn show_state(interface: &Interface, out: &mut dyn Write) -> fmt::Result {
-    let path = interface
-        .channels
-        .provider
-        .as_ref()
-        .map_or("basic", |_| "enhanced");
+    let path = interface.provider().map_or("basic", |_| "enhanced");
     writeln!(out, "data path: {path}")?;
     let unanswered = LinkState::JoinFailed(Failure::Unanswered);
     let is_silent = interface.inspect(|control| control.link()) == Some(unanswered);

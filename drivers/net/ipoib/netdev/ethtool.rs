@@ -41,7 +41,7 @@ impl Ethtool for Interface {
     const SOFTWARE_TIMESTAMPS: bool = true;
 
     fn driver_info(&self, info: &mut DriverInfo<'_>) {
-        let adapter = self.interfaces.hca_port.port.device();
+        let adapter = self.port().device();
         info.set_driver(params::NAME.to_bytes());
         info.set_firmware(adapter.firmware().as_bytes());
         if let Some(name) = adapter.bus_name() {
@@ -51,7 +51,7 @@ impl Ethtool for Interface {
 
     fn link_settings(&self) -> Result<LinkSettings> {
         let speed = match self.dev.netdev.has_carrier() {
-            true => self.interfaces.hca_port.port.attributes()?.speed,
+            true => self.port().attributes()?.speed,
             false => None,
         };
         Ok(match speed {
@@ -78,12 +78,8 @@ impl Ethtool for Interface {
         let mut link = self.inspect(|control| control.link())?;
         // No event tells of a link that has come up, until a subnet manager activates it.
         if matches!(link, LinkState::NoLink | LinkState::NoManager) {
-            link = match self
-                .interfaces
-                .hca_port
-                .read_port(None)
-                .map(|it| it.setup.phase)
-            {
+            let reading = self.interfaces.hca_port.read_port(None);
+            link = match reading.map(|it| it.setup.phase) {
                 Ok(Phase::Down) => LinkState::NoLink,
                 Ok(Phase::Unmanaged) => LinkState::NoManager,
                 Ok(Phase::Active) => LinkState::Joining,
@@ -106,7 +102,7 @@ impl Ethtool for Interface {
     }
 
     fn rings(&self, rtnl: &Rtnl) -> (Rings, Rings) {
-        let most = Sizes::capacity(self.interfaces.hca_port.port.device());
+        let most = Sizes::capacity(self.port().device());
         let used = self.with_control(rtnl, |control, _| {
             Some(control.resources.queues.basic().ok()?.sizes().rings)
         });

@@ -75,7 +75,10 @@ use proto::{
     timeouts::SEND_WAIT,
     tso::MAX_SEGMENTS, //
 };
-use rdma::ipoib::netdev::Provider;
+use rdma::{
+    ipoib::netdev::Provider,
+    Port, //
+};
 use support::{
     loan::{
         Lender,
@@ -193,7 +196,7 @@ impl Interface {
         device.set_hw_features(offloads, MAX_SEGMENTS as u16);
         // A provider chooses its own offloads. mlx5 offers them whatever its adapter can do, so
         // they start on only if the adapter handles checksums.
-        if this.channels.provider.is_none() || verifies_checksums {
+        if this.provider().is_none() || verifies_checksums {
             device.enable_features(device.hw_features());
         }
         let broadcast = control.resources.broadcast_address();
@@ -206,6 +209,17 @@ impl Interface {
         }
         interfaces.add(rtnl, Lender::lend(&this))?;
         device.register(rtnl, this)
+    }
+
+    #[inline]
+    pub(crate) fn port(&self) -> &Port {
+        &self.interfaces.hca_port.port
+    }
+
+    /// The adapter's driver, if the interface is in enhanced mode.
+    #[inline]
+    pub(crate) fn provider(&self) -> Option<&Provider> {
+        self.channels.provider.as_ref()
     }
 
     /// The P_Key, with its membership bit set.
@@ -285,7 +299,7 @@ impl Interface {
     }
 
     pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
-        if self.channels.provider.is_some() {
+        if self.provider().is_some() {
             if connected {
                 self.dev.warn(format_args!(
                     "{}",
@@ -310,25 +324,6 @@ impl Interface {
 
     fn choose_guid(&self, rtnl: &Rtnl, guid: u64) {
         self.with_control(rtnl, |control, rtnl| control.choose_guid(rtnl, guid));
-    }
-
-    /// Takes an address that differs from the present one only in its GUID, which
-    /// is then to be that of another of the port's GIDs. Children follow a parent.
-    fn change_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
-        const GUID: usize = LinkAddress::LEN - size_of::<u64>();
-
-        let present = self.dev.netdev.address(rtnl);
-        let guid = u64::from_be_bytes(*address.last_chunk().ok_or(EINVAL)?);
-        if guid == 0 || address.get(..GUID) != present.get(..GUID) {
-            return Err(EINVAL);
-        }
-        self.choose_guid(rtnl, guid);
-        if matches!(self.role, Role::Parent) {
-            self.interfaces
-                .all(rtnl)
-                .for_each(|interface| interface.choose_guid(rtnl, guid));
-        }
-        Ok(())
     }
 
     fn set_up(&self, rtnl: &Rtnl, up: bool) -> Result {
@@ -411,11 +406,7 @@ impl Operations for Interface {
     fn can_segment(&self, how: &Segmentation, linear: &[u8], len: usize) -> bool {
         // A checksum that the driver computes holds only if the packet's pages do not change.
         offload::parse_tso(how, linear, len).is_some_and(|tso| {
-            !how.is_volatile
-                || offload::is_for_adapter(
-                    &tso,
-                    self.interfaces.hca_port.port.device().offloads_sends(),
-                )
+            !how.is_volatile || offload::is_for_adapter(&tso, self.port().device().offloads_sends())
         })
     }
 
@@ -434,8 +425,23 @@ impl Operations for Interface {
         self.with_control(rtnl, change).ok_or(ENODEV)?
     }
 
+    /// Takes an address that differs from the present one only in its GUID, which
+    /// is then to be that of another of the port's GIDs. Children follow a parent.
     fn set_address(&self, rtnl: &Rtnl, address: &[u8]) -> Result {
-        self.change_address(rtnl, address)
+        const GUID: usize = LinkAddress::LEN - size_of::<u64>();
+
+        let present = self.dev.netdev.address(rtnl);
+        let guid = u64::from_be_bytes(*address.last_chunk().ok_or(EINVAL)?);
+        if guid == 0 || address.get(..GUID) != present.get(..GUID) {
+            return Err(EINVAL);
+        }
+        self.choose_guid(rtnl, guid);
+        if matches!(self.role, Role::Parent) {
+            self.interfaces
+                .all(rtnl)
+                .for_each(|interface| interface.choose_guid(rtnl, guid));
+        }
+        Ok(())
     }
 
     fn changed(&self) {
@@ -459,7 +465,7 @@ impl Operations for Interface {
     }
 
     fn functions(&self) -> &dyn sriov::Functions {
-        &self.interfaces.hca_port.port
+        self.port()
     }
 }
 
@@ -468,7 +474,7 @@ impl UpperDriver for Interface {
 
     #[inline]
     fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff> {
-        let provider = self.channels.provider.as_ref()?;
+        let provider = self.provider()?;
         enhanced::transmit(&self.dev, provider, self.partition(), skb, context)
     }
 

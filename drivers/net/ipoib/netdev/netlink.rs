@@ -38,7 +38,7 @@ fn invalid(message: &'static CStr) -> Refusal {
 fn mode(interface: &Interface, attributes: &Attributes) -> Result<Option<bool>, Refusal> {
     match attributes[MODE] {
         None => Ok(None),
-        Some(CONNECTED) if interface.channels.provider.is_some() => Err(invalid(NO_CONNECTED_MODE)),
+        Some(CONNECTED) if interface.provider().is_some() => Err(invalid(NO_CONNECTED_MODE)),
         Some(mode @ (DATAGRAM | CONNECTED)) => Ok(Some(mode == CONNECTED)),
         Some(_) => Err(invalid(c"The mode is neither datagram nor connected")),
     }

@@ -392,7 +392,7 @@ impl PortRegistration {
             device.log(Level::Info, format_args!("{path}"));
             // While the provider is closed this costs nothing, and a broadcast group with
             // the port's MTU then needs no change.
-            if let Some(provider) = &parent.channels.provider {
+            if let Some(provider) = parent.provider() {
                 let _left_to_the_join = provider.lower().set_mtu(&rtnl, device.mtu());
             }
         }

@@ -32,12 +32,7 @@ impl PortInterfaces {
         let Some(parent) = self.parent(rtnl) else {
             return;
         };
-        if let Some(provider) = parent
-            .channels
-            .provider
-            .as_ref()
-            .filter(|it| it.shares_queues())
-        {
+        if let Some(provider) = parent.provider().filter(|it| it.shares_queues()) {
             f(&parent, provider);
         }
     }
