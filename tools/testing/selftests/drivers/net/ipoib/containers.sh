@@ -209,6 +209,28 @@ namespace_ends_with_a_parent()
 	ip link del blue
 }
 
+# Held packets keep their conntrack entries, and those the namespace.
+held_packets_do_not_pin_a_namespace()
+{
+	connected_once
+	modprobe nf_conntrack enable_hooks=1
+	adapter_add third
+	ip netns add doomed
+	wait_for netdev_of third 1
+	ip link set "$NETDEV" netns doomed name ibdoomed up
+	link_read b address
+	host_ip doomed "address add 192.0.2.9/24 dev ibdoomed" \
+		"neigh add 192.0.2.99 lladdr ${REPLY:0:48}de:ad:be:ef dev ibdoomed"
+	wait_for answers doomed "${IPV4[b]}"
+	fabric_lose_sa third all
+	counter_rises third sa_path_requests 1 \
+		eval 'on doomed ping -q -c20 -l20 -W0.1 192.0.2.99 || true'
+	ip netns del doomed
+	ends_within 10 wait_for netdev_of third 1
+	ends_within 10 rmmod nf_conntrack
+}
+
 run_driver_cases life_in_a_container made_inside_its_namespace many_children_on_one_key \
 	umcast_leaves_a_group_to_its_user namespace_ends_with_a_child namespace_ends_with_a_parent \
-	limited_members_reach_only_full_ones
+	limited_members_reach_only_full_ones \
+	held_packets_do_not_pin_a_namespace

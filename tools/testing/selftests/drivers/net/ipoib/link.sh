@@ -118,6 +118,17 @@ mtu_follows_a_4k_group()
 	traffic udp from=a to=b "address=${IPV4[b]}" count=600 size=4064
 }
 
+udev_reads_quietly()
+{
+	rust_only "logs a hint"
+	connected
+	dmesg -C
+	link_read a dev_port
+	expect_link a dev_id 0x0
+	expect_eq "$(dmesg | grep -E 'dev_(id|port)' || true)" "" "the log"
+}
+
 run_driver_cases identity address_is_qpn_and_gid ethtool_names_driver_and_adapter \
 	ethtool_lists_the_usual_counters_first mtu_rules down_and_up_keeps_the_address \
-	ifconfig_works smallest_mtu_carries_ipv4 mtu_follows_a_4k_group
+	ifconfig_works smallest_mtu_carries_ipv4 mtu_follows_a_4k_group \
+	udev_reads_quietly

@@ -118,5 +118,55 @@ live_manager_refuses_behind_a_cache()
 	debugfs_has iba_state 'sa: answers' || fail "debugfs does not say that the SA answers"
 }
 
+join_groups()
+{
+	background traffic join from=a address=239.2.0.1 count=200 "local=${IPV4[a]}"
+}
+
+churn_groups()
+{
+	join_groups
+	sleep 0.7
+	end_process $!
+}
+
+sm_host_loses_carrier_with_its_cable()
+{
+	connected_once
+	host_attach c sm
+	wait_between c b
+	fabric_cable sm 1 out
+	wait_for has_no_carrier c
+	fabric_cable sm 1 in
+	wait_between c b
+}
+
+groups_churn_while_the_sm_restarts()
+{
+	local before round group
+
+	connected_once
+	counter_read a live_mcast
+	before=$REPLY
+	repeat_start churn_groups
+	for ((round = 0; round < $(scaled 1 3); round++)); do
+		wait_for counter_is a live_mcast -gt "$before"
+		fabric_sm_stop sm
+		fabric_sm_start sm
+	done
+	repeat_stop
+
+	join_groups
+	fabric_until $((30 * SLACK)) counter_is a live_mcast -ge $((before + 200))
+	fabric_sm_stop sm
+	counter_rises a sa_joins 200 fabric_sm_start sm
+	fabric_until $((30 * SLACK)) counter_is a live_mcast -ge $((before + 200))
+	host_ip b "route add 224.0.0.0/4 dev ibb"
+	for group in 1 100 200; do
+		reaches b a "239.2.0.$group"
+	done
+}
+
 run_driver_cases live_manager_refuses_behind_a_cache route_outlasts_the_manager_behind_a_cache \
-	dead_manager_is_counted_and_logged
+	dead_manager_is_counted_and_logged \
+	sm_host_loses_carrier_with_its_cable groups_churn_while_the_sm_restarts

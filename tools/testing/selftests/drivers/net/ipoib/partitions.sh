@@ -113,5 +113,24 @@ rest_of_the_broadcast_address_is_put_back()
 	expect_traffic
 }
 
+pkey_becomes_valid_at_any_moment()
+{
+	local delay
+
+	connected
+	for delay in $(scaled '0 0.02 0.1' "$(echo 0.0{0..9} 0.{1..5})"); do
+		host_ip a "link set iba down"
+		use_partition a 0
+		background_on a ip link set iba up
+		wait_for link_is a flags 0x1003
+		sleep "$delay"
+		fabric_pkey a 1 sm
+		wait $!
+		wait_for in_partition a ff:ff
+		wait_connected
+	done
+}
+
 run_driver_cases rest_of_the_broadcast_address_is_put_back parent_prefers_the_full_key \
-	"scope_is_set_while "{down,up}
+	"scope_is_set_while "{down,up} \
+	pkey_becomes_valid_at_any_moment

@@ -225,7 +225,20 @@ child_takes_its_guid_once_the_port_has_it()
 	expect_link a address "$own"
 }
 
+ethernet_uppers_are_refused()
+{
+	connected
+	modprobe -a macvlan 8021q bridge
+	expect_failure host_ip a "link add link iba name upper type macvlan"
+	expect_failure host_ip a "link add link iba name upper type vlan id 5"
+	host_ip a "link add upper type bridge"
+	expect_failure host_ip a "link set iba master upper"
+	host_ip a "link del upper"
+	wait_connected
+}
+
 run_driver_cases speed_is_the_ports rdma_cm_to_a_parent rdma_cm_to_a_child rdma_cm_in_a_vrf \
 	rdma_cm_to_a_bond bond_fails_over bond_has_no_children bond_leaves_the_subnet_managers_port \
 	address_changes_only_its_guid alias_guid_carries_traffic \
-	child_takes_its_guid_once_the_port_has_it rdma_cm_follows_the_subnet_prefix
+	child_takes_its_guid_once_the_port_has_it rdma_cm_follows_the_subnet_prefix \
+	ethernet_uppers_are_refused
