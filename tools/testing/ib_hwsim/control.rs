@@ -65,6 +65,10 @@ use kernel::{
         Mutex,
         SpinLockIrq, //
     },
+    time::{
+        delay::fsleep,
+        Delta, //
+    },
     uaccess::UserSliceReader, //
 };
 
@@ -92,7 +96,20 @@ impl Drop for SubnetSlot {
 struct Plugged {
     /// Dropped first: clients need a working adapter until they have been removed from it.
     registration: Registration<Adapter>,
-    _slot: SubnetSlot,
+    slot: SubnetSlot,
+}
+
+impl Drop for Plugged {
+    /// `ib_core` frees a port's response agent without waiting for an `agent_send_response` that
+    /// has just looked it up. So the removal starts only once no SMP is being answered.
+    fn drop(&mut self) {
+        for _ in 0..1_000 {
+            if self.slot.0.with(|hca| Ok(hca.refuse_smps())) != Ok(false) {
+                return;
+            }
+            fsleep(Delta::from_millis(1));
+        }
+    }
 }
 
 /// The data behind an adapter's debugfs files.
@@ -298,7 +315,7 @@ impl Control {
         self.subnet.lock().set_cables(adapter.index, true);
         Ok(Plugged {
             registration,
-            _slot: slot,
+            slot,
         })
     }
 }

@@ -124,6 +124,8 @@ pub(crate) struct Hca {
     netdevs: Table<NetdevState>,
     /// QP0 and QP1 of each port.
     special_qps: [[Option<QpId>; 2]; MAX_PORTS],
+    /// The adapter is being removed, and QP0 takes no further SMP.
+    refuses_smps: bool,
     /// The high bits of the next QP number, so that numbers are seldom reused.
     generation: u32,
     /// How often each QP is attached to each group.
@@ -175,6 +177,7 @@ impl Hca {
             srqs: Table::new(MAX_SRQS)?,
             netdevs: Table::new(netdevs)?,
             special_qps: Default::default(),
+            refuses_smps: false,
             // Different on each adapter, so that a client cannot confuse its QPN with a peer's.
             generation: u32::from(identity.index) * 64,
             groups: RBTree::new(),

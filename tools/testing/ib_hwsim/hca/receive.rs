@@ -76,7 +76,7 @@ impl Hca {
     pub(super) fn find_qp(&self, port: u8, header: &Header) -> Option<QpId> {
         let number = header.destination_qpn;
         // Only QP0 sends to QP0, and it sends to no other QP.
-        if header.is_smp() != (number == 0) {
+        if header.is_smp() != (number == 0) || (header.is_smp() && self.refuses_smps) {
             return None;
         }
         if let Some(special) = self.special_qps.get(port_index(port))?.get(number as usize) {
@@ -84,6 +84,14 @@ impl Hca {
         }
         let index = (number as usize % MAX_QPS) as u16;
         (self.qps.get(index)?.number == number).then_some(QpId(index))
+    }
+
+    /// Drops further SMPs. Returns whether the core has handled all earlier ones, which it shows
+    /// by reposting their buffers.
+    pub(crate) fn refuse_smps(&mut self) -> bool {
+        self.refuses_smps = true;
+        let mut smis = (self.special_qps.iter()).filter_map(|[smi, _]| self.qps.get((*smi)?.0));
+        self.faults.fatal || smis.all(|qp| qp.receives.is_fully_posted())
     }
 
     /// Delivers a packet addressed to `port`. `blocked_qp` gets no copy of a multicast.

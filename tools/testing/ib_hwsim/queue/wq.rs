@@ -250,6 +250,11 @@ impl<T: Default> WorkQueue<T> {
         self.posted.wrapping_sub(self.executed)
     }
 
+    /// Whether every slot has a request that is not yet executed.
+    pub(crate) fn is_fully_posted(&self) -> bool {
+        self.waiting() == self.depth
+    }
+
     pub(crate) fn post(&mut self, id: u64, list: &SgList<'_>, detail: T) -> Result<(), PostError> {
         if self.outstanding() >= self.depth {
             return Err(PostError::Full);
