@@ -10,6 +10,7 @@ use crate::{
 };
 use core::{
     cell::UnsafeCell,
+    marker::PhantomData,
     ptr::{
         self,
         NonNull, //
@@ -17,6 +18,14 @@ use core::{
 };
 use ffi_bindings as bindings;
 use kernel::prelude::*;
+use support::rcu_map::ReadSection;
+
+/// Proof that bottom halves are off on this CPU.
+pub struct BhDisabled(PhantomData<*mut ()>);
+
+// SAFETY: A grace period waits for each region in which bottom halves are off. The type is neither
+// `Send` nor `Sync`, and is only ever lent within such a region.
+unsafe impl ReadSection for BhDisabled {}
 
 /// Proof that the lock of a `struct netdev_queue` is held with bottom halves off, as in
 /// `ndo_start_xmit`.
@@ -49,6 +58,12 @@ impl Transmitting {
             true => Some(at(named)),
             false => search(count, is_locked).map(at),
         }
+    }
+
+    /// Runs `f` with a proof that lets it read under RCU without taking the read lock.
+    #[inline(always)]
+    pub fn with_rcu<R>(&mut self, f: impl FnOnce(&mut Self, &BhDisabled) -> R) -> R {
+        f(self, &BhDisabled(PhantomData))
     }
 
     /// Returns the index of the queue.

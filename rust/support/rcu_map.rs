@@ -35,6 +35,16 @@ use kernel::{
 };
 use zerocopy::Immutable;
 
+/// Proof of an RCU read-side critical section.
+///
+/// # Safety
+///
+/// No grace period that begins while a reference to a value exists may end before that does.
+pub unsafe trait ReadSection {}
+
+// SAFETY: The guard holds the RCU read lock, and cannot leave its thread.
+unsafe impl ReadSection for rcu::Guard {}
+
 /// The table hashes and compares keys by whole words.
 #[repr(C, align(8))]
 struct Aligned<K>(K);
@@ -97,6 +107,8 @@ where
                 let params = bindings::rhashtable_params {
                     key_len: size_of::<K>().try_into()?,
                     key_offset: offset_of!(Node<K, V>, key).try_into()?,
+                    // `rhashtable_lookup_16` has this function built in.
+                    hashfn: (size_of::<K>() == 16).then_some(bindings::hash_16),
                     automatic_shrinking: true,
                     ..Default::default()
                 };
@@ -108,7 +120,7 @@ where
 
     /// Returns the value of `key`. May be called in any context.
     #[inline]
-    pub fn get<'a>(&'a self, key: &K, guard: &'a rcu::Guard) -> Option<&'a V> {
+    pub fn get<'a>(&'a self, key: &K, guard: &'a impl ReadSection) -> Option<&'a V> {
         let node = self.find(key, guard)?;
         // SAFETY: By the type invariants, a node that is found lives until the end of the read
         // section or the drop of the map, and both are borrowed for `'a`.
@@ -150,7 +162,7 @@ where
     }
 
     #[inline]
-    fn find(&self, key: &K, _guard: &rcu::Guard) -> Option<NonNull<Node<K, V>>> {
+    fn find(&self, key: &K, _guard: &impl ReadSection) -> Option<NonNull<Node<K, V>>> {
         let key = Aligned(*key);
         let key = ptr::from_ref(&key).cast();
         // SAFETY: The table is initialised, RCU is read-locked, and `key` is aligned and has as

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/debugfs.h>
+#include <linux/hash.h>
 #include <linux/irqflags.h>
 #include <linux/rhashtable.h>
 #include <linux/sched/mm.h>
@@ -106,11 +107,25 @@ static __always_inline int differs_16(struct rhashtable_compare_arg *arg,
 	return have[0] != want[0] || have[1] != want[1];
 }
 
+/*
+ * Multiply-shift hashing with a random odd multiplier, at a sixth of the cost of
+ * jhash. The product's top bits depend on the whole key, and rhashtable takes
+ * its bucket from the low bits, hence the byte swap.
+ */
+u32 shim_hash_16(const void *key, u32 len, u32 seed)
+{
+	u64 factor = (seed * GOLDEN_RATIO_64) | 1;
+	const u64 *words = key;
+
+	return swab64((rol64(words[0] * factor, 32) ^ words[1]) * factor);
+}
+
 /* A constant key length inlines the hash and the comparison. */
 void *shim_rhashtable_lookup_16(struct rhashtable *ht, const void *key)
 {
 	static const struct rhashtable_params params = {
 		.key_len = 16,
+		.hashfn = shim_hash_16,
 		.obj_cmpfn = differs_16,
 	};
 

@@ -313,10 +313,7 @@ impl Control {
         let registration = Registration::new(self.module, name, identity, events, adapter.clone())?;
         // Connect the cables last: the core gets no port events from an unregistered device.
         self.subnet.lock().set_cables(adapter.index, true);
-        Ok(Plugged {
-            registration,
-            slot,
-        })
+        Ok(Plugged { registration, slot })
     }
 }
 

@@ -40,7 +40,9 @@ DATA_PATH = named("drops hotplug interop offloads skbs traffic")
 MOSTLY_IDLE = named("idle quiet stopping")
 
 # The slowest scripts start first, so that no guest is left with one at the end.
-SLOWEST = named("recovery crowds upstream acceptance loading verbs bounds differential skbs torture")
+SLOWEST = named(
+    "recovery crowds upstream acceptance loading verbs bounds differential skbs torture"
+)
 
 # These test programs above the interface. `make test-full` runs them on the driver's own
 # queues once, on ib_hwsim, and not again on mlx5 in basic mode.

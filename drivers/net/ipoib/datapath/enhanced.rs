@@ -35,21 +35,23 @@ pub(crate) fn transmit(
     mut skb: SkBuff,
     context: &mut Transmitting,
 ) -> Option<SkBuff> {
-    let refused = match send::destination(&mut skb, pkey) {
-        Ok(to) => {
-            let (cache, readers) = (dev.route_cache(&to.gid), rcu::read_lock());
-            match cache.route(&to.gid, context.queue(), &readers) {
-                Some(route) => return send_routed(dev, provider, skb, &to, route, context),
-                None => cache.hold(to.gid, skb).err(),
+    context.with_rcu(|context, readers| {
+        let refused = match send::destination(&mut skb, pkey) {
+            Ok(to) => {
+                let cache = dev.route_cache(&to.gid);
+                match cache.route(&to.gid, context.queue(), readers) {
+                    Some(route) => return send_routed(dev, provider, skb, &to, route, context),
+                    None => cache.hold(to.gid, skb).err(),
+                }
             }
+            Err(cause) => Some((skb, cause)),
+        };
+        provider.flush(context);
+        if let Some((skb, cause)) = refused {
+            dev.discard(skb, cause);
         }
-        Err(cause) => Some((skb, cause)),
-    };
-    provider.flush(context);
-    if let Some((skb, cause)) = refused {
-        dev.discard(skb, cause);
-    }
-    None
+        None
+    })
 }
 
 /// Sends `skb` along `route`, or drops it. Gives it back if the provider has stopped the queue.

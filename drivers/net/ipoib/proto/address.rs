@@ -17,6 +17,7 @@ impl Gid {
     ]);
 
     /// The GID of a port in the subnet `prefix`.
+    #[inline]
     pub fn new(prefix: u64, guid: u64) -> Self {
         Self(((u128::from(prefix) << 64) | u128::from(guid)).to_be_bytes())
     }
@@ -41,7 +42,7 @@ impl Gid {
     /// Whether this names a group rather than a port.
     #[inline]
     pub fn is_multicast(&self) -> bool {
-        self.0[0] == 0xff
+        self.prefix() >> 56 == 0xff
     }
 
     /// Whether this is the broadcast group of any partition and scope.
@@ -56,12 +57,14 @@ impl Gid {
     /// The stack's addresses keep the key that the interface had when they
     /// were made, and a bond hands down those of its first port.
     #[inline]
-    pub fn in_partition(mut self, pkey: Pkey) -> Self {
-        [self.0[4], self.0[5]] = pkey.full_member().get().to_be_bytes();
-        self
+    pub fn in_partition(self, pkey: Pkey) -> Self {
+        // Whole words, as changing single bytes would cost each packet dozens of instructions.
+        let key = u64::from(pkey.full_member().get());
+        Self::new((self.prefix() & !0xffff_0000) | (key << 16), self.guid())
     }
 
     /// The upper half: a port's subnet prefix.
+    #[inline]
     pub fn prefix(&self) -> u64 {
         (u128::from_be_bytes(self.0) >> 64) as u64
     }
@@ -190,9 +193,9 @@ impl LinkAddress {
     /// Reads an address.
     #[inline]
     pub fn from_bytes(bytes: &[u8; Self::LEN]) -> Self {
-        let [_flags, high, middle, low, gid @ ..] = *bytes;
+        let [flags, high, middle, low, gid @ ..] = *bytes;
         Self {
-            qpn: Qpn(u32::from_be_bytes([0, high, middle, low])),
+            qpn: Qpn::new(u32::from_be_bytes([flags, high, middle, low])),
             gid: Gid(gid),
         }
     }

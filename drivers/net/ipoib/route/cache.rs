@@ -50,7 +50,10 @@ use support::{
     lock::BhLock,
     new_bh_lock,
     once::Once,
-    rcu_map::RcuMap,
+    rcu_map::{
+        RcuMap,
+        ReadSection, //
+    },
     work::Waker, //
 };
 
@@ -150,7 +153,7 @@ impl RouteCache {
         &'a self,
         gid: &Gid,
         channel: usize,
-        readers: &'a rcu::Guard,
+        readers: &'a impl ReadSection,
     ) -> Option<&'a Route> {
         let found = self.routes.get(&gid.0, readers)?;
         if channel >= found.open_to.read_once() {

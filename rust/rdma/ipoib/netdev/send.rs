@@ -177,7 +177,7 @@ impl Provider {
         handle: &AddressHandle,
         qpn: u32,
     ) -> Result<(), Unsent> {
-        let (queues, more) = (&*self.queues, context.more_to_come());
+        let queues = &*self.queues;
         let is_fit = handle.adapter().addr() == queues.adapter
             && skb.linear().len() >= ADDRESS_LEN + HEADER_LEN;
         if !is_fit || !self.lower.takes_packets() || !context.is_in_use() {
@@ -191,31 +191,34 @@ impl Provider {
         if context.is_stopped() {
             return Err(Unsent::Busy(skb));
         }
-        if let (Some((deferred, deferred_qpn)), Some(deferred_handle)) =
-            (state.deferred.take(), &state.handle)
-        {
-            context.promise_more(true);
-            // SAFETY: The provider takes packets, and this queue is in use and not stopped, as
-            // checked above. The deferred packet's length and its AH's adapter were checked when it
-            // was deferred.
-            unsafe { queues.pass(context, deferred, deferred_handle, deferred_qpn) };
-            // A provider that stops the queue rings its doorbell, whatever it was promised.
-            if context.is_stopped() {
-                return Err(Unsent::Busy(skb));
-            }
-            context.promise_more(false);
-        }
         if queues.must_empty {
             state.handle.get_or_insert_with(|| handle.clone());
             state.marker = None;
             context.promise_more(false);
             skb.stamp();
-        } else if more {
-            if !state.handle.as_ref().is_some_and(|it| it.is(handle)) {
-                state.handle = Some(handle.clone());
+        } else {
+            if let (Some((deferred, deferred_qpn)), Some(deferred_handle)) =
+                (state.deferred.take(), &state.handle)
+            {
+                let more = context.more_to_come();
+                context.promise_more(true);
+                // SAFETY: The provider takes packets, and this queue is in use and not stopped, as
+                // checked above. The deferred packet's length and its AH's adapter were checked when it
+                // was deferred.
+                unsafe { queues.pass(context, deferred, deferred_handle, deferred_qpn) };
+                // A provider that stops the queue rings its doorbell, whatever it was promised.
+                if context.is_stopped() {
+                    return Err(Unsent::Busy(skb));
+                }
+                context.promise_more(more);
             }
-            state.deferred = Some((skb, qpn));
-            return Ok(());
+            if context.more_to_come() {
+                if !state.handle.as_ref().is_some_and(|it| it.is(handle)) {
+                    state.handle = Some(handle.clone());
+                }
+                state.deferred = Some((skb, qpn));
+                return Ok(());
+            }
         }
         // SAFETY: The checks above found that the provider takes packets, that this queue is in use
         // and not stopped, that the AH is of its adapter, and that the linear part has the link
