@@ -223,9 +223,11 @@ impl Control {
         self.reporter
             .report(&self.dev.netdev, self.machine.link(), self.pkey());
         let is_unlogged = self.reporter.owes(self.machine.link());
-        let logging = is_unlogged.then(|| clock::time().after(Backoff::LONGEST));
+        // The RDMA core passes no event on when a port gains or loses a further GUID.
+        let watches_guid = self.resources.guid.is_some() && self.machine.is_up();
+        let periodic = (is_unlogged || watches_guid).then(|| clock::time().after(Backoff::LONGEST));
         self.next_step = None;
-        if let Some(due) = [retry, logging].into_iter().flatten().min() {
+        if let Some(due) = [retry, periodic].into_iter().flatten().min() {
             self.step_at(due);
         }
     }
