@@ -82,15 +82,22 @@ srq_is_full()
 	counter_is b live_srq_wrs -ge 255 || { sends 1 && counter_is b live_srq_wrs -ge 255; }
 }
 
-# Floods b over a connection until its SRQ is full. Late interrupts turn the flood into bursts.
+# Fills b's SRQ, which grows to four times the longest burst. Withheld completions make
+# bursts of a known length, each within the buffers that the SRQ has by then.
 grow_srq()
 {
-	fabric_irq b 20000
-	background traffic flood from=a to=b "address=${IPV4[b]}" size=64
-	wait_for counter_is b live_srq_wrs -gt 128
-	end_process $!
-	fabric_irq b "${IRQ_DELAY:-0}"
+	local count
+
 	wait_for uses_a_connection
+	wait_for counter_is b live_srq_wrs -gt 48
+	for count in 48 64; do
+		fabric_hold b completions
+		counter_rises b rc_received "$count" \
+			traffic frame from=a device=iba protocol=0x0800 payload=45000014 "count=$count" \
+			"destination=$(<"$HOSTS_RUN/b/class/net/ibb/address")"
+		fabric_hold b none
+		wait_for counter_is b live_srq_wrs -gt $((3 * count))
+	done
 	wait_for srq_is_full
 }
 
