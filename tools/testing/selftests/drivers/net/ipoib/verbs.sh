@@ -35,6 +35,19 @@ each_query_of()
 	done
 }
 
+# A reset reads nothing from the port, but an event does. The RDMA core's own call fails
+# first, and then the driver's.
+# query_fails_after_an_event VERB
+query_fails_after_an_event()
+{
+	rust_only "is not held to this"
+	connected
+	fabric_fail a "$1" 1 always
+	counter_rises a verbs_failed 3 fabric_event a 1 pkey_change
+	fabric_fail a none
+	expect_recovery 0
+}
+
 # No send is left, and no more receive buffers are missing than wait for a batch.
 queues_are_at_rest()
 {
@@ -107,7 +120,7 @@ unloading_waits_for_a_qp()
 }
 
 run_driver_cases "each_step_of up" "each_step_of reset" "each_step_of rebuild" \
-	"each_query_of up" "each_query_of reset" \
+	"each_query_of up" "query_fails_after_an_event "query_{port,pkey} \
 	"chain_is_cut send_wr" "chain_is_cut recv_wr" "keeps_failing create_ah" \
 	"keeps_failing attach_mcast" "keeps_failing post_recv" "keeps_failing post_send" \
 	unloading_waits_for_a_qp "each_step_of unload" "each_step_of load"
