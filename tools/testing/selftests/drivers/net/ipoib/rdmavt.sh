@@ -97,7 +97,7 @@ dead_peer_spares_other_connections()
 }
 
 # Unicast has SL 1 and the broadcast group SL 0. hfi1 would let either overtake the other.
-# one_sl_is_congested 0|1 [SEND_RING]
+# one_sl_is_congested 0|1
 one_sl_is_congested()
 {
 	local addresses=(192.0.2.255 "${IPV4[b]}") sl sender senders=() resets
@@ -105,10 +105,6 @@ one_sl_is_congested()
 	adapters
 	fabric_ctl path_sl a 1 1
 	load
-	if (($# > 1)); then
-		on a ethtool -G iba tx "$2"
-		wait_connected
-	fi
 	lift_byte_limit a "${IPV4[b]}"
 	resets=$(statistic a qp_resets)
 
@@ -127,6 +123,35 @@ one_sl_is_congested()
 	fabric_ctl path_sl a 1 sm
 	expect_eq "$(statistic a tx_errors)" 0 tx_errors
 	expect_eq "$(statistic a qp_resets)" "$resets" qp_resets
+}
+
+has_a_backlog()
+{
+	debugfs_has iba_rings 'backlog 1 '
+}
+
+# A datagram of another SL waits until the whole ring is free, and the ring then gets shorter.
+send_ring_shrinks_behind_an_sl()
+{
+	local destination
+
+	adapters
+	fabric_ctl path_sl a 1 1
+	load
+	lift_byte_limit a "${IPV4[b]}"
+	fabric_ctl congest a 0
+	for destination in "$HOSTS_RUN"/{a/class/net/iba/broadcast,b/class/net/ibb/address}; do
+		traffic frame from=a device=iba protocol=0x0800 payload=45000014 count=1 \
+			"destination=$(<"$destination")"
+	done
+	wait_for has_a_backlog
+	on a ethtool -G iba tx 64
+	# The congested send is not flushed either.
+	forced_stops a
+	fabric_ctl congest a none
+	fabric_ctl path_sl a 1 sm
+	expect_traffic
+	expect_eq "$(statistic a reset_tx_timeout)" 0 reset_tx_timeout
 }
 
 # The verbs of hfi1 refuse a datagram above 8192 bytes, though the group's MTU is 10240.
@@ -160,4 +185,4 @@ omni_path_mtu()
 }
 
 run_driver_cases "receive_ring_shrinks "{up,down} dead_peer_spares_other_connections \
-	"one_sl_is_congested "{0,1,"0 16"} omni_path_mtu
+	"one_sl_is_congested "{0,1} send_ring_shrinks_behind_an_sl omni_path_mtu
