@@ -107,7 +107,8 @@ hfi1_fills_its_queue()
 	expect_eq "$(</sys/class/net/hwsim0/statistics/tx_errors)" 1 "tx_errors"
 	fabric_hold a none
 	wait_for netdevs_match a 'sends 0'
-	expect_eq "$(</sys/class/net/hwsim0/statistics/tx_packets)" 16 "tx_packets"
+	# The poll counts the packets after it has taken them from the ring.
+	wait_for grep -qx 16 /sys/class/net/hwsim0/statistics/tx_packets
 }
 
 full_hfi1_queue_rings_no_doorbell()
