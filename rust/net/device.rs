@@ -193,6 +193,13 @@ impl Device {
         unsafe { atomic_load(&raw mut (*self.as_raw()).mtu, Relaxed) }
     }
 
+    /// Returns `txqueuelen`.
+    #[inline]
+    pub fn tx_queue_len(&self) -> u32 {
+        // SAFETY: The handle keeps the device allocated; the core writes this with `WRITE_ONCE`.
+        unsafe { atomic_load(&raw mut (*self.as_raw()).tx_queue_len, Relaxed) }
+    }
+
     /// Changes the MTU as an admin would, through
     /// [`Operations::change_mtu`](crate::Operations::change_mtu) and the notifiers.
     pub fn request_mtu(&self, rtnl: &Rtnl, mtu: u32) -> Result {

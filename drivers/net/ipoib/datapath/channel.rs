@@ -133,9 +133,10 @@ impl Channels {
         });
     }
 
-    /// Reports a send that the adapter has kept for too long, and has spare receive pages freed. A
-    /// busy receive queue soon refills its pool.
+    /// Ends a provider's stale batches, reports a send that the adapter has kept for too long, and
+    /// has spare receive pages freed. A busy receive queue soon refills its pool.
     pub(crate) fn watch_queues(&self) {
+        self.provider.iter().for_each(Provider::flush_stale);
         for channel in self.iter().take(self.dev.channels_in_use()) {
             if channel.queue.with_state(|it| it.is_stalled(clock::time())) {
                 self.dev.raise(EventSet::QUEUE_FAULT.and(EventSet::STALLED));

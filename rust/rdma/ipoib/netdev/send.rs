@@ -4,11 +4,15 @@
 //!
 //! A provider that has been promised another packet (`xmit_more`) does not ring its doorbell. The
 //! stack's next packet may have no path yet, and would then leave the earlier ones in the
-//! provider's ring. So a packet that comes with the promise is deferred for one call, and is passed
-//! on once it is known whether another really follows.
+//! provider's ring. So on mlx5 a packet that comes with the promise is deferred for one call, and is
+//! passed on once it is known whether another really follows.
+//!
+//! That would not do for hfi1, which can stop its queue with promised packets unsubmitted. It gets
+//! the promises for short batches only, and a marker ends a batch that the stack has not ended.
 
 use super::Provider;
 use crate::AddressHandle;
+use core::mem;
 use ffi_bindings as bindings;
 use kernel::{
     prelude::*,
@@ -39,6 +43,11 @@ const HEADER_LEN: usize = 4;
 /// the highest unicast QP number, which no interface is likely to have.
 const MARKER_QPN: u32 = 0xff_fffe;
 
+/// The most packets in a row that hfi1 gets with the promise of another: enough for the segments of
+/// one TCP packet. hfi1 wakes a stopped queue once that is half empty, which never happens if half
+/// of its packets are unsubmitted. So a batch is also limited to a quarter of the queue.
+const MOST_PROMISED: u32 = 63;
+
 type SendFunction = unsafe extern "C" fn(
     *mut bindings::net_device,
     *mut bindings::sk_buff,
@@ -66,6 +75,10 @@ struct State {
     handle: Option<AddressHandle>,
     /// The marker that was sent behind the queue's last packet, while the queue is being emptied.
     marker: Option<Marker>,
+    /// How many packets hfi1 has not submitted, because each came with the promise of another.
+    promised: u32,
+    /// Whether [`Provider::flush_stale`] has seen those packets before.
+    is_stale: bool,
 }
 
 /// The transmit queues of a provider's net device.
@@ -82,10 +95,11 @@ pub(super) struct Queues {
     /// `ndo_stop` frees packets that the hardware still has, and whose ring their late completions
     /// then corrupt.
     ///
-    /// Two more traits of hfi1 hang on this flag. It is never promised another packet, since it can
-    /// stop a queue with promised packets unsubmitted, and then never wakes it. And it takes no
-    /// transmit time stamps, so `send` does.
+    /// Two more traits of hfi1 hang on this flag: its batches must be [short](MOST_PROMISED), and
+    /// it takes no transmit time stamps, so `send` does.
     must_empty: bool,
+    /// The `txqueuelen` by which hfi1 has sized its rings.
+    ring_len: u32,
 }
 
 impl Queues {
@@ -107,6 +121,7 @@ impl Queues {
             send,
             adapter: adapter.addr(),
             must_empty,
+            ring_len: device.tx_queue_len(),
         })
     }
 
@@ -126,6 +141,37 @@ impl Queues {
         unsafe { (self.send)(context.device(), skb, handle.as_raw(), qpn) };
     }
 
+    /// Passes a marker to hfi1, with no promise of another packet. Returns it unless hfi1 has
+    /// dropped it at once, as it does if its ring is full.
+    ///
+    /// # Safety
+    ///
+    /// `context` must be of one of these queues. The provider must be hfi1 and be open, and
+    /// `handle` be of its adapter.
+    unsafe fn pass_marker(&self, context: &Transmitting, handle: &AddressHandle) -> Option<Marker> {
+        let (marker, skb) = Marker::new(HEADER_LEN as u16, context.queue())?;
+        context.promise_more(false);
+        // SAFETY: The transmit queue is locked, the provider is open, and the AH is of its adapter.
+        // hfi1 checks for room in its ring, and takes ownership of the reference `skb`.
+        unsafe { (self.send)(context.device(), skb, handle.as_raw(), MARKER_QPN) };
+        (!marker.is_back()).then_some(marker)
+    }
+
+    /// Has hfi1 submit the packets that it got with the promise of another.
+    ///
+    /// # Safety
+    ///
+    /// `state` and `context` must be of one of these queues, and the provider must be open.
+    unsafe fn end_batch(&self, state: &mut State, context: &Transmitting) {
+        if let Some(handle) = state.handle.as_ref().filter(|_| state.promised != 0) {
+            // SAFETY: Only hfi1's promises are counted, and the provider is open. By the type
+            // invariants the AH is of its adapter.
+            if unsafe { self.pass_marker(context, handle) }.is_some() {
+                state.promised = 0;
+            }
+        }
+    }
+
     /// Sends a marker behind a queue's packets, if there is room. Returns whether the queue
     /// is empty. hfi1 frees a queue's packets in order, so the marker is the last.
     ///
@@ -134,7 +180,7 @@ impl Queues {
     ///
     /// # Safety
     ///
-    /// The provider must be open, and take no other packet meanwhile. `own_port` must be a
+    /// The provider must be hfi1, be open, and take no other packet meanwhile. `own_port` must be a
     /// handle of its adapter.
     unsafe fn check_empty(
         &self,
@@ -150,14 +196,9 @@ impl Queues {
             return true;
         }
         if state.marker.is_none() && !context.is_stopped() {
-            state.marker = Marker::new(HEADER_LEN as u16, context.queue()).and_then(|(it, skb)| {
-                // SAFETY: The transmit queue is locked and not stopped, and the provider is open.
-                // By the type invariants the AH is of its adapter. The provider takes ownership of
-                // the reference `skb`.
-                unsafe { (self.send)(context.device(), skb, handle.as_raw(), MARKER_QPN) };
-                // A marker that hfi1 has dropped at once was never behind the others.
-                (!it.is_back()).then_some(it)
-            });
+            // SAFETY: Only hfi1 must be emptied, and it is open. `own_port` is of its adapter, and
+            // by the type invariants so is the other AH.
+            state.marker = unsafe { self.pass_marker(context, handle) };
         }
         false
     }
@@ -193,8 +234,14 @@ impl Provider {
         }
         if queues.must_empty {
             state.handle.get_or_insert_with(|| handle.clone());
-            state.marker = None;
-            context.promise_more(false);
+            (state.marker, state.is_stale) = (None, false);
+            let quarter = || self.lower.device().tx_queue_len().min(queues.ring_len) / 4;
+            if context.more_to_come() && state.promised < MOST_PROMISED.min(quarter()) {
+                state.promised += 1;
+            } else {
+                state.promised = 0;
+                context.promise_more(false);
+            }
             skb.stamp();
         } else {
             if let (Some((deferred, deferred_qpn)), Some(deferred_handle)) =
@@ -227,7 +274,7 @@ impl Provider {
         Ok(())
     }
 
-    /// Passes on the deferred packet, if any. For a batch whose next packet is not to be sent.
+    /// Ends a batch whose next packet is not to be sent.
     #[cold]
     pub fn flush(&self, context: &mut Transmitting) {
         let queue = self.queues.queues.get(context.queue());
@@ -243,6 +290,23 @@ impl Provider {
             // checked above. The deferred packet's length and its AH's adapter were checked when it
             // was deferred.
             unsafe { self.queues.pass(context, deferred, handle, qpn) };
+        }
+        // SAFETY: Both are of one of the provider's queues, and it takes packets, as checked above.
+        unsafe { self.queues.end_batch(state, context) };
+    }
+
+    /// Ends each of hfi1's batches that has not moved since the previous call. One is left if hfi1
+    /// has stopped its queue in the middle, and the qdisc has then lost the rest. For process
+    /// context.
+    pub fn flush_stale(&self) {
+        let queues = &*self.queues;
+        for queue in queues.queues.iter().filter(|_| queues.must_empty) {
+            queue.as_transmitter(|context| {
+                let (state, context) = queue.state_and_context(context)?;
+                let is_due = mem::replace(&mut state.is_stale, true) && self.lower.takes_packets();
+                // SAFETY: Both are of one of the provider's queues, and it takes packets.
+                is_due.then(|| unsafe { queues.end_batch(state, context) })
+            });
         }
     }
 
@@ -264,8 +328,9 @@ impl Provider {
             let own_port = used.and_then(|handle| handle.to_own_port(&self.port).ok());
             let is_busy = |queue: &&Padded<TxQueue<State>>| {
                 queue.as_transmitter(|context| {
-                    // SAFETY: The provider is open, and after `shut` it gets no other packet. RTNL
-                    // is held, so nobody changes either. `own_port` was made for its adapter.
+                    // SAFETY: The provider is hfi1 and is open, and after `shut` it gets no other
+                    // packet. RTNL is held, so nobody changes that. `own_port` was made for its
+                    // adapter.
                     let check = |(state, context)| unsafe {
                         queues.check_empty(state, context, own_port.as_ref())
                     };
@@ -286,7 +351,7 @@ impl Provider {
         // hardware by itself.
         unsafe { self.lower.close(rtnl) };
         for queue in queues.queues.iter() {
-            queue.with_state(core::mem::take);
+            queue.with_state(mem::take);
         }
         true
     }

@@ -95,6 +95,37 @@ short_txqueuelen()
 	host_ip a "link set iba txqueuelen $usual"
 }
 
+has_unsubmitted_sends()
+{
+	counter_is a live_unrung -gt 0
+}
+
+# The ring fills amid the segments of one TCP packet, and the qdisc loses the others.
+batch_cut_short_is_ended()
+{
+	local usual sent
+
+	start
+	link_read a tx_queue_len
+	usual=$REPLY
+	on a sysctl -qw net.ipv6.conf.iba.disable_ipv6=1
+	echo used >"$STATE"
+	counter_read a netdev_sends
+	sent=$REPLY
+	host_ip a "link set iba txqueuelen 20"
+	fabric_hold a sends
+	# The stack cuts this datagram into 24, and sends them as one batch.
+	on a python3 -c "import socket
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+s.setsockopt(socket.IPPROTO_UDP, 103, 100)
+s.sendto(bytes(2400), ('${IPV4[b]}', 9))"
+	wait_for has_unsubmitted_sends
+	host_ip a "link set iba txqueuelen $usual"
+	fabric_hold a none
+	fabric_until $((40 * SLACK)) counter_is a live_unrung -eq 0
+	counter_is a netdev_sends -le $((sent + 24))
+}
+
 omni_path_mtu()
 {
 	local host
@@ -116,4 +147,4 @@ omni_path_mtu()
 
 run_driver_cases "restart_under_load "{down_and_up,pkey_move,queue_pair_fault} \
 	"down_while_held "{"sends before","sends after","completions before"} \
-	"short_txqueuelen "{64,16} omni_path_mtu
+	"short_txqueuelen "{64,16,4} batch_cut_short_is_ended omni_path_mtu
