@@ -180,6 +180,16 @@ tuning_command()
 	esac
 }
 
+# Prints where rmmod waits, so that the output of a slow one shows the cause.
+trace_rmmod()
+{
+	local pid
+
+	while sleep 2 && pid=$(pgrep -nx rmmod); do
+		echo "rmmod waits in: $(sed 's/.* //; s/+.*//' "/proc/$pid/stack" | paste -sd' ')"
+	done
+}
+
 # At most one to a burst.
 upheaval()
 {
@@ -196,6 +206,7 @@ upheaval()
 		;;
 	1)
 		echo "upheaval: the driver is reloaded"
+		background trace_rmmod
 		ends_within 10 rmmod "$DRIVER"
 		modprobe "$DRIVER"
 		;;
