@@ -137,6 +137,8 @@ pair()
 	for from in a:b:"$1" b:a:"$2"; do
 		to=${from:2:1}
 		if [[ $from == *connected ]]; then
+			# The C driver lets a new packet overtake those that have waited for the connection.
+			[[ $from != b* ]] || reaches b a "${IPV4[a]}"
 			counter_rises "$to" rc_received 2 \
 				traffic udp "from=${from::1}" "to=$to" "address=${IPV4[$to]}" count=2 size=65000
 		fi
