@@ -109,7 +109,7 @@ For a real machine:
 In a QEMU guest; each does its own set-up, outside the checkout:
   make demo         Ping, iperf3 and faults, on the real mlx5 driver and a modelled ConnectX
   make test         Host tests and the main selftests    [TESTS=... CASES=... JOBS=n]
-  make test-full    Every selftest on every adapter, and some on the debug kernel
+  make test-full    Every selftest, on all four adapters, and some on the debug kernel
   make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
   make test-install Install, opt in, reboot and purge, on a node with systemd    [TESTS=...]
   make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]

@@ -44,9 +44,14 @@ SLOWEST = named(
     "recovery crowds upstream acceptance loading verbs bounds differential skbs torture"
 )
 
-# These test programs above the interface. `make test-full` runs them on the driver's own
-# queues once, on ib_hwsim, and not again on mlx5 in basic mode.
-PROGRAMS = named("acceptance programs programs_managers programs_nfs upstream")
+# These test what lies above the queues: programs, the SA's tables and the fabric's events.
+# `make test-full` runs them on the driver's own queues and on a provider's, which covers both
+# simulators, and not again in the other two combinations.
+ABOVE_THE_QUEUES = named(
+    "acceptance bounds containers loading outage partitions programs programs_managers "
+    "programs_nfs quiet stacking upstream"
+)
+RUNS_THEM_INSTEAD = {MLX5_BASIC: BASIC, HFI1: MLX5}
 
 # What a plain `make test` runs, by the name of the batch.
 QUICK = {
@@ -161,8 +166,8 @@ def batches(adapters: list[str], dma_modes: list[str], debug: bool, full: bool) 
             yield replace(strict, boot=("boot", "--iommu"))
     for adapter in adapters:
         apart = MOSTLY_IDLE if adapter in skipping else []
-        if full and adapter == MLX5_BASIC and BASIC in adapters:
-            apart = PROGRAMS
+        if full and RUNS_THEM_INSTEAD.get(adapter) in adapters:
+            apart = [*apart, *ABOVE_THE_QUEUES]
         scripts = [name for name in for_adapter(adapter, debug) if name not in apart]
         whole = batch(name_of(adapter), adapter, scripts)
         if full and adapter == BASIC:
