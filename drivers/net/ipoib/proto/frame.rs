@@ -49,10 +49,14 @@ impl EtherType {
 
     #[inline]
     fn is_carried(self) -> bool {
-        matches!(
-            self,
-            Self::IPV4 | Self::IPV6 | Self::ARP | Self::RARP | Self::TIPC
-        )
+        matches!(self, Self::IPV4 | Self::IPV6) || self.is_arp() || self == Self::TIPC
+    }
+
+    /// Out of line, so that IP is told from the rest with one comparison or two.
+    #[cold]
+    #[inline(never)]
+    fn is_arp(self) -> bool {
+        matches!(self, Self::ARP | Self::RARP)
     }
 }
 
@@ -113,9 +117,9 @@ pub fn resolves_address(frame: &[u8]) -> bool {
         return false;
     };
     match protocol(header) {
-        EtherType::ARP | EtherType::RARP => true,
+        EtherType::IPV4 => false,
         EtherType::IPV6 => discovery_message(packet).is_some(),
-        _ => false,
+        other => other.is_arp(),
     }
 }
 

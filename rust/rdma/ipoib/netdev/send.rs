@@ -236,7 +236,9 @@ impl Provider {
             state.handle.get_or_insert_with(|| handle.clone());
             (state.marker, state.is_stale) = (None, false);
             let quarter = || self.lower.device().tx_queue_len().min(queues.ring_len) / 4;
-            if context.more_to_come() && state.promised < MOST_PROMISED.min(quarter()) {
+            if !context.more_to_come() {
+                state.promised = 0;
+            } else if state.promised < MOST_PROMISED.min(quarter()) {
                 state.promised += 1;
             } else {
                 state.promised = 0;
