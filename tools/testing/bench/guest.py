@@ -114,7 +114,8 @@ def adapter_of(name: str) -> str:
 
 def run(driver: str, adapter: str, steps: list[str], *boot_options: str) -> Samples:
     """Runs steps of the shell scripts here in a guest that sees no other driver."""
-    script = [f". {HERE}/guest.sh", f". {HERE}/memory.sh", "bench_start", *steps, "check_verbs"]
+    script = [f". {HERE}/guest.sh", f". {HERE}/memory.sh", "bench_start", *steps]
+    script += ["close_connections", "check_verbs"]
     samples: Samples = defaultdict(list)
     print(f"==> Measuring {driver} on {adapter}", flush=True)
     with subprocess.Popen(

@@ -19,12 +19,26 @@ bench_start()
 	subnet_start
 }
 
+# Removed with a connection, the C driver can destroy its CQ before that one's QP, and warn.
+close_connections()
+{
+	local host
+
+	for host in a b; do
+		! link_is $host mode connected || host_ip $host "link set ib$host down"
+	done
+	for host in a b; do
+		! link_is $host mode connected || wait_for counter_is $host live_rc -eq 0
+	done
+}
+
 # use_adapters none|csum|lso: hosts a and b get new interfaces, on adapters with these offloads.
 use_adapters()
 {
 	local host
 
 	if [[ -d /sys/module/$DRIVER ]]; then
+		close_connections
 		rmmod "$DRIVER"
 		check_verbs
 	fi
