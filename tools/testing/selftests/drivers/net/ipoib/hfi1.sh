@@ -110,6 +110,11 @@ batch_cut_short_is_ended()
 	usual=$REPLY
 	on a sysctl -qw net.ipv6.conf.iba.disable_ipv6=1
 	echo used >"$STATE"
+	# Any other packet, such as ARP, would end the batch too.
+	link_read b address
+	host_ip a "neigh replace ${IPV4[b]} lladdr $REPLY dev iba nud permanent"
+	link_read a address
+	host_ip b "neigh replace ${IPV4[a]} lladdr $REPLY dev ibb nud permanent"
 	counter_read a netdev_sends
 	sent=$REPLY
 	host_ip a "link set iba txqueuelen 20"
@@ -120,6 +125,7 @@ s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 s.setsockopt(socket.IPPROTO_UDP, 103, 100)
 s.sendto(bytes(2400), ('${IPV4[b]}', 9))"
 	wait_for has_unsubmitted_sends
+	on a tc qdisc replace dev iba root pfifo_fast
 	host_ip a "link set iba txqueuelen $usual"
 	fabric_hold a none
 	fabric_until $((40 * SLACK)) counter_is a live_unrung -eq 0
