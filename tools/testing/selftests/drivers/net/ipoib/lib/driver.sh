@@ -71,7 +71,7 @@ unload_drivers()
 	local module
 
 	for module in ib_ipoib_rs ib_ipoib; do
-		[[ ! -d /sys/module/$module ]] || rmmod "$module"
+		[[ ! -d /sys/module/$module ]] || busybox rmmod "$module"
 	done
 }
 

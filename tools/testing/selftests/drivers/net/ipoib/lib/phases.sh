@@ -38,6 +38,23 @@ before_load()
 	fabric_unload
 	fabric_load
 	adapter_add a
+	fetch_driver
+}
+
+# fetch_driver: loads what the driver needs, and keeps the driver's file in memory. For
+# hundreds of loads, `load_fetched_driver` takes half the time of modprobe.
+fetch_driver()
+{
+	local file
+
+	read -r _ file PARAMETERS < <(modprobe --show-depends "$DRIVER" | tail -n 1)
+	cp "$file" "$CASE_DIR/driver.ko"
+	modprobe ib_cm
+}
+
+load_fetched_driver()
+{
+	insmod "$CASE_DIR/driver.ko" "$PARAMETERS"
 }
 
 # Either the port gets its interface, or the log says why not.
@@ -45,12 +62,12 @@ phase_load()
 {
 	local status=0
 
-	dmesg -C
+	busybox dmesg -c >/dev/null
 	arm "$1"
-	modprobe "$DRIVER" || status=$?
+	load_fetched_driver || status=$?
 	disarm
 	if ((status == 0)) && ! netdev_of a 1; then
-		expect_match "$(dmesg)" "$DRIVER: |infiniband a: " "the log"
+		expect_match "$(busybox dmesg)" "$DRIVER: |infiniband a: " "the log"
 	fi
 	[[ -n $HIT ]] || netdev_of a 1
 	unload_drivers
@@ -60,7 +77,12 @@ phase_load()
 before_up() { connected; }
 before_reset() { connected; }
 before_rebuild() { connected; }
-before_unload() { from_scratch; }
+
+before_unload()
+{
+	from_scratch
+	fetch_driver
+}
 
 # expect_recovery [FORCED-STOPS]: a step that fails may leave no way to flush a QP.
 expect_recovery()
@@ -71,17 +93,24 @@ expect_recovery()
 	expect_le "$REPLY" "${1:-1}" "the number of forced stops"
 }
 
+# set_iff_up HOST 0|1: as `ip link set`, without a process, which would be most of a step's time.
+set_iff_up()
+{
+	link_read "$1" flags
+	echo $((REPLY & ~1 | $2)) >"$HOSTS_RUN/$1/class/net/ib$1/flags"
+}
+
 # Either an error and an interface that can be raised again, or carrier unaided.
 phase_up()
 {
-	host_ip a "link set iba down"
+	set_iff_up a 0
 	arm "$1"
-	if host_ip a "link set iba up"; then
+	if set_iff_up a 1; then
 		wait_for has_carrier a
 		disarm
 	else
 		disarm
-		host_ip a "link set iba up"
+		set_iff_up a 1
 	fi
 	expect_recovery
 }
@@ -112,12 +141,12 @@ phase_rebuild()
 
 phase_unload()
 {
-	modprobe "$DRIVER"
+	load_fetched_driver
 	netdev_of a 1
-	ip link set "$NETDEV" up
+	busybox ip link set "$NETDEV" up
 	wait_for grep -qx up "/sys/class/net/$NETDEV/operstate"
 	arm "$1"
-	ends_within 10 rmmod "$DRIVER"
+	ends_within 10 busybox rmmod "$DRIVER"
 	disarm
 	forced_stops a
 	expect_le "$REPLY" 1 "the number of forced stops"
