@@ -167,6 +167,21 @@ impl Device {
         }
     }
 
+    /// Runs `f` with the instance lock, whether or not the device's operations need that.
+    pub(crate) fn with_instance_lock<R>(&self, rtnl: &Rtnl, f: impl FnOnce() -> R) -> R {
+        let dev = self.as_raw();
+        // SAFETY: The handle keeps the device allocated, whose lock was made with it.
+        unsafe {
+            if rtnl.has_locked(dev) && bindings::netdev_need_ops_lock(dev) {
+                return f();
+            }
+            bindings::netdev_lock(dev);
+            let result = f();
+            bindings::netdev_unlock(dev);
+            result
+        }
+    }
+
     /// Sets the carrier on or off, if the device is registered.
     pub fn set_carrier(&self, rtnl: &Rtnl, on: bool) {
         if !self.is_registered(rtnl) {
@@ -212,6 +227,12 @@ impl Device {
     pub fn max_queues(&self) -> usize {
         // SAFETY: The handle keeps the device allocated, whose queues are made with it.
         unsafe { (*self.as_raw()).num_tx_queues as usize }
+    }
+
+    /// Returns how many TX queues the stack chooses from.
+    pub fn queues_in_use(&self) -> usize {
+        // SAFETY: The handle keeps the device allocated. The core reads this without a lock too.
+        unsafe { ptr::read_volatile(&raw const (*self.as_raw()).real_num_tx_queues) as usize }
     }
 
     pub(crate) fn max_receive_queues(&self) -> usize {

@@ -58,6 +58,14 @@ pub trait Interrupt: Send + Sync + 'static {
     fn enable(&self) -> bool;
 }
 
+/// For a poller that arms its interrupts within the poll.
+impl Interrupt for () {
+    #[inline]
+    fn enable(&self) -> bool {
+        false
+    }
+}
+
 /// What a NAPI instance polls. Runs in softirq context, one poll at a time.
 pub trait Poller: Send + 'static {
     /// What brings the next poll once this one has run out of work.
@@ -129,32 +137,41 @@ impl<P: Poller> Instance<P> {
     }
 }
 
-/// The `struct napi_struct` of one pair of queues, which owns its poller while it runs.
+/// A `struct napi_struct`, which owns its poller while it runs.
 ///
-/// The NAPI configuration that the admin sets outlasts [`stop`](Self::stop). Starting and stopping
-/// sleep, and take the device's instance lock. So does dropping it, which waits for its
-/// [`Handle`]s, and takes RTNL if it is still running.
+/// If it serves a pair of queues, the NAPI configuration that the admin sets outlasts
+/// [`stop`](Self::stop). Starting and stopping sleep, and take the device's instance lock unless the
+/// caller has it. So does dropping it, which waits for its [`Handle`]s, and takes RTNL if it is still
+/// running.
 ///
 /// # Invariants
 ///
-/// The device has a queue `index` in each direction. Exactly while `running`, the instance is on
-/// the device's list, enabled, and tied to those queues. If an instance were listed but disabled,
-/// the core would wait for ever when it ends the instance's thread.
+/// If there is an `index`, the device has that queue in each direction. Exactly while `running`, the
+/// instance is on the device's list, enabled, and tied to those queues. If an instance were listed
+/// but disabled, the core would wait for ever when it ends the instance's thread.
 pub struct Napi<P: Poller> {
     /// Declared first, so that every [`Handle`] is gone before `instance` is freed.
     handles: Lender<()>,
     instance: Lender<Instance<P>>,
-    index: u32,
+    index: Option<u32>,
     running: bool,
 }
 
 impl<P: Poller> Napi<P> {
     /// Makes a stopped instance, of the default weight, for the queues `index` of `device`.
-    #[inline(never)]
     pub fn new(device: &Device, index: usize) -> Result<Self> {
         if index >= device.max_queues().min(device.max_receive_queues()) {
             return Err(EINVAL);
         }
+        let mut this = Self::without_queues(device)?;
+        this.index = Some(index as u32);
+        Ok(this)
+    }
+
+    /// Makes a stopped instance, of the default weight, that serves none of the queues of `device`.
+    /// It can thus run beside the instances of a [lower](crate::lower) driver.
+    #[inline(never)]
+    pub fn without_queues(device: &Device) -> Result<Self> {
         let napi = bindings::napi_struct {
             // As when it is disabled, so that scheduling it does nothing.
             state: bindings::NAPIF_STATE_SCHED as c_ulong,
@@ -169,7 +186,7 @@ impl<P: Poller> Napi<P> {
         Ok(Self {
             handles: Lender::new(())?,
             instance,
-            index: index as u32,
+            index: None,
             running: false,
         })
     }
@@ -185,6 +202,9 @@ impl<P: Poller> Napi<P> {
 
     /// Tells netlink's readers, who hold RTNL, which instance serves the queues.
     fn tie_queues(&self, _rtnl: &Rtnl, tied: bool) {
+        let Some(index) = self.index else {
+            return;
+        };
         let napi = match tied {
             true => self.instance.napi.get(),
             false => ptr::null_mut(),
@@ -195,7 +215,7 @@ impl<P: Poller> Napi<P> {
         ] {
             let device = self.instance.device.as_raw();
             // SAFETY: The queue exists, and is untied before the instance is freed.
-            unsafe { bindings::netif_queue_set_napi(device, self.index, kind, napi) };
+            unsafe { bindings::netif_queue_set_napi(device, index, kind, napi) };
         }
     }
 
@@ -204,18 +224,21 @@ impl<P: Poller> Napi<P> {
     pub fn start(&mut self, rtnl: &Rtnl, poller: P, interrupt: P::Interrupt) {
         self.stop(rtnl);
         let (instance, napi) = (&*self.instance, self.instance.napi.get());
-        // SAFETY: The instance is disabled, so the cells are ours. It stays in place
-        // until it is deleted, and the device has a configuration for each queue.
-        // Enabling it is ordered after filling the cells.
-        unsafe {
-            let (device, poll) = (instance.device.as_raw(), Instance::<P>::poll);
+        // SAFETY: The instance is disabled, so the cells are ours. It stays in place until it is
+        // deleted, the device has a configuration for each queue, and its instance lock is held.
+        // Enabling the instance is ordered after filling the cells.
+        instance.device.with_instance_lock(rtnl, || unsafe {
+            let (device, poll) = (instance.device.as_raw(), Some(Instance::<P>::poll as _));
             *instance.poller.get() = Some(poller);
             *instance.interrupt.get() = Some(interrupt);
-            bindings::netdev_lock(device);
-            bindings::netif_napi_add_config_locked(device, napi, Some(poll), self.index as c_int);
+            match self.index {
+                Some(index) => {
+                    bindings::netif_napi_add_config_locked(device, napi, poll, index as _)
+                }
+                None => bindings::netif_napi_add_locked(device, napi, poll),
+            }
             bindings::napi_enable_locked(napi);
-            bindings::netdev_unlock(device);
-        }
+        });
         self.running = true;
         self.tie_queues(rtnl, true);
         instance.schedule_from_task();
@@ -230,11 +253,11 @@ impl<P: Poller> Napi<P> {
         // SAFETY: The instance is enabled. Once it is deleted, and the tail of
         // its last poll has had a grace period to end, the cells are ours.
         unsafe {
-            let (device, napi) = (self.instance.device.as_raw(), self.instance.napi.get());
-            bindings::netdev_lock(device);
-            bindings::napi_disable_locked(napi);
-            bindings::__netif_napi_del_locked(napi);
-            bindings::netdev_unlock(device);
+            let napi = self.instance.napi.get();
+            self.instance.device.with_instance_lock(rtnl, || {
+                bindings::napi_disable_locked(napi);
+                bindings::__netif_napi_del_locked(napi);
+            });
             bindings::synchronize_net();
             // The tail of the last poll, or a busy poller, may have started the timer once more.
             bindings::hrtimer_cancel(&raw mut (*napi).timer);

@@ -86,12 +86,6 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// `ndo_start_xmit`: sends or drops a packet, which starts with its link-layer header.
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
-    /// `ndo_select_queue`: returns the TX queue for the next packet, or `None` to leave the
-    /// choice to `netdev_pick_tx`.
-    fn select_queue(&self) -> Option<u16> {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
     /// `ndo_fix_features`: returns the part of `wanted` that the device supports at present.
     fn fix_features(&self, _wanted: Features) -> Features {
         build_error!(VTABLE_DEFAULT_ERROR)
@@ -159,7 +153,6 @@ impl<T: Operations> Tables<T> {
         ndo_open: entry!(T::HAS_OPEN, Self::open),
         ndo_stop: entry!(T::HAS_STOP, Self::stop),
         ndo_start_xmit: Some(Self::start_xmit),
-        ndo_select_queue: entry!(T::HAS_SELECT_QUEUE, Self::select_queue),
         ndo_features_check: entry!(T::HAS_CAN_SEGMENT, Self::features_check),
         ndo_fix_features: entry!(T::HAS_FIX_FEATURES, Self::fix_features),
         ndo_set_rx_mode_async: entry!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
@@ -258,24 +251,6 @@ impl<T: Operations> Tables<T> {
                 bindings::netdev_tx_NETDEV_TX_BUSY
             }
             _ => bindings::netdev_tx_NETDEV_TX_OK,
-        }
-    }
-
-    /// # Safety
-    ///
-    /// Only the core may call this, as `ndo_select_queue` of these tables.
-    unsafe extern "C" fn select_queue(
-        dev: *mut bindings::net_device,
-        skb: *mut bindings::sk_buff,
-        subordinate: *mut bindings::net_device,
-    ) -> u16 {
-        // SAFETY: The core passes a device of `T` whose private data is alive. `netdev_pick_tx`
-        // takes the arguments of this callback.
-        unsafe {
-            match Private::<T>::driver(dev).select_queue() {
-                Some(queue) => queue,
-                None => bindings::netdev_pick_tx(dev, skb, subordinate),
-            }
         }
     }
 

@@ -5,6 +5,7 @@
 //! C header: [`include/linux/skbuff.h`](srctree/include/linux/skbuff.h)
 
 mod fifo;
+mod gso;
 mod incoming;
 mod marker;
 pub(crate) mod offload;

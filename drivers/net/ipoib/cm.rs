@@ -41,10 +41,13 @@ use worker::CmWorker;
 
 /// Prints a line for each connection. Each line takes a lock of the data path, but only briefly.
 pub(crate) fn describe(channels: &Channels, out: &mut dyn fmt::Write) -> fmt::Result {
-    let outgoing = |from| channels.with_outboxes(|it| it.first_from(from));
-    for (_, peer, state, waiting) in core::iter::successors(outgoing(0), |it| outgoing(it.0 + 1)) {
-        let (gid, qpn) = (peer.gid, peer.qpn.get());
-        writeln!(out, "to {gid} qpn {qpn:#08x} {state} waiting {waiting}")?;
+    for channel in 0..channels.outboxes.len() {
+        let next = |from| channels.with_outboxes(channel, |it| it.first_from(from));
+        for (_, peer, state, waiting) in core::iter::successors(next(0), |it| next(it.0 + 1)) {
+            let (gid, qpn) = (peer.gid, peer.qpn.get());
+            write!(out, "to {gid} qpn {qpn:#08x} {state} waiting {waiting}")?;
+            writeln!(out, " channel {channel}")?;
+        }
     }
     for channel in channels.iter() {
         let next = |from| (*channel.connections.lock()).as_ref()?.first_from(from);
@@ -86,8 +89,9 @@ impl Connections {
         }
         let work = move || support::without_io(|| cm_worker.work());
         this.worker = Some(Worker::start(&this.pending.waker, work)?);
-        let outboxes = Outboxes::new(pending());
-        channels.replace_outboxes(Some(outboxes));
+        for (channel, outboxes) in channels.outboxes.iter().enumerate() {
+            *outboxes.lock() = Some(Outboxes::new(pending(), channel));
+        }
         Ok(this)
     }
 
@@ -103,9 +107,11 @@ impl Drop for Connections {
         // 1. Dropping the CM worker stops the listeners and closes every connection.
         self.worker = None;
         // 2. No outbox has a QP now, only packets.
-        let outboxes = self.channels.replace_outboxes(None);
-        let packets = outboxes.map(Outboxes::into_packets).unwrap_or_default();
-        self.channels.dev.discard_all(packets, Counter::TxDropDown);
+        for lock in &self.channels.outboxes {
+            let outboxes = lock.lock().take();
+            let packets = outboxes.map(Outboxes::into_packets).unwrap_or_default();
+            self.channels.dev.discard_all(packets, Counter::TxDropDown);
+        }
         // 3. The channels have no receivers left, and hold the last loans of the pending sets.
         for channel in self.channels.iter() {
             *channel.connections.lock() = None;

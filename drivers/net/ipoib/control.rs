@@ -78,10 +78,10 @@ pub(crate) struct Control {
     /// Has the interface stepped at `next_step`.
     timer: (Waker, Worker),
     reporter: Reporter,
-    /// The link address and the broadcast address that the stack knows of.
-    announced: (Option<LinkAddress>, LinkAddress),
-    /// Our link address and LID when there last was carrier.
-    known_as: Option<(LinkAddress, u32)>,
+    /// The link address with its flags, and the broadcast address, that the stack knows of.
+    announced: (Option<(LinkAddress, u8)>, LinkAddress),
+    /// Our link address with its flags, and our LID, when there last was carrier.
+    known_as: Option<((LinkAddress, u8), u32)>,
     /// How many announcements of a new address are still to be made, and when the next is.
     announcements: (u8, Time),
     dev: Loan<DevState>,
@@ -108,10 +108,7 @@ impl Control {
         let this = Self {
             machine,
             timer: (timer, worker),
-            announced: (
-                resources.addresses.map(|(own, _)| own),
-                resources.broadcast_address(),
-            ),
+            announced: (resources.link_address(), resources.broadcast_address()),
             resources,
             next_step: None,
             reporter: Reporter::new(),
@@ -233,7 +230,7 @@ impl Control {
     }
 
     fn take_updates(&mut self, rtnl: &Rtnl) -> StackUpdates {
-        let own = self.resources.addresses.map(|(own, _)| own);
+        let own = self.resources.link_address();
         let wanted = self.resources.broadcast_address();
         let (own_before, before) = core::mem::replace(&mut self.announced, (own, wanted));
         let shown = self.dev.netdev.broadcast(rtnl);
@@ -255,7 +252,7 @@ impl Control {
 
     fn is_announcement_due(&mut self) -> bool {
         let now = clock::time();
-        let present = (self.resources.addresses).map(|(own, _)| (own, self.resources.lid));
+        let present = (self.resources.link_address()).map(|own| (own, self.resources.lid));
         let before = core::mem::replace(&mut self.known_as, present);
         if before.is_some() && before != present {
             self.announcements = (ANNOUNCEMENTS, now);

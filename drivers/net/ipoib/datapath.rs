@@ -20,7 +20,14 @@ use crate::base::{
 use channel::Channels;
 use core::fmt;
 use kernel::prelude::*;
-use net::Rtnl;
+use net::{
+    napi::{
+        Handle,
+        Napi, //
+    },
+    Rtnl,
+};
+use poll::ConnectionPoller;
 use proto::{
     address::{
         LinkAddress,
@@ -48,6 +55,10 @@ pub(crate) struct DataPath {
     /// Keeps our QP while hfi1 could not be closed. Destroying it would wait for hfi1's reference.
     kept_qp: Option<Attacher>,
     own: Option<UdQueues>,
+    /// The NAPI instances of the last channels, which have no UD QP. They are made for the first
+    /// connections, and run while the provider does.
+    connection_pollers: KVec<Napi<ConnectionPoller>>,
+    is_running: bool,
     hca: Loan<Hca>,
     channels: Loan<Channels>,
 }
@@ -71,6 +82,8 @@ impl DataPath {
             kept_qp: None,
             own: (needs_own.then(|| UdQueues::new(hca_port, channels, max_datagram)))
                 .transpose()?,
+            connection_pollers: KVec::new(),
+            is_running: false,
             hca: hca_port.hca.clone(),
             channels: channels.clone(),
         })
@@ -80,6 +93,44 @@ impl DataPath {
     pub(crate) fn basic(&mut self) -> Result<&mut UdQueues> {
         let is_basic = self.channels.provider.is_none();
         self.own.as_mut().filter(|_| is_basic).ok_or(EOPNOTSUPP)
+    }
+
+    /// Whether the link address is that of a UD QP of ours, as on all adapters but mlx5 in enhanced
+    /// mode.
+    pub(crate) fn has_own_qp(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// A handle to the NAPI instance that polls each channel's connections.
+    pub(crate) fn connection_pollers(&mut self, rtnl: &Rtnl) -> Result<KVec<Handle>> {
+        let (dev, mut handles) = (&self.channels.dev, KVec::new());
+        for handle in self.own.iter().flat_map(UdQueues::napi_handles) {
+            handles.push(handle, GFP_KERNEL)?;
+        }
+        if self.connection_pollers.is_empty() {
+            let mut pollers = KVec::new();
+            for _ in handles.len()..dev.max_channels() {
+                pollers.push(Napi::without_queues(&dev.netdev)?, GFP_KERNEL)?;
+            }
+            self.connection_pollers = pollers;
+            self.run_connection_pollers(rtnl, self.is_running);
+        }
+        for poller in &self.connection_pollers {
+            handles.push(poller.handle(), GFP_KERNEL)?;
+        }
+        Ok(handles)
+    }
+
+    fn run_connection_pollers(&mut self, rtnl: &Rtnl, run: bool) {
+        self.is_running = run;
+        let first = self.channels.dev.max_channels() - self.connection_pollers.len();
+        for (channel, napi) in (first..).zip(&mut self.connection_pollers) {
+            let channels = self.channels.clone();
+            match run {
+                true => napi.start(rtnl, ConnectionPoller { channel, channels }, ()),
+                false => drop(napi.stop(rtnl)),
+            }
+        }
     }
 
     /// Whether the queues can send a packet that has page fragments.
@@ -134,11 +185,13 @@ impl DataPath {
             }
             (Err(_), None) => {}
         }
+        self.run_connection_pollers(rtnl, opened.is_ok());
         opened
     }
 
     /// Stops the provider, and then resets our QPs. The reset is counted as `cause`.
     pub(crate) fn stop(&mut self, rtnl: &Rtnl, cause: Counter) -> Result {
+        self.run_connection_pollers(rtnl, false);
         let close = |provider: &Provider| provider.close(rtnl, self.hca.drain_deadline());
         if let Some(Err(_)) = self.channels.provider.as_ref().map(close) {
             self.hca.drain_overdue();

@@ -9,10 +9,12 @@
 #include <linux/netdevice.h>
 #include <linux/rtnetlink.h>
 #include <linux/skbuff.h>
+#include <linux/tcp.h>
 #include <net/addrconf.h>
 #include <net/dst_metadata.h>
 #include <net/gso.h>
 #include <net/icmp.h>
+#include <net/ip.h>
 #include <net/netdev_lock.h>
 #include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
@@ -23,6 +25,7 @@ const netdev_features_t SHIM_NETIF_F_SG = NETIF_F_SG;
 const netdev_features_t SHIM_NETIF_F_HIGHDMA = NETIF_F_HIGHDMA;
 const netdev_features_t SHIM_NETIF_F_VLAN_CHALLENGED = NETIF_F_VLAN_CHALLENGED;
 const netdev_features_t SHIM_NETIF_F_GRO = NETIF_F_GRO;
+const netdev_features_t SHIM_NETIF_F_HW_CSUM = NETIF_F_HW_CSUM;
 const netdev_features_t SHIM_NETIF_F_RXCSUM = NETIF_F_RXCSUM;
 const netdev_features_t SHIM_NETIF_F_TCP_UDP_CSUM = NETIF_F_IP_CSUM | NETIF_F_IPV6_CSUM;
 const netdev_features_t SHIM_NETIF_F_PLAIN_TSO = NETIF_F_TSO | NETIF_F_TSO6;
@@ -30,6 +33,7 @@ const netdev_features_t SHIM_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
 const u32 SHIM_ETHTOOL_COALESCE_PACING = ETHTOOL_COALESCE_USECS | ETHTOOL_COALESCE_MAX_FRAMES |
 					 ETHTOOL_COALESCE_USE_ADAPTIVE;
 const u32 SHIM_ETHTOOL_OP_NEEDS_RTNL_FOR_LINK = ETHTOOL_OP_NEEDS_RTNL_GLINK;
+const unsigned int SHIM_GSO_MAX_SIZE = GSO_MAX_SIZE;
 const unsigned int SHIM_SKB_ALIGNMENT = SMP_CACHE_BYTES;
 const gfp_t SHIM_GFP_WITHOUT_OOM_KILL = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
 const unsigned int SHIM_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
@@ -201,6 +205,12 @@ void shim_netif_napi_add_config_locked(struct net_device *dev, struct napi_struc
 	netif_napi_add_config_locked(dev, napi, poll, index);
 }
 
+void shim_netif_napi_add_locked(struct net_device *dev, struct napi_struct *napi,
+				int (*poll)(struct napi_struct *, int))
+{
+	netif_napi_add_locked(dev, napi, poll);
+}
+
 void shim_dim_update_sample(u16 events, u64 packets, u64 bytes,
 			    struct dim_sample *sample)
 {
@@ -235,6 +245,16 @@ bool shim_pskb_may_pull(struct sk_buff *skb, unsigned int len)
 int shim_skb_linearize(struct sk_buff *skb)
 {
 	return skb_linearize(skb);
+}
+
+int shim_skb_unclone(struct sk_buff *skb)
+{
+	return skb_unclone(skb, GFP_ATOMIC | __GFP_NOWARN);
+}
+
+int shim_skb_tcp_all_headers(const struct sk_buff *skb)
+{
+	return skb_tcp_all_headers(skb);
 }
 
 void shim_skb_orphan(struct sk_buff *skb)

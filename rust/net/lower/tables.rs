@@ -57,7 +57,6 @@ impl<T: UpperDriver> Tables<T> {
         ndo_init: Some(Self::init),
         ndo_uninit: Some(Self::uninit),
         ndo_start_xmit: Some(Self::start_xmit),
-        ndo_select_queue: None,
         ndo_features_check: None,
         ndo_fix_features: None,
         ndo_tx_timeout: Some(Self::tx_timeout),

@@ -76,6 +76,14 @@ impl<T: Operations + Ethtool> Unregistered<'_, T> {
         }
     }
 
+    /// Lets an admin raise `gso_max_size` beyond 64 KiB (BIG TCP). The driver then has to
+    /// [split](crate::SkBuff::split_big) such packets, unless its adapter is known to take them.
+    pub fn allow_big_tcp(&mut self) {
+        // SAFETY: By the type invariants, only handles share the device, and they leave this
+        // field alone until it is registered.
+        unsafe { bindings::netif_set_tso_max_size(self.as_raw(), bindings::GSO_MAX_SIZE) };
+    }
+
     /// Turns on `features`. Apart from [`Features::SG`], one that is not in
     /// [`hw_features`](Self::hw_features) is ignored.
     pub fn enable_features(&mut self, features: Features) {

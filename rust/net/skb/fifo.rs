@@ -32,7 +32,7 @@ unsafe impl Send for Fifo {}
 ///
 /// `skb` must be valid.
 #[inline]
-unsafe fn next(skb: *mut bindings::sk_buff) -> *mut *mut bindings::sk_buff {
+pub(super) unsafe fn next(skb: *mut bindings::sk_buff) -> *mut *mut bindings::sk_buff {
     // SAFETY: By the safety requirements, `skb` is valid.
     unsafe { &raw mut (*skb).__bindgen_anon_1.__bindgen_anon_1.next }
 }

@@ -137,6 +137,14 @@ impl<'a> Incoming<'a> {
         }
     }
 
+    /// Gives the packet a hash of its link-layer source, by which GRO keeps senders apart. RPS
+    /// takes it for no flow hash, and makes its own.
+    #[inline]
+    pub fn set_source_hash(&mut self, hash: u32) {
+        // SAFETY: We own the packet.
+        unsafe { (*self.raw.as_ptr()).__bindgen_anon_4.headers.as_mut() }.hash = hash;
+    }
+
     /// Hands the packet to the stack, through GRO.
     #[inline]
     pub fn deliver(self, protocol: u16, packet_type: PacketType) {

@@ -22,11 +22,11 @@ use crate::{
         send, //
     },
     rc::{
-        rx::RcReceiver,
-        tx::{
+        outbox::{
             Outbox,
             RcSender, //
         },
+        rx::RcReceiver,
     },
 };
 use core::mem;
@@ -106,7 +106,7 @@ impl RcConnection {
     }
 
     pub(super) fn is_outgoing(&self) -> bool {
-        self.origin == Origin::Outgoing
+        matches!(self.origin, Origin::Outgoing(_))
     }
 
     pub(super) fn takes_from(&self, srq: &Srq) -> bool {
@@ -137,8 +137,8 @@ pub(super) struct ConnectionCommands<'a> {
 
 impl ConnectionCommands<'_> {
     fn with_outbox<R>(&self, f: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
-        let slot = self.connection.slot;
-        (self.cm.channels).with_outboxes(|it| it.update(slot, |outbox, _| f(outbox)))
+        let (slot, channel) = (self.connection.slot, self.connection.origin.channel());
+        (self.cm.channels).with_outboxes(channel, |it| it.update(slot, |outbox, _| f(outbox)))
     }
 
     fn with_receivers<R>(&self, f: impl FnOnce(&mut RBTree<Slot, RcReceiver>) -> R) -> Option<R> {
@@ -249,6 +249,7 @@ impl ConnectionCommands<'_> {
             .confirm(&self.cm.private_data)?;
 
         let (cm, slot) = (&*self.cm, self.connection.slot);
+        let channel = self.connection.origin.channel();
         let Stage::Open(_, parts) = &mut self.connection.stage else {
             return Err(EINVAL);
         };
@@ -261,10 +262,12 @@ impl ConnectionCommands<'_> {
                 lid,
             };
             outbox.connect(&cm.dev, pending, rc);
-            cm.pending.report_sent(slot);
+            cm.pending.report_sent(slot, channel);
             Some(())
         };
-        let connected = cm.channels.with_outboxes(|it| it.update(slot, connect)?);
+        let connected = cm
+            .channels
+            .with_outboxes(channel, |it| it.update(slot, connect)?);
         connected.ok_or(ENETDOWN)
     }
 
@@ -284,7 +287,11 @@ impl ConnectionCommands<'_> {
         };
         let (dev, mut reaped) = (&self.cm.dev, Reaped::default());
         let stopped = reset::stop(qp, take_back, &self.cm.hca, dev, &mut reaped);
-        send::account(dev, &dev.channel(0).sent, &reaped);
+        send::account(
+            dev,
+            &dev.channel(self.connection.origin.channel()).sent,
+            &reaped,
+        );
         self.with_outbox(|outbox| outbox.requeue(reaped.unsent));
         let was_drained = stopped.is_ok_and(|stopped| stopped.was_drained);
         if let Some(srq) = self.connection.srq.as_ref().filter(|_| !was_drained) {
@@ -307,9 +314,10 @@ impl ConnectionCommands<'_> {
 
 impl ConnectionOps for ConnectionCommands<'_> {
     fn activity(&mut self) -> Activity {
+        let lacks_channel = self.connection.origin.channel() >= self.cm.dev.channels_in_use();
         if self.connection.is_outgoing() {
             return Activity {
-                unwanted: !self.cm.dev.is_connected_mode(),
+                unwanted: lacks_channel || !self.cm.dev.is_connected_mode(),
                 ..self.with_outbox(Outbox::activity).unwrap_or_default()
             };
         }
@@ -317,7 +325,7 @@ impl ConnectionOps for ConnectionCommands<'_> {
             self.with_receivers(|it| Some(mem::take(&mut it.get_mut(&self.connection.slot)?.used)));
         Activity {
             used: used == Some(Some(true)),
-            unwanted: self.connection.origin.channel() >= self.cm.dev.channels_in_use(),
+            unwanted: lacks_channel,
             ..Default::default()
         }
     }
@@ -387,8 +395,10 @@ impl ConnectionOps for ConnectionCommands<'_> {
     }
 
     fn steer(&mut self, steering: Steering) {
-        let slot = self.connection.slot;
-        (self.cm.channels).resubmit(|it| it.update(slot, |outbox, _| outbox.steer(steering)));
+        let (slot, channel) = (self.connection.slot, self.connection.origin.channel());
+        (self.cm.channels).resubmit(channel, |it| {
+            it.update(slot, |outbox, _| outbox.steer(steering))
+        });
     }
 
     fn mark_stalled(&mut self) {

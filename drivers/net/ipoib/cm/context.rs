@@ -56,7 +56,8 @@ pub(crate) fn max_message(device: &rdma::Device) -> u32 {
 /// Which end asked for a connection, and so sends on it.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(super) enum Origin {
-    Outgoing,
+    /// We asked. This channel sends on the connection.
+    Outgoing(usize),
     /// The peer asked. This channel receives from the connection.
     Incoming(usize),
 }
@@ -65,13 +66,14 @@ impl Origin {
     const SRQS: usize = 1 + limits::CHANNELS;
 
     pub(super) fn channel(self) -> usize {
-        self.srq_index().saturating_sub(1)
+        let (Self::Outgoing(channel) | Self::Incoming(channel)) = self;
+        channel
     }
 
-    /// The index of the connection's SRQ. No two channels share one.
+    /// The index of the connection's SRQ. Each channel has its own for incoming connections.
     fn srq_index(self) -> usize {
         match self {
-            Self::Outgoing => 0,
+            Self::Outgoing(_) => 0,
             Self::Incoming(channel) => 1 + channel % limits::CHANNELS,
         }
     }
@@ -136,8 +138,8 @@ impl CmContext {
                 // One less than the parameter: each connection's receive CQ has this depth, and
                 // mlx4 and mlx5 round the depth plus one up to a power of two.
                 Origin::Incoming(_) => (params::recv_queue_size.get() - 1).max(2),
-                Origin::Outgoing if self.has_srq() => OUTGOING_SRQ_DEPTH,
-                Origin::Outgoing => OUTGOING_RQ_DEPTH,
+                Origin::Outgoing(_) if self.has_srq() => OUTGOING_SRQ_DEPTH,
+                Origin::Outgoing(_) => OUTGOING_RQ_DEPTH,
             },
             max_message: max_message(self.port.device()) as usize,
             header_len: HEADER_LEN,
@@ -176,7 +178,7 @@ impl CmContext {
         let config = Config {
             port: &self.port,
             send_depth: match origin {
-                Origin::Outgoing => params::send_queue_size.get(),
+                Origin::Outgoing(_) => params::send_queue_size.get(),
                 Origin::Incoming(_) => 1,
             },
             vector: self.dev.vector(origin.channel()),
@@ -188,7 +190,7 @@ impl CmContext {
             channel: origin.channel(),
         };
         let (qp, mut parts) = QueuePair::new(&self.params.domain, &config, events)?;
-        if origin == Origin::Outgoing {
+        if let Origin::Outgoing(_) = origin {
             parts.alloc_send_ring(config.send_depth)?;
         }
         let buffers = limits::LEAST_CONNECTION_BUFFERS..=self.layout(origin).depth;

@@ -170,10 +170,17 @@ impl CmWorker {
 
     /// Gives a new outbox a connection and a state machine.
     fn adopt(&mut self, slot: Slot) -> Result {
-        if let Some(peer) = self.cm.channels.with_outboxes(|it| it.peer(slot)) {
+        let channels = &self.cm.channels;
+        let peer_on = |channel| {
+            Some((
+                channel,
+                channels.with_outboxes(channel, |it| it.peer(slot))?,
+            ))
+        };
+        if let Some((channel, peer)) = (0..channels.outboxes.len()).find_map(peer_on) {
             let new = (
                 Connection::outgoing(clock::time()),
-                RcConnection::new(slot, peer, Origin::Outgoing),
+                RcConnection::new(slot, peer, Origin::Outgoing(channel)),
             );
             self.connections
                 .try_create_and_insert(slot, new, GFP_KERNEL)?;
@@ -202,7 +209,7 @@ impl CmWorker {
     fn forget(&mut self, slot: Slot) {
         match self.connections.remove(&slot) {
             Some((_, connection)) if connection.is_outgoing() => {
-                self.cm.channels.resubmit(|it| it.remove(slot))
+                (self.cm.channels).resubmit(connection.origin.channel(), |it| it.remove(slot))
             }
             _ => self.incoming -= 1,
         }

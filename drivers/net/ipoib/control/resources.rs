@@ -81,6 +81,8 @@ pub(crate) struct Resources {
     scope: Scope,
     /// Why the latest command failed.
     pub(crate) error: Error,
+    /// Whether the interface has ever been in connected mode.
+    has_been_connected: bool,
     /// The partition of a child. A parent follows the port's first.
     fixed_pkey: Option<Pkey>,
     /// The largest datagram that can be sent.
@@ -113,6 +115,7 @@ impl Resources {
             guid,
             scope: Scope::LINK_LOCAL,
             error: EIO,
+            has_been_connected: false,
             fixed_pkey,
             max_datagram,
             hca_port: hca_port.clone(),
@@ -134,17 +137,43 @@ impl Resources {
     }
 
     /// Changes the mode, and with it the MTU that the stack is to be given.
-    pub(crate) fn set_mode(&mut self, connected: bool) {
-        if self.dev.connected_mode.xchg(connected, Relaxed) == connected {
-            return;
+    pub(crate) fn set_mode(&mut self, rtnl: &Rtnl, connected: bool) -> Result {
+        if self.dev.is_connected_mode() == connected {
+            return Ok(());
         }
-        match connected {
-            true => self
-                .mtu
-                .connect(context::max_message(self.hca_port.port.device())),
-            false => self.mtu.disconnect(),
+        if connected {
+            self.accept_connections(rtnl)?;
+            self.has_been_connected = true;
+            (self.mtu).connect(context::max_message(self.hca_port.port.device()));
+        } else {
+            self.mtu.disconnect();
         }
+        self.dev.connected_mode.store(connected, Relaxed);
         self.review_connections();
+        // mlx5 writes its QPN to the address, so only the flags may be touched here.
+        let shown = self.dev.netdev.address(rtnl);
+        let mut address = *shown.first_chunk::<{ LinkAddress::LEN }>().ok_or(EINVAL)?;
+        address[0] = self.address_flags();
+        self.dev.netdev.set_address(rtnl, &address)
+    }
+
+    /// The first byte of the link address. As with the C driver, it invites connections in either
+    /// mode, except on mlx5's own queues, whose offloads serve a node in datagram mode better.
+    fn address_flags(&self) -> u8 {
+        match self.queues.has_own_qp() || self.dev.is_connected_mode() {
+            true => ACCEPTS_CONNECTIONS,
+            false => 0,
+        }
+    }
+
+    /// The link address, and its flags.
+    pub(crate) fn link_address(&self) -> Option<(LinkAddress, u8)> {
+        (self.addresses).map(|(own, _)| (own, self.address_flags()))
+    }
+
+    fn accept_connections(&mut self, rtnl: &Rtnl) -> Result {
+        let pollers = || self.queues.connection_pollers(rtnl);
+        (self.subnet.as_mut()).map_or(Ok(()), |it| it.accept_connections(&self.hca_port, pollers))
     }
 
     /// Has the connections follow the mode, the channels and the interrupt moderation.
@@ -257,34 +286,29 @@ impl Resources {
             .follow_broadcast_group(group.qkey(), max_datagram)?;
         self.subnet.take_if(|subnet| !subnet.suits(&group));
         let is_again = self.subnet.is_some();
-        let subnet = match &mut self.subnet {
-            Some(subnet) => subnet,
-            none => {
-                let params = SubnetParams {
-                    own: LinkAddress {
-                        qpn: self.queues.qpn(rtnl),
-                        gid: binding.gid,
-                    },
-                    pkey_index: binding.partition.index,
-                    pkey: binding.partition.pkey.full_member(),
-                    scope: binding.scope,
-                    lid: self.lid,
-                    broadcast: group.clone(),
-                    max_datagram,
-                    domain: self.hca_port.hca.domain.handle(),
-                };
-                let pollers = self.queues.basic().ok().map(|it| it.napi_handles());
-                let (hca_port, pollers) = (&self.hca_port, pollers.transpose()?);
-                none.insert(Subnet::start(
-                    hca_port,
-                    &self.channels,
-                    params,
-                    attacher,
-                    pollers,
-                )?)
-            }
-        };
-        subnet.adopt(&group)?;
+        if !is_again {
+            let params = SubnetParams {
+                own: LinkAddress {
+                    qpn: self.queues.qpn(rtnl),
+                    gid: binding.gid,
+                },
+                pkey_index: binding.partition.index,
+                pkey: binding.partition.pkey.full_member(),
+                scope: binding.scope,
+                lid: self.lid,
+                broadcast: group.clone(),
+                max_datagram,
+                domain: self.hca_port.hca.domain.handle(),
+            };
+            let subnet = Subnet::start(&self.hca_port, &self.channels, params, attacher)?;
+            self.subnet = Some(subnet);
+        }
+        // A peer may still know an address that invited it. If it has the C driver, it never falls
+        // back to datagrams.
+        if self.queues.has_own_qp() || self.has_been_connected {
+            self.accept_connections(rtnl)?;
+        }
+        self.subnet.as_mut().ok_or(EINVAL)?.adopt(&group)?;
         (self.dev).update_sa(|sa| sa.joined(is_again, clock::time()));
         self.mtu.follow_group(max_datagram);
         self.retry_requests();
@@ -349,9 +373,7 @@ impl PortOps for PortCommands<'_> {
         if before.is_none_or(|(before, _)| before != address) {
             owned.dev.set_gid(gid);
             let mut bytes = address.to_bytes();
-            if owned.channels.provider.is_none() {
-                bytes[0] = ACCEPTS_CONNECTIONS;
-            }
+            bytes[0] = owned.address_flags();
             let set = owned.dev.netdev.set_address(self.rtnl, &bytes);
             let _logged = owned.check("set the link address", set);
         }

@@ -52,7 +52,7 @@ impl Notify for Wake {
 /// An interface's presence in the subnet, from its join of the broadcast group on. Dropping it
 /// leaves every other group, and sleeps.
 pub(crate) struct Subnet {
-    /// The connections. Enhanced mode has none.
+    /// The connections, once the interface [accepts](Self::accept_connections) any.
     connections: Option<Connections>,
     _paths: Resolver,
     _groups: Resolver,
@@ -71,7 +71,6 @@ impl Subnet {
         channels: &Loan<Channels>,
         params: SubnetParams,
         attacher: Attacher,
-        pollers: Option<KVec<Handle>>,
     ) -> Result<Self> {
         let (services, port, dev) = (&hca_port.hca.services, &hca_port.port, &channels.dev);
 
@@ -92,9 +91,8 @@ impl Subnet {
         let groups = Resolver::start(channels, &events.waker, groups)?;
         events.report_list_change();
 
-        let connect = |pollers| Connections::start(hca_port, channels, &params, pollers);
         Ok(Self {
-            connections: pollers.map(connect).transpose()?,
+            connections: None,
             _paths: paths,
             _groups: groups,
             events,
@@ -125,6 +123,19 @@ impl Subnet {
         };
         for channel in self.channels.iter() {
             channel.queue.with_state(|it| it.keys = Some(keys));
+        }
+        Ok(())
+    }
+
+    /// Lets the interface have connections, which the NAPI instances from `pollers` serve.
+    pub(crate) fn accept_connections(
+        &mut self,
+        hca_port: &HcaPort,
+        pollers: impl FnOnce() -> Result<KVec<Handle>>,
+    ) -> Result {
+        if self.connections.is_none() {
+            let started = Connections::start(hca_port, &self.channels, &self.params, pollers()?);
+            self.connections = Some(started?);
         }
         Ok(())
     }

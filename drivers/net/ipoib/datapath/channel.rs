@@ -2,7 +2,8 @@
 
 //! Channels. Each has one of the stack's transmit queues, a UD QP and a NAPI instance.
 //!
-//! Datagrams arrive only on the first channel, and connections send only from it.
+//! Datagrams arrive only on the first channel. Connections are spread over all for receiving, and
+//! over the first four for sending. In enhanced mode, channels serve nothing but connections.
 
 use super::{
     enhanced,
@@ -16,10 +17,12 @@ use crate::{
     dev_state::DevState,
     rc::{
         rx::RcReceivers,
-        tx::Outboxes, //
+        tx::{
+            OutboxLock,
+            Outboxes, //
+        },
     },
 };
-use core::mem;
 use kernel::prelude::*;
 use net::{
     queue::TxQueue,
@@ -27,6 +30,7 @@ use net::{
 };
 use proto::{
     address::Gid,
+    limits,
     port::EventSet, //
 };
 use rdma::ipoib::netdev::Provider;
@@ -53,9 +57,16 @@ pub(crate) struct Channel {
 
 impl Channel {
     #[inline(never)]
-    fn new(device: &net::Device, index: usize, is_basic: bool) -> Result<Pin<KBox<Self>>> {
+    fn new(
+        device: &net::Device,
+        index: usize,
+        is_basic: bool,
+        outboxes: &[Lender<OutboxLock>],
+    ) -> Result<Pin<KBox<Self>>> {
+        let outboxes = outboxes.get(index % limits::SENDING_CHANNELS);
+        let transmitter = Transmitter::new(index, is_basic, Lender::lend(outboxes.ok_or(EINVAL)?));
         let this = try_pin_init!(Self {
-            queue: Padded(TxQueue::new(device, index as u32, Transmitter::new(index, is_basic))?),
+            queue: Padded(TxQueue::new(device, index as u32, transmitter)?),
             connections <- new_bh_lock!(None, "Channel::connections"),
             index,
         });
@@ -63,26 +74,34 @@ impl Channel {
     }
 }
 
-/// An interface's channels, or in enhanced mode its provider.
+/// An interface's channels, and in enhanced mode its provider.
 pub(crate) struct Channels {
-    /// The adapter's driver, if that owns the queues. There is then one channel, which never
-    /// sends.
+    /// The adapter's driver, if that owns the queues. The channels then send no datagrams.
     pub(crate) provider: Option<Provider>,
     first: Pin<KBox<Channel>>,
     others: KVec<Pin<KBox<Channel>>>,
+    /// The outboxes of each sending channel. They are dropped after the channels' loans of them.
+    pub(crate) outboxes: KVec<Lender<OutboxLock>>,
     pub(crate) dev: Loan<DevState>,
 }
 
 impl Channels {
     pub(crate) fn new(dev: Loan<DevState>, provider: Option<Provider>) -> Result<Lender<Self>> {
-        let mut others = KVec::with_capacity(dev.max_channels() - 1, GFP_KERNEL)?;
+        let mut outboxes = KVec::new();
+        for _ in 0..dev.max_channels().min(limits::SENDING_CHANNELS) {
+            let lock = Lender::pin_init(new_bh_lock!(None, "Channels::outboxes"))?;
+            outboxes.push(lock, GFP_KERNEL)?;
+        }
+        let make = |index| Channel::new(&dev.netdev, index, provider.is_none(), &outboxes);
+        let (first, mut others) = (make(0)?, KVec::new());
         for index in 1..dev.max_channels() {
-            others.push(Channel::new(&dev.netdev, index, true)?, GFP_KERNEL)?;
+            others.push(make(index)?, GFP_KERNEL)?;
         }
         Lender::new(Self {
-            first: Channel::new(&dev.netdev, 0, provider.is_none())?,
             provider,
+            first,
             others,
+            outboxes,
             dev,
         })
     }
@@ -105,7 +124,7 @@ impl Channels {
     pub(crate) fn release_held(&self, gid: &Gid) -> bool {
         let (dev, cache) = (&*self.dev, self.dev.route_cache(gid));
         if let Some(provider) = &self.provider {
-            return enhanced::open_route(dev, provider, gid);
+            return enhanced::open_route(self, provider, gid);
         }
         for Channel { index, queue, .. } in self.iter().skip(cache.first_closed_queue(gid)) {
             queue.with_state(|transmitter| {
@@ -116,21 +135,35 @@ impl Channels {
         true
     }
 
-    /// Runs `f` under the first transmit lock, if the interface can have connections now.
-    pub(crate) fn with_outboxes<R>(&self, f: impl FnOnce(&mut Outboxes) -> Option<R>) -> Option<R> {
-        self.first.queue.with_state(|it| f(it.outboxes.as_mut()?))
+    /// Runs `f` on the outboxes that transmit queue `index` sends through, if the interface can have
+    /// connections now.
+    #[inline]
+    pub(crate) fn with_outboxes<R>(
+        &self,
+        index: usize,
+        f: impl FnOnce(&mut Outboxes) -> Option<R>,
+    ) -> Option<R> {
+        let lock = self.outboxes.get(index.checked_rem(self.outboxes.len())?)?;
+        (*lock.lock()).as_mut().and_then(f)
     }
 
-    pub(crate) fn replace_outboxes(&self, new: Option<Outboxes>) -> Option<Outboxes> {
-        (self.first.queue).with_state(|it| mem::replace(&mut it.outboxes, new))
-    }
-
-    /// Submits the packets that `take` removes from a connection again, ahead of later ones.
-    pub(crate) fn resubmit(&self, take: impl FnOnce(&mut Outboxes) -> Option<Fifo>) {
-        self.first.queue.with_state(|transmitter| {
-            let packets = transmitter.outboxes.as_mut().and_then(take);
-            transmitter.send_held(&self.dev, &self.first.queue, packets.unwrap_or_default());
-        });
+    /// Submits the packets that `take` removes from an outbox of `channel` again, ahead of that
+    /// channel's later ones. Sleeps.
+    pub(crate) fn resubmit(
+        &self,
+        channel: usize,
+        take: impl FnOnce(&mut Outboxes) -> Option<Fifo>,
+    ) {
+        let take = || self.with_outboxes(channel, take).unwrap_or_default();
+        let index = match channel < self.dev.netdev.queues_in_use() {
+            true => channel,
+            false => 0,
+        };
+        if let Some(provider) = &self.provider {
+            return enhanced::resubmit(self, provider, index, take);
+        }
+        let queue = &self.get(index).queue;
+        queue.with_state(|transmitter| transmitter.send_held(&self.dev, queue, take()));
     }
 
     /// Ends a provider's stale batches, reports a send that the adapter has kept for too long, and

@@ -11,7 +11,6 @@ use super::{
 };
 use crate::{
     base::stats::ChannelState,
-    dev_state::DevState,
     qp::recv::ReceiveManager, //
 };
 use kernel::sync::atomic::{
@@ -62,23 +61,18 @@ pub(crate) struct Poller {
 /// be more to do.
 #[inline]
 fn poll_connections(
-    dev: &DevState,
+    channels: &Channels,
     channel: &Channel,
     context: &napi::Context,
     budget: usize,
 ) -> (usize, bool) {
-    let due = &dev.channel(channel.index).connections_due;
+    let due = &channels.dev.channel(channel.index).connections_due;
     // Pairs with the store in `PendingSets::announce`.
     if !due.load(Relaxed) || !due.xchg(false, Full) {
         return (0, false);
     }
-    // Only the first channel calls `complete`, since all RC sends use the first transmit queue.
-    let complete = |slot| {
-        let more = (channel.queue).with_state_in(context, |it| {
-            it.outboxes.as_mut()?.complete(dev, slot, context)
-        });
-        more == Some(true)
-    };
+    let complete =
+        |slot| channels.with_outboxes(channel.index, |it| it.complete(slot, context)) == Some(true);
     let mut receivers = channel.connections.lock();
     let (done, more) = (*receivers)
         .as_mut()
@@ -87,6 +81,24 @@ fn poll_connections(
         due.store(true, Relaxed);
     }
     (done, more)
+}
+
+/// The NAPI poll of a channel that has no UD QP, in enhanced mode.
+pub(crate) struct ConnectionPoller {
+    pub(crate) channel: usize,
+    pub(crate) channels: Loan<Channels>,
+}
+
+impl napi::Poller for ConnectionPoller {
+    type Interrupt = ();
+
+    fn poll(&mut self, context: &napi::Context) -> usize {
+        let (channel, budget) = (self.channels.get(self.channel), context.budget());
+        match poll_connections(&self.channels, channel, context, budget) {
+            (_, true) => budget,
+            (done, false) => done,
+        }
+    }
 }
 
 /// The most polls that one trim of the page pool takes, which is enough to empty a full pool. A
@@ -123,7 +135,7 @@ impl napi::Poller for Poller {
             tx::complete(dev, &channel.queue, &state.sent, &mut self.reaper, context);
         // Connections get half of the budget, so that they and datagrams cannot starve each other.
         let (mut done, more_connected) =
-            poll_connections(dev, channel, context, budget.div_ceil(2));
+            poll_connections(&self.channels, channel, context, budget.div_ceil(2));
         if self.channel == 0 {
             done += self.datagrams.receive(context, budget - done).0;
             if self.datagrams.has_failed() {

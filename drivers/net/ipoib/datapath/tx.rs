@@ -15,8 +15,12 @@ use crate::{
         offload,
         send, //
     },
-    rc::tx::Outboxes, //
+    rc::tx::{
+        OutboxLock,
+        Outboxes, //
+    },
 };
+use core::mem;
 use kernel::{
     prelude::*,
     sync::{
@@ -42,7 +46,6 @@ use net::{
 };
 use proto::{
     address::Pkey,
-    frame,
     port::EventSet,
     time::Time,
     timeouts::{
@@ -56,6 +59,7 @@ use rdma::qp::{
     Reaper,
     Sender, //
 };
+use support::loan::Loan;
 
 /// The free send queue entries that a stopped queue waits for, so that it wakes to a batch.
 const WAKE_ROOM: usize = 32;
@@ -89,8 +93,10 @@ pub(crate) struct Transmitter {
     running: Option<(Sender, Handle)>,
     /// The keys, while the interface is in the subnet.
     pub(crate) keys: Option<Keys>,
-    /// The outboxes of connected mode, on the first channel while the interface is in the subnet.
-    pub(crate) outboxes: Option<Outboxes>,
+    /// The outboxes that this channel sends through in connected mode.
+    outboxes: Loan<OutboxLock>,
+    /// Whether one of those may have packets staged.
+    has_staged_messages: bool,
     /// Packets that have a route, and wait for room in the send queue. The stack's queue stays
     /// stopped meanwhile, which keeps the order and bounds the backlog.
     backlog: Fifo,
@@ -101,13 +107,14 @@ pub(crate) struct Transmitter {
 }
 
 impl Transmitter {
-    pub(crate) fn new(channel: usize, drives_queue: bool) -> Self {
+    pub(crate) fn new(channel: usize, drives_queue: bool, outboxes: Loan<OutboxLock>) -> Self {
         Self {
             channel,
             drives_queue,
             running: None,
             keys: None,
-            outboxes: None,
+            outboxes,
+            has_staged_messages: false,
             backlog: Fifo::default(),
             needed: 1,
             stall: StallWatch::default(),
@@ -159,24 +166,24 @@ impl Transmitter {
             let held = cache.hold(to.gid, skb);
             return held.unwrap_or_else(|(skb, cause)| dev.discard(skb, cause));
         };
+        if send::may_connect(dev, &to, &skb) {
+            if let Some(outboxes) = &mut *self.outboxes.lock() {
+                self.has_staged_messages = true;
+                let Some(datagram) = outboxes.submit(to, route.lid, skb) else {
+                    return;
+                };
+                skb = datagram;
+            }
+        }
+
+        if skb.is_big() {
+            return self.split(dev, skb);
+        }
         let read = |how| offload::parse_tso(&how, skb.linear(), skb.size() as usize);
         let tso = match skb.segmentation().map(read) {
             Some(None) => return dev.discard(skb, Counter::TxDropOffload),
             tso => tso.flatten(),
         };
-
-        let may_connect = dev.is_connected_mode() && !to.gid.is_multicast() && tso.is_none();
-        if let Some(outboxes) = self
-            .outboxes
-            .as_mut()
-            .filter(|_| may_connect && frame::suits_connection(skb.linear()))
-        {
-            let Some(datagram) = outboxes.submit(dev, to, route.lid, skb) else {
-                return;
-            };
-            skb = datagram;
-        }
-
         if offload::longest_datagram(&skb, tso.as_ref()) > route.max_datagram {
             return dev.refuse_oversize(skb, route.max_datagram);
         }
@@ -201,11 +208,24 @@ impl Transmitter {
         staged.unwrap_or_else(|cause| dev.counters.count(cause))
     }
 
+    /// Puts the parts of a BIG TCP packet at the front of the backlog. No adapter is known to take
+    /// more than 64 KiB in one datagram send.
+    #[cold]
+    fn split(&mut self, dev: &DevState, mut skb: SkBuff) {
+        let Ok(parts) = skb.split_big() else {
+            return dev.discard(skb, Counter::TxDropOffload);
+        };
+        skb.consume(None);
+        let later = mem::replace(&mut self.backlog, parts);
+        self.backlog.append(later);
+    }
+
     /// Posts what is staged, or frees it.
     #[inline]
     fn flush(&mut self, dev: &DevState, queue: &TransmitQueue) {
-        if let Some(outboxes) = &mut self.outboxes {
-            outboxes.flush(dev);
+        if self.has_staged_messages {
+            self.has_staged_messages = false;
+            self.outboxes.lock().iter_mut().for_each(Outboxes::flush);
         }
         let Some((sender, _)) = self.running.as_mut().filter(|it| it.0.staged() != 0) else {
             return;
@@ -306,7 +326,7 @@ impl Transmitter {
     }
 
     fn drop_backlog(&mut self, dev: &DevState) {
-        dev.discard_all(core::mem::take(&mut self.backlog), Counter::TxDropDown);
+        dev.discard_all(mem::take(&mut self.backlog), Counter::TxDropDown);
         self.needed = 1;
     }
 }

@@ -156,9 +156,11 @@ impl UdQueues {
         max_datagram: u32,
     ) -> Result<Self> {
         let dev = &channels.dev;
-        let mut pollers = KVec::with_capacity(dev.max_channels(), GFP_KERNEL)?;
-        for channel in channels.iter() {
-            pollers.push(Napi::new(&dev.netdev, channel.index)?, GFP_KERNEL)?;
+        // A provider needs only one QP of ours.
+        let count = channels.provider.as_ref().map_or(dev.max_channels(), |_| 1);
+        let mut pollers = KVec::with_capacity(count, GFP_KERNEL)?;
+        for index in 0..count {
+            pollers.push(Napi::new(&dev.netdev, index)?, GFP_KERNEL)?;
         }
         Ok(Self {
             running: KVec::new(),
@@ -218,13 +220,9 @@ impl UdQueues {
         Ok(())
     }
 
-    /// A handle to each channel's NAPI instance, in use or not.
-    pub(crate) fn napi_handles(&self) -> Result<KVec<Handle>> {
-        let mut napi_handles = KVec::with_capacity(self.pollers.len(), GFP_KERNEL)?;
-        for poller in &self.pollers {
-            napi_handles.push(poller.handle(), GFP_KERNEL)?;
-        }
-        Ok(napi_handles)
+    /// A handle to the NAPI instance of each channel that can have a UD QP, in use or not.
+    pub(crate) fn napi_handles(&self) -> impl Iterator<Item = Handle> + '_ {
+        self.pollers.iter().map(Napi::handle)
     }
 
     fn create_qp(&self, channel: usize) -> Result<StoppedQp> {

@@ -96,10 +96,6 @@ pub(crate) struct Options {
     pub(crate) guid: Option<Guid>,
 }
 
-/// Why an interface in enhanced mode refuses connected mode.
-pub(crate) const NO_CONNECTED_MODE: &CStr =
-    c"Enhanced mode has no connected mode; load the driver with ipoib_enhanced=0";
-
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
     /// The interface that comes with the port. Its P_Key is the port's first.
@@ -141,11 +137,12 @@ impl Interface {
         let dev = DevState::new(
             &device.device(),
             ScheduleEntry::new(&hca_port.schedule)?,
-            provider
-                .as_ref()
-                .map_or(device.device().max_queues(), |_| 1),
+            (device.device().max_queues()).min(Self::max_queues() as usize),
             new_waker!(&hca_port.hca.services.resolver_queue)?,
         )?;
+        if provider.is_some() {
+            dev.use_channels(dev.max_channels());
+        }
         let channels = Channels::new(Lender::lend(&dev), provider)?;
         dev.user_multicast.store(options.user_multicast, Relaxed);
         let this = Lender::pin_init(pin_init!(Self {
@@ -170,7 +167,7 @@ impl Interface {
             fixed_pkey,
             options.guid,
         )?;
-        control.resources.set_mode(options.connected);
+        control.resources.set_mode(rtnl, options.connected)?;
         if let chosen @ 1.. = this.dev.netdev.mtu() {
             control.resources.mtu.choose_nearest(chosen);
         }
@@ -194,6 +191,7 @@ impl Interface {
             offloads = offloads.with(Features::RXCSUM);
         }
         device.set_hw_features(offloads, MAX_SEGMENTS as u16);
+        device.allow_big_tcp();
         // A provider chooses its own offloads. mlx5 offers them whatever its adapter can do, so
         // they start on only if the adapter handles checksums.
         if this.provider().is_none() || verifies_checksums {
@@ -299,22 +297,15 @@ impl Interface {
     }
 
     pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
-        if self.provider().is_some() {
-            if connected {
-                self.dev.warn(format_args!(
-                    "{}",
-                    NO_CONNECTED_MODE.to_str().unwrap_or_default()
-                ));
-                return Err(EINVAL);
-            }
-            return Ok(());
-        }
-        let mtu = self.with_control(rtnl, |control, _| {
-            control.resources.set_mode(connected);
-            control.resources.mtu.get()
+        let mtu = self.with_control(rtnl, |control, rtnl| {
+            let resources = &mut control.resources;
+            (resources.set_mode(rtnl, connected)).map(|()| resources.mtu.get())
         });
+        let mtu = mtu.ok_or(ENODEV)??;
         self.dev.netdev.update_features(rtnl);
-        self.apply_mtu(rtnl, mtu.ok_or(ENODEV)?);
+        self.apply_mtu(rtnl, mtu);
+        // The step announces a change of the address's flags.
+        self.dev.request_step();
         Ok(())
     }
 
@@ -389,12 +380,8 @@ impl Operations for Interface {
         );
     }
 
-    #[inline]
-    fn select_queue(&self) -> Option<u16> {
-        self.dev.is_connected_mode().then_some(0)
-    }
-
     /// Connected mode has no TSO and no checksum offload, since no adapter offers them on an RC QP.
+    /// A provider keeps both for its datagrams, so this is not called in enhanced mode.
     fn fix_features(&self, wanted: Features) -> Features {
         match self.dev.is_connected_mode() {
             true => wanted.without(Features::TCP_UDP_CSUM.with(Features::TSO)),
@@ -475,7 +462,7 @@ impl UpperDriver for Interface {
     #[inline]
     fn transmit_to_lower(&self, skb: SkBuff, context: &mut Transmitting) -> Option<SkBuff> {
         let provider = self.provider()?;
-        enhanced::transmit(&self.dev, provider, self.partition(), skb, context)
+        enhanced::transmit(&self.channels, provider, self.partition(), skb, context)
     }
 
     fn counters_after(&self, skipped: usize, totals: &Statistics, values: &mut [u64]) {

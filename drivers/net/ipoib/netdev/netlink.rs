@@ -5,8 +5,7 @@
 use super::interface::{
     Interface,
     Options,
-    Role,
-    NO_CONNECTED_MODE, //
+    Role, //
 };
 use kernel::{
     prelude::*,
@@ -34,11 +33,10 @@ fn invalid(message: &'static CStr) -> Refusal {
     Refusal(EINVAL, Some(message))
 }
 
-/// Whether connected mode is asked of `interface` or its child, if any mode is.
-fn mode(interface: &Interface, attributes: &Attributes) -> Result<Option<bool>, Refusal> {
+/// Whether connected mode is asked for, if any mode is.
+fn mode(attributes: &Attributes) -> Result<Option<bool>, Refusal> {
     match attributes[MODE] {
         None => Ok(None),
-        Some(CONNECTED) if interface.provider().is_some() => Err(invalid(NO_CONNECTED_MODE)),
         Some(mode @ (DATAGRAM | CONNECTED)) => Ok(Some(mode == CONNECTED)),
         Some(_) => Err(invalid(c"The mode is neither datagram nor connected")),
     }
@@ -64,7 +62,7 @@ impl Kind for Interface {
             through_sysfs: false,
         };
         let options = Options {
-            connected: mode(self, attributes)?.unwrap_or(false),
+            connected: mode(attributes)?.unwrap_or(false),
             user_multicast: attributes[UMCAST].is_some_and(|value| value != 0),
             guid: None,
         };
@@ -79,7 +77,7 @@ impl Kind for Interface {
 
     /// A P_Key in the request is ignored, as networkd repeats it in each change.
     fn change_link(&self, rtnl: &Rtnl, attributes: &Attributes) -> Result<(), Refusal> {
-        if let Some(connected) = mode(self, attributes)? {
+        if let Some(connected) = mode(attributes)? {
             self.set_mode(rtnl, connected)?;
         }
         if let Some(value) = attributes[UMCAST] {

@@ -185,6 +185,17 @@ pub fn linear_len(protocol: EtherType, payload: &[u8], has_gro: bool) -> usize {
     }
 }
 
+/// The hash of the datagrams from the port at `lid`.
+///
+/// GRO holds eight flows in each of eight buckets, which it chooses by the hash's low bits. With an
+/// LMC, those bits of all LIDs are zero. The sender's QP is left out: a flow that moves to another of
+/// its channels could otherwise overtake itself.
+#[inline]
+pub fn source_hash(lid: u16) -> u32 {
+    const GOLDEN_RATIO: u32 = 0x9e37_79b1;
+    u32::from(lid).wrapping_mul(GOLDEN_RATIO).rotate_left(3)
+}
+
 /// The port that an ARP or neighbour discovery packet gives as its sender's.
 ///
 /// With the packet's source LID, that shows when a peer has moved.

@@ -80,6 +80,10 @@ pub const TOO_BIG_BYTES: usize = 8 * MIB;
 /// Connections in each direction. Further peers are sent datagrams, or rejected.
 pub const CONNECTIONS: usize = 16_384;
 
+/// The channels that send on connections, each with its own to a peer. Further channels use theirs.
+/// So [`CONNECTIONS`] is enough for 4,096 peers.
+pub const SENDING_CHANNELS: usize = 4;
+
 /// Whether another packet may wait for a connection, when `own` bytes wait for it
 /// already, and `total` for all.
 ///
@@ -101,7 +105,7 @@ pub const LEAST_CONNECTION_BUFFERS: u32 = 4;
 /// messages have arrived faster than they were polled. A sender that finds no buffer tries
 /// again for 31 ms, which gives the queue time to grow.
 pub fn connection_buffers(burst: usize) -> usize {
-    burst.saturating_mul(4).max(64)
+    burst.saturating_mul(4).max(24)
 }
 
 /// The incoming connections of an adapter with no shared receive queue, for the

@@ -193,8 +193,9 @@ fn deliver(
         Audience::Multicast => PacketType::Multicast,
         Audience::Echo => return Err(Counter::RxDropOwnMulticast),
     };
+    let source_lid = message.source_lid();
     if let Some(peer) = frame::announced_port(protocol, message.payload_start()) {
-        if let Some(lid) = message.source_lid() {
+        if let Some(lid) = source_lid {
             dev.paths.heard_from(&peer, lid);
         }
     }
@@ -203,9 +204,11 @@ fn deliver(
     let link_header = frame::stack_header(None, protocol);
     let linear_len = frame::linear_len(protocol, message.payload_start(), context.has_gro());
     let packet = message.into_packet(context, &link_header, linear_len);
-    packet
-        .ok_or(Counter::RxAllocFailed)?
-        .deliver(protocol.0, packet_type);
+    let mut packet = packet.ok_or(Counter::RxAllocFailed)?;
+    if let Some(lid) = source_lid {
+        packet.set_source_hash(frame::source_hash(lid));
+    }
+    packet.deliver(protocol.0, packet_type);
 
     delivered.packets = delivered.packets.wrapping_add(1);
     delivered.bytes = delivered.bytes.wrapping_add(len);

@@ -39,6 +39,12 @@ pub(crate) fn destination(skb: &mut SkBuff, pkey: Pkey) -> Result<LinkAddress, C
     })
 }
 
+/// Whether a packet for `to` is one for a connection, unless the peer turns out to refuse those.
+#[inline]
+pub(crate) fn may_connect(dev: &DevState, to: &LinkAddress, skb: &SkBuff) -> bool {
+    dev.is_connected_mode() && !to.gid.is_multicast() && frame::suits_connection(skb.linear())
+}
+
 /// Posts the staged work requests, if the send shutter is open. Any that are not posted are freed,
 /// and their bytes returned with the error.
 #[inline]

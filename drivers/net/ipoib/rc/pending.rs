@@ -13,6 +13,7 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::atomic::{
+        Atomic,
         AtomicFlag,
         Full,
         Release, //
@@ -30,18 +31,25 @@ pub(crate) fn new_slot_set() -> Result<SlotSet> {
     SlotSet::new(2 * limits::CONNECTIONS)
 }
 
+/// The connections of one channel that may have completions, and the NAPI instance that polls them.
+pub(crate) struct ChannelSets {
+    pub(crate) sent: SlotSet,
+    pub(crate) received: SlotSet,
+    napi: Handle,
+}
+
 /// Sets of an interface's connections. A slot that is left in one after its connection has gone
 /// does no harm.
 pub(crate) struct PendingSets {
     pub(crate) in_use: SlotSet,
-    /// The connections that may have send completions, for the first channel's NAPI poll.
-    pub(crate) sent: SlotSet,
-    /// For each channel: the connections that may have receive completions, and its NAPI instance.
-    pub(crate) channels: KVec<(SlotSet, Handle)>,
+    pub(crate) channels: KVec<ChannelSets>,
     /// The connections that the CM worker is to step.
     pub(crate) to_step: SlotSet,
     /// The connections that the CM worker is to close. It removes a slot once it has done so.
     pub(crate) failed: SlotSet,
+    /// The outboxes of all channels, and the memory of the packets that wait in them.
+    pub(super) outboxes: Atomic<usize>,
+    pub(super) waiting_bytes: Atomic<usize>,
     pub(crate) waker: Waker,
     pub(crate) dev: Loan<DevState>,
     sweep: AtomicFlag,
@@ -51,14 +59,20 @@ impl PendingSets {
     pub(crate) fn new(dev: &Loan<DevState>, waker: Waker, pollers: KVec<Handle>) -> Result<Self> {
         let mut channels = KVec::with_capacity(pollers.len(), GFP_KERNEL)?;
         for napi in pollers {
-            channels.push((new_slot_set()?, napi), GFP_KERNEL)?;
+            let sets = ChannelSets {
+                sent: new_slot_set()?,
+                received: new_slot_set()?,
+                napi,
+            };
+            channels.push(sets, GFP_KERNEL)?;
         }
         Ok(Self {
             in_use: new_slot_set()?,
-            sent: new_slot_set()?,
             channels,
             to_step: new_slot_set()?,
             failed: new_slot_set()?,
+            outboxes: Atomic::new(0),
+            waiting_bytes: Atomic::new(0),
             waker,
             dev: dev.clone(),
             sweep: AtomicFlag::new(false),
@@ -66,30 +80,24 @@ impl PendingSets {
     }
 
     #[inline]
-    fn announce(&self, channel: usize) {
-        if let Some((_, napi)) = self.channels.get(channel) {
-            self.dev
-                .channel(channel)
-                .connections_due
-                .store(true, Release);
-            napi.schedule();
+    fn announce(&self, slot: Slot, channel: usize, set: impl FnOnce(&ChannelSets) -> &SlotSet) {
+        if let Some(sets) = self.channels.get(channel) {
+            set(sets).insert(slot);
+            (self.dev.channel(channel).connections_due).store(true, Release);
+            sets.napi.schedule();
         }
     }
 
     /// Has a connection's send CQ polled. For interrupts, or with bottom halves off.
     #[inline]
-    pub(crate) fn report_sent(&self, slot: Slot) {
-        self.sent.insert(slot);
-        self.announce(0);
+    pub(crate) fn report_sent(&self, slot: Slot, channel: usize) {
+        self.announce(slot, channel, |sets| &sets.sent);
     }
 
     /// Has a connection's receive CQ polled. For interrupts, or with bottom halves off.
     #[inline]
     pub(crate) fn report_received(&self, slot: Slot, channel: usize) {
-        if let Some((received, _)) = self.channels.get(channel) {
-            received.insert(slot);
-            self.announce(channel);
-        }
+        self.announce(slot, channel, |sets| &sets.received);
     }
 
     /// Has a connection stepped. For any context.
@@ -125,7 +133,7 @@ pub(crate) struct QpEvents {
 
 impl rdma::qp::Events for QpEvents {
     fn sent(&self) {
-        self.pending.report_sent(self.slot);
+        self.pending.report_sent(self.slot, self.channel);
     }
 
     fn received(&self) {

@@ -2,7 +2,10 @@
 
 //! The connections that one channel receives from, which its NAPI poll visits in turn.
 
-use super::pending::PendingSets;
+use super::pending::{
+    ChannelSets,
+    PendingSets, //
+};
 use crate::{
     base::slots::Slot,
     qp::recv::ReceiveManager, //
@@ -25,6 +28,20 @@ pub(crate) struct RcReceiver {
     pub(crate) used: bool,
     /// The peer's address, if the peer asked for the connection.
     pub(crate) incoming_peer: Option<LinkAddress>,
+}
+
+/// Has `complete` take a batch of send completions of each connection that has reported some. Both
+/// it and this return whether there may be more.
+fn complete_sends(sets: &ChannelSets, cursor: &mut Slot, complete: impl Fn(Slot) -> bool) -> bool {
+    for _ in 0..VISITS {
+        let Some(slot) = sets.sent.take(cursor) else {
+            return false;
+        };
+        if complete(slot) {
+            sets.sent.insert(slot);
+        }
+    }
+    true
 }
 
 /// A channel's connections. Each CQ is armed when it has been emptied, not when the poll ends.
@@ -57,21 +74,6 @@ impl RcReceivers {
         Some((slot, receiver.incoming_peer))
     }
 
-    /// Has `complete` take a batch of send completions of each connection that has reported
-    /// some. Both it and this return whether there may be more.
-    fn complete_sends(&mut self, complete: impl Fn(Slot) -> bool) -> bool {
-        let pending = &*self.pending;
-        for _ in 0..VISITS {
-            let Some(slot) = pending.sent.take(&mut self.send_cursor) else {
-                return false;
-            };
-            if complete(slot) {
-                pending.sent.insert(slot);
-            }
-        }
-        true
-    }
-
     /// Receives up to `budget` messages. Returns how many, and whether there is more to do.
     pub(crate) fn poll(
         &mut self,
@@ -79,10 +81,11 @@ impl RcReceivers {
         budget: usize,
         complete: impl Fn(Slot) -> bool,
     ) -> (usize, bool) {
-        let more_sent = self.channel == 0 && self.complete_sends(complete);
-        let Some((received, _)) = self.pending.channels.get(self.channel) else {
-            return (0, more_sent);
+        let Some(sets @ ChannelSets { received, .. }) = self.pending.channels.get(self.channel)
+        else {
+            return (0, false);
         };
+        let more_sent = complete_sends(sets, &mut self.send_cursor, complete);
         let mut done = 0;
         for _ in 0..VISITS {
             if done >= budget {

@@ -62,6 +62,8 @@ pub enum Unsent {
     /// The provider is closed, the queue is not in use, the packet's linear part lacks the link
     /// header, or the AH is of another adapter.
     Refused(SkBuff),
+    /// The packet is a BIG TCP packet that could not be split, as memory is short.
+    Unsplit(SkBuff),
 }
 
 /// What a transmit queue's lock protects.
@@ -79,6 +81,9 @@ struct State {
     promised: u32,
     /// Whether [`Provider::flush_stale`] has seen those packets before.
     is_stale: bool,
+    /// If the queue has stopped amid the parts of a BIG TCP packet: a sum of that packet's headers,
+    /// by which it is known when the stack offers it again, and how many parts have gone.
+    interrupted: Option<(u64, usize)>,
 }
 
 /// The transmit queues of a provider's net device.
@@ -212,6 +217,70 @@ impl Provider {
     /// with [`flush`](Self::flush).
     #[inline(always)]
     pub fn send(
+        &self,
+        context: &mut Transmitting,
+        skb: SkBuff,
+        handle: &AddressHandle,
+        qpn: u32,
+    ) -> Result<(), Unsent> {
+        match skb.is_big() {
+            true => self.send_in_parts(context, skb, handle, qpn),
+            false => self.send_whole(context, skb, handle, qpn),
+        }
+    }
+
+    /// Sends a BIG TCP packet in parts of 64 KiB, as no firmware is known to take more.
+    ///
+    /// A provider does not tell us when it wakes a queue. So if that stops before the last part, the
+    /// whole packet goes back to the stack, and the next attempt skips the parts that have gone.
+    #[inline(never)]
+    fn send_in_parts(
+        &self,
+        context: &mut Transmitting,
+        mut skb: SkBuff,
+        handle: &AddressHandle,
+        qpn: u32,
+    ) -> Result<(), Unsent> {
+        /// Enough of a packet to hold its sequence number, after an IPv6 header.
+        const HEADERS_LEN: usize = ADDRESS_LEN + HEADER_LEN + 48;
+
+        let Ok(mut parts) = skb.split_big() else {
+            self.flush(context);
+            return Err(Unsent::Unsplit(skb));
+        };
+        let mix = |sum: u64, &byte: &u8| sum.wrapping_mul(257).wrapping_add(byte.into());
+        let sum = |skb: &SkBuff| skb.linear().iter().take(HEADERS_LEN).fold(0, mix);
+        let swap = |context: &mut Transmitting, new| {
+            let state = self.queues.queues.get(context.queue())?.state(context)?;
+            mem::replace(&mut state.interrupted, new)
+        };
+        let earlier = swap(context, None).filter(|&(of_earlier, _)| of_earlier == sum(&skb));
+        let (gone, more) = (earlier.map_or(0, |it| it.1), context.more_to_come());
+        let count = parts.len();
+        while let Some(part) = parts.pop() {
+            let index = count - parts.len() - 1;
+            if index < gone {
+                part.consume(None);
+                continue;
+            }
+            context.promise_more(more || !parts.is_empty());
+            match self.send_whole(context, part, handle, qpn) {
+                Ok(()) => {}
+                Err(Unsent::Busy(part)) => {
+                    part.consume(None);
+                    core::iter::from_fn(|| parts.pop()).for_each(|part| part.consume(None));
+                    swap(context, Some((sum(&skb), index)));
+                    return Err(Unsent::Busy(skb));
+                }
+                Err(_) => return Err(Unsent::Refused(skb)),
+            }
+        }
+        skb.consume(None);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_whole(
         &self,
         context: &mut Transmitting,
         skb: SkBuff,
