@@ -2,6 +2,7 @@
 """The tests that need no simulator. Each may leave the interface's settings changed."""
 
 import os
+import re
 from collections.abc import Callable
 
 import links
@@ -10,6 +11,7 @@ from commands import Failure, Skip, attempt, ip, run, wait_for
 from peer import GROUP, Peer
 
 IP_AND_UDP_HEADERS = 28
+BIG_TCP_SIZE = 185_000
 
 
 def wait_for_carrier(netif: str) -> None:
@@ -64,6 +66,23 @@ def other_mode(netif: str, peer: Peer) -> None:
         raise Skip(f"this adapter has no {mode} mode: {error.strerror}") from error
     reach(netif, peer)
     tcp(netif, peer)
+
+
+def big_tcp(netif: str, peer: Peer) -> None:
+    link = ip("-details", "link", "show", "dev", netif)[0]
+    if link.get("tso_max_size", 0) < BIG_TCP_SIZE:
+        raise Skip("this driver takes at most 64 KiB")
+    sizes = {key: link[key] for key in link if re.fullmatch("g[sr]o_(ipv4_)?max_size", key)}
+    try:
+        for key in sizes:
+            run("ip", "link", "set", "dev", netif, key, str(BIG_TCP_SIZE))
+        # TCP makes big packets only once its window has grown.
+        probes.tcp(peer.ipv4, peer.ports["tcp"], 8 << 20)
+        if peer.ipv6:
+            probes.tcp(peer.ipv6, peer.ports["tcp6"], 8 << 20)
+    finally:
+        for key, size in sizes.items():
+            attempt("ip", "link", "set", "dev", netif, key, str(size))
 
 
 def down_and_up(netif: str, peer: Peer) -> None:
@@ -143,6 +162,7 @@ CHECKS: list[Callable[[str, Peer], None]] = [
     no_errors_under_load,
     small_mtu,
     other_mode,
+    big_tcp,
     down_and_up,
     offloads_off,
     small_rings,

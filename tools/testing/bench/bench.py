@@ -12,11 +12,19 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 import chart
-from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Samples, by_adapter, chosen, run
-from table import INSTRUCTIONS, MEMORY, POSTS, Row, print_rows
-
-# The C driver and veth have nothing to turn off, so these cases are the same for them.
-BASELINES = {"tcp_plain": "tcp"}
+from guest import (
+    BUILD,
+    CASES,
+    INTERRUPTS,
+    OURS,
+    THEIRS,
+    Samples,
+    by_guest,
+    chosen,
+    on_chosen_adapters,
+    run,
+)
+from table import BUSIEST, CHOICES, INSTRUCTIONS, MEMORY, POSTS, Row, print_rows
 
 POSTS_CASE, POSTS_AIMS = "tcp", (8, 32)
 
@@ -47,9 +55,13 @@ def ipoib_steps(names: list[str], repeats: int) -> Iterator[str]:
 
 def veth_steps(names: list[str]) -> Iterator[str]:
     for name in names:
-        if case := CASES.get(name):
+        if (case := CASES.get(name)) and not case.is_choice:
             yield f"use_veth {case.offloads} {case.mtu}"
             yield from case.samples(f"{name}/veth", 1)
+
+
+def baseline_of(name: str) -> str:
+    return name in CASES and CASES[name].against or name
 
 
 def aims(pair: tuple[float, float] | None, mode: str) -> tuple[float | None, float | None]:
@@ -60,12 +72,19 @@ def aims(pair: tuple[float, float] | None, mode: str) -> tuple[float | None, flo
 
 def make_rows(theirs: Samples, ours: Samples) -> Iterator[Row]:
     for name, case in CASES.items():
-        baseline = BASELINES.get(name, name)
+        baseline = baseline_of(name)
         for mode in INTERRUPTS:
             if (key := f"{name}/{mode}") in ours:
-                costs = theirs[f"{baseline}/{mode}"], ours[key], theirs[f"{baseline}/veth"]
+                costs = theirs[f"{baseline}/{mode}"], ours[key], theirs.get(f"{baseline}/veth", [])
                 labels = case.title, case.traffic.unit, mode
-                yield Row(key, INSTRUCTIONS, *labels, *costs, *aims(case.aims, mode))
+                if case.is_choice and case.aims:
+                    yield Row(key, CHOICES, *labels, *costs, *case.aims)
+                else:
+                    yield Row(key, INSTRUCTIONS, *labels, *costs, *aims(case.aims, mode))
+    for name, case in CASES.items():
+        if case.cpus > 1 and (key := f"{name}/immediate/busiest") in ours:
+            shares = theirs[f"{baseline_of(name)}/immediate/busiest"], ours[key]
+            yield Row(key, BUSIEST, case.title, "", "immediate", *shares)
     for mode in INTERRUPTS:
         if (key := f"{POSTS_CASE}/{mode}/posts") in ours:
             labels = "Post calls, TCP 2044", "packet", mode
@@ -106,11 +125,11 @@ def main() -> int:
     offered = [*CASES, "memory", *GROWTH]
     theirs: Samples = {}
     ours: Samples = {}
-    for adapter, names in by_adapter(chosen("CASES", offered, offered)).items():
-        baselines = list(dict.fromkeys(BASELINES.get(name, name) for name in names))
-        steps = [*veth_steps(baselines), *ipoib_steps(baselines, int(repeats))]
-        theirs |= run(THEIRS, adapter, steps)
-        ours |= run(OURS, adapter, [*ipoib_steps(names, int(repeats))])
+    wanted = on_chosen_adapters(chosen("CASES", offered, offered))
+    for guest, names in by_guest([*map(baseline_of, wanted)]).items():
+        theirs |= run(THEIRS, guest, [*veth_steps(names), *ipoib_steps(names, int(repeats))])
+    for guest, names in by_guest(wanted).items():
+        ours |= run(OURS, guest, [*ipoib_steps(names, int(repeats))])
 
     if rows := list(make_rows(theirs, ours)):
         print_rows(rows)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from html import escape
 
-from table import INSTRUCTIONS, MEMORY, POSTS, Row
+from table import CHOICES, INSTRUCTIONS, MEMORY, POSTS, Row
 
 WIDTH, LEFT, RIGHT, FIGURES = 780, 230, 700, 770
 ROW, BAR = 26, 14
@@ -80,7 +80,8 @@ def draw(rows: list[Row]) -> str:
     parts += [goal_mark(470, 42), text(480, 42, "Goal")]
     top = 80
     for heading, sections, log in (
-        ("Instructions", [INSTRUCTIONS], False),
+        ("ConnectX-4 and later, against C in enhanced mode: instructions", [CHOICES], False),
+        ("Other adapters and paths, against C on the same: instructions", [INSTRUCTIONS], False),
         ("Calls to the adapter, and memory (logarithmic)", [POSTS, MEMORY], True),
     ):
         shown = [row for row in rows if row.section in sections]

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QEMU plugin that counts the instructions between two markers, in a guest with one CPU.
+//! A QEMU plugin that counts the instructions between two markers, in a guest whose CPUs take
+//! turns on one thread.
 //!
-//! Its one argument is `directory=PATH`. At each closing marker it writes two files there:
-//! `instructions` has the total, and `blocks` a line `ADDRESS COUNT` for each block of code that
-//! ran. All of user space is one block, at address 0.
+//! Its one argument is `directory=PATH`. At each closing marker it writes three files there:
+//! `instructions` has the total, `busiest` the most of any CPU, and `blocks` a line `ADDRESS COUNT`
+//! for each block of code that ran. All of user space is one block, at address 0.
 
 #[path = "../traffic/marker.rs"]
 mod marker;
@@ -20,6 +21,7 @@ use std::{
     },
     fs,
     io,
+    ops::Range,
     path::PathBuf,
     process,
     ptr,
@@ -65,6 +67,7 @@ unsafe extern "C" {
         callback: OnTranslation,
         data: *mut c_void,
     );
+    safe fn qemu_plugin_num_vcpus() -> c_int;
     safe fn qemu_plugin_scoreboard_new(size: usize) -> *mut c_void;
     fn qemu_plugin_insn_data(instruction: Instruction, to: *mut u8, room: usize) -> usize;
     fn qemu_plugin_register_vcpu_insn_exec_cb(
@@ -94,30 +97,40 @@ fn counters() -> MutexGuard<'static, BTreeMap<u64, Counter>> {
     COUNTERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-extern "C" fn start(cpu: c_uint, _: *mut c_void) {
+fn cpus() -> Range<c_uint> {
+    0..qemu_plugin_num_vcpus().unsigned_abs()
+}
+
+extern "C" fn start(_: c_uint, _: *mut c_void) {
     for &counter in counters().values() {
-        // SAFETY: The counter is live, and QEMU named the CPU.
-        unsafe { qemu_plugin_u64_set(counter, cpu, 0) };
+        // SAFETY: The counter is live, and QEMU has that CPU.
+        cpus().for_each(|cpu| unsafe { qemu_plugin_u64_set(counter, cpu, 0) });
     }
 }
 
-fn save(cpu: c_uint) -> io::Result<()> {
-    let (mut total, mut blocks) = (0, String::new());
+fn save() -> io::Result<()> {
+    let (mut totals, mut blocks) = (vec![0; cpus().len()], String::new());
     for (address, &counter) in counters().iter() {
-        // SAFETY: The counter is live, and QEMU named the CPU.
-        let count = unsafe { qemu_plugin_u64_get(counter, cpu) };
+        let mut count = 0;
+        for (cpu, total) in cpus().zip(&mut totals) {
+            // SAFETY: The counter is live, and QEMU has that CPU.
+            let own = unsafe { qemu_plugin_u64_get(counter, cpu) };
+            (count, *total) = (count + own, *total + own);
+        }
         if count != 0 {
-            total += count;
             blocks += &format!("{address:x} {count}\n");
         }
     }
+    let (total, busiest) = (totals.iter().sum::<u64>(), totals.iter().max());
     let directory = DIRECTORY.get().ok_or(io::ErrorKind::NotFound)?;
     fs::write(directory.join("blocks"), blocks)?;
+    let busiest = busiest.unwrap_or(&0);
+    fs::write(directory.join("busiest"), format!("{busiest}\n"))?;
     fs::write(directory.join("instructions"), format!("{total}\n"))
 }
 
-extern "C" fn stop(cpu: c_uint, _: *mut c_void) {
-    if let Err(error) = save(cpu) {
+extern "C" fn stop(_: c_uint, _: *mut c_void) {
+    if let Err(error) = save() {
         // Or the guest would read the count before this one.
         eprintln!("error: cannot save the count of instructions: {error}");
         process::abort();

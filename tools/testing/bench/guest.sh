@@ -10,6 +10,8 @@ set -euo pipefail
 
 # The hosts between which `sample` sends.
 FROM=a TO=b
+# Where it sends to, if not to the IPv4 address of the second.
+ADDRESS=
 # Unknown at first: the selftests choose the default.
 OFFLOADS=
 
@@ -52,7 +54,7 @@ use_adapters()
 		OFFLOADS=$1
 	fi
 	hosts_start
-	FROM=a TO=b
+	FROM=a TO=b ADDRESS=
 }
 
 # use_ipoib OFFLOADS 2044|4092|65520: the MTU chooses the partition and the mode.
@@ -80,7 +82,7 @@ use_veth()
 {
 	local host
 
-	FROM=e TO=f
+	FROM=e TO=f ADDRESS=
 	IPV4+=([e]=192.0.2.5 [f]=192.0.2.6)
 	IPV6+=([e]=2001:db8::5 [f]=2001:db8::6)
 	namespace_add e
@@ -106,6 +108,50 @@ plain_interfaces()
 {
 	on $FROM ethtool -K ib$FROM tso off tx off >/dev/null
 	on $TO ethtool -K ib$TO tso off tx off >/dev/null
+}
+
+# Lets TCP send and merge packets of more than 64 KiB.
+big_tcp()
+{
+	local host
+
+	for host in $FROM $TO; do
+		host_ip "$host" "link set ib$host "{gso,gro}{,_ipv4}"_max_size 185000"
+	done
+}
+
+over_ipv6()
+{
+	ADDRESS=${IPV6[$TO]}
+}
+
+# many_peers COUNT: that many addresses lead to the receiver, each by a path of its own.
+many_peers()
+{
+	local peer lines=("route replace 198.51.100.0/24 dev ib$FROM")
+
+	for ((peer = 1; peer <= $1; peer++)); do
+		if [[ $FROM == e ]]; then link_read $TO address; else unknown_address $TO $peer; fi
+		lines+=("neigh replace 198.51.100.$peer lladdr $REPLY dev ib$FROM")
+	done
+	host_ip $FROM "${lines[@]}"
+	host_ip $TO "route replace local 198.51.100.0/24 dev lo"
+	ADDRESS=198.51.100.1
+	for ((peer = 1; peer <= $1; peer++)); do
+		reaches $FROM $TO 198.51.100.$peer
+	done
+}
+
+# Has a timer of the guest's take the place of the interrupts that follow the first. The model
+# raises those by the host's clock, so their number would differ from run to run.
+poll_by_timer()
+{
+	local host
+
+	for host in $FROM $TO; do
+		echo 8 >"$HOSTS_RUN/$host/class/net/ib$host/napi_defer_hard_irqs"
+		echo 200000 >"$HOSTS_RUN/$host/class/net/ib$host/gro_flush_timeout"
+	done
 }
 
 # interrupts MICROSECONDS
@@ -139,7 +185,7 @@ counters_sum()
 # send TRAFFIC-ARGUMENT...: prints the instructions that it took.
 send()
 {
-	traffic "$@" from=$FROM to=$TO "address=${IPV4[$TO]}" measure=1
+	traffic "$@" from=$FROM to=$TO "address=${ADDRESS:-${IPV4[$TO]}}" measure=1
 }
 
 # sample KEY UNITS TRAFFIC-ARGUMENT...: prints the instructions of one run, and
@@ -151,6 +197,7 @@ sample()
 	if [[ $FROM == e || $ADAPTER == mlx5* ]]; then
 		instructions=$(send "${@:3}")
 		echo "sample $1 $instructions $2"
+		echo "sample $1/busiest $(</run/vm/busiest) $instructions"
 		return
 	fi
 	counters_sum post_{send,recv,srq_recv}_calls

@@ -12,7 +12,19 @@ from bisect import bisect_right
 from collections import Counter
 from pathlib import Path
 
-from guest import BUILD, CASES, INTERRUPTS, OURS, THEIRS, Traffic, by_adapter, chosen, run
+from guest import (
+    BUILD,
+    CASES,
+    INTERRUPTS,
+    OURS,
+    THEIRS,
+    Guest,
+    Traffic,
+    by_guest,
+    chosen,
+    on_chosen_adapters,
+    run,
+)
 
 SHOWN = 50
 
@@ -73,7 +85,7 @@ def modes_of(name: str) -> list[str]:
     return chosen("INTERRUPTS", offered, offered[:1])
 
 
-def profile(driver: str, adapter: str, names: list[str], output: Path) -> None:
+def profile(driver: str, guest: Guest, names: list[str], output: Path) -> None:
     steps = []
     for name in names:
         steps += CASES[name].set_up()
@@ -82,7 +94,7 @@ def profile(driver: str, adapter: str, names: list[str], output: Path) -> None:
             steps += CASES[name].samples(f"{name}/{mode}", 1)
             steps.append(f"keep_blocks {name}-{mode}")
         steps.append(f"keep_symbols {name}")
-    run(driver, adapter, steps, "--output", str(output))
+    run(driver, guest, steps, "--output", str(output))
 
     for name in names:
         case = CASES[name]
@@ -101,11 +113,11 @@ def profile(driver: str, adapter: str, names: list[str], output: Path) -> None:
 
 
 def main() -> None:
-    default = next(iter(by_adapter(TCP_CASES).values()))
-    for adapter, names in by_adapter(chosen("CASES", CASES, default)).items():
+    default = on_chosen_adapters(TCP_CASES)[:1]
+    for guest, names in by_guest(on_chosen_adapters(chosen("CASES", CASES, default))).items():
         for driver in chosen("DRIVER", [THEIRS, OURS], [OURS]):
             with tempfile.TemporaryDirectory() as output:
-                profile(driver, adapter, names, Path(output))
+                profile(driver, guest, names, Path(output))
 
 
 if __name__ == "__main__":

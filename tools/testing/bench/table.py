@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from guest import OURS, THEIRS
 
-INSTRUCTIONS = "Guest instructions of sender and receiver, with their adapters' drivers"
+CHOICES = "ConnectX-4 and later, against C in enhanced mode: instructions of sender and receiver"
+BUSIEST = "The busiest CPU's share of those instructions"
+INSTRUCTIONS = "Other adapters and paths, against C on the same: instructions of both hosts"
 POSTS = "Calls to post send and post receive"
 MEMORY = "Bytes for each interface, with the adapter's queues"
 
@@ -39,7 +41,9 @@ class Row:
     @property
     def is_worse(self) -> bool:
         """By more than the runs differ among themselves."""
-        return self.ratio < 1 - max(spread(self.theirs), spread(self.ours), BOOT_NOISE)
+        return self.section != BUSIEST and self.ratio < 1 - max(
+            spread(self.theirs), spread(self.ours), BOOT_NOISE
+        )
 
     def meets(self, aim: float | None) -> bool | None:
         return None if aim is None else self.ratio >= aim

@@ -60,6 +60,7 @@ named_enum! {
         SendWrs = "send_wrs",
         CsumWrs = "csum_wrs",
         LsoWrs = "lso_wrs",
+        LsoTooLong = "lso_too_long",
         PostRecvCalls = "post_recv_calls",
         RecvWrs = "recv_wrs",
         PostSrqRecvCalls = "post_srq_recv_calls",

@@ -27,11 +27,13 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const USAGE: &str = "usage: traffic COMMAND from=NETNS NAME=VALUE...
 
-  tcp    to=NETNS address=IP bytes=N [warmup=N] [measure=1]
-         One stream. Every byte must arrive unchanged. The warm-up's bytes go
-         first, and are not measured.
-  udp    to=NETNS address=IP count=N [size=64] [window=16] [resume=PID] [pause=1] [measure=1]
+  tcp    to=NETNS address=IP bytes=N [warmup=N] [streams=1] [measure=1]
+         Streams side by side, of that many bytes each. Every byte must arrive
+         unchanged. The warm-up's bytes go first, and are not measured.
+  udp    to=NETNS address=IP count=N [size=64] [window=16] [peers=N] [resume=PID] [pause=1]
+         [measure=1]
          Datagrams, a window at a time. All must arrive, unchanged and in order.
+         With peers=N they go to that many consecutive IPv4 addresses in turn.
          Once the first window has been sent, the process PID gets SIGCONT, and
          with pause=1 this one stops until it gets SIGCONT.
   ping   address=IPV4 count=N [measure=1]

@@ -11,7 +11,7 @@ use std::{
 use crate::Result;
 
 const NAMES: &str = "address bytes count destination device from gap local measure pause payload \
-    protocol raw resume seconds size to vary warmup window";
+    peers protocol raw resume seconds size streams to vary warmup window";
 
 pub(crate) struct Options(HashMap<String, String>);
 

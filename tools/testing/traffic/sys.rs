@@ -12,7 +12,10 @@ use std::{
     },
     fs::File,
     io,
-    net::UdpSocket,
+    net::{
+        SocketAddrV4,
+        UdpSocket, //
+    },
     os::fd::{
         AsRawFd,
         FromRawFd,
@@ -177,13 +180,42 @@ impl From<&[u8]> for IoVec {
     }
 }
 
-/// Returns how many of the datagrams were sent.
-pub(crate) fn send_many(socket: &UdpSocket, datagrams: &[Vec<u8>]) -> io::Result<usize> {
+/// `struct sockaddr_in`.
+#[repr(C)]
+pub(crate) struct Peer {
+    family: u16,
+    port: [u8; 2],
+    address: [u8; 4],
+    padding: [u8; 8],
+}
+
+impl From<SocketAddrV4> for Peer {
+    fn from(peer: SocketAddrV4) -> Self {
+        Self {
+            family: AF_INET as u16,
+            port: peer.port().to_be_bytes(),
+            address: peer.ip().octets(),
+            padding: [0; 8],
+        }
+    }
+}
+
+/// Sends to each of `peers` in turn, or if there are none, to the socket's own. Returns how many of
+/// the datagrams were sent.
+pub(crate) fn send_many(
+    socket: &UdpSocket,
+    datagrams: &[Vec<u8>],
+    peers: &[Peer],
+) -> io::Result<usize> {
     let vectors: Vec<IoVec> = datagrams.iter().map(|bytes| bytes[..].into()).collect();
     let mut messages: Vec<_> = vectors.iter().map(IoVec::message).collect();
+    for (message, peer) in messages.iter_mut().zip(peers.iter().cycle()) {
+        message.header.name = ptr::from_ref(peer).cast();
+        message.header.name_length = size_of::<Peer>() as u32;
+    }
     let count = messages.len() as c_uint;
-    // SAFETY: `messages` holds `count` entries, which point through `vectors` to `datagrams`. All
-    // three outlive the call.
+    // SAFETY: `messages` holds `count` entries, which point through `vectors` to `datagrams`, and
+    // to `peers`. All outlive the call.
     check(unsafe { sendmmsg(socket.as_raw_fd(), messages.as_mut_ptr(), count, 0) })
 }
 

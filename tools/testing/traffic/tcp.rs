@@ -87,35 +87,53 @@ fn connect(options: &Options, patience: Duration) -> Result<(TcpStream, TcpStrea
     Ok((sender, receiver))
 }
 
+/// Moves `bytes` over one connection, and ends that if they are its `last`.
+fn transfer(
+    (sender, receiver): &(TcpStream, TcpStream),
+    pattern: &Pattern,
+    bytes: usize,
+    last: bool,
+    verify: bool,
+) -> Result {
+    thread::scope(|scope| {
+        let sending = scope.spawn(|| {
+            let sent = send(sender, pattern, bytes);
+            if last || sent.is_err() {
+                // This fails only if the connection is gone, which the receiver reports.
+                let _ = sender.shutdown(Shutdown::Write);
+            }
+            sent
+        });
+        let received = receive(receiver, verify.then_some(pattern), bytes, last);
+        if received.is_err() {
+            // Wakes the sender, for which the scope waits.
+            let _ = sender.shutdown(Shutdown::Write);
+        }
+        received.and(sending.join().map_err(|_| "the sender panicked")?)
+    })
+}
+
 pub(crate) fn stream(options: &Options) -> Result {
     let bytes = options.number("bytes")?;
     let warmup = options.number_or("warmup", 0)?;
     let measure = options.flag("measure")?;
     let pattern = &Pattern::new();
 
-    let (sender, receiver) = connect(options, PATIENCE)?;
-    let transfer = |bytes, last| {
+    let connections = (0..options.number_or("streams", 1)?).map(|_| connect(options, PATIENCE));
+    let connections = connections.collect::<Result<Vec<_>>>()?;
+    let (first, others) = connections.split_first().ok_or("streams=0 sends nothing")?;
+    let on_all = |bytes, last| {
         thread::scope(|scope| {
-            let sending = scope.spawn(|| {
-                let sent = send(&sender, pattern, bytes);
-                if last || sent.is_err() {
-                    // This fails only if the connection is gone, which the receiver reports.
-                    let _ = sender.shutdown(Shutdown::Write);
-                }
-                sent
-            });
-            let received = receive(&receiver, (!measure).then_some(pattern), bytes, last);
-            if received.is_err() {
-                // Wakes the sender, for which the scope waits.
-                let _ = sender.shutdown(Shutdown::Write);
-            }
-            received.and(sending.join().map_err(|_| "the sender panicked")?)
+            let start = |ends| scope.spawn(move || transfer(ends, pattern, bytes, last, !measure));
+            let threads: Vec<_> = others.iter().map(start).collect();
+            transfer(first, pattern, bytes, last, !measure)?;
+            (threads.into_iter()).try_for_each(|it| it.join().map_err(|_| "a stream panicked")?)
         })
     };
     if warmup != 0 {
-        transfer(warmup, false)?;
+        on_all(warmup, false)?;
     }
-    cost::measure(measure, || transfer(bytes, true))
+    cost::measure(measure, || on_all(bytes, true))
 }
 
 /// Moves data until the connection stalls. Returns how many bytes arrived.

@@ -9,6 +9,7 @@ use std::{
         Ipv4Addr,
         Ipv6Addr,
         SocketAddr,
+        SocketAddrV4,
         UdpSocket, //
     },
     thread,
@@ -37,6 +38,7 @@ struct Flow {
     sender: UdpSocket,
     receiver: UdpSocket,
     destination: SocketAddr,
+    peers: Vec<sys::Peer>,
     pattern: Pattern,
     size: usize,
     outgoing: Vec<Vec<u8>>,
@@ -65,8 +67,16 @@ impl Flow {
         sender.set_write_timeout(Some(PATIENCE))?;
         sender.set_broadcast(true)?;
 
+        let (port, mut peers) = (receiver.local_addr()?.port(), Vec::new());
+        for index in 0..options.number_or("peers", 0)? {
+            let first: Ipv4Addr = options.text("address")?.parse()?;
+            let peer = first.to_bits() + u32::try_from(index)?;
+            peers.push(SocketAddrV4::new(peer.into(), port).into());
+        }
+
         Ok(Self {
-            destination: (address, receiver.local_addr()?.port()).into(),
+            destination: (address, port).into(),
+            peers,
             sender,
             receiver,
             pattern: Pattern::new(),
@@ -101,7 +111,7 @@ impl Flow {
     fn send_all(&self, count: usize) -> Result {
         let mut sent = 0;
         while sent < count {
-            sent += sys::send_many(&self.sender, &self.outgoing[sent..count])?;
+            sent += sys::send_many(&self.sender, &self.outgoing[sent..count], &self.peers)?;
         }
         Ok(())
     }
@@ -184,7 +194,7 @@ pub(crate) fn flood(options: &Options) -> Result {
     let mut received = 0usize;
     while !sys::terminated() {
         flow.fill(seen.len());
-        match sys::send_many(&flow.sender, &flow.outgoing) {
+        match sys::send_many(&flow.sender, &flow.outgoing, &flow.peers) {
             Ok(sent) => seen.resize(seen.len() + sent, false),
             // The link may be down or gone; that is what a flood is for.
             Err(_) => thread::sleep(Duration::from_millis(2)),

@@ -24,6 +24,7 @@ named! {
         RecvWrs = "recv_wrs",
         CsumWrs = "csum_wrs",
         LsoWrs = "lso_wrs",
+        LsoTooLong = "lso_too_long",
         SrqWrs = "srq_wrs",
         Doorbells = "doorbells",
         Completions = "completions",

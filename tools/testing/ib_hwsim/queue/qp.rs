@@ -304,6 +304,8 @@ impl Qp {
         if request.is_lso {
             // An LSO's headers are not in its SGEs, so even the first may be a page of user space.
             self.sends.allow_changes();
+            let is_too_long = request.buffers.bytes() > 1 << 16;
+            stats.add(Counter::LsoTooLong, is_too_long.into());
         }
         if offload != Offload::None {
             stats.count(Counter::CsumWrs);

@@ -68,9 +68,9 @@ fn even_first_packets_have_a_limit() {
 }
 
 #[test]
-fn only_a_burst_calls_for_more_than_64_connection_buffers() {
+fn only_a_burst_calls_for_more_than_24_connection_buffers() {
     assert_eq!(
-        [0, 16, 17, 64, usize::MAX].map(connection_buffers),
-        [64, 64, 68, 256, usize::MAX]
+        [0, 6, 7, 64, usize::MAX].map(connection_buffers),
+        [24, 24, 28, 256, usize::MAX]
     );
 }

@@ -23,7 +23,7 @@ mode_is_switched_up_or_down()
 	host_ip a "link set iba type ipoib mode datagram"
 	expect_link a mode datagram
 	expect_link a mtu 2044
-	link_is a address '80:*'
+	[[ $ADAPTER == mlx5 ]] || link_is a address '80:*'
 	host_ip a "link set iba down" "link set iba type ipoib mode connected" \
 		"link set iba mtu 65520" "link set iba up"
 	expect_match "$(on a ip -d link show iba)" "mode connected"
@@ -90,7 +90,8 @@ expect_path_mtu()
 refusing_peer_is_reached_by_datagrams()
 {
 	unconnected
-	set_mode b datagram
+	# Nobody would ask an mlx5 in datagram mode for a connection.
+	[[ $ADAPTER == mlx5 ]] || set_mode b datagram
 	fabric_refuse b on
 	statistic_rises a connect_failures sends 3
 	expect_path_mtu 2044
@@ -120,11 +121,39 @@ buffers_grow_with_use()
 	set_mode a connected
 	sends 3
 	counter_is a live_srq_wrs -le 8
-	wait_for counter_is b live_srq_wrs -ge 32
+	wait_for counter_is b live_srq_wrs -ge 12
 	sends 3 size=60000
 	counter_read b live_srq_wrs
-	expect_le "$REPLY" 64 "the number of 64 KiB buffers for a first connection"
+	expect_le "$REPLY" 24 "the number of 64 KiB buffers for a first connection"
 	grow_srq
+}
+
+# The stack's XPS map gives each CPU a transmit queue of its own.
+each_channel_has_its_own_connection()
+{
+	local cpu
+
+	[[ -d /sys/devices/system/cpu/cpu1 ]] || skip "two channels need two CPUs"
+	unconnected
+	echo used >"$STATE"
+	[[ $DATA_PATH == enhanced ]] || on a ethtool -L iba combined 2
+	wait_connected
+	for cpu in 0 1; do
+		echo $((1 << cpu)) >"$HOSTS_RUN/a/class/net/iba/queues/tx-$cpu/xps_cpus"
+	done
+	for cpu in 0 1; do
+		taskset $((1 << cpu)) traffic udp from=a to=b "address=${IPV4[b]}" count=200 size=3000
+		debugfs_has iba_connections "established waiting 0 channel $cpu"
+	done
+	[[ $DATA_PATH == basic ]] || return 0
+	on a ethtool -L iba combined 1
+	wait_for uses_a_connection
+	wait_for has_no_second_connection
+}
+
+has_no_second_connection()
+{
+	! debugfs_has iba_connections "waiting [0-9]+ channel 1"
 }
 
 # pair MODE-OF-A MODE-OF-B
@@ -178,4 +207,5 @@ talks_to_c()
 run_driver_cases carries_large_packets mode_is_switched_up_or_down mode_is_switched_under_traffic \
 	first_packets_are_not_lost "answers_service "{0x10,0x01} asks_for_the_rfc_service_next \
 	refusing_peer_is_reached_by_datagrams path_mtu_is_the_peers_limit \
-	oversize_multicast_is_counted buffers_grow_with_use "talks_to_c "{on,off}
+	oversize_multicast_is_counted buffers_grow_with_use each_channel_has_its_own_connection \
+	"talks_to_c "{on,off}

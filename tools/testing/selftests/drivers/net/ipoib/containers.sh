@@ -180,8 +180,8 @@ take_back()
 namespace_ends_with_a_child()
 {
 	connected_once
-	child_attach c a pkey 0x8001 mode "$BEST_MODE"
-	child_attach d b pkey 0x8001 mode "$BEST_MODE"
+	child_attach c a pkey 0x8001 mode connected
+	child_attach d b pkey 0x8001 mode connected
 	expect_between c d
 	background_on d ping -nq -i 0.02 "${IPV4[c]}"
 	namespace_ends c ibc

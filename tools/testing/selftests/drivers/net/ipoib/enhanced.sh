@@ -3,8 +3,8 @@
 #
 # What is particular to enhanced mode, with ADAPTER=mlx5 or ADAPTER=hfi1.
 
-# shellcheck source=lib/driver.sh
-. "$(dirname "$0")/lib/driver.sh"
+# shellcheck source=lib/connections.sh
+. "$(dirname "$0")/lib/connections.sh"
 
 # shellcheck source=lib/netlink.sh
 . "$(dirname "$0")/lib/netlink.sh"
@@ -46,32 +46,72 @@ provider_carries_the_traffic()
 	start
 	counter_rises a netdev_sends 10 counter_rises a netdev_receives 10 expect_traffic
 	[[ $ADAPTER != hfi1 ]] || counter_is a netdev_qkey_excused -eq 0
-	expect_link a address "00:$(cut -c4- "$HOSTS_RUN/a/class/net/iba/address")"
 	expect_match "$(case_log)" 'ib[0-9]+: enhanced mode' "the log"
 	expect_match "$(case_log)" 'ib[0-9]+: basic mode' "the log"
 }
 
-connected_mode_is_refused()
+# As with the C driver, the address on hfi1 invites connections in either mode.
+address_flag_follows_the_mode()
 {
-	local why='ipoib_enhanced=0'
+	local rest flags=80
 
 	start
-	expect_match "$(on a ip link set iba type ipoib mode connected 2>&1 || true)" "$why"
-	expect_match "$(on a ip link add link iba name blue type ipoib mode connected 2>&1 || true)" "$why"
-	expect_failure tee "$HOSTS_RUN/a/class/net/iba/mode" <<<connected
-	expect_match "$(case_log)" "iba: .*$why" "the log"
-	echo datagram >"$HOSTS_RUN/a/class/net/iba/mode"
-	expect_settings a iba 0xffff datagram 0 2044
+	[[ $ADAPTER != mlx5 ]] || flags=00
+	link_read a address
+	rest=${REPLY:3}
+	expect_link a address "$flags:$rest"
+	set_mode a connected
+	expect_link a address "80:$rest"
+	link_flap a
+	wait_connected
+	expect_link a address "80:$rest"
+	wait_for neighbour_has_address b "${IPV4[a]}" "80:$rest"
+	set_mode a datagram
+	expect_link a address "$flags:$rest"
+	wait_for neighbour_has_address b "${IPV4[a]}" "$flags:$rest"
+}
+
+# neighbour_has_address HOST IP LINK-ADDRESS
+neighbour_has_address()
+{
+	[[ $(on "$1" ip neighbour show "$2") == *"lladdr $3 "* ]]
+}
+
+connections_run_beside_the_provider()
+{
+	local opens
+
+	start
+	counter_read a netdev_opens
+	opens=$REPLY
+	set_mode a connected
+	counter_rises a rc_sent 4 sends 4 size=60000
+	counter_rises a netdev_sends 20 traffic udp from=a to=b address=192.0.2.255 count=20
+	counter_rises a netdev_receives 20 traffic udp from=b to=a "address=${IPV4[a]}" count=20
+	expect_traffic
+	set_mode a datagram
+	wait_for counter_is a live_rc -eq 0
+	counter_rises a netdev_sends 20 sends 20
+	counter_is a netdev_opens -eq "$opens"
+}
+
+datagram_mode_has_no_part_of_a_connection()
+{
+	use_a_basic_peer
+	hosts_start
+	expect_traffic
+	counter_is a live_srq -eq 0
+	counter_is a live_rc -eq 0
 }
 
 # The flag in our address tells it not to connect.
 connected_peer_sends_datagrams()
 {
-	start
+	use_a_basic_peer
+	hosts_start
 	host_ip b "link set ibb type ipoib mode connected" "link set ibb mtu 2044"
 	expect_traffic
 	expect_eq "$(statistic b connects)" 0 "the number of connections asked for"
-	host_ip b "link set ibb type ipoib mode datagram"
 }
 
 ethtool_shows_both_drivers()
@@ -260,8 +300,9 @@ interface_of_c()
 }
 
 leaves_hosts_changed
-run_driver_cases provider_carries_the_traffic connected_mode_is_refused \
-	connected_peer_sends_datagrams ethtool_shows_both_drivers child_stays_near_its_parent \
+run_driver_cases datagram_mode_has_no_part_of_a_connection connected_peer_sends_datagrams \
+	provider_carries_the_traffic address_flag_follows_the_mode connections_run_beside_the_provider \
+	ethtool_shows_both_drivers child_stays_near_its_parent \
 	restarts_cut_no_batch failed_restart_leaks_no_queue_pair \
 	"batch_that_ends_in_a_drop_is_sent "{destination,oversize,unresolved} route_outlasts_the_manager \
 	children_of_each_kind parameter_selects_the_basic_path talks_to_c

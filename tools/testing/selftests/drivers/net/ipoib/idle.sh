@@ -40,7 +40,6 @@ peers_outlast_an_hour_without_a_manager()
 	sleep 3600
 	neighbours_are_found
 	expect_traffic
-	[[ $BEST_MODE == connected ]] || return 0
 	set_mode a connected
 	wait_for uses_a_connection
 }

@@ -26,7 +26,6 @@ flow_across()
 in_mode()
 {
 	connected
-	[[ $BEST_MODE == connected ]] || return 0
 	switch_mode b "$1"
 	switch_mode a "$1"
 	[[ $1 == connected ]] || return 0

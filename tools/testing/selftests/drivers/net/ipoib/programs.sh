@@ -102,7 +102,6 @@ packet_sockets_see_the_link_header()
 	# The group of 224.0.0.1, which every host is in.
 	frame_is_seen "${broadcast:0:48}00:00:00:01" multicast
 
-	[[ $BEST_MODE == connected ]] || return 0
 	echo used >"$STATE"
 	set_mode a connected
 	set_mode b connected

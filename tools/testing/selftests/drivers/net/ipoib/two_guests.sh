@@ -27,21 +27,22 @@ subnet_once()
 	head -c 1000003 /dev/urandom >"$DATA"
 }
 
-# configure HOST enhanced|datagram|connected: prints the line that does it, for either guest.
+# configure HOST MODE: prints the line that does it, for either guest.
 configure()
 {
 	echo "host_attach $1"
-	[[ $2 != connected ]] || echo "host_ip $1 'link set ib$1 type ipoib mode connected'"
+	[[ $2 != *connected ]] || echo "host_ip $1 'link set ib$1 type ipoib mode connected'"
 	echo "wait_for has_carrier $1"
 }
 
-# start OUR-MODE MODE-OF-C: the C driver is in basic mode only on an adapter that offers no other.
+# start OUR-MODE MODE-OF-C: `enhanced`, or basic `datagram` or `connected`; ours may also be
+# `enhanced_connected`. The C driver is in basic mode only on an adapter that offers no other.
 start()
 {
 	local ours=0 theirs=off
 
 	subnet_once
-	[[ $1 != enhanced ]] || ours=1
+	[[ $1 != enhanced* ]] || ours=1
 	[[ $2 != enhanced ]] || theirs=on
 	unload_drivers
 	modprobe ib_ipoib_rs "ipoib_enhanced=$ours"
@@ -93,7 +94,7 @@ pair()
 	# A node in connected mode connects to any peer that can, whatever that one's mode.
 	for mode in "a $1 $2 ${before[0]}" "b $2 $1 ${before[1]}"; do
 		read -ra mode <<<"$mode"
-		if [[ ${mode[1]} == connected && ${mode[2]} != enhanced ]]; then
+		if [[ ${mode[1]} == *connected && ${mode[2]} != enhanced ]]; then
 			counter_is "${mode[0]}" rc_sent -gt "${mode[3]}"
 		else
 			counter_is "${mode[0]}" rc_sent -eq "${mode[3]}"
@@ -118,5 +119,5 @@ ours_leaves_nothing()
 	fabric_unload
 }
 
-LAST_CASE=ours_leaves_nothing run_driver_cases "pair "{enhanced,datagram,connected}" "{enhanced,datagram,connected} \
-	children_meet
+LAST_CASE=ours_leaves_nothing run_driver_cases \
+	"pair "{enhanced,enhanced_connected,datagram,connected}" "{enhanced,datagram,connected} children_meet

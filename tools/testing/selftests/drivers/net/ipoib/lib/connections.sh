@@ -89,8 +89,8 @@ grow_srq()
 	local count
 
 	wait_for uses_a_connection
-	wait_for counter_is b live_srq_wrs -gt 48
-	for count in 48 64; do
+	wait_for counter_is b live_srq_wrs -gt 16
+	for count in 16 48 64; do
 		fabric_hold b completions
 		counter_rises b rc_received "$count" \
 			traffic frame from=a device=iba protocol=0x0800 payload=45000014 "count=$count" \
@@ -108,5 +108,7 @@ connected_flood_start()
 	set_mode a datagram
 	set_mode b datagram
 	flood_start
+	# In datagram mode, an mlx5 invites no connection.
+	[[ $ADAPTER != mlx5 ]] || set_mode b connected
 	set_mode a connected
 }

@@ -20,11 +20,11 @@ HOSTS_RUN=/tmp/hosts
 declare -A IPV4=([a]=192.0.2.1 [b]=192.0.2.2 [c]=192.0.2.3 [d]=192.0.2.4)
 declare -A IPV6=([a]=2001:db8::1 [b]=2001:db8::2 [c]=2001:db8::3 [d]=2001:db8::4)
 
-# Whether the driver has its own queues or the provider's, and the mode with the largest MTU.
+# Whether the driver has its own queues or the provider's.
 # shellcheck disable=SC2034 # for the tests
 case $ADAPTER in
-*basic) DATA_PATH=basic BEST_MODE=connected ;;
-*) DATA_PATH=enhanced BEST_MODE=datagram ;;
+*basic) DATA_PATH=basic ;;
+*) DATA_PATH=enhanced ;;
 esac
 
 # The fabric's counter that rises when an interface's queues are restarted.
