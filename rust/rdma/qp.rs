@@ -15,11 +15,13 @@
 //! RESET leads through [`QueuePair::drain`], which borrows the other three parts, the [`QpParts`].
 //!
 //! The parts share the QP, its two CQs and the rings that track its work requests. Dropping the
-//! last part sleeps: it drains the QP if need be, destroys the QP and the CQs, and only then frees
-//! the buffers.
+//! last part sleeps: it drains the QP if need be, destroys the QP, and only then frees the buffers.
+//! All QPs of an [`Srq`] share its receive CQ.
 
 mod attachment;
 mod buffers;
+mod cq;
+mod events;
 mod frame;
 mod inner;
 mod objects;
@@ -36,9 +38,9 @@ pub use buffers::{
     Buffers,
     RecvLayout, //
 };
+pub use events::Events;
 pub use frame::Frame;
 pub use inner::Interrupt;
-pub use objects::Events;
 pub use queue_pair::{
     state,
     Config,
@@ -49,6 +51,7 @@ pub use queue_pair::{
 };
 pub use receive::{
     Arrival,
+    QpId,
     ReceivePermit,
     Receiver, //
 };

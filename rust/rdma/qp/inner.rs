@@ -3,10 +3,8 @@
 //! What the parts of a QP share, and the drain and teardown that both a reset and a drop use.
 
 use super::{
-    objects::{
-        Side, //
-        VerbsObjects,
-    },
+    events::Side,
+    objects::VerbsObjects,
     receive::ReceiveRing,
     send::{
         Reaped,
@@ -202,7 +200,7 @@ impl PinnedDrop for QpInner {
                     this.drain(Instant::now() + wait, &mut Reaped::default())
                         && this.send_ring.is_empty()
                 };
-            // 2. Destroy the QP and the CQs. If that succeeds, no callback and no DMA follows.
+            // 2. Destroy the QP. If that succeeds, no DMA to its buffers follows.
             let destroyed = this.objects.destroy();
             // 3. Free the buffers, or leak them if the adapter may still be using them.
             if drained || destroyed {
@@ -228,13 +226,13 @@ pub struct Interrupt {
 impl Interrupt {
     /// Sets the CQ's interrupt moderation. An adapter that has none reports no error. Sleeps.
     pub fn moderate(&self, moderation: net::dim::Moderation) -> Result {
-        self.inner.objects.moderate(self.side, moderation)
+        self.inner.objects.cq(self.side).moderate(moderation)
     }
 }
 
 impl net::napi::Interrupt for Interrupt {
     #[inline]
     fn enable(&self) -> bool {
-        self.inner.objects.arm(self.side)
+        self.inner.objects.cq(self.side).arm()
     }
 }

@@ -1,18 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The verbs objects behind a `QueuePair`, which are a QP and two CQs, and their callbacks.
+//! The verbs objects behind a `QueuePair`, which are a QP and its two CQs.
 
-use super::receive::RecvQueue;
+use super::{
+    cq::Cq,
+    events::{
+        failed,
+        Events,
+        Handler,
+        Side, //
+    },
+    receive::RecvQueue,
+};
 use crate::{
     ipoib::trace, //
     pd::Domain,
 };
 use core::{
-    mem::{
-        self,
-        ManuallyDrop, //
-    },
-    ptr,
+    mem,
+    ptr, //
 };
 use ffi_bindings as bindings;
 use kernel::{
@@ -21,160 +27,33 @@ use kernel::{
         to_result, //
     },
     prelude::*,
-    revocable::Revocable,
-    sync::atomic::{
-        Acquire,
-        Atomic,
-        AtomicFlag,
-        Relaxed,
-        Release, //
+    sync::{
+        atomic::{
+            Acquire,
+            Relaxed, //
+        },
+        Arc,
     },
 };
-use net::dim::Moderation;
 
-/// The completion and event handlers of a QP and its CQs: `comp_handler` of
-/// [`struct ib_cq`](srctree/include/rdma/ib_verbs.h), and `event_handler` of that and of
-/// [`struct ib_qp`](srctree/include/rdma/ib_verbs.h).
-///
-/// The methods may run in a hard interrupt, concurrently with each other, and from within a state
-/// transition of the QP. They must not sleep.
-pub trait Events: Send + Sync + 'static {
-    /// A send has completed since the send CQ was armed.
-    fn sent(&self);
-
-    /// A receive has completed since the receive CQ was armed.
-    fn received(&self);
-
-    /// The QP is in an error state. Either it has failed by itself, or it uses an SRQ and has
-    /// reported its last work request after being moved to ERR.
-    fn qp_failed(&self);
-
-    /// One of the QP's CQs has failed. A CQ does not recover.
-    fn cq_failed(&self);
-}
-
-/// The context of the callbacks of the QP and both CQs.
-#[pin_data]
-struct Handler {
-    /// Revoked if the objects are leaked, so that they keep nothing else alive.
-    #[pin]
-    events: Revocable<KBox<dyn Events>>,
-    broken: AtomicFlag,
-    /// Whether the QP may still take work requests from an SRQ: it has entered RTR, and has not
-    /// reported its last one.
-    takes_from_srq: AtomicFlag,
-    /// For each [`Side`]: whether the CQ has been armed, and its interrupt has not yet come.
-    armed: [AtomicFlag; 2],
-}
-
-impl Handler {
-    /// # Safety
-    ///
-    /// `context` must be the context of the QP or a CQ of a `VerbsObjects`, and the result must be
-    /// used only within that object's callback.
-    #[inline]
-    unsafe fn of<'a>(context: *mut c_void) -> &'a Self {
-        // SAFETY: `context` points to a `Handler`, which is freed only after the QP and the CQs
-        // have been destroyed. Destroying them waits for their callbacks.
-        unsafe { &*context.cast() }
-    }
-
-    #[inline]
-    fn report(&self, event: impl FnOnce(&dyn Events)) {
-        self.events.try_access_with(|events| event(&**events));
-    }
-
-    #[inline]
-    fn interrupted(&self, side: Side) {
-        // Pairs with the load in `is_armed`. The mlx4 and mlx5 drivers count the completion event
-        // just before this callback, and the adapter ignores a request to arm the CQ that carries
-        // the earlier count.
-        self.armed[side as usize].store(false, Release);
-        self.report(|events| match side {
-            Side::Send => events.sent(),
-            Side::Receive => events.received(),
-        });
-    }
-
-    fn report_broken(&self) {
-        self.broken.store(true, Relaxed);
-        self.report(|events| events.cq_failed());
-    }
-}
-
-/// Selects the send CQ or the receive CQ.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    Send,
-    Receive,
-}
-
-/// Owns a `struct ib_qp` and its two `struct ib_cq`s.
+/// Owns a `struct ib_qp`, and refers to its CQs.
 ///
 /// # Invariants
 ///
-/// Each pointer is null or an object of `domain`'s adapter whose context is
-/// `handler`. None is null from the return of `new` until `destroy`.
+/// From the return of `new` until `destroy`, `qp` is a live QP of `domain` that completes to the two
+/// CQs, and whose context is `handler`. Otherwise it is null.
 pub(super) struct VerbsObjects {
     qp: *mut bindings::ib_qp,
-    send_cq: *mut bindings::ib_cq,
-    receive_cq: *mut bindings::ib_cq,
-    handler: ManuallyDrop<Pin<KBox<Handler>>>,
-    /// For each [`Side`]: the CQ's interrupt moderation, as the adapter was last told it.
-    moderation: [Atomic<u32>; 2],
+    pub(super) send_cq: Arc<Cq>,
+    /// The SRQ's, if the QP uses one.
+    pub(super) receive_cq: Arc<Cq>,
+    handler: Arc<Handler>,
     leaked: bool,
     pub(super) domain: Domain,
 }
 
-/// # Safety
-///
-/// Only the provider may call this, as the completion handler of a `VerbsObjects`'s send CQ.
-unsafe extern "C" fn sent(_cq: *mut bindings::ib_cq, context: *mut c_void) {
-    // SAFETY: The provider passes the context that `create_cq` gave the send CQ.
-    unsafe { Handler::of(context) }.interrupted(Side::Send);
-}
-
-/// # Safety
-///
-/// Only the provider may call this, as the completion handler of a `VerbsObjects`'s receive CQ.
-unsafe extern "C" fn received(_cq: *mut bindings::ib_cq, context: *mut c_void) {
-    // SAFETY: The provider passes the context that `create_cq` gave the receive CQ.
-    unsafe { Handler::of(context) }.interrupted(Side::Receive);
-}
-
-/// # Safety
-///
-/// Only the provider may call this, as the event handler of a `VerbsObjects`'s QP or CQ.
-unsafe extern "C" fn failed(event: *mut bindings::ib_event, context: *mut c_void) {
-    // SAFETY: The event is valid for the call, and the provider passes the context that the QP or
-    // CQ was created with.
-    let (event, handler) = unsafe { ((*event).event, Handler::of(context)) };
-    match event {
-        bindings::ib_event_type_IB_EVENT_CQ_ERR => handler.report_broken(),
-        bindings::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED => {
-            // Pairs with the load in `takes_from_srq`, which comes before the last poll of the CQ.
-            handler.takes_from_srq.store(false, Release);
-            handler.report(|events| events.qp_failed());
-        }
-        bindings::ib_event_type_IB_EVENT_QP_FATAL
-        | bindings::ib_event_type_IB_EVENT_QP_REQ_ERR
-        | bindings::ib_event_type_IB_EVENT_QP_ACCESS_ERR => {
-            handler.report(|events| events.qp_failed());
-        }
-        _ => {}
-    }
-}
-
-/// Tries to destroy `object`, and makes it null if that works.
-fn release<T>(domain: &Domain, object: &mut *mut T, destroy: impl Fn(*mut T) -> c_int) -> bool {
-    if object.is_null() || domain.release("a queue", || destroy(*object) == 0) {
-        *object = ptr::null_mut();
-    }
-    object.is_null()
-}
-
 impl VerbsObjects {
-    /// Creates two CQs and a QP in RESET: a UD QP if `ud_create_flags` is given, and else an RC QP.
+    /// Creates a QP in RESET with its CQs: a UD QP if `ud_create_flags` is given, and else an RC QP.
     /// `sends` is the depth of the send queue, and the most SGEs in one of its work requests.
     pub(super) fn new(
         domain: &Domain,
@@ -182,26 +61,22 @@ impl VerbsObjects {
         sends: (u32, u32),
         recv_queue: &RecvQueue,
         vector: u32,
-        events: KBox<dyn Events>,
+        events: impl Events,
     ) -> Result<Self> {
-        let handler = pin_init!(Handler {
-            events <- Revocable::new(events),
-            broken: AtomicFlag::new(false),
-            takes_from_srq: AtomicFlag::new(false),
-            armed: [const { AtomicFlag::new(false) }; 2],
-        });
-        let handler = KBox::pin_init(handler, GFP_KERNEL)?;
+        let handler = Handler::new(events)?;
         let mut this = Self {
             qp: ptr::null_mut(),
-            send_cq: ptr::null_mut(),
-            receive_cq: ptr::null_mut(),
-            handler: ManuallyDrop::new(handler),
-            moderation: [const { Atomic::new(0) }; 2],
+            receive_cq: match recv_queue {
+                RecvQueue::Own(it, _) => {
+                    Cq::new(domain, Side::Receive, it.depth, vector, &handler)?
+                }
+                RecvQueue::Srq(srq) => srq.cq().clone(),
+            },
+            send_cq: Cq::new(domain, Side::Send, sends.0, vector, &handler)?,
+            handler,
             leaked: false,
             domain: domain.clone(),
         };
-        this.receive_cq = this.create_cq(recv_queue.depth(), vector, Some(received))?;
-        this.send_cq = this.create_cq(sends.0, vector, Some(sent))?;
 
         let (srq, max_recv_wr, max_recv_sge) = match recv_queue {
             RecvQueue::Own(layout, _) => (ptr::null_mut(), layout.depth, layout.sges()),
@@ -209,9 +84,9 @@ impl VerbsObjects {
         };
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(failed),
-            qp_context: this.context(),
-            send_cq: this.send_cq,
-            recv_cq: this.receive_cq,
+            qp_context: this.handler.as_context(),
+            send_cq: this.send_cq.as_raw(),
+            recv_cq: this.receive_cq.as_raw(),
             srq,
             cap: bindings::ib_qp_cap {
                 max_send_wr: sends.0,
@@ -247,47 +122,16 @@ impl VerbsObjects {
         Ok(this)
     }
 
-    fn context(&self) -> *mut c_void {
-        ptr::from_ref::<Handler>(&self.handler).cast_mut().cast()
-    }
-
-    fn create_cq(
-        &self,
-        depth: u32,
-        vector: u32,
-        handler: bindings::ib_comp_handler,
-    ) -> Result<*mut bindings::ib_cq> {
-        let device = self.domain.device();
-        let attributes = bindings::ib_cq_init_attr {
-            cqe: depth,
-            comp_vector: vector % device.completion_vectors(),
-            flags: 0,
-        };
-        // SAFETY: The adapter is live, the handler that is the context outlives the CQ, and the
-        // owner's name is static.
-        from_err_ptr(unsafe {
-            let (context, owner) = (self.context(), self.domain.owner());
-            bindings::__ib_create_cq(
-                device.as_raw(),
-                handler,
-                Some(failed),
-                context,
-                &attributes,
-                owner,
-            )
-        })
-    }
-
     #[inline]
     pub(super) fn qp(&self) -> *mut bindings::ib_qp {
         self.qp
     }
 
     #[inline]
-    fn cq(&self, side: Side) -> *mut bindings::ib_cq {
+    pub(super) fn cq(&self, side: Side) -> &Cq {
         match side {
-            Side::Send => self.send_cq,
-            Side::Receive => self.receive_cq,
+            Side::Send => &self.send_cq,
+            Side::Receive => &self.receive_cq,
         }
     }
 
@@ -338,102 +182,37 @@ impl VerbsObjects {
         self.handler.takes_from_srq.load(Acquire)
     }
 
-    /// Polls one CQ for as many completions as fit in `wcs`, and returns those that it got.
-    #[inline]
-    pub(super) fn poll<'a>(
-        &self,
-        side: Side,
-        wcs: &'a mut [bindings::ib_wc],
-    ) -> &'a [bindings::ib_wc] {
-        // SAFETY: By the type invariants the CQ is live, and `wcs` has room for the number of
-        // completions that is asked for.
-        let count =
-            unsafe { bindings::ib_poll_cq(self.cq(side), wcs.len() as c_int, wcs.as_mut_ptr()) };
-        wcs.get(..self.checked(count)).unwrap_or_default()
-    }
-
-    /// Whether the CQ is armed: its next completion will raise an interrupt, or has just done so.
-    #[inline]
-    pub(super) fn is_armed(&self, side: Side) -> bool {
-        // Pairs with the store in `Handler::interrupted`.
-        self.handler.armed[side as usize].load(Acquire)
-    }
-
-    /// Sets a CQ's interrupt moderation. An adapter that has none counts as a success. Sleeps.
-    pub(super) fn moderate(&self, side: Side, moderation: Moderation) -> Result {
-        let Moderation { micros, frames } = moderation;
-        let wanted = (u32::from(micros) << 16) | u32::from(frames);
-        let current = &self.moderation[side as usize];
-        if current.load(Relaxed) != wanted {
-            // SAFETY: By the type invariants the CQ is live.
-            match to_result(unsafe {
-                bindings::rdma_set_cq_moderation(self.cq(side), frames, micros)
-            }) {
-                Ok(()) | Err(EOPNOTSUPP) => current.store(wanted, Relaxed),
-                error => return error,
-            }
-        }
-        Ok(())
-    }
-
-    /// Arms a CQ for one interrupt. Returns whether completions are waiting already.
-    #[inline]
-    pub(super) fn arm(&self, side: Side) -> bool {
-        if self.is_armed(side) {
-            return false;
-        }
-        // `ib_req_notify_cq` orders this store before the interrupt, with a doorbell or a lock.
-        self.handler.armed[side as usize].store(true, Relaxed);
-        let flags = bindings::ib_cq_notify_flags_IB_CQ_NEXT_COMP
-            | bindings::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS;
-        // SAFETY: By the type invariants the CQ is live.
-        self.checked(unsafe { bindings::ib_req_notify_cq(self.cq(side), flags) }) > 0
-    }
-
     /// Whether a CQ has failed, in which case flushed work requests are never reported.
     pub(super) fn is_broken(&self) -> bool {
-        self.handler.broken.load(Relaxed)
+        self.send_cq.is_broken() || self.receive_cq.is_broken()
     }
 
-    /// Turns the result of polling or arming a CQ into a count. An error is reported as a failure
-    /// of the CQ, which would otherwise stall in silence.
-    #[inline]
-    fn checked(&self, result: c_int) -> usize {
-        result.try_into().unwrap_or_else(|_| {
-            self.handler.report_broken();
-            0
-        })
-    }
-
-    /// Destroys the QP and the CQs, or leaks those that the adapter refuses to destroy. Returns
-    /// whether the QP is gone, and so can no longer use any buffer.
+    /// Destroys the QP, or leaks it with its CQs if the adapter refuses. Returns whether the QP is
+    /// gone, and so can no longer use any buffer.
     pub(super) fn destroy(&mut self) -> bool {
-        // SAFETY: `release` passes only a live QP, and `&mut self` shows that nothing posts to it.
-        // A failure leaves the QP live, so the call can be repeated.
-        let destroy_qp = |qp| unsafe { bindings::ib_destroy_qp_user(qp, ptr::null_mut()) };
-        // SAFETY: `release` passes only a live CQ, and only after the QP that used it was
-        // destroyed. `&mut self` shows that nothing polls it. A failure leaves the CQ live, so the
-        // call can be repeated.
-        let destroy_cq = |cq| unsafe { bindings::ib_destroy_cq_user(cq, ptr::null_mut()) };
-
-        let all_gone = !self.leaked
-            && release(&self.domain, &mut self.qp, destroy_qp)
-            && release(&self.domain, &mut self.send_cq, destroy_cq)
-            && release(&self.domain, &mut self.receive_cq, destroy_cq);
-        if !all_gone && !mem::replace(&mut self.leaked, true) {
-            self.handler.events.revoke();
+        // SAFETY: The QP is live when this is called, and `&mut self` shows that nothing posts to
+        // it. A failure leaves it live, so the call can be repeated.
+        let destroy = || unsafe { bindings::ib_destroy_qp_user(self.qp, ptr::null_mut()) } == 0;
+        if self.qp.is_null() || self.leaked {
+            return !self.leaked;
         }
-        self.qp.is_null()
+        self.leaked = !self.domain.release("a queue", destroy);
+        if self.leaked {
+            mem::forget([self.send_cq.clone(), self.receive_cq.clone()]);
+            Handler::leak(&self.handler);
+            // An SRQ's CQ is leaked with the QP, and must not keep its user alive either.
+            // Counting it as failed has the SRQ replaced.
+            self.receive_cq.handler.report_broken();
+            Handler::leak(&self.receive_cq.handler);
+        } else {
+            self.qp = ptr::null_mut();
+        }
+        !self.leaked
     }
 }
 
 impl Drop for VerbsObjects {
     fn drop(&mut self) {
         self.destroy();
-        if !self.leaked {
-            // SAFETY: The QP and the CQs are destroyed, so no callback can use the handler, and
-            // nothing else drops it.
-            unsafe { ManuallyDrop::drop(&mut self.handler) };
-        }
     }
 }

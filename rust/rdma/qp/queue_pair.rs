@@ -84,7 +84,7 @@ pub struct Config<'a> {
     pub port: &'a Port,
     /// The depth of the send queue: the most sends that can ever be outstanding.
     pub send_depth: u32,
-    /// The completion vector of both CQs, modulo the number that the adapter has.
+    /// The completion vector of its own CQs, modulo the number that the adapter has.
     pub vector: u32,
     /// The QP's transport, and where its receive buffers come from.
     pub transport: Transport<'a>,
@@ -303,7 +303,6 @@ impl QueuePair<state::Reset> {
         let send_ring = SendRing::new(domain, config.send_depth, ud_create_flags.is_some())?;
         let receive_ring = ReceiveRing::new(config.transport.recv_queue(domain)?)?;
         let sends = (config.send_depth, send_ring.max_sges());
-        let events = KBox::new(events, GFP_KERNEL)?;
         // Allocate before creating the QP, so that no later failure can drop the SRQ before the QP
         // that uses it.
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;

@@ -9,16 +9,14 @@ use super::{
         Buffers,
         CheckedLayout,
     },
+    events::Side,
     frame::Frame,
     inner::{
         Interrupt,
         QpInner,
         POLL_BATCH, //
     },
-    objects::{
-        Side, //
-        VerbsObjects,
-    },
+    objects::VerbsObjects,
     srq::Srq,
 };
 use core::ops::RangeInclusive;
@@ -45,6 +43,10 @@ pub enum Arrival<'a> {
     Flushed,
 }
 
+/// Tells the QPs of an SRQ apart. A new QP may have that of one that has been destroyed.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub struct QpId(usize);
+
 /// The queue that a QP takes its receive work requests from.
 pub(super) enum RecvQueue {
     /// The QP's own receive queue. It has buffers from [`Receiver::alloc_buffers`] until the next
@@ -54,14 +56,6 @@ pub(super) enum RecvQueue {
 }
 
 impl RecvQueue {
-    /// The most completions that can be waiting.
-    pub(super) fn depth(&self) -> u32 {
-        match self {
-            Self::Own(layout, _) => layout.depth,
-            Self::Srq(srq) => srq.depth(),
-        }
-    }
-
     /// Runs `f` on the queue's buffers, if it has any. For an SRQ, `f` runs under a spinlock.
     #[inline]
     fn with_buffer_set<R>(&mut self, f: impl FnOnce(&mut BufferSet) -> R) -> Option<R> {
@@ -70,7 +64,7 @@ impl RecvQueue {
             Self::Own(_, buffer_set) => buffer_set,
             Self::Srq(srq) => {
                 guard = srq.lock();
-                &mut *guard
+                &mut guard.buffer_set
             }
         };
         buffer_set.as_mut().map(f)
@@ -105,13 +99,20 @@ impl ReceiveRing {
         &mut self,
         objects: &VerbsObjects,
         most: usize,
-        mut handle: impl FnMut(Arrival<'_>),
+        mut handle: impl FnMut(Arrival<'_>, QpId),
     ) -> usize {
         let wcs = self.completions.get_mut(..most).unwrap_or_default();
-        let completions = objects.poll(Side::Receive, wcs);
-        self.recv_queue.with_buffer_set(|buffer_set| {
+        let mut guard;
+        let (completions, buffer_set) = match &mut self.recv_queue {
+            RecvQueue::Own(_, buffer_set) => (objects.receive_cq.poll(wcs), buffer_set),
+            RecvQueue::Srq(srq) => {
+                guard = srq.lock();
+                (guard.poll(&objects.receive_cq, wcs), &mut guard.buffer_set)
+            }
+        };
+        if let Some(buffer_set) = buffer_set {
             for completion in completions {
-                handle(match (buffer_set.claim(completion), completion.status) {
+                let arrival = match (buffer_set.claim(completion), completion.status) {
                     (Some(buffer), bindings::ib_wc_status_IB_WC_SUCCESS) => {
                         // SAFETY: `claim` found the buffer by this completion's work request ID,
                         // and the status is a success.
@@ -120,9 +121,10 @@ impl ReceiveRing {
                     }
                     (Some(_), bindings::ib_wc_status_IB_WC_WR_FLUSH_ERR) => Arrival::Flushed,
                     _ => Arrival::Error,
-                });
+                };
+                handle(arrival, QpId(completion.qp.addr()));
             }
-        });
+        }
         completions.len()
     }
 
@@ -134,25 +136,25 @@ impl ReceiveRing {
         }
     }
 
-    /// Polls the receive CQ, and takes back the completed buffers without reading them. Returns
+    /// Polls the receive CQ, and takes back the QP's completed buffers without reading them. Returns
     /// whether no further completion is expected.
     pub(super) fn discard_completions(&mut self, objects: &VerbsObjects) -> bool {
-        // Once a QP has reported its last work request from an SRQ, the completions of all that it
-        // took are in its CQ. So read the flag before polling.
-        let was_finished = !objects.takes_from_srq();
-        // The CQ holds at most `depth` completions. The bound keeps a faulty adapter that invents
-        // more from holding us here.
-        for _ in 0..=self.recv_queue.depth() as usize / POLL_BATCH {
-            if self.poll(objects, POLL_BATCH, |_| {}) < POLL_BATCH {
-                break;
-            }
-        }
         match &self.recv_queue {
-            RecvQueue::Own(..) => self.is_empty(objects),
+            RecvQueue::Own(layout, _) => {
+                // The CQ holds at most `depth` completions. The bound keeps a faulty adapter that
+                // invents more from holding us here.
+                for _ in 0..=layout.depth as usize / POLL_BATCH {
+                    if self.poll(objects, POLL_BATCH, |_, _| {}) < POLL_BATCH {
+                        break;
+                    }
+                }
+                self.is_empty(objects)
+            }
             RecvQueue::Srq(srq) => {
-                // Other QPs need the buffers, so repost them. Any that are refused stay idle until
-                // the next post.
-                let _ = srq.post_idle();
+                // Once a QP has reported its last work request from an SRQ, the completions of all
+                // that it took are in the CQ. So read the flag before polling.
+                let was_finished = !objects.takes_from_srq();
+                srq.discard_completions_of(objects.qp());
                 was_finished
             }
         }
@@ -185,7 +187,8 @@ impl ReceiveRing {
 /// The part of a QP that posts receives and polls for their completions.
 ///
 /// It is the only user of the receive queue of a [`struct ib_qp`](srctree/include/rdma/ib_verbs.h),
-/// and of its receive [`struct ib_cq`](srctree/include/rdma/ib_verbs.h).
+/// and of its receive [`struct ib_cq`](srctree/include/rdma/ib_verbs.h). With an SRQ, the receivers
+/// of all its QPs share both under its lock, and any of them can poll for all.
 pub struct Receiver(pub(super) Arc<QpInner>);
 
 impl Receiver {
@@ -194,6 +197,12 @@ impl Receiver {
         // SAFETY: By the invariants of `QpInner` only the QP's one `Receiver` uses the ring, and it
         // is borrowed mutably.
         (&self.0, unsafe { &mut *self.0.receive_ring.get() })
+    }
+
+    /// Identifies the QP, as [`poll`](Self::poll) does for each completion.
+    #[inline]
+    pub fn qp_id(&self) -> QpId {
+        QpId(self.0.objects.qp().addr())
     }
 
     /// Allocates `buffers.start()` receive buffers, and room to [grow](Self::grow) to
@@ -253,7 +262,7 @@ impl Receiver {
     /// Polls the receive CQ for at most `most` completions, and passes each to `handle`, which must
     /// not sleep. Returns how many there were, and whether there may be more.
     #[inline]
-    pub fn poll(&mut self, most: usize, handle: impl FnMut(Arrival<'_>)) -> (usize, bool) {
+    pub fn poll(&mut self, most: usize, handle: impl FnMut(Arrival<'_>, QpId)) -> (usize, bool) {
         let (inner, ring) = self.split();
         let most = most.min(POLL_BATCH);
         let taken = ring.poll(&inner.objects, most, handle);
@@ -283,7 +292,7 @@ impl Receiver {
     /// Arms the receive CQ for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub fn arm(&self) -> bool {
-        self.0.objects.arm(Side::Receive)
+        self.0.objects.receive_cq.arm()
     }
 }
 

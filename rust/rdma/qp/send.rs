@@ -32,10 +32,7 @@ pub use stage::{
 
 use super::{
     inner::POLL_BATCH,
-    objects::{
-        Side, //
-        VerbsObjects,
-    },
+    objects::VerbsObjects, //
 };
 use crate::{
     dma::Mapper,
@@ -272,7 +269,7 @@ impl SendRing {
     ) -> bool {
         // SAFETY: The caller is the consumer, so it owns `consumer`.
         let consumer = unsafe { &mut *self.consumer.get() };
-        let completions = objects.poll(Side::Send, &mut consumer.completions);
+        let completions = objects.send_cq.poll(&mut consumer.completions);
         if completions.is_empty() {
             return false;
         }

@@ -26,17 +26,15 @@ use crate::{
             Outbox,
             RcSender, //
         },
-        rx::RcReceiver,
+        rx::{
+            RcReceiver,
+            RcReceivers,
+            Reservation, //
+        },
     },
 };
 use core::mem;
-use kernel::{
-    prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNodeReservation, //
-    },
-};
+use kernel::prelude::*;
 use net::dim;
 use proto::{
     address::LinkAddress,
@@ -141,11 +139,9 @@ impl ConnectionCommands<'_> {
         (self.cm.channels).with_outboxes(channel, |it| it.update(slot, |outbox, _| f(outbox)))
     }
 
-    fn with_receivers<R>(&self, f: impl FnOnce(&mut RBTree<Slot, RcReceiver>) -> R) -> Option<R> {
+    fn with_receivers<R>(&self, f: impl FnOnce(&mut RcReceivers) -> R) -> Option<R> {
         let channel = self.cm.channels.get(self.connection.origin.channel());
-        (*channel.connections.lock())
-            .as_mut()
-            .map(|receivers| f(&mut receivers.by_slot))
+        (*channel.connections.lock()).as_mut().map(f)
     }
 
     fn trace(&self, event: &CStr) {
@@ -182,7 +178,7 @@ impl ConnectionCommands<'_> {
     /// Takes a QP to RTS, and has it polled.
     fn open(&mut self, qp: QueuePair<state::Init>, mut parts: QpParts) -> Result {
         let (cm, slot) = (&*self.cm, self.connection.slot);
-        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let room = Reservation::new()?;
         let id = self.connection.id.as_ref().ok_or(EINVAL)?;
         let qp = reset::connect(qp, &mut parts.receiver, id)?;
         self.connection.interrupts = Some([parts.receiver.interrupt(), parts.reaper.interrupt()]);
@@ -194,14 +190,9 @@ impl ConnectionCommands<'_> {
         );
         let receiver = RcReceiver {
             manager: ReceiveManager::new(parts.receiver, cm.dev.clone(), channel, own),
-            used: false,
             incoming_peer: (!self.connection.is_outgoing()).then_some(self.connection.peer),
         };
-        let inserted = self.with_receivers(|receivers| {
-            receivers.insert(node.into_node(slot, receiver));
-            // The first poll arms the interrupt.
-            cm.pending.report_received(slot, channel);
-        });
+        let inserted = self.with_receivers(|it| it.insert(room, slot, receiver));
         inserted.ok_or(ENETDOWN)
     }
 
@@ -276,8 +267,8 @@ impl ConnectionCommands<'_> {
     fn drain(&mut self, qp: QueuePair<state::ReadyToSend>, kept: Option<(Sender, Reaper)>) {
         let rc = self.with_outbox(Outbox::disconnect).flatten();
         let take_back = || {
-            let receiver = self.with_receivers(|it| it.remove_node(&self.connection.slot))?;
-            let receiver = receiver?.to_key_value().1.manager.into_receiver();
+            let receiver = self.with_receivers(|it| it.remove(self.connection.slot))?;
+            let receiver = receiver?.manager.into_receiver();
             let (sender, reaper) = kept.or(rc.map(|rc| (rc.sender, rc.reaper)))?;
             Some(QpParts {
                 sender,
@@ -321,8 +312,7 @@ impl ConnectionOps for ConnectionCommands<'_> {
                 ..self.with_outbox(Outbox::activity).unwrap_or_default()
             };
         }
-        let used =
-            self.with_receivers(|it| Some(mem::take(&mut it.get_mut(&self.connection.slot)?.used)));
+        let used = self.with_receivers(|it| it.take_used(self.connection.slot));
         Activity {
             used: used == Some(Some(true)),
             unwanted: lacks_channel,

@@ -15,7 +15,8 @@ use crate::{
     dev_state::DevState,
     rc::pending::{
         PendingSets,
-        QpEvents, //
+        QpEvents,
+        SrqEvents, //
     },
     route::SubnetParams, //
 };
@@ -43,9 +44,8 @@ use rdma::{
 };
 use support::loan::Loan;
 
-/// The receive buffers for our outgoing connections: in the SRQ for all, or without SRQs, for each.
-/// RFC 4755 lets a peer send on them, though Linux never does.
-const OUTGOING_SRQ_DEPTH: u32 = 4;
+/// The receive buffers of each outgoing connection, on an adapter without SRQs. RFC 4755 lets a peer
+/// send on those connections, though Linux never does.
 const OUTGOING_RQ_DEPTH: u32 = 2;
 
 /// The largest message that a connection on `device` takes.
@@ -63,19 +63,9 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    const SRQS: usize = 1 + limits::CHANNELS;
-
     pub(super) fn channel(self) -> usize {
         let (Self::Outgoing(channel) | Self::Incoming(channel)) = self;
         channel
-    }
-
-    /// The index of the connection's SRQ. Each channel has its own for incoming connections.
-    fn srq_index(self) -> usize {
-        match self {
-            Self::Outgoing(_) => 0,
-            Self::Incoming(channel) => 1 + channel % limits::CHANNELS,
-        }
     }
 }
 
@@ -84,10 +74,10 @@ pub(super) struct CmContext {
     pub(super) waiting: TurnQueues,
     /// The number of connections that have been accepted. They go to each channel in turn.
     accepted: usize,
-    /// The SRQs. Each is created with its first connection.
-    pub(super) srqs: [Option<Srq>; Origin::SRQS],
+    /// Each channel's SRQ, which is created with its first connection.
+    pub(super) srqs: [Option<Srq>; limits::CHANNELS],
     /// The SRQs that have lost buffers, and whose connections have yet to be closed.
-    pub(super) retired: [Option<Srq>; Origin::SRQS],
+    pub(super) retired: [Option<Srq>; limits::CHANNELS],
     pub(super) params: SubnetParams,
     pub(super) pending: Loan<PendingSets>,
     pub(super) port: Port,
@@ -135,11 +125,10 @@ impl CmContext {
     fn layout(&self, origin: Origin) -> RecvLayout {
         RecvLayout {
             depth: match origin {
-                // One less than the parameter: each connection's receive CQ has this depth, and
-                // mlx4 and mlx5 round the depth plus one up to a power of two.
-                Origin::Incoming(_) => (params::recv_queue_size.get() - 1).max(2),
-                Origin::Outgoing(_) if self.has_srq() => OUTGOING_SRQ_DEPTH,
-                Origin::Outgoing(_) => OUTGOING_RQ_DEPTH,
+                Origin::Outgoing(_) if !self.has_srq() => OUTGOING_RQ_DEPTH,
+                // One less than the parameter: the receive CQ has this depth, and mlx4 and mlx5
+                // round the depth plus one up to a power of two.
+                _ => (params::recv_queue_size.get() - 1).max(2),
             },
             max_message: max_message(self.port.device()) as usize,
             header_len: HEADER_LEN,
@@ -148,23 +137,35 @@ impl CmContext {
 
     /// The SRQ for a new connection, if the adapter has SRQs.
     pub(super) fn srq_for(&mut self, origin: Origin) -> Result<Option<Srq>> {
-        if self.has_srq() && self.srqs[origin.srq_index()].is_none() {
+        if self.has_srq() && self.srqs[origin.channel()].is_none() {
             let srq = Srq::new(
                 &self.params.domain,
                 &self.layout(origin),
                 limits::LEAST_CONNECTION_BUFFERS,
                 &self.dev.netdev,
+                self.dev.vector(origin.channel()),
+                SrqEvents {
+                    pending: self.pending.clone(),
+                    channel: origin.channel(),
+                },
             );
-            self.srqs[origin.srq_index()] = Some(srq?);
+            self.srqs[origin.channel()] = Some(srq?);
         }
-        Ok(self.srqs[origin.srq_index()].clone())
+        Ok(self.srqs[origin.channel()].clone())
     }
 
     /// Takes `srq` out of use, because a QP has not given back all the buffers that it took. Only a
     /// new SRQ makes up for those.
     pub(super) fn retire(&mut self, origin: Origin, srq: &Srq) {
-        if let Some(srq) = self.srqs[origin.srq_index()].take_if(|it| it.is(srq)) {
-            self.retired[origin.srq_index()] = Some(srq);
+        if let Some(srq) = self.srqs[origin.channel()].take_if(|it| it.is(srq)) {
+            self.retired[origin.channel()] = Some(srq);
+        }
+    }
+
+    /// Takes each SRQ whose CQ has failed out of use.
+    pub(super) fn retire_broken(&mut self) {
+        for (srq, retired) in self.srqs.iter_mut().zip(&mut self.retired) {
+            *retired = srq.take_if(|it| it.is_broken()).or(retired.take());
         }
     }
 

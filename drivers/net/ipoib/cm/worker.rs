@@ -101,6 +101,7 @@ impl CmWorker {
 
     pub(super) fn work(&mut self) {
         let pending = self.cm.pending.clone();
+        self.cm.retire_broken();
         self.tick(&pending);
         self.sweep(&pending);
         self.cm.waiting.begin_run();

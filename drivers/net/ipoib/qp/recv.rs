@@ -30,6 +30,7 @@ use rdma::qp::{
     Arrival,
     Buffers,
     Frame,
+    QpId,
     Receiver, //
 };
 use support::loan::Loan;
@@ -92,6 +93,11 @@ impl ReceiveManager {
         self.receiver
     }
 
+    #[inline]
+    pub(crate) fn qp_id(&self) -> QpId {
+        self.receiver.qp_id()
+    }
+
     pub(crate) fn has_failed(&self) -> bool {
         self.failed
     }
@@ -106,21 +112,29 @@ impl ReceiveManager {
         self.receiver.trim(context.budget())
     }
 
-    /// Takes up to `budget` completions. Returns how many, and whether there may be more.
-    pub(crate) fn receive(&mut self, context: &napi::Context, budget: usize) -> (usize, bool) {
+    /// Takes up to `budget` completions. Returns how many, and whether there may be more. With an
+    /// SRQ they are those of all its QPs, and `heard_from` is told of each.
+    pub(crate) fn receive(
+        &mut self,
+        context: &napi::Context,
+        budget: usize,
+        mut heard_from: impl FnMut(QpId),
+    ) -> (usize, bool) {
+        let own_qp = self.qp_id();
         let mut delivered = Delivered::default();
         let (mut done, mut more) = (0, true);
         while more && done < budget {
             let (dev, own, failed) = (&*self.dev, &self.own, &mut self.failed);
-            let handle = |arrival: Arrival<'_>| match arrival {
+            let handle = |arrival: Arrival<'_>, qp| match arrival {
                 Arrival::Frame(message) => {
+                    heard_from(qp);
                     if let Err(cause) = deliver(message, dev, own, context, &mut delivered) {
                         dev.counters.count(cause);
                     }
                 }
                 Arrival::Short => dev.counters.count(Counter::RxDropShort),
                 Arrival::Error => dev.counters.count(Counter::RxDropError),
-                Arrival::Flushed => *failed = true,
+                Arrival::Flushed => *failed |= qp == own_qp,
             };
             let taken;
             (taken, more) = self.receiver.poll(budget - done, handle);

@@ -28,12 +28,16 @@ use support::{
 
 /// Makes an empty set of connections, with room for all of both directions.
 pub(crate) fn new_slot_set() -> Result<SlotSet> {
-    SlotSet::new(2 * limits::CONNECTIONS)
+    SlotSet::new(1 + 2 * limits::CONNECTIONS)
 }
+
+/// A slot that no connection has. It stands for those on a channel's SRQ, which share a receive CQ.
+pub(crate) const ON_SRQ: Slot = 0;
 
 /// The connections of one channel that may have completions, and the NAPI instance that polls them.
 pub(crate) struct ChannelSets {
     pub(crate) sent: SlotSet,
+    /// The connections that have a receive CQ of their own, and [`ON_SRQ`] for the others.
     pub(crate) received: SlotSet,
     napi: Handle,
 }
@@ -66,8 +70,10 @@ impl PendingSets {
             };
             channels.push(sets, GFP_KERNEL)?;
         }
+        let in_use = new_slot_set()?;
+        in_use.insert(ON_SRQ);
         Ok(Self {
-            in_use: new_slot_set()?,
+            in_use,
             channels,
             to_step: new_slot_set()?,
             failed: new_slot_set()?,
@@ -121,6 +127,22 @@ impl PendingSets {
 
     pub(crate) fn take_sweep(&self) -> bool {
         self.sweep.xchg(false, Full)
+    }
+}
+
+/// The handler of the receive CQ of a channel's SRQ.
+pub(crate) struct SrqEvents {
+    pub(crate) pending: Loan<PendingSets>,
+    pub(crate) channel: usize,
+}
+
+impl rdma::qp::Events for SrqEvents {
+    fn received(&self) {
+        self.pending.report_received(ON_SRQ, self.channel);
+    }
+
+    fn cq_failed(&self) {
+        self.pending.waker.wake();
     }
 }
 

@@ -4,18 +4,27 @@
 
 use super::pending::{
     ChannelSets,
-    PendingSets, //
+    PendingSets,
+    ON_SRQ, //
 };
 use crate::{
     base::slots::Slot,
     qp::recv::ReceiveManager, //
 };
-use kernel::rbtree::RBTree;
+use core::mem;
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+};
 use net::napi;
 use proto::{
     address::LinkAddress,
     limits, //
 };
+use rdma::qp::QpId;
 use support::loan::Loan;
 
 /// The most CQs of each direction that one poll visits.
@@ -24,10 +33,30 @@ const VISITS: usize = 32;
 /// The receiving side of an open connection.
 pub(crate) struct RcReceiver {
     pub(crate) manager: ReceiveManager,
-    /// Whether a message has arrived since the CM worker last looked.
-    pub(crate) used: bool,
     /// The peer's address, if the peer asked for the connection.
     pub(crate) incoming_peer: Option<LinkAddress>,
+}
+
+/// What is known of a connection by its QP, which is all that a completion names.
+struct Use {
+    slot: Slot,
+    /// Whether a message has arrived since the CM worker last looked.
+    used: bool,
+}
+
+/// The memory for [`RcReceivers::insert`], which runs under a spinlock.
+pub(crate) struct Reservation(
+    RBTreeNodeReservation<Slot, RcReceiver>,
+    RBTreeNodeReservation<QpId, Use>,
+);
+
+impl Reservation {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self(
+            RBTreeNodeReservation::new(GFP_KERNEL)?,
+            RBTreeNodeReservation::new(GFP_KERNEL)?,
+        ))
+    }
 }
 
 /// Has `complete` take a batch of send completions of each connection that has reported some. Both
@@ -46,7 +75,9 @@ fn complete_sends(sets: &ChannelSets, cursor: &mut Slot, complete: impl Fn(Slot)
 
 /// A channel's connections. Each CQ is armed when it has been emptied, not when the poll ends.
 pub(crate) struct RcReceivers {
-    pub(crate) by_slot: RBTree<Slot, RcReceiver>,
+    by_slot: RBTree<Slot, RcReceiver>,
+    /// The connections that have not failed. On an SRQ, the first polls for all.
+    by_qp: RBTree<QpId, Use>,
     send_cursor: Slot,
     receive_cursor: Slot,
     /// The messages that have been received since the poll last emptied every CQ.
@@ -59,12 +90,35 @@ impl RcReceivers {
     pub(crate) fn new(pending: Loan<PendingSets>, channel: usize) -> Self {
         Self {
             by_slot: RBTree::new(),
+            by_qp: RBTree::new(),
             send_cursor: 0,
             receive_cursor: 0,
             burst: 0,
             channel,
             pending,
         }
+    }
+
+    pub(crate) fn insert(&mut self, room: Reservation, slot: Slot, receiver: RcReceiver) {
+        let unused = Use { slot, used: false };
+        (self.by_qp).insert(room.1.into_node(receiver.manager.qp_id(), unused));
+        self.by_slot.insert(room.0.into_node(slot, receiver));
+        // The first poll arms the interrupt.
+        self.pending.report_received(slot, self.channel);
+    }
+
+    pub(crate) fn remove(&mut self, slot: Slot) -> Option<RcReceiver> {
+        let receiver = self.by_slot.remove(&slot)?;
+        self.by_qp.remove(&receiver.manager.qp_id());
+        // The connection may have been about to poll for the others, or have been on an older SRQ.
+        self.pending.report_received(ON_SRQ, self.channel);
+        Some(receiver)
+    }
+
+    /// Whether a message has arrived on the connection since the previous call.
+    pub(crate) fn take_used(&mut self, slot: Slot) -> Option<bool> {
+        let qp = self.by_slot.get(&slot)?.manager.qp_id();
+        Some(mem::take(&mut self.by_qp.get_mut(&qp)?.used))
     }
 
     /// The slot of the first receiver from `slot` on, and its peer if the connection is incoming.
@@ -95,19 +149,33 @@ impl RcReceivers {
                 self.burst = 0;
                 return (done, more_sent);
             };
-            let Some(receiver) = self.by_slot.get_mut(&slot) else {
+            let first = || self.by_qp.values().next().map(|it| it.slot);
+            let poller = (slot != ON_SRQ).then_some(slot).or_else(first);
+            let Some((poller, receiver)) =
+                poller.and_then(|it| Some((it, self.by_slot.get_mut(&it)?)))
+            else {
                 continue;
             };
-            let (taken, more) = receiver.manager.receive(context, budget - done);
-            receiver.used |= taken != 0;
+            let (manager, mut latest) = (&mut receiver.manager, None);
+            let (taken, more) = manager.receive(context, budget - done, |qp| {
+                if latest.replace(qp) != Some(qp) {
+                    self.by_qp
+                        .get_mut(&qp)
+                        .into_iter()
+                        .for_each(|it| it.used = true);
+                }
+            });
             done += taken;
             self.burst = self.burst.saturating_add(taken);
-            receiver
-                .manager
-                .grow(limits::connection_buffers(self.burst));
-            if receiver.manager.has_failed() {
-                self.pending.fail(slot);
-            } else if more || receiver.manager.arm() {
+            // Linux sends nothing on a connection that we have asked for.
+            if taken != 0 || receiver.incoming_peer.is_some() {
+                manager.grow(limits::connection_buffers(self.burst));
+            }
+            if manager.has_failed() {
+                self.pending.fail(poller);
+                self.by_qp.remove(&manager.qp_id());
+                received.insert(ON_SRQ);
+            } else if more || manager.arm() {
                 received.insert(slot);
             }
         }

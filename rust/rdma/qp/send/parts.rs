@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     qp::{
+        events::Side,
         inner::{
             Interrupt,
             QpInner, //
         },
-        objects::Side,
     },
     AddressHandle,
 };
@@ -215,8 +215,7 @@ impl Reaper {
         let (ring, objects) = (&self.0.send_ring, &self.0.objects);
         // NAPI often polls on behalf of another CQ. Skip the verb if this one is armed and no send
         // is outstanding.
-        if objects.is_armed(Side::Send) && ring.published.load(Relaxed) == ring.freed.load(Relaxed)
-        {
+        if objects.send_cq.is_armed() && ring.published.load(Relaxed) == ring.freed.load(Relaxed) {
             return false;
         }
         // SAFETY: A `Reaper` is the ring's only consumer, it is borrowed mutably, and `objects` are
@@ -235,6 +234,6 @@ impl Reaper {
     /// Arms the send CQ for one interrupt. Returns whether completions are waiting already.
     #[inline]
     pub fn arm(&self) -> bool {
-        self.0.objects.arm(Side::Send)
+        self.0.objects.send_cq.arm()
     }
 }

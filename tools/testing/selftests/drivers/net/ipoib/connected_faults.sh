@@ -71,6 +71,43 @@ no_buffer_is_lost()
 	wait_for srq_is_full
 }
 
+peers_share_a_receive_cq()
+{
+	local cqs
+
+	unconnected
+	third_host
+	set_mode b datagram
+	set_mode c connected
+	sends 3
+	counter_read b live_cq
+	cqs=$REPLY
+	counter_rises b rc_received 1 reaches c b "${IPV4[b]}"
+	counter_is b live_cq -eq $((cqs + 1))
+}
+
+# The drain of one connection polls the CQ that it shares with the other.
+closing_one_loses_nothing_of_another()
+{
+	local round
+
+	unconnected
+	third_host
+	set_mode c connected
+	sends 3
+	reaches c b "${IPV4[b]}"
+	wait_for counter_is b live_rc -ge 2
+	set_mode b datagram
+	background traffic udp from=a to=b "address=${IPV4[b]}" count=30000 size=3000 window=8
+	for ((round = 0; round < 20; round++)); do
+		set_mode c datagram
+		wait_for counter_is c live_rc -eq 0
+		set_mode c connected
+		counter_rises c rc_sent 1 reaches c b "${IPV4[b]}"
+	done
+	wait $!
+}
+
 # malformed_from HOST OTHER PRIVATE-DATA: a's request or b's reply is rejected.
 malformed_from()
 {
@@ -93,6 +130,8 @@ failed_attempt_is_torn_down()
 	for verb in create_cq:2 create_qp:1 modify_qp:3; do
 		for ((step = 1; step <= ${verb#*:}; step++)); do
 			unconnected
+			# This frees the SRQ, whose CQ is the first of a connection.
+			[[ $verb != create_cq* ]] || { link_flap "$1" && wait_for has_carrier "$1"; }
 			# Or an ICMP error for a late probe would make a second connection.
 			set_mode b datagram
 			fabric_fail "$1" "${verb%:*}" "$step"
@@ -247,5 +286,6 @@ run_driver_cases "rebuilt_after_failure_of "{a,b} reconnecting_starts_no_io \
 	packets_for_a_deaf_peer_are_bounded no_buffer_is_lost "malformed_from a b 00" \
 	"malformed_from b a 0000004800000004" "failed_attempt_is_torn_down "{a,b} \
 	"failed_srq_is_made_again "{create_srq,post_srq_recv}" "{a,b} \
+	peers_share_a_receive_cq closing_one_loses_nothing_of_another \
 	datagram_completions_are_delayed deaf_peer_delays_no_other mode_flips_while_the_adapter_goes \
 	c_receiver_is_not_waited_for our_receiver_is_waited_for connections_without_srq_are_limited

@@ -129,15 +129,12 @@ IN_ENHANCED_MODE = {
         Rule("netlink: add with one queue, .+", "absent", ANY),
     ],
     "On mlx5, a child's speed": [Rule("up_and_down: kid1?/(speed|duplex)", "EINVAL", ANY)],
-    "On hfi1, connected mode": [
-        Rule(r"netlink: (change \{'mode': 1.*|add connected), message", "absent", SENTENCE),
-        Rule(r"netlink: change .+, then", ".* mode 0x1 .*", ".* mode 0x0 .*"),
-        Rule(r"netlink: (change \{'mode': 1.*}|add connected)", "ok", "EINVAL"),
-        Rule("netlink: add connected, .+", ANY, "absent"),
-        Rule("sysfs: mode .+", "ok|connected", "EINVAL|datagram"),
-        Rule(".+", ".*80:QPN.*", ".*00:QPN.*"),
-        Rule("address: other flags", "EINVAL", "ok"),
-        Rule("address: other flags, message", "none", "absent"),
+    "On mlx5, connected mode": [
+        Rule(r"netlink: (change \{'mode': 1.*|add connected), message", ANY, "absent"),
+        Rule(r"netlink: change .+, then", ".* mode 0x0 .*", ".* mode 0x1 .*"),
+        Rule(r"netlink: (change \{'mode': 1.*}|add connected)", "EINVAL", "ok"),
+        Rule("netlink: add connected, .+", "absent", ANY),
+        Rule("sysfs: mode .+", "EINVAL|datagram", "ok|connected"),
     ],
     "On hfi1, queues and moderation": [
         Rule("netlink: kid1/queues", ANY, ANY),
