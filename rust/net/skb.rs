@@ -43,7 +43,8 @@ use kernel::{
 /// # Invariants
 ///
 /// This owns the only reference to the `sk_buff`, which is on no list, has no fragment list, and
-/// counts its reference to its dst, if it has one.
+/// counts its reference to its dst, if it has one. The core drops a packet's dst before it queues the
+/// packet, or else counts it.
 pub struct SkBuff(NonNull<bindings::sk_buff>);
 
 // SAFETY: A packet can be used and freed on any thread.

@@ -15,6 +15,7 @@
 #include <net/gso.h>
 #include <net/icmp.h>
 #include <net/ip.h>
+#include <net/ip6_route.h>
 #include <net/netdev_lock.h>
 #include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
@@ -121,11 +122,6 @@ bool shim_dev_has_ipv6(struct net_device *dev, const struct in6_addr *addr)
 bool shim_netif_carrier_ok(const struct net_device *dev)
 {
 	return netif_carrier_ok(dev);
-}
-
-void shim_netif_keep_dst(struct net_device *dev)
-{
-	netif_keep_dst(dev);
 }
 
 void shim_netif_addr_lock_bh(struct net_device *dev)
@@ -327,9 +323,39 @@ bool shim_pskb_network_may_pull(struct sk_buff *skb, unsigned int len)
 	return pskb_network_may_pull(skb, len);
 }
 
-bool shim_skb_valid_dst(const struct sk_buff *skb)
+/* Replaces the packet's dst with the route to its IPv4 destination through dev, if there is one. */
+void shim_skb_route_ipv4(struct sk_buff *skb, struct net_device *dev)
 {
-	return skb_valid_dst(skb);
+	struct flowi4 flow = {
+		.daddr = ip_hdr(skb)->daddr,
+		.flowi4_mark = skb->mark,
+		.flowi4_oif = dev->ifindex,
+	};
+	struct rtable *route = ip_route_output_key(dev_net(dev), &flow);
+
+	skb_dst_drop(skb);
+	if (!IS_ERR(route))
+		skb_dst_set(skb, &route->dst);
+}
+
+/* Replaces the packet's dst with the route to its IPv6 destination through dev, if there is one. */
+void shim_skb_route_ipv6(struct sk_buff *skb, struct net_device *dev)
+{
+	skb_dst_drop(skb);
+#if IS_ENABLED(CONFIG_IPV6)
+	struct flowi6 flow = {
+		.daddr = ipv6_hdr(skb)->daddr,
+		.saddr = ipv6_hdr(skb)->saddr,
+		.flowi6_mark = skb->mark,
+		.flowi6_oif = dev->ifindex,
+	};
+	struct dst_entry *route = ip6_route_output(dev_net(dev), NULL, &flow);
+
+	if (route->error)
+		dst_release(route);
+	else
+		skb_dst_set(skb, route);
+#endif
 }
 
 void shim_skb_dst_update_pmtu_no_confirm(struct sk_buff *skb, u32 mtu)

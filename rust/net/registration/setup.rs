@@ -119,8 +119,6 @@ pub(super) unsafe extern "C" fn setup<T: Operations + Ethtool>(dev: *mut binding
         (*dev).flags = T::SETUP.flags.0;
         (*dev).tx_queue_len = T::SETUP.tx_queue_len;
         (*dev).features = T::SETUP.features.0 & Features::KNOWN.0;
-        // `SkBuff` relies on this: the core then gives each packet a counted reference to its dst.
-        bindings::netif_keep_dst(dev);
         bindings::netif_carrier_off(dev);
     }
 }

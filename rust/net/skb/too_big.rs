@@ -4,6 +4,10 @@
 //!
 //! An error may leave through the very device that refused the packet, so it cannot be
 //! sent under a transmit lock. The packets wait here for a task to answer them.
+//!
+//! The task looks each packet's route up again. To keep the route with the packet
+//! (`netif_keep_dst`), every packet would have to count a reference to it, in memory that all CPUs
+//! share.
 
 use super::{
     DropReason,
@@ -69,25 +73,28 @@ unsafe fn send_error(skb: &SkBuff, device: &Device, mtu: u32) {
     const IPV4_HEADER: u32 = 20;
     const IPV6_HEADER: u32 = 40;
 
-    let skb = skb.as_raw();
-    // SAFETY: An `SkBuff` counts its reference to its dst, but not the one to its device, which
-    // ICMP reads and which is therefore replaced. A packet with a dst comes from the IP layer,
-    // which has set its network header. By the safety requirements, RCU is read-locked and bottom
-    // halves are off.
+    let (skb, dev) = (skb.as_raw(), device.as_raw());
+    // SAFETY: An `SkBuff` does not count its reference to its device, which ICMP reads and which is
+    // therefore replaced. The core sets the network header of each packet that it queues, and the
+    // IP header is pulled before it is read. By the safety requirements, RCU is read-locked, which
+    // keeps the master, and bottom halves are off.
     unsafe {
-        if !bindings::skb_valid_dst(skb) {
-            return;
-        }
         let links = &mut (*skb).__bindgen_anon_1.__bindgen_anon_1;
-        links.__bindgen_anon_1.dev = device.as_raw().cast();
-        bindings::skb_dst_update_pmtu_no_confirm(skb, mtu);
+        links.__bindgen_anon_1.dev = dev.cast();
+        // The routes through a member of a bond or a VRF are those of its master.
+        let master = bindings::netdev_master_upper_dev_get_rcu(dev);
+        let routed = if master.is_null() { dev } else { master };
         match u16::from_be((*skb).__bindgen_anon_4.headers.as_ref().protocol).into() {
             bindings::ETH_P_IP if bindings::pskb_network_may_pull(skb, IPV4_HEADER) => {
                 let kind = bindings::ICMP_DEST_UNREACH as c_int;
                 let code = bindings::ICMP_FRAG_NEEDED as c_int;
+                bindings::skb_route_ipv4(skb, routed);
+                bindings::skb_dst_update_pmtu_no_confirm(skb, mtu);
                 bindings::icmp_ndo_send(skb, kind, code, mtu.to_be());
             }
             bindings::ETH_P_IPV6 if bindings::pskb_network_may_pull(skb, IPV6_HEADER) => {
+                bindings::skb_route_ipv6(skb, routed);
+                bindings::skb_dst_update_pmtu_no_confirm(skb, mtu);
                 bindings::icmpv6_ndo_send(skb, bindings::ICMPV6_PKT_TOOBIG as u8, 0, mtu);
             }
             _ => {}

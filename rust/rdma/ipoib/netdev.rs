@@ -7,7 +7,11 @@
 
 mod send;
 
-pub use send::Unsent;
+pub use send::{
+    Peer,
+    Routes,
+    Unsent, //
+};
 
 use crate::{
     ipoib::trace,

@@ -114,10 +114,15 @@ CASES = {
     ),
     "mlx5_tcp_4092": replace(choice("TCP, MTU 4092", stream(16)), mtu=4092),
     "mlx5_tcp6": choice("TCP over IPv6", stream(16), "over_ipv6"),
-    "mlx5_tcp_32": choice("TCP, 32 streams to one host", stream(32, 32)),
+    "mlx5_senders": choice("TCP, 32 senders to one", stream(32, 32), "many_senders 32 datagram"),
+    "mlx5_senders_65520": ours_only(
+        connected(choice("32 senders, connected", stream(32, 32), "many_senders 32 connected")),
+        (1.3, 1.6),
+        "mlx5_senders",
+    ),
     "mlx5_cpus": ON_FOUR_CPUS,
     "mlx5_cpus_65520": ours_only(
-        connected(replace(ON_FOUR_CPUS, title="The same, connected")), (1.3, 1.6), "mlx5_cpus"
+        connected(replace(ON_FOUR_CPUS, title="8 streams, 4 CPUs, connected")), (1.3, 1.6), "mlx5_cpus"
     ),
     "tcp_lso": Case("TCP 2044, checksum and LSO", stream(16), (1.5, 2), offloads="lso"),
     "tcp": Case("TCP 2044, no offloads", stream(16), (1.5, 2)),
@@ -171,7 +176,7 @@ def by_guest(names: list[str]) -> dict[Guest, list[str]]:
 def run(driver: str, kind: Guest, steps: list[str], *boot_options: str) -> Samples:
     """Runs steps of the shell scripts here in a guest that sees no other driver."""
     script = [f". {HERE}/guest.sh", f". {HERE}/memory.sh", "bench_start", *steps]
-    script += ["close_connections", "check_verbs"]
+    script += ["end_connected_mode", "check_verbs"]
     samples: Samples = defaultdict(list)
     print(f"==> Measuring {driver} on {kind.adapter}", flush=True)
     settings = {"DRIVER": driver, "ADAPTER": kind.adapter, "CPUS": str(kind.cpus), "DMA": "real"}

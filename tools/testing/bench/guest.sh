@@ -12,6 +12,8 @@ set -euo pipefail
 FROM=a TO=b
 # Where it sends to, if not to the IPv4 address of the second.
 ADDRESS=
+# The hosts that send instead of the first, between commas.
+SENDERS=
 # Unknown at first: the selftests choose the default.
 OFFLOADS=
 
@@ -21,17 +23,9 @@ bench_start()
 	subnet_start
 }
 
-# Removed with a connection, the C driver can destroy its CQ before that one's QP, and warn.
-close_connections()
+end_connected_mode()
 {
-	local host
-
-	for host in a b; do
-		! link_is $host mode connected || host_ip $host "link set ib$host down"
-	done
-	for host in a b; do
-		! link_is $host mode connected || wait_for counter_is $host live_rc -eq 0
-	done
+	[[ $DRIVER == ib_ipoib_rs ]] || ! link_is a mode connected || close_connections a b
 }
 
 # use_adapters none|csum|lso: hosts a and b get new interfaces, on adapters with these offloads.
@@ -40,7 +34,7 @@ use_adapters()
 	local host
 
 	if [[ -d /sys/module/$DRIVER ]]; then
-		close_connections
+		end_connected_mode
 		rmmod "$DRIVER"
 		check_verbs
 	fi
@@ -54,7 +48,7 @@ use_adapters()
 		OFFLOADS=$1
 	fi
 	hosts_start
-	FROM=a TO=b ADDRESS=
+	FROM=a TO=b ADDRESS= SENDERS=
 }
 
 # use_ipoib OFFLOADS 2044|4092|65520: the MTU chooses the partition and the mode.
@@ -82,7 +76,7 @@ use_veth()
 {
 	local host
 
-	FROM=e TO=f ADDRESS=
+	FROM=e TO=f ADDRESS= SENDERS=
 	IPV4+=([e]=192.0.2.5 [f]=192.0.2.6)
 	IPV6+=([e]=2001:db8::5 [f]=2001:db8::6)
 	namespace_add e
@@ -142,6 +136,24 @@ many_peers()
 	done
 }
 
+# many_senders COUNT MODE: that many children of the sender, each in a namespace, take its place.
+many_senders()
+{
+	local sender names=()
+
+	for ((sender = 1; sender <= $1; sender++)); do
+		IPV4+=([s$sender]=192.0.2.$((100 + sender)))
+		IPV6+=([s$sender]=2001:db8::$((100 + sender)))
+		child_attach s$sender "$FROM" mode "$2"
+		names+=("s$sender")
+	done
+	for sender in "${names[@]}"; do
+		reaches "$sender" "$TO" "${IPV4[$TO]}"
+	done
+	printf -v SENDERS %s, "${names[@]}"
+	SENDERS=${SENDERS%,}
+}
+
 # Has a timer of the guest's take the place of the interrupts that follow the first. The model
 # raises those by the host's clock, so their number would differ from run to run.
 poll_by_timer()
@@ -185,7 +197,7 @@ counters_sum()
 # send TRAFFIC-ARGUMENT...: prints the instructions that it took.
 send()
 {
-	traffic "$@" from=$FROM to=$TO "address=${ADDRESS:-${IPV4[$TO]}}" measure=1
+	traffic "$@" "from=${SENDERS:-$FROM}" to=$TO "address=${ADDRESS:-${IPV4[$TO]}}" measure=1
 }
 
 # sample KEY UNITS TRAFFIC-ARGUMENT...: prints the instructions of one run, and

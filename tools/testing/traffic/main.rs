@@ -30,6 +30,7 @@ const USAGE: &str = "usage: traffic COMMAND from=NETNS NAME=VALUE...
   tcp    to=NETNS address=IP bytes=N [warmup=N] [streams=1] [measure=1]
          Streams side by side, of that many bytes each. Every byte must arrive
          unchanged. The warm-up's bytes go first, and are not measured.
+         With from=NETNS,NETNS,... the streams come from those in turn.
   udp    to=NETNS address=IP count=N [size=64] [window=16] [peers=N] [resume=PID] [pause=1]
          [measure=1]
          Datagrams, a window at a time. All must arrive, unchanged and in order.

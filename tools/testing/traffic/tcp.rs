@@ -75,10 +75,10 @@ fn receive(mut stream: &TcpStream, pattern: Option<&Pattern>, bytes: usize, last
 }
 
 /// Returns the sending and the receiving end.
-fn connect(options: &Options, patience: Duration) -> Result<(TcpStream, TcpStream)> {
+fn connect(options: &Options, from: &str, patience: Duration) -> Result<(TcpStream, TcpStream)> {
     sys::enter_namespace(options.text("to")?)?;
     let listener = TcpListener::bind((options.address()?, 0))?;
-    sys::enter_namespace(options.text("from")?)?;
+    sys::enter_namespace(from)?;
     let sender = TcpStream::connect_timeout(&listener.local_addr()?, patience)?;
     // The last packet of the handshake may be lost, and only a stream has a timeout in `std`.
     let listener = TcpStream::from(OwnedFd::from(listener));
@@ -119,7 +119,9 @@ pub(crate) fn stream(options: &Options) -> Result {
     let measure = options.flag("measure")?;
     let pattern = &Pattern::new();
 
-    let connections = (0..options.number_or("streams", 1)?).map(|_| connect(options, PATIENCE));
+    let senders = options.text("from")?.split(',').cycle();
+    let senders = senders.take(options.number_or("streams", 1)?);
+    let connections = senders.map(|from| connect(options, from, PATIENCE));
     let connections = connections.collect::<Result<Vec<_>>>()?;
     let (first, others) = connections.split_first().ok_or("streams=0 sends nothing")?;
     let on_all = |bytes, last| {
@@ -163,7 +165,7 @@ pub(crate) fn flood(options: &Options) -> Result {
     let mut received = 0;
     let mut failure = String::new();
     while !sys::terminated() {
-        match connect(options, STALL) {
+        match connect(options, options.text("from")?, STALL) {
             Ok(ends) => received += pump(ends, &pattern, gap)?,
             Err(error) => {
                 failure = error.to_string();

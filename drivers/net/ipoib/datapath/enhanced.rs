@@ -7,6 +7,7 @@
 use super::channel::Channels;
 use crate::{
     base::stats::Counter,
+    dev_state::DevState,
     qp::send,
     route::Route, //
 };
@@ -30,10 +31,27 @@ use proto::{
     },
     frame, //
 };
-use rdma::ipoib::netdev::{
-    Provider,
-    Unsent, //
+use rdma::{
+    ipoib::netdev::{
+        Peer,
+        Provider,
+        Routes,
+        Unsent, //
+    },
+    AddressHandle,
 };
+
+impl Routes for DevState {
+    #[inline]
+    fn handle<'a>(&'a self, gid: &[u8; 16], readers: &'a rcu::Guard) -> Option<&'a AddressHandle> {
+        let gid = Gid(*gid);
+        Some(&self.route_cache(&gid).route_of_held(&gid, readers)?.handle)
+    }
+
+    fn give_back(&self, skb: SkBuff) {
+        self.discard(skb, Counter::TxDropUnresolved);
+    }
+}
 
 /// Takes a packet from the stack. Gives it back if the provider has stopped the queue.
 #[inline]
@@ -58,7 +76,7 @@ pub(crate) fn transmit(
             }
             Err(cause) => Some((skb, cause)),
         };
-        provider.flush(context);
+        provider.flush(context, dev);
         if let Some((skb, cause)) = refused {
             dev.discard(skb, cause);
         }
@@ -81,14 +99,19 @@ fn send_routed(
         skb = send_on_connection(channels, provider, skb, to, route, context)?;
     }
     if !skb.fits(route.max_datagram.wrapping_add(LinkAddress::LEN as u32)) {
-        provider.flush(context);
+        provider.flush(context, dev);
         dev.refuse_oversize(skb, route.max_datagram);
         return None;
     }
     if frame::resolves_address(skb.linear()) && !to.gid.is_multicast() {
         dev.paths.note_address_resolution(&to.gid);
     }
-    match provider.send(context, skb, &route.handle, to.qpn.get()) {
+    let peer = Peer {
+        gid: &to.gid.0,
+        handle: &route.handle,
+        qpn: to.qpn.get(),
+    };
+    match provider.send(context, skb, peer, dev) {
         Ok(()) => None,
         Err(Unsent::Busy(skb)) => Some(skb),
         Err(Unsent::Refused(skb)) => {
@@ -119,7 +142,7 @@ fn send_on_connection(
         Some(())
     });
     if datagram.is_none() {
-        provider.flush(context);
+        provider.flush(context, &*channels.dev);
     }
     datagram
 }

@@ -5,10 +5,13 @@
 //! A provider that has been promised another packet (`xmit_more`) does not ring its doorbell. The
 //! stack's next packet may have no path yet, and would then leave the earlier ones in the
 //! provider's ring. So on mlx5 a packet that comes with the promise is deferred for one call, and is
-//! passed on once it is known whether another really follows.
+//! passed on once it is known whether another really follows. It keeps no reference to its AH, whose
+//! count all CPUs would write: the next packet either has the same AH, or [`Routes`] finds it again.
 //!
 //! That would not do for hfi1, which can stop its queue with promised packets unsubmitted. It gets
 //! the promises for short batches only, and a marker ends a batch that the stack has not ended.
+
+mod parts;
 
 use super::Provider;
 use crate::AddressHandle;
@@ -16,6 +19,7 @@ use core::mem;
 use ffi_bindings as bindings;
 use kernel::{
     prelude::*,
+    sync::rcu,
     time::{
         delay::fsleep,
         Delta,
@@ -66,13 +70,42 @@ pub enum Unsent {
     Unsplit(SkBuff),
 }
 
+/// The destination of a datagram.
+#[derive(Clone, Copy)]
+pub struct Peer<'a> {
+    /// The GID of its port or multicast group.
+    pub gid: &'a [u8; 16],
+    /// The AH that leads there.
+    pub handle: &'a AddressHandle,
+    /// The number of its QP.
+    pub qpn: u32,
+}
+
+/// The caller's table of AHs, for a packet that has been deferred.
+pub trait Routes {
+    /// Returns the AH that leads to `gid`.
+    fn handle<'a>(&'a self, gid: &[u8; 16], readers: &'a rcu::Guard) -> Option<&'a AddressHandle>;
+
+    /// Takes back a packet whose AH has gone since it was deferred.
+    fn give_back(&self, skb: SkBuff);
+}
+
+/// A packet that came with the promise of another.
+///
+/// # Invariants
+///
+/// Its linear part has the link address and the IPoIB header.
+struct Deferred {
+    skb: SkBuff,
+    gid: [u8; 16],
+    qpn: u32,
+}
+
 /// What a transmit queue's lock protects.
 #[derive(Default)]
 struct State {
-    /// A packet that came with the promise of another, and its destination QP.
-    deferred: Option<(SkBuff, u32)>,
-    /// The AH of `deferred`. On a provider that [must be emptied](Queues::must_empty) it is the AH
-    /// of some earlier packet, kept to send a marker with for as long as the queue may have
+    deferred: Option<Deferred>,
+    /// The AH of some earlier packet, kept to send a marker with for as long as the queue may have
     /// packets.
     handle: Option<AddressHandle>,
     /// The marker that was sent behind the queue's last packet, while the queue is being emptied.
@@ -146,18 +179,44 @@ impl Queues {
         unsafe { (self.send)(context.device(), skb, handle.as_raw(), qpn) };
     }
 
-    /// Passes a marker to hfi1, with no promise of another packet. Returns it unless hfi1 has
-    /// dropped it at once, as it does if its ring is full.
+    /// Passes a deferred packet to the provider. Returns `false` if its AH has gone.
     ///
     /// # Safety
     ///
-    /// `context` must be of one of these queues. The provider must be hfi1 and be open, and
-    /// `handle` be of its adapter.
+    /// `context` must be of one of these queues, which is in use and not stopped. The provider
+    /// must be open.
+    #[inline(never)]
+    unsafe fn pass_deferred(
+        &self,
+        context: &Transmitting,
+        deferred: Deferred,
+        routes: &impl Routes,
+    ) -> bool {
+        let readers = rcu::read_lock();
+        let found = routes.handle(&deferred.gid, &readers);
+        let Some(handle) = found.filter(|it| it.adapter().addr() == self.adapter) else {
+            routes.give_back(deferred.skb);
+            return false;
+        };
+        // SAFETY: The safety requirements cover the queue and the provider, and the invariant of
+        // `Deferred` covers the packet. The AH's adapter was just checked.
+        unsafe { self.pass(context, deferred.skb, handle, deferred.qpn) };
+        true
+    }
+
+    /// Passes a marker to the provider, with no promise of another packet. Returns it unless the
+    /// provider has freed it at once, as hfi1 does if its ring is full.
+    ///
+    /// # Safety
+    ///
+    /// `context` must be of one of these queues, which on mlx5 is in use and not stopped. The
+    /// provider must be open, and `handle` be of its adapter.
     unsafe fn pass_marker(&self, context: &Transmitting, handle: &AddressHandle) -> Option<Marker> {
         let (marker, skb) = Marker::new(HEADER_LEN as u16, context.queue())?;
         context.promise_more(false);
         // SAFETY: The transmit queue is locked, the provider is open, and the AH is of its adapter.
-        // hfi1 checks for room in its ring, and takes ownership of the reference `skb`.
+        // hfi1 checks for room in its ring, and a queue of mlx5 has room unless it is stopped. The
+        // provider takes ownership of the reference `skb`.
         unsafe { (self.send)(context.device(), skb, handle.as_raw(), MARKER_QPN) };
         (!marker.is_back()).then_some(marker)
     }
@@ -210,8 +269,7 @@ impl Queues {
 }
 
 impl Provider {
-    /// Sends a packet from the stack, which starts with its link header, to the QP `qpn` at the AH
-    /// `handle`.
+    /// Sends a packet from the stack, which starts with its link header, to `peer`.
     ///
     /// If the stack has promised another packet, the caller must follow up with this function or
     /// with [`flush`](Self::flush).
@@ -220,63 +278,13 @@ impl Provider {
         &self,
         context: &mut Transmitting,
         skb: SkBuff,
-        handle: &AddressHandle,
-        qpn: u32,
+        peer: Peer<'_>,
+        routes: &impl Routes,
     ) -> Result<(), Unsent> {
         match skb.is_big() {
-            true => self.send_in_parts(context, skb, handle, qpn),
-            false => self.send_whole(context, skb, handle, qpn),
+            true => self.send_in_parts(context, skb, peer, routes),
+            false => self.send_whole(context, skb, peer, routes),
         }
-    }
-
-    /// Sends a BIG TCP packet in parts of 64 KiB, as no firmware is known to take more.
-    ///
-    /// A provider does not tell us when it wakes a queue. So if that stops before the last part, the
-    /// whole packet goes back to the stack, and the next attempt skips the parts that have gone.
-    #[inline(never)]
-    fn send_in_parts(
-        &self,
-        context: &mut Transmitting,
-        mut skb: SkBuff,
-        handle: &AddressHandle,
-        qpn: u32,
-    ) -> Result<(), Unsent> {
-        /// Enough of a packet to hold its sequence number, after an IPv6 header.
-        const HEADERS_LEN: usize = ADDRESS_LEN + HEADER_LEN + 48;
-
-        let Ok(mut parts) = skb.split_big() else {
-            self.flush(context);
-            return Err(Unsent::Unsplit(skb));
-        };
-        let mix = |sum: u64, &byte: &u8| sum.wrapping_mul(257).wrapping_add(byte.into());
-        let sum = |skb: &SkBuff| skb.linear().iter().take(HEADERS_LEN).fold(0, mix);
-        let swap = |context: &mut Transmitting, new| {
-            let state = self.queues.queues.get(context.queue())?.state(context)?;
-            mem::replace(&mut state.interrupted, new)
-        };
-        let earlier = swap(context, None).filter(|&(of_earlier, _)| of_earlier == sum(&skb));
-        let (gone, more) = (earlier.map_or(0, |it| it.1), context.more_to_come());
-        let count = parts.len();
-        while let Some(part) = parts.pop() {
-            let index = count - parts.len() - 1;
-            if index < gone {
-                part.consume(None);
-                continue;
-            }
-            context.promise_more(more || !parts.is_empty());
-            match self.send_whole(context, part, handle, qpn) {
-                Ok(()) => {}
-                Err(Unsent::Busy(part)) => {
-                    part.consume(None);
-                    core::iter::from_fn(|| parts.pop()).for_each(|part| part.consume(None));
-                    swap(context, Some((sum(&skb), index)));
-                    return Err(Unsent::Busy(skb));
-                }
-                Err(_) => return Err(Unsent::Refused(skb)),
-            }
-        }
-        skb.consume(None);
-        Ok(())
     }
 
     #[inline(always)]
@@ -284,14 +292,14 @@ impl Provider {
         &self,
         context: &mut Transmitting,
         skb: SkBuff,
-        handle: &AddressHandle,
-        qpn: u32,
+        peer: Peer<'_>,
+        routes: &impl Routes,
     ) -> Result<(), Unsent> {
-        let queues = &*self.queues;
+        let (queues, Peer { gid, handle, qpn }) = (&*self.queues, peer);
         let is_fit = handle.adapter().addr() == queues.adapter
             && skb.linear().len() >= ADDRESS_LEN + HEADER_LEN;
         if !is_fit || !self.lower.takes_packets() || !context.is_in_use() {
-            self.flush(context);
+            self.flush(context, routes);
             return Err(Unsent::Refused(skb));
         }
         let queue = queues.queues.get(context.queue());
@@ -315,15 +323,18 @@ impl Provider {
             }
             skb.stamp();
         } else {
-            if let (Some((deferred, deferred_qpn)), Some(deferred_handle)) =
-                (state.deferred.take(), &state.handle)
-            {
+            if let Some(deferred) = state.deferred.take() {
                 let more = context.more_to_come();
                 context.promise_more(true);
-                // SAFETY: The provider takes packets, and this queue is in use and not stopped, as
-                // checked above. The deferred packet's length and its AH's adapter were checked when it
-                // was deferred.
-                unsafe { queues.pass(context, deferred, deferred_handle, deferred_qpn) };
+                // SAFETY: The provider takes packets, this queue is in use and not stopped, and the AH
+                // is of its adapter, as checked above. The invariant of `Deferred` covers the packet.
+                unsafe {
+                    if deferred.gid == *gid {
+                        queues.pass(context, deferred.skb, handle, deferred.qpn);
+                    } else {
+                        queues.pass_deferred(context, deferred, routes);
+                    }
+                }
                 // A provider that stops the queue rings its doorbell, whatever it was promised.
                 if context.is_stopped() {
                     return Err(Unsent::Busy(skb));
@@ -331,10 +342,10 @@ impl Provider {
                 context.promise_more(more);
             }
             if context.more_to_come() {
-                if !state.handle.as_ref().is_some_and(|it| it.is(handle)) {
-                    state.handle = Some(handle.clone());
-                }
-                state.deferred = Some((skb, qpn));
+                state.handle.get_or_insert_with(|| handle.clone());
+                let gid = *gid;
+                // INVARIANT: The length of the linear part was checked above.
+                state.deferred = Some(Deferred { skb, gid, qpn });
                 return Ok(());
             }
         }
@@ -347,7 +358,7 @@ impl Provider {
 
     /// Ends a batch whose next packet is not to be sent.
     #[cold]
-    pub fn flush(&self, context: &mut Transmitting) {
+    pub fn flush(&self, context: &mut Transmitting, routes: &impl Routes) {
         let queue = self.queues.queues.get(context.queue());
         let Some((state, context)) = queue.and_then(|it| it.state_and_context(context)) else {
             return;
@@ -355,12 +366,16 @@ impl Provider {
         if !self.lower.takes_packets() || !context.is_in_use() || context.is_stopped() {
             return;
         }
-        if let (Some((deferred, qpn)), Some(handle)) = (state.deferred.take(), &state.handle) {
+        if let (Some(deferred), Some(handle)) = (state.deferred.take(), &state.handle) {
             context.promise_more(false);
             // SAFETY: The provider takes packets, and this queue is in use and not stopped, as
-            // checked above. The deferred packet's length and its AH's adapter were checked when it
-            // was deferred.
-            unsafe { self.queues.pass(context, deferred, handle, qpn) };
+            // checked above. By the invariants of `Queues` the AH is of its adapter.
+            unsafe {
+                if !self.queues.pass_deferred(context, deferred, routes) {
+                    // The packets before it still need their doorbell.
+                    self.queues.pass_marker(context, handle);
+                }
+            }
         }
         // SAFETY: Both are of one of the provider's queues, and it takes packets, as checked above.
         unsafe { self.queues.end_batch(state, context) };

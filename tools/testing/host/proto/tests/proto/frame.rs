@@ -323,3 +323,17 @@ fn a_large_packets_headers_are_linear_unless_gro_will_move_them() {
         assert_eq!(lengths, [with_gro, without], "{packet:?}");
     }
 }
+
+#[test]
+fn senders_spread_over_gros_buckets_whatever_the_lmc() {
+    const BUCKETS: usize = 8;
+
+    for lmc in 0..=7 {
+        let mut senders = [0; BUCKETS];
+        for port in 1..=32 {
+            senders[proto::frame::source_hash(port << lmc) as usize % BUCKETS] += 1;
+        }
+        // GRO holds eight flows in each bucket.
+        assert!(senders.iter().all(|&it| it <= 8), "LMC {lmc}: {senders:?}");
+    }
+}

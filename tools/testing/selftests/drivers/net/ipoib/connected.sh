@@ -199,9 +199,7 @@ talks_to_c()
 	pair connected datagram
 	pair connected connected
 	pair datagram connected
-	# Unloaded with a connection, the C driver can destroy its CQ before that one's QP.
-	host_ip b "link set ibb down"
-	wait_for counter_is b live_rc -eq 0
+	close_connections b
 }
 
 run_driver_cases carries_large_packets mode_is_switched_up_or_down mode_is_switched_under_traffic \

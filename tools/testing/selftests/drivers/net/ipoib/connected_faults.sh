@@ -228,9 +228,7 @@ c_receiver_is_not_waited_for()
 	expect_ge "$NOT_READY" 1 "the number of RNR NAKs"
 	expect_le "$NOT_READY" "$REQUESTS" "the number of RNR NAKs"
 	wait_for uses_a_connection
-	# Unloaded with a connection, the C driver can destroy its CQ before that one's QP.
-	host_ip b "link set ibb down"
-	wait_for counter_is b live_rc -eq 0
+	close_connections b
 }
 
 our_receiver_is_waited_for()

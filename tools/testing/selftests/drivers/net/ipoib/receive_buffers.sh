@@ -52,6 +52,29 @@ headers_are_linear()
 	esac
 }
 
+# hash_from HOST: sets REPLY to the hash that b gives the large datagrams of that host.
+hash_from()
+{
+	trace_large_packets b traffic udp "from=$1" to=b "address=${IPV4[b]}" count=4 size=1900
+	[[ $(<$TRACING/trace) =~ hash=(0x[0-9a-f]+)\ l4_hash=0\ len=19 ]]
+	REPLY=${BASH_REMATCH[1]}
+}
+
+# GRO keeps few flows for each hash.
+senders_have_their_own_hash()
+{
+	local first
+
+	rust_only "sets no hash"
+	connected
+	third_host
+	wait_between c b
+	hash_from a
+	first=$REPLY
+	hash_from c
+	expect_failure test "$REPLY" = "$first"
+}
+
 # Host a's buffers are parts of pages, as all are where a page has 64 KiB. Those of b are whole.
 small_port_mtu_takes_half_pages()
 {
@@ -83,5 +106,5 @@ first_connection_kills_no_job()
 
 python_start receive_buffers 45
 trap python_stop EXIT
-run_driver_cases "headers_are_linear "{udp,icmp,tcp} first_connection_kills_no_job \
-	small_port_mtu_takes_half_pages
+run_driver_cases "headers_are_linear "{udp,icmp,tcp} senders_have_their_own_hash \
+	first_connection_kills_no_job small_port_mtu_takes_half_pages

@@ -236,10 +236,11 @@ actor()
 	done
 }
 
-# Host a listens to the group.
+# Host a listens to the group. A new interface is in the mode $MODE, and allows BIG TCP.
 configure()
 {
 	check_neighbours_often "$1"
+	admin "$1" "link set ib$1 "{"type ipoib mode $MODE","gso_ipv4_max_size 185000"}
 	[[ $1 != a ]] || host_ip a "address add $GROUP/128 dev iba autojoin"
 }
 
@@ -309,8 +310,9 @@ burst()
 # torture SEED SECONDS
 torture()
 {
-	local end=$((SECONDS + $2)) bursts=0 flow
+	local end=$((SECONDS + $2)) bursts=0 flow MODE=connected
 
+	(($1 % 2)) || MODE=datagram
 	rust_only "does not recover from a QP error"
 	from_scratch
 	hosts_start
@@ -335,7 +337,8 @@ torture()
 	done
 	flood_stop
 	expect_traffic
-	note "$bursts bursts; $(grep -h arrived "$CASE_DIR/output" | paste -sd, -)"
+	counter_read b rc_sent
+	note "$bursts bursts; $REPLY sends on connections from b; $(grep -h arrived "$CASE_DIR/output" | paste -sd, -)"
 }
 
 cases=()

@@ -46,11 +46,9 @@ start()
 	[[ $2 != enhanced ]] || theirs=on
 	unload_drivers
 	modprobe ib_ipoib_rs "ipoib_enhanced=$ours"
-	# The C driver destroys its CQs without waiting for the QPs of its connections.
 	peer "fabric_load
 		if [[ -e /sys/class/infiniband/b ]]; then
-			host_ip b 'link set ibb down'
-			wait_for counter_is b live_rc -eq 0
+			close_connections b
 			fabric_remove b
 		fi
 		adapter_add b enhanced=$theirs

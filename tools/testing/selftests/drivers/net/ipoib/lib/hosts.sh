@@ -281,6 +281,20 @@ lift_byte_limit()
 	wait_for answers "$1" "$2"
 }
 
+# close_connections HOST...: sets their links down. Removed with a connection, the C driver can
+# destroy its CQ before that connection's QP, and warn.
+close_connections()
+{
+	local host
+
+	for host; do
+		host_ip "$host" "link set ib$host down"
+	done
+	for host; do
+		wait_for counter_is "$host" live_rc -eq 0
+	done
+}
+
 # link_flap HOST
 link_flap()
 {
