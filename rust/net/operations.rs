@@ -86,6 +86,13 @@ pub trait Operations: Send + Sync + Sized + 'static {
     /// `ndo_start_xmit`: sends or drops a packet, which starts with its link-layer header.
     fn transmit(&self, skb: SkBuff, context: &mut Transmitting);
 
+    /// `ndo_select_queue`: returns the number of TX queues, from the first, among which a packet's
+    /// flow hash chooses. A flow then never changes its queue. `None` leaves the choice to
+    /// `netdev_pick_tx`, with which a flow follows its sender from CPU to CPU.
+    fn hashed_queues(&self) -> Option<usize> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
     /// `ndo_fix_features`: returns the part of `wanted` that the device supports at present.
     fn fix_features(&self, _wanted: Features) -> Features {
         build_error!(VTABLE_DEFAULT_ERROR)
@@ -153,6 +160,7 @@ impl<T: Operations> Tables<T> {
         ndo_open: entry!(T::HAS_OPEN, Self::open),
         ndo_stop: entry!(T::HAS_STOP, Self::stop),
         ndo_start_xmit: Some(Self::start_xmit),
+        ndo_select_queue: entry!(T::HAS_HASHED_QUEUES, Self::select_queue),
         ndo_features_check: entry!(T::HAS_CAN_SEGMENT, Self::features_check),
         ndo_fix_features: entry!(T::HAS_FIX_FEATURES, Self::fix_features),
         ndo_set_rx_mode_async: entry!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
@@ -251,6 +259,28 @@ impl<T: Operations> Tables<T> {
                 bindings::netdev_tx_NETDEV_TX_BUSY
             }
             _ => bindings::netdev_tx_NETDEV_TX_OK,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as `ndo_select_queue` of these tables.
+    unsafe extern "C" fn select_queue(
+        dev: *mut bindings::net_device,
+        skb: *mut bindings::sk_buff,
+        subordinate: *mut bindings::net_device,
+    ) -> u16 {
+        // SAFETY: The core passes a device of `T` whose private data is alive. It lends the packet, and
+        // checks the result against the queues in use. `netdev_pick_tx` takes the arguments of this
+        // callback.
+        unsafe {
+            match Private::<T>::driver(dev).hashed_queues() {
+                Some(queues) => {
+                    let queues = (queues as u64).min((*dev).real_num_tx_queues.into());
+                    ((u64::from(bindings::skb_get_hash(skb)) * queues) >> 32) as u16
+                }
+                None => bindings::netdev_pick_tx(dev, skb, subordinate),
+            }
         }
     }
 

@@ -201,7 +201,7 @@ impl SkBuff {
     /// send to other peers. Not for hard interrupts.
     ///
     /// A packet keeps a socket that has asked for its time stamp. It also keeps a TCP socket,
-    /// which has no other peer, and stays on its transmit queue while it has a packet out.
+    /// which has no other peer, and seldom changes its transmit queue while it has a packet out.
     pub fn unblock_socket(&mut self) {
         let skb = self.as_raw();
         // SAFETY: We own the packet. Clones leave the flags alone.

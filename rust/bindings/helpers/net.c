@@ -253,6 +253,11 @@ int shim_skb_tcp_all_headers(const struct sk_buff *skb)
 	return skb_tcp_all_headers(skb);
 }
 
+u32 shim_skb_get_hash(struct sk_buff *skb)
+{
+	return skb_get_hash(skb);
+}
+
 void shim_skb_orphan(struct sk_buff *skb)
 {
 	skb_orphan(skb);

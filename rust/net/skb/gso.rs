@@ -66,16 +66,16 @@ impl SkBuff {
             return self.segment();
         }
         // SAFETY: We own the packet, and nothing borrows its bytes. Once it is no clone, its shared
-        // part is ours alone, and stays in place.
-        let (info, kind) = unsafe {
+        // part is ours alone.
+        let kind = unsafe {
             to_result(bindings::skb_unclone(self.as_raw()))?;
             let info = shared_info(self.as_raw());
             (*info).gso_size = per_part * size;
-            (info, (*info).gso_type)
+            (*info).gso_type
         };
         let segmented = self.segment();
-        // SAFETY: Segmenting a packet that is no clone leaves its shared part in place.
-        unsafe { (*info).gso_size = size };
+        // SAFETY: We own the packet, and segmenting has made no clone of it.
+        unsafe { (*shared_info(self.as_raw())).gso_size = size };
 
         let (mut long_segments, mut parts) = (segmented?, Fifo::default());
         let mut skipped_ids = 0u16;
@@ -104,5 +104,22 @@ impl SkBuff {
             parts.push(part);
         }
         Ok(parts)
+    }
+
+    /// Takes the charge to a socket back from `part`, one of the packet's
+    /// [parts](Self::split_big), and frees that. TCP then still counts the packet as queued.
+    pub fn take_back_socket(&mut self, part: Self) {
+        // SAFETY: We own both packets. The three fields together are a packet's charge to its socket,
+        // and the stack trades them in the same way when it segments.
+        unsafe {
+            let (whole, part) = (self.as_raw(), part.as_raw());
+            ptr::swap(&raw mut (*whole).sk, &raw mut (*part).sk);
+            ptr::swap(&raw mut (*whole).truesize, &raw mut (*part).truesize);
+            ptr::swap(
+                &raw mut (*whole).__bindgen_anon_3.__bindgen_anon_1.destructor,
+                &raw mut (*part).__bindgen_anon_3.__bindgen_anon_1.destructor,
+            );
+        }
+        part.consume(None);
     }
 }

@@ -159,7 +159,9 @@ impl VerbsObjects {
         let has_stopped_taking = match (state, status) {
             (bindings::ib_qp_state_IB_QPS_RESET, 0) => {
                 // An interrupt that was lost would otherwise leave its CQ unarmed for good.
-                (self.handler.armed.iter()).for_each(|armed| armed.store(false, Relaxed));
+                for handler in [&self.handler, &self.receive_cq.handler] {
+                    (handler.armed.iter()).for_each(|armed| armed.store(false, Relaxed));
+                }
                 true
             }
             // rdmavt flushes the receive that it is filling during this transition, under the lock

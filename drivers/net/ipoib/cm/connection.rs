@@ -26,6 +26,7 @@ use crate::{
             Outbox,
             RcSender, //
         },
+        pending::ON_SRQ,
         rx::{
             RcReceiver,
             RcReceivers,
@@ -109,6 +110,18 @@ impl RcConnection {
 
     pub(super) fn takes_from(&self, srq: &Srq) -> bool {
         self.srq.as_ref().is_some_and(|own| own.is(srq))
+    }
+
+    /// Whether the QP receives from an SRQ that its channel no longer uses.
+    pub(super) fn has_retired_srq(&self, cm: &CmContext) -> bool {
+        let current = cm.srqs[self.origin.channel()].as_ref();
+        self.srq.is_some() && !current.is_some_and(|it| self.takes_from(it))
+    }
+
+    /// Whether a message has arrived since the previous call.
+    pub(super) fn take_used(&self, cm: &CmContext) -> bool {
+        let mut receivers = cm.channels.get(self.origin.channel()).connections.lock();
+        (*receivers).as_mut().and_then(|it| it.take_used(self.slot)) == Some(true)
     }
 
     /// Applies the admin's fixed interrupt moderation, if the adapter allows that.
@@ -284,6 +297,8 @@ impl ConnectionCommands<'_> {
             &reaped,
         );
         self.with_outbox(|outbox| outbox.requeue(reaped.unsent));
+        // The reset has marked the SRQ's CQ unarmed, in case an interrupt was lost.
+        (self.cm.pending).report_received(ON_SRQ, self.connection.origin.channel());
         let was_drained = stopped.is_ok_and(|stopped| stopped.was_drained);
         if let Some(srq) = self.connection.srq.as_ref().filter(|_| !was_drained) {
             self.cm.retire(self.connection.origin, srq);
@@ -312,9 +327,8 @@ impl ConnectionOps for ConnectionCommands<'_> {
                 ..self.with_outbox(Outbox::activity).unwrap_or_default()
             };
         }
-        let used = self.with_receivers(|it| it.take_used(self.connection.slot));
         Activity {
-            used: used == Some(Some(true)),
+            used: self.connection.take_used(self.cm),
             unwanted: lacks_channel,
             ..Default::default()
         }

@@ -76,8 +76,8 @@ pub(super) struct CmContext {
     accepted: usize,
     /// Each channel's SRQ, which is created with its first connection.
     pub(super) srqs: [Option<Srq>; limits::CHANNELS],
-    /// The SRQs that have lost buffers, and whose connections have yet to be closed.
-    pub(super) retired: [Option<Srq>; limits::CHANNELS],
+    /// Whether an SRQ has been taken out of use, and its connections have yet to be closed.
+    pub(super) has_retired: bool,
     pub(super) params: SubnetParams,
     pub(super) pending: Loan<PendingSets>,
     pub(super) port: Port,
@@ -102,7 +102,7 @@ impl CmContext {
             waiting: TurnQueues::new()?,
             accepted: 0,
             srqs: Default::default(),
-            retired: Default::default(),
+            has_retired: false,
             params: params.clone(),
             pending,
             port: hca_port.port.clone(),
@@ -157,15 +157,14 @@ impl CmContext {
     /// Takes `srq` out of use, because a QP has not given back all the buffers that it took. Only a
     /// new SRQ makes up for those.
     pub(super) fn retire(&mut self, origin: Origin, srq: &Srq) {
-        if let Some(srq) = self.srqs[origin.channel()].take_if(|it| it.is(srq)) {
-            self.retired[origin.channel()] = Some(srq);
-        }
+        let retired = self.srqs[origin.channel()].take_if(|it| it.is(srq));
+        self.has_retired |= retired.is_some();
     }
 
     /// Takes each SRQ whose CQ has failed out of use.
     pub(super) fn retire_broken(&mut self) {
-        for (srq, retired) in self.srqs.iter_mut().zip(&mut self.retired) {
-            *retired = srq.take_if(|it| it.is_broken()).or(retired.take());
+        for srq in &mut self.srqs {
+            self.has_retired |= srq.take_if(|it| it.is_broken()).is_some();
         }
     }
 

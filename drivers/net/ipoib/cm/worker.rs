@@ -24,6 +24,7 @@ use crate::{
         PendingSets, //
     },
 };
+use core::mem;
 use kernel::{
     prelude::*,
     rbtree::{
@@ -116,12 +117,10 @@ impl CmWorker {
         }
         // Requests come after the steps, which may have closed connections and so made room.
         self.answer_requests();
-        for srq in self.cm.retired.iter_mut().filter_map(Option::take) {
-            let users = self
-                .connections
-                .iter()
-                .filter(|(_, (_, connection))| connection.takes_from(&srq));
-            users.for_each(|(&slot, _)| pending.fail(slot));
+        if mem::take(&mut self.cm.has_retired) {
+            let all = self.connections.iter();
+            let stranded = all.filter(|(_, (_, it))| it.has_retired_srq(&self.cm));
+            stranded.for_each(|(&slot, _)| pending.fail(slot));
         }
         if !self.ticking.is_empty() {
             clock::wake_at(&pending.waker, self.next_tick);
@@ -259,8 +258,9 @@ impl CmWorker {
         }
     }
 
-    /// Whether there is room for a connection from `peer`. At the limit its old one is closed,
-    /// which has most likely died without our hearing of it.
+    /// Whether there is room for a connection from `peer`. At the limit, one of its own that has
+    /// gone silent is closed, which has most likely died without our hearing of it. One that carries
+    /// traffic is that of another of the peer's channels.
     fn make_room(&mut self, peer: LinkAddress) -> bool {
         let most = match self.cm.has_srq() {
             true => limits::CONNECTIONS,
@@ -269,10 +269,9 @@ impl CmWorker {
         if self.incoming < most {
             return true;
         }
-        let old = self
-            .connections
-            .iter_mut()
-            .find(|(_, (_, connection))| !connection.is_outgoing() && connection.peer == peer);
+        let old = self.connections.iter_mut().find(|(_, (_, connection))| {
+            !connection.is_outgoing() && connection.peer == peer && !connection.take_used(&self.cm)
+        });
         let Some((&slot, (machine, connection))) = old else {
             return false;
         };

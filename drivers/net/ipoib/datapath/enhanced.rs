@@ -182,9 +182,9 @@ pub(crate) fn open_route(channels: &Channels, provider: &Provider, gid: &Gid) ->
     let (dev, cache) = (&*channels.dev, channels.dev.route_cache(gid));
     // Most held packets no longer count against their socket, so the stack may have moved a
     // flow between queues, which keep no order among themselves. So all take one queue: that
-    // of the latest, where its flow is likely to go on.
+    // of the latest, where its flow is likely to go on. In connected mode no flow moves.
     let send_all = |context: &mut _| send_held(channels, provider, gid, usize::MAX, context);
-    let latest = cache.queue_of_latest_held(gid);
+    let latest = (cache.queue_of_latest_held(gid)).filter(|_| !dev.is_connected_mode());
     if latest.and_then(|queue| provider.with_queue(queue, send_all)) == Some(false) {
         return false;
     }

@@ -380,6 +380,13 @@ impl Operations for Interface {
         );
     }
 
+    /// Each channel has its own connection to a peer, which may receive them on different CPUs. So a
+    /// flow that changed its queue would overtake itself.
+    #[inline]
+    fn hashed_queues(&self) -> Option<usize> {
+        (self.dev.is_connected_mode()).then_some(limits::SENDING_CHANNELS)
+    }
+
     /// Connected mode has no TSO and no checksum offload, since no adapter offers them on an RC QP.
     /// A provider keeps both for its datagrams, so this is not called in enhanced mode.
     fn fix_features(&self, wanted: Features) -> Features {

@@ -149,7 +149,9 @@ impl RcReceivers {
                 self.burst = 0;
                 return (done, more_sent);
             };
-            let first = || self.by_qp.values().next().map(|it| it.slot);
+            // The connections of an SRQ that has been replaced have failed, and are about to go.
+            let works = |slot: &Slot| !self.pending.failed.contains(*slot);
+            let first = || self.by_qp.values().map(|it| it.slot).find(works);
             let poller = (slot != ON_SRQ).then_some(slot).or_else(first);
             let Some((poller, receiver)) =
                 poller.and_then(|it| Some((it, self.by_slot.get_mut(&it)?)))

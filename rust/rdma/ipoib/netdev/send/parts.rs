@@ -55,7 +55,7 @@ impl Provider {
             match self.send_whole(context, part, peer, routes) {
                 Ok(()) => {}
                 Err(Unsent::Busy(part)) => {
-                    part.consume(None);
+                    skb.take_back_socket(part);
                     core::iter::from_fn(|| parts.pop()).for_each(|part| part.consume(None));
                     swap(context, Some((sum(&skb), index)));
                     return Err(Unsent::Busy(skb));

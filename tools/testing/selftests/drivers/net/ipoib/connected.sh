@@ -5,6 +5,8 @@
 
 # shellcheck source=lib/connections.sh
 . "$(dirname "$0")/lib/connections.sh"
+# shellcheck source=lib/tracing.sh
+. "$(dirname "$0")/lib/tracing.sh"
 
 declare -A GROUP_OF=([a]=ff05::a [b]=ff05::b)
 
@@ -129,6 +131,12 @@ buffers_grow_with_use()
 }
 
 # The stack's XPS map gives each CPU a transmit queue of its own.
+# new_flow_finds_channel CHANNEL: each call sends from another port, so with another flow hash.
+new_flow_finds_channel()
+{
+	sends 20 size=3000 && debugfs_has iba_connections "established waiting 0 channel $1"
+}
+
 each_channel_has_its_own_connection()
 {
 	local cpu
@@ -138,13 +146,19 @@ each_channel_has_its_own_connection()
 	echo used >"$STATE"
 	[[ $DATA_PATH == enhanced ]] || on a ethtool -L iba combined 2
 	wait_connected
+	wait_for new_flow_finds_channel 0
+	wait_for new_flow_finds_channel 1
+	# XPS would move a flow with its sender, to the other connection.
 	for cpu in 0 1; do
 		echo $((1 << cpu)) >"$HOSTS_RUN/a/class/net/iba/queues/tx-$cpu/xps_cpus"
 	done
-	for cpu in 0 1; do
-		taskset $((1 << cpu)) traffic udp from=a to=b "address=${IPV4[b]}" count=200 size=3000
-		debugfs_has iba_connections "established waiting 0 channel $cpu"
+	trace_start net:net_dev_start_xmit
+	for cpu in 0 1 0 1; do
+		on a taskset $((1 << cpu)) ping -nq -c1 "-W$((5 * SLACK))" -e 7 -s 3000 "${IPV4[b]}"
 	done
+	trace_stop
+	expect_eq "$(grep -o 'dev=iba queue_mapping=.* len=30[0-9][0-9] ' $TRACING/trace |
+		cut -d' ' -f2 | sort -u | wc -l)" 1 "the number of the flow's queues"
 	[[ $DATA_PATH == basic ]] || return 0
 	on a ethtool -L iba combined 1
 	wait_for uses_a_connection

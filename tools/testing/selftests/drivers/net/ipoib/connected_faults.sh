@@ -280,10 +280,33 @@ connections_without_srq_are_limited()
 	uses_a_connection
 }
 
+# second_channel_is_refused: each call sends from another port, so with another flow hash.
+second_channel_is_refused()
+{
+	reaches a b "${IPV4[b]}" && statistic_reaches b rejects 1
+}
+
+# At the limit, a peer's new connection replaces only one of its own that is silent.
+busy_connection_is_not_evicted()
+{
+	rust_only "has one channel"
+	[[ -d /sys/devices/system/cpu/cpu1 ]] || skip "two channels need two CPUs"
+	from_scratch
+	replug b srq=off
+	modprobe ib_ipoib_rs max_nonsrq_conn_qp=1
+	hosts_start
+	on a ethtool -L iba combined 2
+	wait_connected
+	background traffic flood from=a to=b "address=${IPV4[b]}"
+	counter_rises b rc_received 100 set_mode a connected
+	wait_for second_channel_is_refused
+}
+
 run_driver_cases "rebuilt_after_failure_of "{a,b} reconnecting_starts_no_io \
 	packets_for_a_deaf_peer_are_bounded no_buffer_is_lost "malformed_from a b 00" \
 	"malformed_from b a 0000004800000004" "failed_attempt_is_torn_down "{a,b} \
 	"failed_srq_is_made_again "{create_srq,post_srq_recv}" "{a,b} \
 	peers_share_a_receive_cq closing_one_loses_nothing_of_another \
 	datagram_completions_are_delayed deaf_peer_delays_no_other mode_flips_while_the_adapter_goes \
-	c_receiver_is_not_waited_for our_receiver_is_waited_for connections_without_srq_are_limited
+	c_receiver_is_not_waited_for our_receiver_is_waited_for connections_without_srq_are_limited \
+	busy_connection_is_not_evicted

@@ -100,7 +100,7 @@ has_unsubmitted_sends()
 	counter_is a live_unrung -gt 0
 }
 
-# The ring fills amid the segments of one TCP packet, and the qdisc loses the others.
+# The ring fills amid the segments of one large UDP send, and the qdisc loses the others.
 batch_cut_short_is_ended()
 {
 	local usual sent
