@@ -49,6 +49,7 @@ use support::{
     lock::BhLock,
     log::RateLimit,
     new_bh_lock,
+    once::Once,
     work::Waker,
     Padded, //
 };
@@ -71,7 +72,8 @@ pub(crate) struct DevState {
     pub(crate) events: PendingEvents,
     /// The `umcast` setting: groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
-    pub(crate) connected_mode: AtomicFlag,
+    /// 1 in connected mode. Each packet reads this, which for a flag would take a call.
+    pub(crate) connected_mode: Atomic<u32>,
     /// What is known of the SA. For process context.
     #[pin]
     pub(crate) sa: SpinLock<SaState>,
@@ -111,7 +113,7 @@ impl DevState {
             groups <- RouteCache::new(&limits::GROUPS),
             events: PendingEvents::new(),
             user_multicast: AtomicFlag::new(false),
-            connected_mode: AtomicFlag::new(false),
+            connected_mode: Atomic::new(0),
             sa <- new_spinlock!(SaState::default(), "DevState::sa"),
             too_big <- new_bh_lock!(TooBig::default(), "DevState::too_big"),
             too_big_worker,
@@ -164,7 +166,7 @@ impl DevState {
 
     #[inline]
     pub(crate) fn is_connected_mode(&self) -> bool {
-        self.connected_mode.load(Relaxed)
+        self.connected_mode.read_once() != 0
     }
 
     /// The GID in the link address. A reader without RTNL may get half of the old and half of the

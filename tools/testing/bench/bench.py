@@ -74,7 +74,7 @@ def make_rows(theirs: Samples, ours: Samples) -> Iterator[Row]:
     for name, case in CASES.items():
         baseline = baseline_of(name)
         for mode in INTERRUPTS:
-            if (key := f"{name}/{mode}") in ours:
+            if (key := f"{name}/{mode}") in ours and case.cpus == 1:
                 costs = theirs[f"{baseline}/{mode}"], ours[key], theirs.get(f"{baseline}/veth", [])
                 labels = case.title, case.traffic.unit, mode
                 if case.is_choice and case.aims:

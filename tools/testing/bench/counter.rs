@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QEMU plugin that counts the instructions between two markers, in a guest whose CPUs take
-//! turns on one thread.
+//! A QEMU plugin that counts the instructions between two markers. With several CPUs the count is
+//! not exact, as the others run on while one passes a marker.
 //!
 //! Its one argument is `directory=PATH`. At each closing marker it writes three files there:
 //! `instructions` has the total, `busiest` the most of any CPU, and `blocks` a line `ADDRESS COUNT`

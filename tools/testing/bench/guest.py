@@ -122,7 +122,7 @@ CASES = {
     ),
     "mlx5_cpus": ON_FOUR_CPUS,
     "mlx5_cpus_65520": ours_only(
-        connected(replace(ON_FOUR_CPUS, title="8 streams, 4 CPUs, connected")), (1.3, 1.6), "mlx5_cpus"
+        connected(replace(ON_FOUR_CPUS, title="8 streams, 4 CPUs, connected")), (1, 1), "mlx5_cpus"
     ),
     "tcp_lso": Case("TCP 2044, checksum and LSO", stream(16), (1.5, 2), offloads="lso"),
     "tcp": Case("TCP 2044, no offloads", stream(16), (1.5, 2)),

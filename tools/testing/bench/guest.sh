@@ -209,7 +209,8 @@ sample()
 	if [[ $FROM == e || $ADAPTER == mlx5* ]]; then
 		instructions=$(send "${@:3}")
 		echo "sample $1 $instructions $2"
-		echo "sample $1/busiest $(</run/vm/busiest) $instructions"
+		[[ ! -d /sys/devices/system/cpu/cpu1 ]] ||
+			echo "sample $1/busiest $(</run/vm/busiest) $instructions"
 		return
 	fi
 	counters_sum post_{send,recv,srq_recv}_calls

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from guest import OURS, THEIRS
 
 CHOICES = "ConnectX-4 and later, against C in enhanced mode: instructions of sender and receiver"
-BUSIEST = "The busiest CPU's share of those instructions"
+BUSIEST = "The busiest CPU's share of the instructions"
 INSTRUCTIONS = "Other adapters and paths, against C on the same: instructions of both hosts"
 POSTS = "Calls to post send and post receive"
 MEMORY = "Bytes for each interface, with the adapter's queues"

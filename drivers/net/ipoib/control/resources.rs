@@ -148,7 +148,7 @@ impl Resources {
         } else {
             self.mtu.disconnect();
         }
-        self.dev.connected_mode.store(connected, Relaxed);
+        self.dev.connected_mode.store(connected.into(), Relaxed);
         self.review_connections();
         // mlx5 writes its QPN to the address, so only the flags may be touched here.
         let shown = self.dev.netdev.address(rtnl);

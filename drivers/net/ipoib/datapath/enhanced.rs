@@ -54,7 +54,7 @@ impl Routes for DevState {
 }
 
 /// Takes a packet from the stack. Gives it back if the provider has stopped the queue.
-#[inline]
+#[inline(always)]
 pub(crate) fn transmit(
     channels: &Channels,
     provider: &Provider,
@@ -63,7 +63,7 @@ pub(crate) fn transmit(
     context: &mut Transmitting,
 ) -> Option<SkBuff> {
     let dev = &*channels.dev;
-    context.with_rcu(|context, readers| {
+    context.with_rcu(#[inline(always)] |context, readers| {
         let refused = match send::destination(&mut skb, pkey) {
             Ok(to) => {
                 let cache = dev.route_cache(&to.gid);

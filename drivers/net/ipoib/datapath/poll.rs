@@ -137,7 +137,7 @@ impl napi::Poller for Poller {
         let (mut done, more_connected) =
             poll_connections(&self.channels, channel, context, budget.div_ceil(2));
         if self.channel == 0 {
-            done += self.datagrams.receive(context, budget - done, |_| {}).0;
+            done += self.datagrams.receive(context, budget - done, None).0;
             if self.datagrams.has_failed() {
                 dev.raise(EventSet::QUEUE_FAULT);
             }

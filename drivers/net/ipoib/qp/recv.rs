@@ -118,7 +118,7 @@ impl ReceiveManager {
         &mut self,
         context: &napi::Context,
         budget: usize,
-        mut heard_from: impl FnMut(QpId),
+        mut heard_from: Option<&mut dyn FnMut(QpId)>,
     ) -> (usize, bool) {
         let own_qp = self.qp_id();
         let mut delivered = Delivered::default();
@@ -127,7 +127,9 @@ impl ReceiveManager {
             let (dev, own, failed) = (&*self.dev, &self.own, &mut self.failed);
             let handle = |arrival: Arrival<'_>, qp| match arrival {
                 Arrival::Frame(message) => {
-                    heard_from(qp);
+                    if let Some(heard_from) = &mut heard_from {
+                        heard_from(qp);
+                    }
                     if let Err(cause) = deliver(message, dev, own, context, &mut delivered) {
                         dev.counters.count(cause);
                     }
@@ -187,7 +189,7 @@ impl ReceiveManager {
 }
 
 /// Hands a message to the stack, or returns the cause of its drop.
-#[inline]
+#[inline(always)]
 fn deliver(
     message: Frame<'_>,
     dev: &DevState,

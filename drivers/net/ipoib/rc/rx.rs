@@ -159,14 +159,15 @@ impl RcReceivers {
                 continue;
             };
             let (manager, mut latest) = (&mut receiver.manager, None);
-            let (taken, more) = manager.receive(context, budget - done, |qp| {
+            let mut heard_from = |qp| {
                 if latest.replace(qp) != Some(qp) {
                     self.by_qp
                         .get_mut(&qp)
                         .into_iter()
                         .for_each(|it| it.used = true);
                 }
-            });
+            };
+            let (taken, more) = manager.receive(context, budget - done, Some(&mut heard_from));
             done += taken;
             self.burst = self.burst.saturating_add(taken);
             // Linux sends nothing on a connection that we have asked for.

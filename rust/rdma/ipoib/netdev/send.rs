@@ -323,8 +323,8 @@ impl Provider {
             }
             skb.stamp();
         } else {
+            let more = context.more_to_come();
             if let Some(deferred) = state.deferred.take() {
-                let more = context.more_to_come();
                 context.promise_more(true);
                 // SAFETY: The provider takes packets, this queue is in use and not stopped, and the AH
                 // is of its adapter, as checked above. The invariant of `Deferred` covers the packet.
@@ -341,7 +341,7 @@ impl Provider {
                 }
                 context.promise_more(more);
             }
-            if context.more_to_come() {
+            if more {
                 state.handle.get_or_insert_with(|| handle.clone());
                 let gid = *gid;
                 // INVARIANT: The length of the linear part was checked above.
