@@ -230,9 +230,8 @@ impl Control {
     }
 
     fn take_updates(&mut self, rtnl: &Rtnl) -> StackUpdates {
-        let own = self.resources.link_address();
         let wanted = self.resources.broadcast_address();
-        let (own_before, before) = core::mem::replace(&mut self.announced, (own, wanted));
+        let before = core::mem::replace(&mut self.announced.1, wanted);
         let shown = self.dev.netdev.broadcast(rtnl);
         let is_shown = |address: LinkAddress| shown.starts_with(&address.to_bytes());
         if !is_shown(before) && !is_shown(wanted) {
@@ -243,11 +242,17 @@ impl Control {
         let broadcast = (before != wanted || !is_shown(wanted)).then_some((before, wanted));
         let connected = self.machine.link() == LinkState::Connected;
         StackUpdates {
-            address_changed: own_before != own || broadcast.is_some(),
+            address_changed: self.take_address_change() || broadcast.is_some(),
             broadcast,
             carrier_mtu: connected.then(|| self.resources.mtu.get()),
             must_notify_peers: connected && self.is_announcement_due(),
         }
+    }
+
+    /// Whether the link address has changed since the stack was told. The caller has to tell it.
+    pub(crate) fn take_address_change(&mut self) -> bool {
+        let own = self.resources.link_address();
+        core::mem::replace(&mut self.announced.0, own) != own
     }
 
     fn is_announcement_due(&mut self) -> bool {

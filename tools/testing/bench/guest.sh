@@ -28,7 +28,7 @@ end_connected_mode()
 	[[ $DRIVER == ib_ipoib_rs ]] || ! link_is a mode connected || close_connections a b
 }
 
-# use_adapters none|csum|lso: hosts a and b get new interfaces, on adapters with these offloads.
+# use_adapters none|csum|lso [PKEY]: hosts a and b get new interfaces, on adapters with these offloads.
 use_adapters()
 {
 	local host
@@ -47,19 +47,31 @@ use_adapters()
 		fabric_wait_active b
 		OFFLOADS=$1
 	fi
+	for host in a b; do
+		if [[ -n ${2:-} ]]; then use_partition $host "$2"; else fabric_pkey $host 1 sm; fi
+	done
 	hosts_start
 	FROM=a TO=b ADDRESS= SENDERS=
+}
+
+use_children()
+{
+	FROM=c TO=d
+	child_attach c a pkey 0x8002
+	child_attach d b pkey 0x8002
 }
 
 # use_ipoib OFFLOADS 2044|4092|65520: the MTU chooses the partition and the mode.
 use_ipoib()
 {
-	use_adapters "$1"
+	case $ADAPTER:$2 in
+	# With the C driver, a child on mlx5 receives nothing that exceeds its parent's MTU.
+	mlx5:4092) use_adapters "$1" 0x8002 ;;
+	*) use_adapters "$1" ;;
+	esac
 	case $2 in
 	4092)
-		FROM=c TO=d
-		child_attach c a pkey 0x8002
-		child_attach d b pkey 0x8002
+		[[ $ADAPTER == mlx5 ]] || use_children
 		;;
 	65520)
 		host_ip a "link set iba type ipoib mode connected"

@@ -297,14 +297,18 @@ impl Interface {
     }
 
     pub(crate) fn set_mode(&self, rtnl: &Rtnl, connected: bool) -> Result {
-        let mtu = self.with_control(rtnl, |control, rtnl| {
-            let resources = &mut control.resources;
-            (resources.set_mode(rtnl, connected)).map(|()| resources.mtu.get())
-        });
-        let mtu = mtu.ok_or(ENODEV)??;
+        let change = |control: &mut Control, rtnl: &Rtnl| {
+            control.resources.set_mode(rtnl, connected)?;
+            Ok::<_, Error>((control.resources.mtu.get(), control.take_address_change()))
+        };
+        let (mtu, has_new_flags) = self.with_control(rtnl, change).ok_or(ENODEV)??;
         self.dev.netdev.update_features(rtnl);
         self.apply_mtu(rtnl, mtu);
-        // The step announces a change of the address's flags.
+        // This flushes the neighbours, so it must not wait until the admin has added some.
+        if has_new_flags {
+            self.dev.netdev.announce_address(rtnl);
+        }
+        // The step tells the peers.
         self.dev.request_step();
         Ok(())
     }

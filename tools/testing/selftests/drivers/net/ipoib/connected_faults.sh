@@ -6,12 +6,21 @@
 # shellcheck source=lib/connections.sh
 . "$(dirname "$0")/lib/connections.sh"
 
+# Like `unconnected`, for a case that counts connections. Each channel would have its own.
+unconnected_with_one_channel()
+{
+	unconnected
+	[[ $ADAPTER == mlx5 ]] || return 0
+	on a ethtool -L iba combined 1
+	on b ethtool -L ibb combined 1
+}
+
 # rebuilt_after_failure_of HCA: the packets are sent before the driver has noticed.
 rebuilt_after_failure_of()
 {
 	local round rounds lost
 
-	unconnected
+	unconnected_with_one_channel
 	sends 3
 	rounds=$(scaled 5 500)
 	lost=$(statistic a connections_lost)
@@ -113,7 +122,7 @@ malformed_from()
 {
 	local accepts
 
-	unconnected
+	unconnected_with_one_channel
 	traffic udp from=b to=a "address=${IPV4[a]}" count=3
 	accepts=$(statistic a accepts)
 	fabric_cm_private "$1" "$3"
@@ -179,6 +188,7 @@ deaf_peer_delays_no_other()
 
 	unconnected
 	third_host
+	invite_connections c
 	sends 3
 	reaches a c "${IPV4[c]}"
 	counter_read c rc_received

@@ -183,11 +183,13 @@ connections_can_be_seen()
 {
 	start
 	echo used >"$STATE"
+	invite_connections b
 	trace_start ipoib:ipoib_connection
 	host_ip a "link set iba type ipoib mode connected"
 	wait_for answers a "${IPV4[b]}"
-	wait_for debugfs_has iba_connections '^to fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} established waiting 0 channel [0-3]$'
-	wait_for debugfs_has ibb_connections '^from fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} channel 0$'
+	wait_for grep -qEx 'to fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} established waiting 0 channel [0-3]' \
+		$DEBUGFS/iba_connections
+	wait_for grep -qEx 'from fe80:[0-9a-f:]+ qpn 0x[0-9a-f]{6} channel 0' $DEBUGFS/ibb_connections
 	host_ip a "link set iba type ipoib mode datagram"
 	wait_for trace_has 'dev=iba [^ ]+ asking.*dev=iba [^ ]+ established.*dev=iba [^ ]+ closed'
 	trace_has 'dev=ibb [^ ]+ accepting'

@@ -58,12 +58,13 @@ oversize_for_a_connection()
 {
 	start
 	hosts_start
+	invite_connections b
 	[[ $1 == new ]] || wait_connected
 	# It takes 9,004 bytes, with the header.
 	fabric_cm_private b 000000480000232c
+	set_mode a connected
 	link_read b address
 	neighbour_is "$REPLY"
-	set_mode a connected
 	counter_rises a cm_requests 1 python_call oversize "$(<"$FABRIC_RUN/opensm.sm.pid")" \
 		12000 9000 "${IPV4[b]}" "${IPV6[b]}"
 }
@@ -73,10 +74,11 @@ first_packet_gets_its_time_stamp()
 {
 	start
 	hosts_start
-	link_read b address
 	if [[ $1 == connected ]]; then
-		neighbour_is "$REPLY"
+		invite_connections b
 		set_mode a connected
+		link_read b address
+		neighbour_is "$REPLY"
 		counter_rises a rc_sent 1 python_call stamped "$(<"$FABRIC_RUN/opensm.sm.pid")" "${IPV4[b]}"
 	else
 		unknown_address b 1

@@ -113,9 +113,10 @@ no_completion_outlives_its_qp()
 }
 
 # Each verb of a child's creation fails in turn.
+# After one refusal, the driver asks an adapter with flow steering for a plain QP.
 failed_setup_unwinds()
 {
-	local nth objects steps=("create_cq 1" "create_cq 2" "create_qp 1")
+	local nth objects steps=("create_cq 1" "create_cq 2" "create_qp 1 always")
 
 	case $ADAPTER in
 	mlx5) steps=("netdev_setup 1") ;;
@@ -124,7 +125,7 @@ failed_setup_unwinds()
 	connected
 	objects=$(fabric_show a counters | grep -E 'live_(pd|cq|qp|netdev)')
 	for nth in "${steps[@]}"; do
-		# shellcheck disable=SC2086 # two words
+		# shellcheck disable=SC2086 # several words
 		fabric_fail a $nth
 		expect_failure host_ip a "link add link iba name blue type ipoib pkey 0x8001"
 		expect_eq "$(fabric_show a counters | grep -E 'live_(pd|cq|qp|netdev)')" "$objects" objects

@@ -108,7 +108,6 @@ connected_flood_start()
 	set_mode a datagram
 	set_mode b datagram
 	flood_start
-	# In datagram mode, an mlx5 invites no connection.
-	[[ $ADAPTER != mlx5 ]] || set_mode b connected
+	invite_connections b
 	set_mode a connected
 }

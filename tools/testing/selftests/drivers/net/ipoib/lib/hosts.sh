@@ -281,6 +281,12 @@ lift_byte_limit()
 	wait_for answers "$1" "$2"
 }
 
+# invite_connections HOST: sets the flag 0x80 in its address, which on mlx5 takes connected mode.
+invite_connections()
+{
+	[[ $ADAPTER != mlx5 ]] || host_ip "$1" "link set ib$1 type ipoib mode connected"
+}
+
 # close_connections HOST...: sets their links down. Removed with a connection, the C driver can
 # destroy its CQ before that connection's QP, and warn.
 close_connections()

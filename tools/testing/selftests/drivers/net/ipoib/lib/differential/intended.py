@@ -109,6 +109,7 @@ INTENDED = {
         Rule(r"features: ethtool -K \w+ (tso|tx) on", "exit 1 .+", "exit 0"),
         Rule(".+: ip link .+, [gt]so_max_segs", "65535", r"\d+"),
     ],
+    "BIG TCP": [Rule(".+: ip link .+, tso_max_size", "65536", "524280")],
     "Time stamps": [Rule(r"ethtool: ethtool -T \w+, software-transmit", "absent", "")],
 }
 
