@@ -56,7 +56,9 @@ impl PagePool {
     /// such a node. `buffer_size` is a power of two, from the smallest up to a page.
     ///
     /// With `dma`, each page stays mapped for that device to write to.
-    /// Fails unless `device` is registered. Takes its instance lock.
+    /// The pool is listed as that of `device`, under its instance lock, and then fails unless that is
+    /// registered. But if the core holds that lock around the device's operations, these may be waiting
+    /// for the caller. The pool is then listed as the loopback device's, as one that outlives its own is.
     pub fn new(
         device: &Device,
         buffer_size: usize,
@@ -83,17 +85,25 @@ impl PagePool {
             true => node,
             false => bindings::NUMA_NO_NODE,
         };
-        slow.netdev = device.as_raw();
+        // SAFETY: The handle keeps the device allocated. The shim has no requirements.
+        let unlisted = unsafe {
+            bindings::netdev_need_ops_lock(device.as_raw()).then(|| bindings::first_loopback_dev())
+        };
+        slow.netdev = unlisted.unwrap_or(device.as_raw());
         if let Some(dma) = dma {
             fast.dev = ptr::from_ref(dma).cast_mut().cast();
             fast.dma_dir = bindings::dma_data_direction::DMA_FROM_DEVICE;
             fast.max_len = PAGE_SIZE as c_uint;
             slow.flags = bindings::PP_FLAG_DMA_MAP | bindings::PP_FLAG_DMA_SYNC_DEV;
         }
-        // SAFETY: The pool takes its own reference to the DMA device. The handle
-        // keeps the net device until the pool is destroyed, and one that lingers
-        // is taken off the device by an unregistration that has yet to begin.
-        let raw = device.while_registered(|| unsafe { bindings::page_pool_create(&params) })?;
+        // SAFETY: The pool takes its own reference to the DMA device. The first loopback device is never
+        // unregistered. The handle keeps any other until the pool is destroyed, and a pool that lingers
+        // is taken off it by an unregistration that has yet to begin.
+        let create = || unsafe { bindings::page_pool_create(&params) };
+        let raw = match unlisted {
+            Some(_) => create(),
+            None => device.while_registered(create)?,
+        };
         let raw = from_err_ptr(raw)?;
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
@@ -198,8 +208,8 @@ impl Drop for PagePool {
 pub struct HeadPool(PagePool);
 
 impl HeadPool {
-    /// Makes a pool on NUMA node `node`, if there is such a node. Fails unless `device` is
-    /// registered. Takes its instance lock.
+    /// Makes a pool on NUMA node `node`, if there is such a node. It is listed as a
+    /// [`PagePool`] is.
     pub fn new(device: &Device, node: c_int) -> Result<Self> {
         const IDLE_BYTES: usize = 1 << 20;
         PagePool::new(device, PAGE_SIZE, IDLE_BYTES, node, None).map(Self)

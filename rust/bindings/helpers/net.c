@@ -57,6 +57,11 @@ struct net *shim_dev_net(const struct net_device *dev)
 	return dev_net(dev);
 }
 
+struct net_device *shim_first_loopback_dev(void)
+{
+	return init_net.loopback_dev;
+}
+
 void shim_dev_net_set(struct net_device *dev, struct net *net)
 {
 	dev_net_set(dev, net);

@@ -64,7 +64,7 @@ QUICK = {
 
 # What `make test-full` runs on the debug kernel; `make test-debug` can run the rest.
 UNDER_SANITIZERS = {
-    MLX5: named("mlx5 traffic"),
+    MLX5: named("connected mlx5 traffic"),
     MLX5_BASIC: named("connected receive_buffers traffic"),
     HFI1: named("debug_allocations traffic"),
 }
