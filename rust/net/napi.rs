@@ -228,12 +228,13 @@ impl<P: Poller> Napi<P> {
         // deleted, the device has a configuration for each queue, and its instance lock is held.
         // Enabling the instance is ordered after filling the cells.
         instance.device.with_instance_lock(rtnl, || unsafe {
-            let (device, poll) = (instance.device.as_raw(), Some(Instance::<P>::poll as _));
+            let device = instance.device.as_raw();
+            let poll: Option<unsafe extern "C" fn(_, _) -> _> = Some(Instance::<P>::poll);
             *instance.poller.get() = Some(poller);
             *instance.interrupt.get() = Some(interrupt);
             match self.index {
                 Some(index) => {
-                    bindings::netif_napi_add_config_locked(device, napi, poll, index as _)
+                    bindings::netif_napi_add_config_locked(device, napi, poll, index as c_int)
                 }
                 None => bindings::netif_napi_add_locked(device, napi, poll),
             }

@@ -40,8 +40,8 @@ impl SkBuff {
         let features = bindings::NETIF_F_SG | bindings::NETIF_F_HIGHDMA | bindings::NETIF_F_HW_CSUM;
         // SAFETY: We own the packet, and nothing borrows its bytes. It is a GSO packet without a
         // fragment list, so the result is a list of new packets, and it stays ours.
-        let mut raw =
-            from_err_ptr(unsafe { bindings::__skb_gso_segment(self.as_raw(), features, true) })?;
+        let first = unsafe { bindings::__skb_gso_segment(self.as_raw(), features, true) };
+        let mut raw = from_err_ptr(first)?;
         let mut segments = Fifo::default();
         while !raw.is_null() {
             // SAFETY: The segment is ours, and once it is unlinked it is on no list. It has no

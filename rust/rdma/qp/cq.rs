@@ -50,6 +50,7 @@ unsafe impl Sync for Cq {}
 
 impl Cq {
     /// Creates a CQ on the completion vector `vector`, modulo the number that the adapter has.
+    #[inline(never)]
     pub(super) fn new(
         domain: &Domain,
         side: Side,

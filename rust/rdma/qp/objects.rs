@@ -55,6 +55,7 @@ pub(super) struct VerbsObjects {
 impl VerbsObjects {
     /// Creates a QP in RESET with its CQs: a UD QP if `ud_create_flags` is given, and else an RC QP.
     /// `sends` is the depth of the send queue, and the most SGEs in one of its work requests.
+    #[inline(never)]
     pub(super) fn new(
         domain: &Domain,
         ud_create_flags: Option<u32>,

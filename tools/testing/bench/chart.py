@@ -10,7 +10,7 @@ from table import CHOICES, INSTRUCTIONS, MEMORY, POSTS, Row
 WIDTH, LEFT, RIGHT, FIGURES = 780, 230, 700, 770
 ROW, BAR = 26, 14
 # There is no background, so these lie midway between a light page and a dark one.
-INK, BLUE, AMBER = "#767d86", "#3f86d9", "#c27a12"
+INK, BLUE = "#767d86", "#3f86d9"
 
 # From a ratio to its place on the page.
 Scale = Callable[[float], float]
@@ -31,14 +31,6 @@ def rule(x: float, top: float, bottom: float, style: str) -> str:
     return f'<path d="M{x:.1f} {top}V{bottom}" {style}/>'
 
 
-def target_mark(x: float, y: float) -> str:
-    return rule(x, y - 11, y + 11, f'stroke="{AMBER}" stroke-width="3"')
-
-
-def goal_mark(x: float, y: float) -> str:
-    return rule(x, y - 11, y + 11, f'stroke="{AMBER}" stroke-width="3" stroke-dasharray="3 1.75"')
-
-
 def linear(values: list[float]) -> tuple[Scale, list[float]]:
     step = max(math.ceil(max(values) / 4) / 2, 0.5)
     ticks = [step * index for index in range(math.ceil(max(values) / step) + 1)]
@@ -52,7 +44,7 @@ def logarithmic(values: list[float]) -> tuple[Scale, list[float]]:
 
 
 def panel(title: str, rows: list[Row], top: float, log: bool) -> list[str]:
-    values = [1.0, *(value for row in rows for value in (row.ratio, row.goal or 2))]
+    values = [1.0, *(row.ratio for row in rows)]
     place, ticks = (logarithmic if log else linear)(values)
     first, bottom = top + ROW / 2, top + ROW * (len(rows) + 0.5)
     parts = [text(10, top, title, bold=True)]
@@ -65,8 +57,6 @@ def panel(title: str, rows: list[Row], top: float, log: bool) -> list[str]:
         parts.append(text(LEFT - 12, y, row.title, "end"))
         parts.append(bar(place(1 if log else 0), place(row.ratio), y))
         parts.append(text(FIGURES, y, f"{row.ratio:.2f}", "end", bold=True))
-        if row.target and row.goal:
-            parts += [target_mark(place(row.target), y), goal_mark(place(row.goal), y)]
     return parts
 
 
@@ -76,8 +66,6 @@ def draw(rows: list[Row]) -> str:
     title = "Cost of ib_ipoib (C) / cost of ib_ipoib_rs: higher is better, and 1 is equal"
     parts = [text(10, 16, title, bold=True)]
     parts += [bar(10, 34, 42), text(42, 42, "Measured in QEMU")]
-    parts += [target_mark(380, 42), text(390, 42, "Target")]
-    parts += [goal_mark(470, 42), text(480, 42, "Goal")]
     top = 80
     for heading, sections, log in (
         ("ConnectX-4 and later, against C in enhanced mode: instructions", [CHOICES], False),

@@ -51,7 +51,7 @@ use_adapters()
 		if [[ -n ${2:-} ]]; then use_partition $host "$2"; else fabric_pkey $host 1 sm; fi
 	done
 	hosts_start
-	FROM=a TO=b ADDRESS= SENDERS=
+	FROM=a TO=b ADDRESS='' SENDERS=''
 }
 
 use_children()
@@ -88,7 +88,7 @@ use_veth()
 {
 	local host
 
-	FROM=e TO=f ADDRESS= SENDERS=
+	FROM=e TO=f ADDRESS='' SENDERS=''
 	IPV4+=([e]=192.0.2.5 [f]=192.0.2.6)
 	IPV6+=([e]=2001:db8::5 [f]=2001:db8::6)
 	namespace_add e

@@ -63,25 +63,28 @@ pub(crate) fn transmit(
     context: &mut Transmitting,
 ) -> Option<SkBuff> {
     let dev = &*channels.dev;
-    context.with_rcu(#[inline(always)] |context, readers| {
-        let refused = match send::destination(&mut skb, pkey) {
-            Ok(to) => {
-                let cache = dev.route_cache(&to.gid);
-                match cache.route(&to.gid, context.queue(), readers) {
-                    Some(route) => {
-                        return send_routed(channels, provider, skb, &to, route, context)
+    context.with_rcu(
+        #[inline(always)]
+        |context, readers| {
+            let refused = match send::destination(&mut skb, pkey) {
+                Ok(to) => {
+                    let cache = dev.route_cache(&to.gid);
+                    match cache.route(&to.gid, context.queue(), readers) {
+                        Some(route) => {
+                            return send_routed(channels, provider, skb, &to, route, context)
+                        }
+                        None => cache.hold(to.gid, skb).err(),
                     }
-                    None => cache.hold(to.gid, skb).err(),
                 }
+                Err(cause) => Some((skb, cause)),
+            };
+            provider.flush(context, dev);
+            if let Some((skb, cause)) = refused {
+                dev.discard(skb, cause);
             }
-            Err(cause) => Some((skb, cause)),
-        };
-        provider.flush(context, dev);
-        if let Some((skb, cause)) = refused {
-            dev.discard(skb, cause);
-        }
-        None
-    })
+            None
+        },
+    )
 }
 
 /// Sends `skb` along `route`, or drops it. Gives it back if the provider has stopped the queue.
