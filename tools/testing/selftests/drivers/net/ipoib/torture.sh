@@ -326,6 +326,7 @@ torture()
 		echo $! >>"$FLOODS"
 	done
 	wait_flowing a
+	[[ $MODE == datagram ]] || counter_rises a rc_sent 32 true
 
 	RANDOM=$1
 	while ((SECONDS < end)); do
@@ -337,8 +338,7 @@ torture()
 	done
 	flood_stop
 	expect_traffic
-	counter_read b rc_sent
-	note "$bursts bursts; $REPLY sends on connections from b; $(grep -h arrived "$CASE_DIR/output" | paste -sd, -)"
+	note "$bursts bursts; $(grep -h arrived "$CASE_DIR/output" | paste -sd, -)"
 }
 
 cases=()
