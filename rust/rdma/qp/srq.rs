@@ -2,8 +2,8 @@
 
 //! Shared receive queues (SRQs), from which many RC QPs take their receive buffers.
 //!
-//! Those QPs also share one receive CQ. With one each, every QP would need room for the completions
-//! of all the SRQ's buffers.
+//! The QPs of an SRQ share one receive CQ. With a CQ each, every QP would need room for the
+//! completions of all the SRQ's buffers.
 
 use super::{
     buffers::{
@@ -50,7 +50,7 @@ pub(super) struct SrqState {
     pub(super) buffer_set: Option<BufferSet>,
     /// Room for a completion for each buffer.
     completions: KVVec<bindings::ib_wc>,
-    /// Those of `completions` that the drain of one QP has polled, and that are for others.
+    /// The range of `completions` that one QP's drain has polled for the SRQ's other QPs.
     set_aside: Range<usize>,
 }
 

@@ -10,9 +10,9 @@ set -euo pipefail
 
 # The hosts between which `sample` sends.
 FROM=a TO=b
-# Where it sends to, if not to the IPv4 address of the second.
+# The address that `sample` sends to, if not the IPv4 address of $TO.
 ADDRESS=
-# The hosts that send instead of the first, between commas.
+# The hosts that send in place of $FROM, between commas.
 SENDERS=
 # Unknown at first: the selftests choose the default.
 OFFLOADS=

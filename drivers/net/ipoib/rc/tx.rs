@@ -2,8 +2,8 @@
 
 //! The outboxes of one sending channel, by peer and by slot.
 //!
-//! Each transmit queue always uses the same channel's, so a flow stays on one connection for as
-//! long as the stack keeps it on one queue.
+//! A transmit queue always uses the same channel's outboxes, and a flow's hash chooses its queue.
+//! So a flow stays on one connection.
 
 use super::{
     outbox::Outbox,

@@ -130,7 +130,6 @@ buffers_grow_with_use()
 	grow_srq
 }
 
-# The stack's XPS map gives each CPU a transmit queue of its own.
 # new_flow_finds_channel CHANNEL: each call sends from another port, so with another flow hash.
 new_flow_finds_channel()
 {
