@@ -26,7 +26,8 @@ use kernel::{
         atomic::{
             Atomic,
             AtomicFlag,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
         SpinLock, //
     },
@@ -72,6 +73,8 @@ pub(crate) struct DevState {
     pub(crate) events: PendingEvents,
     /// The `umcast` setting: groups that another user of the port has joined are left to that user.
     pub(crate) user_multicast: AtomicFlag,
+    /// Whether the stack's multicast list has changed since the groups' resolver read it.
+    pub(crate) list_changed: AtomicFlag,
     /// 1 in connected mode. Each packet reads this, which for a flag would take a call.
     pub(crate) connected_mode: Atomic<u32>,
     /// What is known of the SA. For process context.
@@ -113,6 +116,7 @@ impl DevState {
             groups <- RouteCache::new(&limits::GROUPS),
             events: PendingEvents::new(),
             user_multicast: AtomicFlag::new(false),
+            list_changed: AtomicFlag::new(false),
             connected_mode: Atomic::new(0),
             sa <- new_spinlock!(SaState::default(), "DevState::sa"),
             too_big <- new_bh_lock!(TooBig::default(), "DevState::too_big"),
@@ -123,6 +127,12 @@ impl DevState {
             warnings: RateLimit::new(),
             sa_notices: RateLimit::new(),
         }))
+    }
+
+    /// Has the groups' resolver, if there is one, read the stack's multicast list. Does not sleep.
+    pub(crate) fn report_list_change(&self) {
+        self.list_changed.store(true, Release);
+        self.groups.wake_resolver();
     }
 
     /// The cache that has, or would have, the route to `gid`.

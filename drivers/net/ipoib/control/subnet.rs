@@ -56,7 +56,6 @@ pub(crate) struct Subnet {
     connections: Option<Connections>,
     _paths: Resolver,
     _groups: Resolver,
-    events: Arc<McastEvents>,
     attachment: Option<Attachment>,
     attacher: Attacher,
     params: SubnetParams,
@@ -89,13 +88,12 @@ impl Subnet {
         let sa = services.sa_client.sa(port, events.clone());
         let groups = Groups::new(dev, params.clone(), attacher.clone(), sa, events.clone());
         let groups = Resolver::start(channels, &events.waker, groups)?;
-        events.report_list_change();
+        dev.report_list_change();
 
         Ok(Self {
             connections: None,
             _paths: paths,
             _groups: groups,
-            events,
             attachment: None,
             attacher,
             params,
@@ -142,10 +140,6 @@ impl Subnet {
 
     pub(crate) fn review_connections(&self) {
         self.connections.iter().for_each(Connections::review);
-    }
-
-    pub(crate) fn multicast_changed(&self) {
-        self.events.report_list_change();
     }
 }
 

@@ -446,12 +446,8 @@ impl Operations for Interface {
         self.dev.request_step();
     }
 
-    fn multicast_changed(&self, _rtnl: &Rtnl) {
-        self.inspect(|control| {
-            if let Some(subnet) = &control.resources.subnet {
-                subnet.multicast_changed();
-            }
-        });
+    fn multicast_changed(&self) {
+        self.dev.report_list_change();
     }
 
     fn statistics(&self, statistics: &mut Statistics) {

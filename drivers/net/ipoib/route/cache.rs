@@ -146,6 +146,10 @@ impl RouteCache {
         (*self.table.lock()).as_mut().and_then(f)
     }
 
+    pub(crate) fn wake_resolver(&self) {
+        (*self.table.lock()).iter().for_each(|it| it.resolver.wake());
+    }
+
     /// Finds the route for a packet on transmit queue `channel`. A stale route stays in use while
     /// the SA is asked again.
     #[inline]

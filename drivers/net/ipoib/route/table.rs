@@ -107,7 +107,7 @@ pub(super) struct Table {
     turns: [Class; 2],
     usage: Usage,
     limits: &'static TableLimits,
-    resolver: Waker,
+    pub(super) resolver: Waker,
 }
 
 impl Table {

@@ -74,7 +74,6 @@ const LIST_RETRY: Millis = 1_000;
 /// What the stack and the RDMA core tell the resolver of multicast groups.
 pub(crate) struct McastEvents {
     pub(crate) waker: Waker,
-    list_changed: AtomicFlag,
     membership_lost: AtomicFlag,
 }
 
@@ -82,14 +81,8 @@ impl McastEvents {
     pub(crate) fn new(waker: Waker) -> Self {
         Self {
             waker,
-            list_changed: AtomicFlag::new(false),
             membership_lost: AtomicFlag::new(false),
         }
-    }
-
-    pub(crate) fn report_list_change(&self) {
-        self.list_changed.store(true, Release);
-        self.waker.wake();
     }
 }
 
@@ -320,17 +313,17 @@ impl SaQuery for Groups {
         } else if let Some(due) = self.next_renewal {
             clock::wake_at(&self.events.waker, due);
         }
-        if !self.events.list_changed.load(Relaxed) {
+        if !self.dev.list_changed.load(Relaxed) {
             return;
         }
         if clock::time() >= self.next_reading {
-            self.events.list_changed.xchg(false, Full);
+            self.dev.list_changed.xchg(false, Full);
             if let Ok(listed) = self.follow_list(requests) {
                 // A longer list is read less often, which keeps the work linear.
                 self.next_reading = clock::time().after(listed as Millis / 16);
                 return;
             }
-            self.events.list_changed.store(true, Relaxed);
+            self.dev.list_changed.store(true, Relaxed);
             self.next_reading = clock::time().after(LIST_RETRY);
         }
         clock::wake_at(&self.events.waker, self.next_reading);
