@@ -146,8 +146,9 @@ impl Device {
             Level::Info => bindings::netdev_info,
             Level::Warning => bindings::netdev_warn,
         };
+        let arguments = ptr::from_ref(&message).cast::<c_void>();
         // SAFETY: The device is valid, and `%pA` takes a pointer to `Arguments`.
-        unsafe { print(self.as_raw(), c"%pA\n".as_char_ptr(), &raw const message) };
+        unsafe { print(self.as_raw(), c"%pA\n".as_char_ptr(), arguments) };
     }
 
     /// Runs `f` with the instance lock, if the core holds that around this device's operations. It

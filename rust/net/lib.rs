@@ -57,6 +57,8 @@ macro_rules! entry {
 }
 
 mod alloc_size;
+#[path = "../backport/net.rs"]
+mod backport;
 pub mod device;
 mod device_ref;
 pub mod dim;

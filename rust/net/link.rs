@@ -5,6 +5,7 @@
 //! C header: [`include/net/rtnetlink.h`](srctree/include/net/rtnetlink.h)
 
 use crate::{
+    backport,
     device::is_registered,
     ethtool::Ethtool,
     extack::{
@@ -98,14 +99,13 @@ impl<T: Kind> KindRegistration<T> {
     /// Registers the kind. Fails with `EEXIST` if another driver has its name.
     pub fn new() -> Result<Self> {
         const { assert!(T::LAST_ATTRIBUTE <= MOST_ATTRIBUTES) };
-        let ops = bindings::rtnl_link_ops {
+        let mut ops = bindings::rtnl_link_ops {
             kind: T::NAME.as_char_ptr(),
             priv_size: Private::<T>::SLOT_SIZE,
             alloc: Some(Self::alloc),
             netns_refund: true,
             maxtype: T::LAST_ATTRIBUTE as c_uint,
             policy: Self::POLICY.as_ptr(),
-            newlink: Some(Self::newlink),
             changelink: entry!(T::HAS_CHANGE_LINK, Self::changelink),
             dellink: Some(Self::dellink),
             get_size: Some(Self::get_size),
@@ -113,6 +113,7 @@ impl<T: Kind> KindRegistration<T> {
             get_link_net: Some(Self::get_link_net),
             ..Default::default()
         };
+        backport::set_newlink::<T>(&mut ops);
         let table = Lender::new(Table(Opaque::new(ops)))?;
         // SAFETY: The table is complete, and stays in place until unregistered.
         to_result(unsafe { bindings::rtnl_link_register(table.0.get()) })?;
@@ -143,9 +144,9 @@ impl<T: Kind> KindRegistration<T> {
     /// # Safety
     ///
     /// Only the core may call this, as `newlink` of this kind.
-    unsafe extern "C" fn newlink(
+    pub(crate) unsafe extern "C" fn newlink(
         dev: *mut bindings::net_device,
-        params: *mut bindings::rtnl_newlink_params,
+        params: *mut backport::LinkRequest,
         extack: *mut bindings::netlink_ext_ack,
     ) -> c_int {
         // SAFETY: The core holds RTNL, and lends the validated request.
@@ -182,7 +183,7 @@ impl<T: Kind> KindRegistration<T> {
     /// `dev` and `params` must be the arguments of `newlink`.
     unsafe fn find_link<'a>(
         dev: *mut bindings::net_device,
-        params: &bindings::rtnl_newlink_params,
+        params: &backport::LinkRequest,
         _rtnl: &'a Rtnl,
     ) -> Result<&'a Private<T>, Refusal> {
         // SAFETY: The table has an entry for each `IFLA_*`, and `IFLA_LINK` has 32 bits.

@@ -5,6 +5,7 @@
 //! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use crate::{
+    backport,
     dim::Direction,
     queue::Transmitting,
     queue_stats::Traffic,
@@ -124,8 +125,8 @@ pub trait Operations: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// `ndo_set_rx_mode_async`: the multicast list may have changed.
-    fn multicast_changed(&self, _rtnl: &Rtnl) {
+    /// `ndo_set_rx_mode`: the multicast list may have changed. The list may be locked meanwhile.
+    fn multicast_changed(&self) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
@@ -155,7 +156,9 @@ impl<T: Operations> Tables<T> {
     pub(crate) const DEVICE_WITH_FUNCTIONS: &'static bindings::net_device_ops =
         &sriov::Entries::<T>::added_to(Self::ENTRIES);
 
-    pub(crate) const ENTRIES: bindings::net_device_ops = bindings::net_device_ops {
+    pub(crate) const ENTRIES: bindings::net_device_ops = backport::with_rx_mode::<T>(Self::COMMON);
+
+    const COMMON: bindings::net_device_ops = bindings::net_device_ops {
         ndo_uninit: entry!(T::HAS_UNINIT, Self::uninit),
         ndo_open: entry!(T::HAS_OPEN, Self::open),
         ndo_stop: entry!(T::HAS_STOP, Self::stop),
@@ -163,7 +166,6 @@ impl<T: Operations> Tables<T> {
         ndo_select_queue: entry!(T::HAS_HASHED_QUEUES, Self::select_queue),
         ndo_features_check: entry!(T::HAS_CAN_SEGMENT, Self::features_check),
         ndo_fix_features: entry!(T::HAS_FIX_FEATURES, Self::fix_features),
-        ndo_set_rx_mode_async: entry!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
         ndo_change_mtu: entry!(T::HAS_CHANGE_MTU, Self::change_mtu),
         ndo_set_mac_address: entry!(T::HAS_SET_ADDRESS, Self::set_mac_address),
         ndo_tx_timeout: entry!(T::HAS_TRANSMIT_TIMED_OUT, Self::tx_timeout),
@@ -319,16 +321,10 @@ impl<T: Operations> Tables<T> {
 
     /// # Safety
     ///
-    /// Only the core may call this, as `ndo_set_rx_mode_async` of these tables.
-    unsafe extern "C" fn set_rx_mode(
-        dev: *mut bindings::net_device,
-        _unicast: *mut bindings::netdev_hw_addr_list,
-        _multicast: *mut bindings::netdev_hw_addr_list,
-    ) -> c_int {
-        // SAFETY: The core calls `ndo_set_rx_mode_async` with RTNL and, if the device needs it, the
-        // instance lock.
-        unsafe { Self::with_rtnl(dev, T::multicast_changed) };
-        0
+    /// Only the core may call this, as the entry of these tables for the receive mode.
+    pub(crate) unsafe extern "C" fn set_rx_mode(dev: *mut bindings::net_device) {
+        // SAFETY: The core passes a device of `T` whose private data is alive.
+        unsafe { Private::<T>::driver(dev) }.multicast_changed();
     }
 
     /// # Safety

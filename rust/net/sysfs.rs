@@ -5,6 +5,7 @@
 //! C header: [`include/linux/device.h`](srctree/include/linux/device.h)
 
 use crate::{
+    backport,
     device::is_registered,
     registration::Private,
     Rtnl, //
@@ -83,12 +84,15 @@ impl<T> Attribute<T> {
         raw.attr.name = kernel::str::as_char_ptr_in_const_context(name);
         if show.is_some() {
             raw.attr.mode |= 0o444;
-            raw.__bindgen_anon_1.show = Some(Self::read);
         }
         if store.is_some() {
             raw.attr.mode |= 0o200;
-            raw.__bindgen_anon_2.store = Some(Self::write);
         }
+        backport::set_handlers(
+            &mut raw,
+            entry!(show.is_some(), Self::read),
+            entry!(store.is_some(), Self::write),
+        );
         Self { raw, show, store }
     }
 
@@ -183,7 +187,7 @@ impl Group {
         }
         list.push(ptr::null(), GFP_KERNEL)?;
         let mut raw = bindings::attribute_group::default();
-        raw.__bindgen_anon_2.attrs_const = list.as_ptr();
+        backport::set_attributes(&mut raw, list.as_ptr());
         Ok(KBox::new(Self { raw, _list: list }, GFP_KERNEL)?)
     }
 

@@ -51,6 +51,7 @@
 pub mod ah;
 pub mod client;
 pub mod cm;
+mod core_check;
 pub mod device;
 mod dma;
 pub mod event;
@@ -61,6 +62,7 @@ pub mod sa;
 mod sriov;
 
 pub use ah::AddressHandle;
+pub use core_check::check_core;
 pub use device::{
     Device,
     Port, //

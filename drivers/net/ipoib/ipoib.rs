@@ -68,6 +68,7 @@ struct Ipoib {
 
 impl kernel::Module for Ipoib {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        rdma::check_core(module)?;
         let services = Lender::new(Services::new(module)?)?;
         let globals = Lender::new(Globals::new()?)?;
         let client = Client {

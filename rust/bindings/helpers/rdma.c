@@ -1,11 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/module.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_sa.h>
 #include <rdma/ib_verbs.h>
 
 const gfp_t SHIM_GFP_NOIO = GFP_NOIO;
+
+/* The build IDs of ib_core and ib_cm, between commas. Empty for the kernel's own modules. */
+#ifndef RDMA_BUILD_IDS
+#define RDMA_BUILD_IDS ""
+#endif
+MODULE_INFO(rdma_build_ids, RDMA_BUILD_IDS);
+
+const char *shim_rdma_build_ids(void)
+{
+	return RDMA_BUILD_IDS;
+}
+
+/* Returns NULL if that code is built in. A kernel that cannot unload modules keeps no such list. */
+struct module *shim_module_used_by(struct module *user, const char *name)
+{
+#ifdef CONFIG_MODULE_UNLOAD
+	/* The layout of struct module_use, which later kernels keep to themselves. */
+	struct {
+		struct list_head source_list, target_list;
+		struct module *source, *target;
+	} *use;
+
+	if (user) {
+		list_for_each_entry(use, &user->target_list, target_list)
+			if (!strcmp(use->target->name, name))
+				return use->target;
+	}
+#endif
+	return NULL;
+}
+
+bool shim_module_is_out_of_tree(const struct module *module)
+{
+	return test_bit(TAINT_OOT_MODULE, &module->taints);
+}
+
+const u8 *shim_module_read_only_data(const struct module *module, size_t *len)
+{
+	*len = module->mem[MOD_RODATA].size;
+	return module->mem[MOD_RODATA].base;
+}
 
 /* The table of pending SA queries. Rust cannot initialize the lock of a static XArray. */
 struct xarray *shim_sa_queries(void)

@@ -47,7 +47,7 @@ pub(super) fn wrap<T: UpperDriver>(
     table.get_ts_info = table.get_ts_info.or(ours.get_ts_info);
     if table.get_link.is_none() {
         table.get_link = ours.get_link;
-        table.op_needs_rtnl |= bindings::ETHTOOL_OP_NEEDS_RTNL_FOR_LINK;
+        crate::backport::get_link_needs_rtnl(table);
     }
     table
 }

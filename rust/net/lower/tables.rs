@@ -8,6 +8,7 @@ use super::{
     UpperDriver, //
 };
 use crate::{
+    backport,
     operations::{
         self,
         Statistics, //
@@ -162,8 +163,11 @@ impl<T: UpperDriver> Tables<T> {
         // SAFETY: The core passes a live device of `T` that has a lower driver. The lower driver's
         // callback gets the core's arguments, in the core's context.
         unsafe {
-            let get = Self::parts(dev).1.ops().ndo_hwtstamp_get;
-            get.map_or(EOPNOTSUPP.to_errno(), |get| get(dev, config))
+            let ops = Self::parts(dev).1.ops();
+            match ops.ndo_hwtstamp_get {
+                Some(get) => get(dev, config),
+                None => backport::hwtstamp_by_ioctl(ops, dev, config, bindings::SIOCGHWTSTAMP),
+            }
         }
     }
 
@@ -178,8 +182,11 @@ impl<T: UpperDriver> Tables<T> {
         // SAFETY: The core passes a live device of `T` that has a lower driver. The lower driver's
         // callback gets the core's arguments, in the core's context.
         unsafe {
-            let set = Self::parts(dev).1.ops().ndo_hwtstamp_set;
-            set.map_or(EOPNOTSUPP.to_errno(), |set| set(dev, config, extack))
+            let ops = Self::parts(dev).1.ops();
+            match ops.ndo_hwtstamp_set {
+                Some(set) => set(dev, config, extack),
+                None => backport::hwtstamp_by_ioctl(ops, dev, config, bindings::SIOCSHWTSTAMP),
+            }
         }
     }
 }

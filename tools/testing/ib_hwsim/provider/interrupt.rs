@@ -61,12 +61,7 @@ impl<H: InterruptHandler> Interrupt<H> {
             }),
             // SAFETY: `slot` is valid for writes, and pinned.
             timer <- Opaque::ffi_init(|slot| unsafe {
-                c::hrtimer_setup(
-                    slot,
-                    Some(Self::on_timer),
-                    kernel::bindings::CLOCK_MONOTONIC as c_int,
-                    c::hrtimer_mode_HRTIMER_MODE_REL,
-                )
+                c::hrtimer_prepare(slot, Some(Self::on_timer))
             }),
             handler,
         });

@@ -540,7 +540,7 @@ impl<T: Verbs> Ops<T> {
         _length: u64,
         _address: u64,
         _access: c_int,
-        _: *mut c::ib_dmah,
+        #[cfg(not(LACKS_DMAH))] _: *mut c::ib_dmah,
         _: *mut c::ib_udata,
     ) -> *mut c::ib_mr {
         EOPNOTSUPP.to_ptr()

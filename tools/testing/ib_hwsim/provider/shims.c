@@ -85,6 +85,11 @@ void shim_tasklet_schedule(struct tasklet_struct *tasklet)
 	tasklet_schedule(tasklet);
 }
 
+void shim_hrtimer_prepare(struct hrtimer *timer, enum hrtimer_restart (*handler)(struct hrtimer *))
+{
+	hrtimer_setup(timer, handler, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
+}
+
 void shim_hrtimer_start(struct hrtimer *timer, u32 usecs)
 {
 	hrtimer_start(timer, us_to_ktime(usecs), HRTIMER_MODE_REL);
@@ -97,10 +102,14 @@ unsigned int shim_num_online_cpus(void)
 	return num_online_cpus();
 }
 
-/* The low bits of the owner are flags. */
-bool shim_mutex_is_mine(struct mutex *lock)
+bool shim_netdev_is_locked_here(struct net_device *dev)
 {
-	return (atomic_long_read(&lock->owner) & ~7UL) == (unsigned long)current;
+#ifdef LACKS_INSTANCE_LOCK
+	return false;
+#else
+	/* The low bits of the owner are flags. */
+	return (atomic_long_read(&dev->lock.owner) & ~7UL) == (unsigned long)current;
+#endif
 }
 
 void shim_netdev_lock(struct net_device *dev)

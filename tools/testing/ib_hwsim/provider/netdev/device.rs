@@ -103,7 +103,7 @@ impl Netdev {
 
     pub(crate) fn holds_instance_lock(self) -> bool {
         // SAFETY: The device is allocated.
-        unsafe { c::mutex_is_mine(&raw mut (*self.raw()).lock) }
+        unsafe { c::netdev_is_locked_here(self.raw()) }
     }
 
     /// Takes the lock, unless the caller has it. Sleeps.
