@@ -7,9 +7,9 @@ ENTER := $(VM)/enter
 
 # The scripts read these from the environment, exactly as they were typed.
 SETTINGS := ADAPTER CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER INTERRUPTS \
-	JOBS KDIR KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES KERNEL_SOURCE MEMORY NETIF PEER \
-	PEER_SERIES REMOTE_ARGS REMOTE_TYPE REMOTE_V4 REPEATS REPORT SEED SIGN_CERT SIGN_KEY TESTS \
-	TIMEOUT YES
+	JOBS KDIR KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES KERNEL_SOURCE MEMORY NATIVE NETIF \
+	OFA_DIR PEER PEER_SERIES PRETEND_TO_LACK REMOTE_ARGS REMOTE_TYPE REMOTE_V4 REPEATS REPORT \
+	RUST_SOURCE SEED SIGN_CERT SIGN_KEY TESTS TIMEOUT YES
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
 # To bash, SECONDS is its own clock.
@@ -17,10 +17,10 @@ override DURATION := $(value SECONDS)
 export DURATION
 unexport SECONDS
 # Keep them from the kernel's Makefile, which would expand them.
-MAKEOVERRIDES := $(filter V=% W=% LLVM=% CC=% RUSTC=% BINDGEN=% INSTALL_MOD_%,$(MAKEOVERRIDES))
+MAKEOVERRIDES := $(filter V=% W=% LLVM=% CC=% ARCH=% CROSS_COMPILE=% INSTALL_MOD_%,$(MAKEOVERRIDES))
 
 .NOTPARALLEL:
-.PHONY: all install uninstall deb acceptance setup modules demo vm sysroot test test-full \
+.PHONY: all install uninstall deb dist acceptance setup modules demo vm sysroot test test-full \
 	test-debug test-install torture bench profile doc lint format clean help
 
 all:
@@ -34,6 +34,9 @@ uninstall:
 
 deb:
 	@packaging/make-deb
+
+dist:
+	@packaging/make-dist
 
 acceptance:
 	@tools/acceptance/acceptance.py
@@ -73,7 +76,9 @@ test-debug: override KERNEL := debug
 test-debug: test
 
 test-install: override KERNEL := stock
-test-install: modules deb
+test-install: modules
+	@$(ENTER) packaging/make-deb
+	@$(ENTER) packaging/make-dist
 	@$(VM)/setup node
 	@$(ENTER) --root tools/testing/install/run
 
@@ -87,9 +92,11 @@ profile: modules
 	@$(ENTER) tools/testing/bench/hotspots.py
 
 doc: override KERNEL := stock
-doc: modules
+doc:
 	@$(VM)/setup doc
 	@$(ENTER) tools/build/doc
+
+doc lint format: override NATIVE := 1
 
 lint format:
 	@$(VM)/setup lint
@@ -101,9 +108,10 @@ clean:
 define HELP
 For a real machine:
   make deb          Build a DKMS package, in build/
-  make              Or build the driver for the running kernel, or for KDIR=...
+  make              Or build the driver for the running kernel    [KDIR=... RUST_SOURCE=... OFA_DIR=...]
   make install      Install it there    [SIGN_KEY=... SIGN_CERT=...]
   make uninstall    Opt out, and remove it from every kernel
+  make dist         Pack a source tarball that builds offline, in build/
   make acceptance   Test on real adapters, and compare with C    NETIF=ib0 PEER=host
 
 In a QEMU guest; each does its own set-up, outside the checkout:
@@ -116,7 +124,8 @@ In a QEMU guest; each does its own set-up, outside the checkout:
   make bench        Instructions and memory, beside the C driver    [REPEATS=... CASES=...]
   make profile      Those instructions by function    [CASES=... DRIVER=... INTERRUPTS=...]
   make vm           A shell in the guest, or one command    [CMD='...' KERNEL=debug]
-All but demo and test-install take ADAPTER=mlx5, mlx5-basic, basic or hfi1.
+All take KERNEL_SERIES=6.12, 7.2 or 7.3. All but demo and test-install take
+ADAPTER=mlx5, mlx5-basic, basic or hfi1.
 
 For developers:
   make lint         rustfmt, clippy, shellcheck, ruff, mypy and licence tags

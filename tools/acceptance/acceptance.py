@@ -3,7 +3,6 @@
 """`make acceptance`: tests the driver on real adapters, and compares it with the C driver."""
 
 import os
-import platform
 import re
 import shutil
 import signal
@@ -69,7 +68,7 @@ def read_request() -> Request:
         report.parent.mkdir(exist_ok=True)
     if report.is_dir() or not os.access(report.parent, os.W_OK):
         raise Failure(f"cannot write {report}; name a file with REPORT=")
-    source = setting("KERNEL_SOURCE") or CHECKOUT / "build/kernels" / platform.release() / "source"
+    source = setting("KERNEL_SOURCE") or "/usr/src/linux"
     return Request(netif, host, int(seconds), report, Path(source).expanduser())
 
 

@@ -29,7 +29,7 @@ def copy_tree(source: Path, tree: Path, script: str) -> None:
         shutil.copytree(source / part, tree / part)
     shutil.copy(source / script, tree / script)
     # The tests cannot decode a link whose kind this file lacks.
-    spec = tree / "Documentation/netlink/specs/rt-link.yaml"
+    [spec] = tree.glob("Documentation/netlink/specs/rt[-_]link.yaml")
     if "value: ipoib\n" not in (text := spec.read_text()):
         start = "    name: linkinfo-data-msg\n    formats:\n"
         spec.write_text(text.replace(start, f"{start}      -\n        value: ipoib\n"))

@@ -93,7 +93,7 @@ falls_back_over_a_foreign_core()
 	insmod /root/ib_core.ko
 	modprobe ib_ipoib
 	expect_loaded ib_ipoib
-	expect_match "$(dmesg)" "using the C driver, as ib_core is not the kernel's own"
+	expect_match "$(dmesg)" "ib_core is not the one that this module was built for.*using the C driver"
 	modprobe -r ib_ipoib
 	rmmod ib_cm ib_core
 }

@@ -16,7 +16,8 @@ in_node()
 		mount --rbind /dev "$0/dev"
 		mount --rbind /proc "$0/proc"
 		exec setpriv --bounding-set -sys_module chroot "$0" "$@"' "$NODE" \
-		env -u KERNEL_RELEASE -u KERNEL_DIR -u KERNEL DEBIAN_FRONTEND=noninteractive HOME=/root "$@"
+		env -u KERNEL_RELEASE -u KERNEL_DIR -u KERNEL -u RUST_SOURCE \
+		DEBIAN_FRONTEND=noninteractive HOME=/root "$@"
 }
 
 node_apt()
@@ -29,6 +30,13 @@ put()
 {
 	mkdir -p "$NODE${1%/*}"
 	printf '%s\n' "${@:2}" >"$NODE$1"
+}
+
+# A node whose kernel is from `main` starts with no other source of packages.
+add_backports()
+{
+	cp /etc/apt/sources.list "$NODE/etc/apt"
+	node_apt update
 }
 
 # add_fabric RELEASE
