@@ -89,7 +89,7 @@ class Guests:
 
     def install_selftests(self) -> None:
         """Lays them out as the kernel's `make install` does, around its runner."""
-        kernel = Path(os.environ["KERNEL_DIR"]) / "source/tools/testing/selftests"
+        kernel = Path(os.environ["RUST_SOURCE"]) / "tools/testing/selftests"
         shutil.copytree(kernel / "kselftest", self.selftests / "kselftest")
         shutil.copy(kernel / "run_kselftest.sh", self.selftests)
         shutil.copytree(SELFTESTS, self.selftests, dirs_exist_ok=True)

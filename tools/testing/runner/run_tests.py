@@ -29,7 +29,7 @@ def run_host_tests(prefix: str) -> Tally:
     tally.passed += result.testsRun - len(tally.failed)
 
     cargo = ["timeout", "1800", "cargo", "test", "--locked", "--workspace", "--no-fail-fast"]
-    layouts = Path(os.environ["KERNEL_DIR"], "source/include/linux/mlx5/mlx5_ifc.h")
+    layouts = Path(os.environ["RUST_SOURCE"], "include/linux/mlx5/mlx5_ifc.h")
     for crate in "host", "connectx":
         outcome = run(cargo, TESTING / crate, prefix, MLX5_IFC=str(layouts))
         tally.add_cargo(crate, outcome.lines, outcome.status)

@@ -7,7 +7,9 @@
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../../.." && pwd -P)
 CACHE=$(realpath -m -- "${CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/ib_ipoib_rs}")
 SYSROOT=$CACHE/sysroot
-KERNEL_SERIES=${KERNEL_SERIES:-7.3}
+# The series whose Rust crates the modules are built from, whichever kernel they are for.
+CRATES_SERIES=7.3
+KERNEL_SERIES=${KERNEL_SERIES:-$CRATES_SERIES}
 KERNEL=${KERNEL:-stock}
 KERNEL=${KERNEL,,}
 PATH=$PATH:/usr/sbin:/sbin
@@ -44,6 +46,17 @@ kernel_release() {
 	fi
 }
 
+# Whether the kernel under test has the very crates that the modules need.
+has_the_crates() {
+	[[ ${KERNEL_RELEASE:-$KERNEL_SERIES}. == "$CRATES_SERIES".* ]]
+}
+
+# KASAN sees the accesses of the `kernel` crate only if that is the debug kernel's own.
+if [[ $KERNEL == debug ]] && has_the_crates; then
+	NATIVE=1
+fi
+[[ -z ${NATIVE:-} ]] || has_the_crates ||
+	die "the native build, which lint and doc use too, needs KERNEL_SERIES=$CRATES_SERIES"
 [[ $KERNEL == @(stock|debug) ]] || die "KERNEL must be stock or debug, not '$KERNEL'"
 [[ $KERNEL_SERIES =~ ^[0-9]+\.[0-9]+$ ]] ||
 	die "KERNEL_SERIES must look like 7.3, not '$KERNEL_SERIES'"

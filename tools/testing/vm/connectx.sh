@@ -8,7 +8,7 @@ CONNECTX_SLOTS=({0..6})
 
 # connectx_start DIRECTORY: the model's sockets, process ID and log are in DIRECTORY.
 connectx_start() {
-	"/src/build/connectx/${KERNEL_RELEASE%-debug}/release/connectx" "$1" \
+	"/src/build/connectx/release/connectx" "$1" \
 		"hcas=${#CONNECTX_SLOTS[@]}" </dev/null &>"$1/log" &
 	CONNECTX_PID=$!
 	echo "$CONNECTX_PID" >"$1/pid"

@@ -338,7 +338,8 @@ torture()
 	done
 	flood_stop
 	expect_traffic
-	note "$bursts bursts; $(grep -h arrived "$CASE_DIR/output" | paste -sd, -)"
+	counter_read b rc_sent
+	note "$bursts bursts; $REPLY sends on connections from b; $(grep -h arrived "$CASE_DIR/output" | paste -sd, -)"
 }
 
 cases=()

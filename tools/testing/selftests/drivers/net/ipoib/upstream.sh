@@ -20,6 +20,16 @@ UPSTREAM_CASES=(
 	"stats "{pkt_byte_sum,qstat_by_ifindex,check_down,procfs_hammer,procfs_downup_hammer}
 )
 
+# Linux 6.12 has fewer scripts, and they run all their cases whatever they are asked for.
+if [[ ! -e $KERNEL_DIR/source/tools/testing/selftests/drivers/net/napi_id.py ]]; then
+	UPSTREAM_CASES=(
+		"ping test_"{v4,v6,tcp}
+		"hw/csum ipv"{4,6}_{rx_{tcp,udp}{,_invalid},tx_udp_{csum_offload,zero_checksum}}
+		"queues "{get_queues,addremove_queues}
+		"stats "{pkt_byte_sum,qstat_by_ifindex,check_down}
+	)
+fi
+
 # netdevice.sh names no cases. These are the starts of each step's pass and failure.
 declare -A NETDEVICE_STEPS=(
 	["set interface up"]="Fail to up"
@@ -85,7 +95,7 @@ is_planned()
 # run_script SCRIPT MODE OUTPUT: all but the cases that are known not to be wanted.
 run_script()
 {
-	local entry script name mode line options=() wanted=
+	local entry script name mode line options=() known=
 
 	for entry in "${UPSTREAM_CASES[@]}" "${!LEFT_OUT[@]}"; do
 		read -r script name mode <<<"$entry"
@@ -94,13 +104,12 @@ run_script()
 			! "kernel $entry" =~ ${CASES:-.} ]] || ! is_planned "$entry" ||
 			obstacle "$script" "$name"; then
 			options+=(-T "$name")
-		else
-			wanted+="|$name"
 		fi
+		known+="|$name"
 	done
 	run_python "$@" "${options[@]}"
 	while read -r line; do
-		[[ ! $line =~ ^(not\ )?ok || $line =~ \.(${wanted#|})($|\ ) ]] ||
+		[[ ! $line =~ ^(not\ )?ok || $line =~ \.(${known#|})($|\ ) ]] ||
 			fail "neither listed nor left out: $line"
 	done <"$3"
 }

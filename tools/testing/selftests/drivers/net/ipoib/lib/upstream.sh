@@ -18,7 +18,7 @@ HELPER_PROGRAMS=/src/build/upstream/$(</proc/sys/kernel/osrelease)
 # The kernel's source, with the programs that tools/testing/vm/build made and our additions.
 mount_kernel_tree()
 {
-	local spec=Documentation/netlink/specs/rt-link.yaml
+	local spec
 
 	[[ ! -d $SELFTESTS ]] || return 0
 	mkdir -p "$UPSTREAM_RUN"/{tree,upper,work}
@@ -26,9 +26,10 @@ mount_kernel_tree()
 		-o "workdir=$UPSTREAM_RUN/work,lowerdir=$HELPER_PROGRAMS:$KERNEL_DIR/source"
 	cp "$ADDITIONS/remote_setns.py" "$SELFTESTS/drivers/net/lib/py"
 	# The tests cannot decode a link whose kind this file lacks.
-	grep -q 'value: ipoib$' "$KERNEL_TREE/$spec" ||
-		sed -i '/^    name: linkinfo-data-msg$/{n;s/$/\n      -\n        value: ipoib/}' \
-			"$KERNEL_TREE/$spec"
+	for spec in "$KERNEL_TREE"/Documentation/netlink/specs/rt[-_]link.yaml; do
+		grep -q 'value: ipoib$' "$spec" ||
+			sed -i '/^    name: linkinfo-data-msg$/{n;s/$/\n      -\n        value: ipoib/}' "$spec"
+	done
 }
 
 # hosts_prepare MODE: both hosts have every offload and, with our driver, two channels.
