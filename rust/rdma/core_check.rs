@@ -27,8 +27,8 @@ fn parse_build_id(hex: &str) -> Option<[u8; BUILD_ID_LEN]> {
 /// Whether the module `name`, which `this` uses, has the build ID `wanted`. With none, it has to be
 /// the kernel's own.
 fn is_as_wanted(this: &ThisModule, name: &CStr, wanted: Option<&str>) -> bool {
-    // SAFETY: `this` is a module or null, and its list of the modules that it uses is complete
-    // before its `init` runs. It holds a reference to each, whose read-only data thus stay mapped.
+    // SAFETY: `this` is null or a module, which is in sysfs before its `init` runs. This crate
+    // imports symbols of each of `MODULES`, so those stay loaded and their read-only data mapped.
     unsafe {
         let module = bindings::module_used_by(this.as_ptr(), name.as_char_ptr());
         let Some(wanted) = wanted else {

@@ -19,23 +19,17 @@ const char *shim_rdma_build_ids(void)
 	return RDMA_BUILD_IDS;
 }
 
-/* Returns NULL if that code is built in. A kernel that cannot unload modules keeps no such list. */
+/*
+ * Looks among the siblings of @user in /sys/module, as find_module() is not exported. Returns NULL
+ * if that code is built in. @user must import from the module, which keeps that loaded.
+ */
 struct module *shim_module_used_by(struct module *user, const char *name)
 {
-#ifdef CONFIG_MODULE_UNLOAD
-	/* The layout of struct module_use, which later kernels keep to themselves. */
-	struct {
-		struct list_head source_list, target_list;
-		struct module *source, *target;
-	} *use;
+	struct kobject *found = user ? kset_find_obj(user->mkobj.kobj.kset, name) : NULL;
+	struct module *module = found ? container_of(found, struct module_kobject, kobj)->mod : NULL;
 
-	if (user) {
-		list_for_each_entry(use, &user->target_list, target_list)
-			if (!strcmp(use->target->name, name))
-				return use->target;
-	}
-#endif
-	return NULL;
+	kobject_put(found);
+	return module;
 }
 
 bool shim_module_is_out_of_tree(const struct module *module)
