@@ -25,8 +25,21 @@ $(eval $(call link_crates,ib_ipoib_rs,ffi_bindings shutter support net rdma prot
 
 # For the tracepoints, whose header the kernel includes again.
 CFLAGS_rust/bindings/helpers.o := -I$(src)/rust/bindings
+# The suffix tells this driver from others that are loaded as ib_ipoib.
+IPOIB_VERSION := $(or $(IPOIB_VERSION),$(shell cat $(src)/VERSION))
+CFLAGS_rust/bindings/helpers.o += -DIPOIB_VERSION='"$(IPOIB_VERSION)-rs"'
 # The RDMA core to insist on, unless that is the kernel's own.
 CFLAGS_rust/bindings/helpers.o += $(if $(RDMA_BUILD_IDS),-DRDMA_BUILD_IDS='"$(RDMA_BUILD_IDS)"')
+
+# The same code under the C driver's name, for nodes that have opted in. It is installed as
+# ib_ipoib_rs_dropin.ko, so that it does not hide the C driver from modprobe.
+ifdef RUST_SOURCE
+obj-m += ib_ipoib.o
+ib_ipoib-y := dropin.o
+$(obj)/dropin.o: $(addprefix $(obj)/,$(ib_ipoib_rs-y)) FORCE
+	$(call if_changed,ld)
+$(obj)/dropin.o: private LDFLAGS_dropin.o := -r
+endif
 
 # Adds the parameter `coexist`, for the test guests.
 RUSTFLAGS_drivers/net/ipoib/ipoib.o += $(if $(IPOIB_COEXIST),--cfg IPOIB_COEXIST)

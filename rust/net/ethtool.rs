@@ -47,6 +47,11 @@ impl DriverInfo<'_> {
         copy_text(&mut self.0.driver, name);
     }
 
+    /// Sets the driver's version, in place of the kernel's.
+    pub fn set_version(&mut self, version: &[u8]) {
+        copy_text(&mut self.0.version, version);
+    }
+
     /// Names the adapter's firmware.
     pub fn set_firmware(&mut self, version: &[u8]) {
         copy_text(&mut self.0.fw_version, version);

@@ -26,6 +26,7 @@ pub mod debugfs;
 pub mod loan;
 pub mod lock;
 pub mod log;
+pub mod module;
 pub mod once;
 pub mod parameter;
 pub mod rcu_map;

@@ -17,7 +17,8 @@ SURVEY = """PATH=$PATH:/usr/sbin:/sbin
 for tool in ip python3 iperf3; do
     command -v $tool >/dev/null || { echo "it has no $tool" >&2; exit 1; }
 done
-ip -json -details address; uname -srm; ls /sys/module | grep ^ib_ipoib; true"""
+ip -json -details address; uname -srm; ls /sys/module | grep ^ib_ipoib
+cat /sys/module/ib_ipoib*/version 2>/dev/null; true"""
 
 
 def addresses(link: dict[str, Any], family: str) -> list[dict[str, Any]]:

@@ -8,13 +8,25 @@ from commands import Failure, attempt, run, succeeds, wait_for
 
 RUST = "ib_ipoib_rs"
 C = "ib_ipoib"
+# The file of the Rust driver that loads under the C driver's name.
+DROP_IN = "ib_ipoib_rs_dropin"
 MODULES = Path("/sys/module")
 # The comparison gives both drivers the same values of these.
 SHARED_PARAMETERS = ("send_queue_size", "recv_queue_size", "max_nonsrq_conn_qp")
 
 
-def loaded() -> list[str]:
+def loaded_modules() -> list[str]:
     return [name for name in (RUST, C) if (MODULES / name).exists()]
+
+
+def is_drop_in(module: str) -> bool:
+    version = MODULES / module / "version"
+    return module == C and version.exists() and version.read_text().strip().endswith("-rs")
+
+
+def loaded() -> list[str]:
+    """Returns the drivers, whatever their modules are called."""
+    return [RUST if is_drop_in(module) else module for module in loaded_modules()]
 
 
 def obstacle() -> str:
@@ -44,14 +56,16 @@ class Node:
         if len(loaded()) != 1:
             raise Failure(f"exactly one of {RUST} and {C} has to be loaded")
         self.driver = loaded()[0]
-        files = sorted((MODULES / self.driver / "parameters").glob("*"))
+        module = loaded_modules()[0]
+        self.files = {RUST: DROP_IN if is_drop_in(module) else RUST, C: C}
+        files = sorted((MODULES / module / "parameters").glob("*"))
         self.parameters = {path.name: path.read_text().strip() for path in files}
         self.settings = [links.save(link["ifname"]) for link in links.ipoib_links()]
         self.reloaded = False
 
     def load(self, driver: str) -> None:
         self.reloaded = True
-        for name in loaded():
+        for name in loaded_modules():
             run("rmmod", name)
         values = [
             f"{name}={value}"
@@ -59,7 +73,7 @@ class Node:
             if driver == self.driver or name in SHARED_PARAMETERS
         ]
         # After `ib-ipoib-rs enable`, the C driver's name would give ours.
-        run("modprobe", "--ignore-install", driver, *values)
+        run("modprobe", "--ignore-install", self.files[driver], *values)
         self.configure()
 
     def configure(self) -> None:

@@ -3,12 +3,27 @@
 #include <linux/debugfs.h>
 #include <linux/hash.h>
 #include <linux/irqflags.h>
+#include <linux/module.h>
 #include <linux/rhashtable.h>
 #include <linux/sched/mm.h>
 #include <linux/spinlock.h>
 #include <linux/timer.h>
 #include <linux/wait_bit.h>
 #include <linux/workqueue.h>
+
+#ifdef IPOIB_VERSION
+MODULE_VERSION(IPOIB_VERSION);
+#endif
+
+const char *shim_this_module_name(void)
+{
+	return THIS_MODULE->name;
+}
+
+const char *shim_this_module_version(void)
+{
+	return THIS_MODULE->version ?: "";
+}
 
 unsigned int shim_memalloc_noio_save(void)
 {

@@ -12,7 +12,7 @@ support::parameters! {
     recv_queue_size: u32 = 256, adjust = limits::recv_queue_size;
     /// Incoming connections of an interface whose adapter has no shared receive queue
     max_nonsrq_conn_qp: u32 = 128, adjust = limits::max_nonsrq_conn_qp;
-    /// Use the adapter driver's own queues where it offers them; 0 allows connected mode
+    /// Use the adapter driver's own queues where it offers them
     ipoib_enhanced: u32 = 1;
 }
 

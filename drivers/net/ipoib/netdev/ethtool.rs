@@ -42,7 +42,12 @@ impl Ethtool for Interface {
 
     fn driver_info(&self, info: &mut DriverInfo<'_>) {
         let adapter = self.port().device();
-        info.set_driver(params::NAME.to_bytes());
+        let name = support::module::name();
+        info.set_driver(name.to_bytes());
+        // Under the C driver's name, only the version tells the two apart.
+        if name != params::NAME {
+            info.set_version(support::module::version().to_bytes());
+        }
         info.set_firmware(adapter.firmware().as_bytes());
         if let Some(name) = adapter.bus_name() {
             info.set_bus(name.to_bytes());
