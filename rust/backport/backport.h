@@ -42,6 +42,11 @@ void backport_interrupt_enable(void);
 	(local_interrupt_disable(), spin_trylock(lock) || (local_interrupt_enable(), 0))
 #endif
 
+#if defined(CONFIG_PROVE_RCU) && !defined(rcu_dereference_all)
+/* A grace period waits for bottom halves too, but this kernel's rhashtable does not tell lockdep so. */
+#define rhashtable_lookup(table, key, params) ({ guard(rcu)(); rhashtable_lookup(table, key, params); })
+#endif
+
 #ifdef LACKS_LOOKUP_LIKELY
 #define rhashtable_lookup_likely rhashtable_lookup
 #endif

@@ -16,6 +16,8 @@ void backport_interrupt_disable(void)
 {
 	unsigned long flags;
 
+	/* A task that is woken meanwhile can then run as soon as interrupts are back. */
+	preempt_disable();
 	local_irq_save(flags);
 	if (__this_cpu_inc_return(disabled_depth) == 1)
 		__this_cpu_write(disabled_flags, flags);
@@ -25,6 +27,7 @@ void backport_interrupt_enable(void)
 {
 	if (!__this_cpu_dec_return(disabled_depth))
 		local_irq_restore(__this_cpu_read(disabled_flags));
+	preempt_enable();
 }
 #endif
 

@@ -69,6 +69,7 @@ $(1)-y += rust.o runtime.o
 $(obj)/rust.o: $(top)/rust/runtime/link.lds \
 		$(call objects_of,core compiler_builtins ffi pin_init zerocopy bindings kernel $(2)) FORCE
 	$$(call if_changed,link_crates)
+$(obj)/rust.o: private objtool-args-y += --link
 $(obj)/runtime.o: $(top)/rust/runtime/helpers.c FORCE
 	$$(call if_changed_rule,cc_o_c)
 $$(addprefix $(obj)/,$$($(1)-y)): $(lacks_header)

@@ -29,6 +29,14 @@ const gfp_t SHIM___GFP_HIGHMEM = ___GFP_HIGHMEM;
 const gfp_t SHIM___GFP_NOWARN = ___GFP_NOWARN;
 const gfp_t SHIM___GFP_ZERO = __GFP_ZERO;
 
+#ifndef CONFIG_SYMBOLIC_ERRNAME
+/* It is an inline function then. */
+const char *shim_errname(int error)
+{
+	return errname(error);
+}
+#endif
+
 /* Never defined, as not every kernel exports vrealloc(). A VBox or a VVec thus fails to link. */
 void *rust_helper_vrealloc_node_align(const void *p, size_t size, unsigned long align, gfp_t flags,
 				      int node);

@@ -147,7 +147,9 @@ impl RouteCache {
     }
 
     pub(crate) fn wake_resolver(&self) {
-        (*self.table.lock()).iter().for_each(|it| it.resolver.wake());
+        (*self.table.lock())
+            .iter()
+            .for_each(|it| it.resolver.wake());
     }
 
     /// Finds the route for a packet on transmit queue `channel`. A stale route stays in use while
