@@ -24,7 +24,9 @@ fn errors(source: &str) -> Vec<String> {
     let build = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../../../../build")
         .join(release);
-    let saved = fs::read_to_string(build.join("drivers/net/ipoib/.ipoib.o.cmd"))
+    // The second is where the native build leaves it.
+    let saved = fs::read_to_string(build.join("crates/.ib_ipoib_rs.o.cmd"))
+        .or_else(|_| fs::read_to_string(build.join("drivers/net/ipoib/.ipoib.o.cmd")))
         .expect("run `make modules` first");
     let (_, command) = saved.lines().next().unwrap().split_once(":=").unwrap();
     // All but the driver's own source and outputs.

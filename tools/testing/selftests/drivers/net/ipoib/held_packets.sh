@@ -72,6 +72,10 @@ oversize_for_a_connection()
 # first_packet_gets_its_time_stamp datagram|connected
 first_packet_gets_its_time_stamp()
 {
+	if [[ $ADAPTER == mlx5 && $1 == datagram ]] &&
+		! grep -q skb_tx_timestamp "$KERNEL_DIR/source/drivers/net/ethernet/mellanox/mlx5/core/en_tx.c"; then
+		skip "this kernel's mlx5 gives no software time stamps"
+	fi
 	start
 	hosts_start
 	if [[ $1 == connected ]]; then

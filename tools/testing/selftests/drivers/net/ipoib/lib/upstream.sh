@@ -25,6 +25,9 @@ mount_kernel_tree()
 	busybox mount -t overlay overlay "$KERNEL_TREE" -o "upperdir=$UPSTREAM_RUN/upper" \
 		-o "workdir=$UPSTREAM_RUN/work,lowerdir=$HELPER_PROGRAMS:$KERNEL_DIR/source"
 	cp "$ADDITIONS/remote_setns.py" "$SELFTESTS/drivers/net/lib/py"
+	# The stable 6.12 has a csum.py that uses this attribute, and an env.py that lacks it.
+	grep -q remote_ifname "$SELFTESTS/drivers/net/lib/py/env.py" ||
+		echo 'NetDrvEpEnv.remote_ifname = "ibb"' >>"$SELFTESTS/drivers/net/lib/py/env.py"
 	# The tests cannot decode a link whose kind this file lacks.
 	for spec in "$KERNEL_TREE"/Documentation/netlink/specs/rt[-_]link.yaml; do
 		grep -q 'value: ipoib$' "$spec" ||
