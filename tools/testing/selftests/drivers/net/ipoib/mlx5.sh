@@ -5,6 +5,8 @@
 
 # shellcheck source=lib/driver.sh
 . "$(dirname "$0")/lib/driver.sh"
+# shellcheck source=lib/python.sh
+. "$(dirname "$0")/lib/python.sh"
 
 TRACE=/sys/kernel/tracing
 
@@ -292,7 +294,15 @@ foreign_qkey_is_logged()
 	expect_eq "$(case_log | grep -c "$warning")" 1 "the number of such lines"
 }
 
-run_driver_cases narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
+hardware_time_stamps()
+{
+	connected_once
+	python_start hardware_stamps
+	echo "$PYTHON_PID" >>"$HELPERS"
+	python_call stamped_at_both_ends "${IPV4[b]}"
+}
+
+run_driver_cases hardware_time_stamps narrow_children_leave_the_parent_alone buffers_follow_the_widest_group \
 	peer_with_a_higher_mtu_is_heard child_of_a_parent_that_is_down \
 	child_of_a_parent_without_a_pkey first_open_under_a_flood \
 	"open_is_refused_once "{RST2INIT,INIT2RTR,RTR2RTS}_QP \

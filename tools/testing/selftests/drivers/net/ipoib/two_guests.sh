@@ -109,6 +109,24 @@ children_meet()
 	peer "wait_for answers d ${IPV6[c]}"
 }
 
+# With PEER_SERIES, two builds of our driver for different kernels meet.
+ours_in_both_guests()
+{
+	local before
+
+	start enhanced_connected enhanced
+	peer "rmmod ib_ipoib
+		modprobe ib_ipoib_rs
+		$(configure b connected)"
+	counter_read b rc_sent
+	before=$REPLY
+	wait_for answers a "${IPV4[b]}"
+	echoes "${IPV4[b]}"
+	echoes "[${IPV6[b]}]"
+	counter_is b rc_sent -gt "$before"
+	peer "rmmod ib_ipoib_rs"
+}
+
 ours_leaves_nothing()
 {
 	subnet_once
@@ -118,4 +136,5 @@ ours_leaves_nothing()
 }
 
 LAST_CASE=ours_leaves_nothing run_driver_cases \
-	"pair "{enhanced,enhanced_connected,datagram,connected}" "{enhanced,datagram,connected} children_meet
+	"pair "{enhanced,enhanced_connected,datagram,connected}" "{enhanced,datagram,connected} \
+	children_meet ours_in_both_guests
