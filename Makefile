@@ -9,7 +9,7 @@ ENTER := $(VM)/enter
 SETTINGS := ADAPTER CACHE_DIR CASES CMD CPUS DEBIAN_KEYRING DEBIAN_MIRROR DMA DRIVER INTERRUPTS \
 	JOBS KDIR KERNEL KERNEL_ARGS KERNEL_RELEASE KERNEL_SERIES KERNEL_SOURCE MEMORY NATIVE NETIF \
 	OFA_DIR PEER PEER_SERIES PRETEND_TO_LACK REMOTE_ARGS REMOTE_TYPE REMOTE_V4 REPEATS REPORT \
-	RUST_SOURCE SEED SIGN_CERT SIGN_KEY TESTS TIMEOUT YES
+	PACKAGER RUST_SOURCE SEED SIGN_CERT SIGN_KEY TESTS TIMEOUT YES
 $(foreach name,$(SETTINGS),$(eval override $(name) := $$(value $(name))))
 export $(SETTINGS)
 # To bash, SECONDS is its own clock.
@@ -20,20 +20,28 @@ unexport SECONDS
 MAKEOVERRIDES := $(filter V=% W=% LLVM=% CC=% ARCH=% CROSS_COMPILE=% INSTALL_MOD_%,$(MAKEOVERRIDES))
 
 .NOTPARALLEL:
-.PHONY: all install uninstall deb dist acceptance setup modules demo vm sysroot test test-full \
-	test-debug test-install torture bench profile doc lint format clean help
+.PHONY: all install uninstall deb rpm kmod-deb kmod-rpm dist acceptance setup modules demo vm sysroot \
+	test test-full test-debug test-install test-arm64 torture bench profile doc lint format clean help
 
 all:
-	+@tools/build/driver modules
+	+@tools/build/driver build
 
 install:
-	+@tools/build/driver modules_install
+	+@tools/build/driver install
 
 uninstall:
 	@packaging/uninstall
 
-deb:
-	@packaging/make-deb
+deb rpm:
+	@packaging/make-$@ dkms
+
+kmod-deb kmod-rpm:
+ifeq ($(value KERNEL_SERIES)$(value KERNEL_RELEASE),)
+	+@packaging/make-$(@:kmod-%=%) modules
+else
+	@$(VM)/setup $(@:kmod-%=%)
+	@$(ENTER) --sign $(VM)/make-kmod $(@:kmod-%=%)
+endif
 
 dist:
 	@packaging/make-dist
@@ -49,6 +57,9 @@ endif
 
 modules: setup
 	@$(ENTER) $(VM)/build
+ifneq ($(value PEER_SERIES),)
+	@KERNEL=stock KERNEL_RELEASE= KERNEL_SERIES="$$PEER_SERIES" $(ENTER) $(VM)/build
+endif
 
 demo: override ADAPTER := mlx5
 demo: modules
@@ -76,11 +87,13 @@ test-debug: override KERNEL := debug
 test-debug: test
 
 test-install: override KERNEL := stock
-test-install: modules
-	@$(ENTER) packaging/make-deb
-	@$(ENTER) packaging/make-dist
-	@$(VM)/setup node
+test-install:
+	@tools/testing/install/prepare
 	@$(ENTER) --root tools/testing/install/run
+
+test-arm64:
+	@$(VM)/setup arm64
+	@$(ENTER) tools/testing/arm64/run
 
 torture: modules
 	@$(ENTER) tools/testing/runner/run_tests.py --torture
@@ -107,7 +120,10 @@ clean:
 
 define HELP
 For a real machine:
-  make deb          Build a DKMS package, in build/
+  make deb, make rpm
+                    Build a DKMS package, in build/
+  make kmod-deb, make kmod-rpm
+                    Or a binary package for one kernel    [KDIR=... or KERNEL_SERIES=..., SIGN_KEY=...]
   make              Or build the driver for the running kernel    [KDIR=... RUST_SOURCE=... OFA_DIR=...]
   make install      Install it there    [SIGN_KEY=... SIGN_CERT=...]
   make uninstall    Opt out, and remove it from every kernel
@@ -120,11 +136,12 @@ In a QEMU guest; each does its own set-up, outside the checkout:
   make test-full    Every selftest, on all four adapters, and some on the debug kernel
   make test-debug   The selftests under KASAN, lockdep and kmemleak    [TESTS=...]
   make test-install Install, opt in, reboot and purge, on a node with systemd    [TESTS=...]
+  make test-arm64   Traffic on an arm64 kernel with 64 KiB pages
   make torture      Random faults under traffic    [SEED=n SECONDS=n KERNEL=debug]
   make bench        Instructions and memory, beside the C driver    [REPEATS=... CASES=...]
   make profile      Those instructions by function    [CASES=... DRIVER=... INTERRUPTS=...]
   make vm           A shell in the guest, or one command    [CMD='...' KERNEL=debug]
-All take KERNEL_SERIES=6.12, 7.2 or 7.3. All but demo and test-install take
+All take KERNEL_SERIES=6.12, 7.2 or 7.3. All but demo, test-install and test-arm64 take
 ADAPTER=mlx5, mlx5-basic, basic or hfi1.
 
 For developers:

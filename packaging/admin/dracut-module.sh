@@ -8,7 +8,7 @@ check() {
 }
 
 installkernel() {
-	hostonly='' instmods ib_ipoib ib_ipoib_rs
+	hostonly='' instmods ib_ipoib ib_ipoib_rs ib_ipoib_rs_dropin
 }
 
 install() {
