@@ -48,15 +48,15 @@ SLOWEST = named(
 # `make test-full` runs them on the driver's own queues and on a provider's, which covers both
 # simulators, and not again in the other two combinations.
 ABOVE_THE_QUEUES = named(
-    "acceptance bounds containers loading outage partitions programs programs_managers "
-    "programs_nfs quiet stacking upstream"
+    "acceptance bounds containers examples loading names opting_in outage partitions programs "
+    "programs_managers programs_nfs quiet stacking upstream"
 )
 RUNS_THEM_INSTEAD = {MLX5_BASIC: BASIC, HFI1: MLX5}
 
 # What a plain `make test` runs, by the name of the batch.
 QUICK = {
     "real": named("children connected link old_failures recovery reset traffic"),
-    MLX5: named("children link mlx5 recovery traffic"),
+    MLX5: named("children link mlx5 names recovery traffic"),
     MLX5_BASIC: named("connected reset traffic"),
     HFI1: named("traffic"),
     "virtual": named("traffic"),
