@@ -12,52 +12,55 @@ cd "$(dirname "$0")" || exit
 MODULES=/usr/lib/modules/$(uname -r)
 SLACK=8
 
-# expect_loaded [DRIVER]: and not the other.
+# expect_loaded [DRIVER]: either one has the name ib_ipoib.
 expect_loaded()
 {
-	local driver loaded=()
+	local loaded=
 
-	for driver in ib_ipoib ib_ipoib_rs; do
-		[[ ! -d /sys/module/$driver ]] || loaded+=("$driver")
-	done
-	expect_eq "${loaded[*]}" "${1:-}" "the loaded driver"
+	[[ ! -d /sys/module/ib_ipoib ]] || loaded=ib_ipoib
+	[[ ! -e /sys/module/ib_ipoib/parameters/ipoib_enhanced ]] || loaded=ib_ipoib_rs
+	expect_eq "$loaded" "${1:-}" "the loaded driver"
 }
 
-# expect_parameter DRIVER NAME VALUE
+# expect_parameter NAME VALUE
 expect_parameter()
 {
-	expect_eq "$(<"/sys/module/$1/parameters/$2")" "$3" "$2"
+	expect_eq "$(<"/sys/module/ib_ipoib/parameters/$1")" "$2" "$1"
+}
+
+pings()
+{
+	local peer
+
+	wait_for netdev_of b 1
+	peer=$NETDEV
+	ip netns add b
+	ip link set "$peer" netns b up
+	ip -n b address add "${IPV4[b]}/24" dev "$peer"
+	wait_for netdev_of a 1
+	ip address add "${IPV4[a]}/24" dev "$NETDEV"
+	ip link set "$NETDEV" up
+	wait_for ping -nq -c3 -i0.2 -W1 "${IPV4[b]}"
 }
 
 # pings_with DRIVER: adapters appear, and rdma-core alone asks for the driver.
 pings_with()
 {
-	local peer
-
 	subnet_start
 	udevadm settle --timeout=600
 	wait_for systemctl -q is-active rdma-load-modules@infiniband.service ||
 		systemctl status rdma-load-modules@infiniband.service
 	udevadm settle --timeout=600
 	expect_loaded "$1"
-	expect_parameter "$1" send_queue_size 512
-
-	wait_for netdev_of b 1 "$1"
-	peer=$NETDEV
-	ip netns add b
-	ip link set "$peer" netns b up
-	ip -n b address add "${IPV4[b]}/24" dev "$peer"
-	wait_for netdev_of a 1 "$1"
-	ip address add "${IPV4[a]}/24" dev "$NETDEV"
-	ip link set "$NETDEV" up
-	wait_for ping -nq -c3 -i0.2 -W1 "${IPV4[b]}"
+	expect_parameter send_queue_size 512
+	pings
 }
 
 # initramfs_loaded DRIVER: after boot_briefly, nothing else can have.
 initramfs_loaded()
 {
 	expect_loaded "$1"
-	expect_parameter "$1" send_queue_size 512
+	expect_parameter send_queue_size 512
 }
 
 link_kind_loads()
@@ -71,15 +74,15 @@ link_kind_loads()
 
 falls_back_without_our_module()
 {
-	local ours=("$MODULES"/updates/dkms/ib_ipoib_rs.ko*)
+	local ours=("$MODULES"/updates/dkms/ib_ipoib_rs_dropin.ko*)
 
 	modprobe -r ib_ipoib
 	mv "${ours[0]}" /root/hidden
 	modprobe ib_ipoib recv_queue_size=64
 	mv /root/hidden "${ours[0]}"
 	expect_loaded ib_ipoib
-	expect_parameter ib_ipoib send_queue_size 512
-	expect_parameter ib_ipoib recv_queue_size 64
+	expect_parameter send_queue_size 512
+	expect_parameter recv_queue_size 64
 	expect_match "$(dmesg)" 'using the C driver, as it is missing or did not load'
 	modprobe -r ib_ipoib
 	expect_loaded

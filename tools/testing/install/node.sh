@@ -2,8 +2,8 @@
 # shellcheck shell=bash
 #
 # A node is a throwaway Debian root at $NODE, which sees nothing of the checkout.
-# Packages are installed and removed through chroot, as in an image, since compiling
-# in an emulated guest would take an hour. Modules load only in a guest booted from it.
+# Packages that compile are installed through chroot, as in an image, since that would
+# take an hour in an emulated guest. Modules load only in a guest booted from it.
 
 HERE=$(dirname "${BASH_SOURCE[0]}")
 SELFTESTS=$HERE/../selftests/drivers/net/ipoib
@@ -39,9 +39,12 @@ add_backports()
 	node_apt update
 }
 
-# add_fabric RELEASE
+# add_fabric RELEASE: also deletes most modules, as depmod would read them for minutes in a guest.
 add_fabric()
 {
+	find "$NODE/usr/lib/modules/$1/kernel" -name '*.ko*' -regextype posix-extended ! -regex \
+		'.*/kernel/(lib|drivers/(virtio|infiniband/(core|ulp/ipoib))|net/9p|fs/(9p|autofs|configfs|netfs|overlayfs))/.*' \
+		-delete
 	mkdir -p "$NODE/usr/lib/modules/$1/extra"
 	strip -g -o "$NODE/usr/lib/modules/$1/extra/ib_hwsim.ko" \
 		"/src/build/$1/tools/testing/ib_hwsim/ib_hwsim.ko"
