@@ -7,3 +7,6 @@
 
 # The kinds of GSO are signed, now that they use all 32 bits.
 s/^(pub const SKB_GSO_\w+): _bindgen_ty_\w+/\1: i32/
+
+# This entry returned nothing at first. Such a kernel ignores the status, which is always 0.
+/^    pub ndo_set_rx_mode_async:/,/^    >,/ s/^( +\)),$/\1 -> ffi::c_int,/
