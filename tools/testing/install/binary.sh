@@ -94,6 +94,9 @@ rpms()
 	node_rpm --reinstall '/root/*-dkms-*.rpm'
 	boot_briefly 'initramfs_loaded ib_ipoib_rs'
 	node_rpm -e ib-ipoib-rs-dkms
+	boot_briefly 'initramfs_loaded ib_ipoib'
+	# dracut packs our modules whether or not the node has opted in. They go at its next run.
+	in_node update-initramfs -u -k all
 	rm "$NODE"/root/*.rpm
 	expect_no_trace
 }
