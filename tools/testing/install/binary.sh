@@ -96,7 +96,7 @@ rpms()
 	node_rpm -e ib-ipoib-rs-dkms
 	boot_briefly 'initramfs_loaded ib_ipoib'
 	# dracut packs our modules whether or not the node has opted in. They go at its next run.
-	in_node update-initramfs -u -k all
+	in_node dracut --quiet --force --regenerate-all
 	rm "$NODE"/root/*.rpm
 	expect_no_trace
 }
