@@ -3,6 +3,7 @@
 # With RUST_SOURCE, the module links in a Rust runtime of its own, and suits a kernel with or without
 # Rust. Without it, the module uses the kernel's own crates, as it would in the kernel's tree.
 
+more_probes := $(if $(CONFIG_IB_HWSIM),$(abspath $(src))/tools/testing/ib_hwsim/provider/probes)
 include $(src)/rust/$(if $(RUST_SOURCE),runtime/Makefile.library,Makefile.native)
 
 obj-m += ib_ipoib_rs.o
@@ -44,5 +45,6 @@ endif
 # Adds the parameter `coexist`, for the test guests.
 RUSTFLAGS_drivers/net/ipoib/ipoib.o += $(if $(IPOIB_COEXIST),--cfg IPOIB_COEXIST)
 
-# The sample links `net` and the crates beneath it.
+# The software fabric links the runtime, and the sample `net` and the crates beneath it.
+$(obj)/tools/testing/ib_hwsim: $(crate-object-kernel)
 $(obj)/samples/rust: $(crate-object-net)
