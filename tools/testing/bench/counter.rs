@@ -9,7 +9,10 @@
 
 #[path = "../traffic/marker.rs"]
 mod marker;
+#[path = "../vm/plugin.rs"]
+mod plugin;
 
+use plugin::Block;
 use std::{
     collections::BTreeMap,
     ffi::{
@@ -24,7 +27,6 @@ use std::{
     ops::Range,
     path::PathBuf,
     process,
-    ptr,
     sync::{
         Mutex,
         MutexGuard,
@@ -35,17 +37,6 @@ use std::{
 
 const KERNEL_START: u64 = 1 << 63;
 const INLINE_ADD: c_int = 0;
-const NO_REGISTERS: c_int = 0;
-
-/// `struct qemu_plugin_tb *`, which is valid during the callback that gets it.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-struct Block(*mut c_void);
-
-/// `struct qemu_plugin_insn *`, which is valid as long as its block.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-struct Instruction(*mut c_void);
 
 /// `qemu_plugin_u64`: a number that translated code can add to. None is ever freed.
 #[repr(C)]
@@ -58,33 +49,16 @@ struct Counter {
 // SAFETY: A scoreboard belongs to no thread.
 unsafe impl Send for Counter {}
 
-type OnTranslation = unsafe extern "C" fn(Block, *mut c_void);
-type OnExecution = extern "C" fn(c_uint, *mut c_void);
-
 unsafe extern "C" {
-    safe fn qemu_plugin_register_vcpu_tb_trans_cb(
-        id: u64,
-        callback: OnTranslation,
-        data: *mut c_void,
-    );
     safe fn qemu_plugin_num_vcpus() -> c_int;
     safe fn qemu_plugin_scoreboard_new(size: usize) -> *mut c_void;
-    fn qemu_plugin_insn_data(instruction: Instruction, to: *mut u8, room: usize) -> usize;
-    fn qemu_plugin_register_vcpu_insn_exec_cb(
-        instruction: Instruction,
-        callback: OnExecution,
-        flags: c_int,
-        data: *mut c_void,
-    );
+    safe fn qemu_plugin_tb_vaddr(block: &Block) -> u64;
     fn qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(
-        block: Block,
+        block: &Block,
         operation: c_int,
         counter: Counter,
         operand: u64,
     );
-    fn qemu_plugin_tb_get_insn(block: Block, index: usize) -> Instruction;
-    fn qemu_plugin_tb_n_insns(block: Block) -> usize;
-    fn qemu_plugin_tb_vaddr(block: Block) -> u64;
     fn qemu_plugin_u64_get(counter: Counter, cpu: c_uint) -> u64;
     fn qemu_plugin_u64_set(counter: Counter, cpu: c_uint, value: u64);
 }
@@ -137,51 +111,26 @@ extern "C" fn stop(_: c_uint, _: *mut c_void) {
     }
 }
 
-/// # Safety
-///
-/// `instruction` must be of the block that is being translated.
-unsafe fn watch_if_marker(instruction: Instruction) {
-    let mut bytes = [0; size_of::<u64>()];
-    // SAFETY: The instruction is valid, and `bytes` has that much room.
-    unsafe { qemu_plugin_insn_data(instruction, bytes.as_mut_ptr(), bytes.len()) };
-    let callback = match u64::from_le_bytes(bytes) {
-        marker::START => start,
-        marker::STOP => stop,
-        _ => return,
-    };
-    // SAFETY: The instruction is valid, and neither callback reads its data or a register.
-    unsafe {
-        qemu_plugin_register_vcpu_insn_exec_cb(instruction, callback, NO_REGISTERS, ptr::null_mut())
-    };
-}
-
-/// # Safety
-///
-/// `block` must be the one that is being translated.
-unsafe extern "C" fn on_translation(block: Block, _: *mut c_void) {
-    // SAFETY: The block is valid.
-    let (mut address, length) =
-        unsafe { (qemu_plugin_tb_vaddr(block), qemu_plugin_tb_n_insns(block)) };
+extern "C" fn count_block(block: &Block, _: *mut c_void) {
+    let mut address = qemu_plugin_tb_vaddr(block);
     if address < KERNEL_START {
         address = 0;
-        for index in 0..length {
-            // SAFETY: The block is valid, and has that instruction.
-            unsafe { watch_if_marker(qemu_plugin_tb_get_insn(block, index)) };
+        for instruction in block.instructions() {
+            match instruction.code() {
+                marker::START => instruction.on_execution(start),
+                marker::STOP => instruction.on_execution(stop),
+                _ => {}
+            }
         }
     }
     let counter = *counters().entry(address).or_insert_with(|| Counter {
         scoreboard: qemu_plugin_scoreboard_new(size_of::<u64>()),
         offset: 0,
     });
-    // SAFETY: The block is valid, and the counter outlives it.
-    unsafe {
-        qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, counter, length as u64)
-    };
+    let length = block.instructions().count() as u64;
+    // SAFETY: The counter is never freed, and so outlives the block.
+    unsafe { qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, counter, length) };
 }
-
-/// The version of the plugin interface in QEMU 11.1.
-#[export_name = "qemu_plugin_version"]
-static VERSION: c_int = 7;
 
 /// # Safety
 ///
@@ -201,6 +150,6 @@ unsafe extern "C" fn qemu_plugin_install(
         return 1;
     };
     DIRECTORY.get_or_init(|| directory.into());
-    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, ptr::null_mut());
+    plugin::on_translation(id, count_block);
     0
 }

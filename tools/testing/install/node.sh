@@ -96,8 +96,8 @@ boot()
 	rm -f "$NODE"/opt/test/{passed,output}
 	put /opt/test/steps "$@"
 	timeout --foreground -k 5 "${TIMEOUT:-900}" qemu-system-x86_64 -M q35,sata=off -m 1024 \
-		-accel tcg,thread=multi -cpu Nehalem -smp "${CPUS:-2}" -nodefaults -nic none -display none \
-		-no-reboot -serial "file:$log" \
+		-accel tcg,thread=multi -cpu Nehalem -smp "${CPUS:-2}" -plugin /src/build/plugins/yield.so \
+		-nodefaults -nic none -display none -no-reboot -serial "file:$log" \
 		-virtfs "local,mount_tag=node,path=$NODE,security_model=passthrough" \
 		-kernel "$NODE/boot/vmlinuz-$release" -initrd "$NODE/boot/initrd.img-$release" \
 		-append "root=$root rootfstype=9p rootflags=trans=virtio,cache=loose,msize=512000 rw
