@@ -7,6 +7,7 @@
 use crate::{
     extension::Extension,
     rtnl::RtnlGuard,
+    Features,
     Rtnl, //
 };
 use core::{
@@ -256,6 +257,14 @@ impl Device {
         let count = count.try_into()?;
         // SAFETY: The device is registered and RTNL is held. The core checks the count.
         to_result(unsafe { bindings::netif_set_real_num_queues(self.as_raw(), count, count) })
+    }
+
+    /// Returns whether any of `features` is on.
+    #[inline]
+    pub fn has_any(&self, features: Features) -> bool {
+        // SAFETY: The handle keeps the device allocated. The core reads this without a lock too.
+        let active = unsafe { ptr::read_volatile(&raw const (*self.as_raw()).features) };
+        active & features.0 != 0
     }
 
     /// Has the stack ask [`Operations::fix_features`](crate::Operations::fix_features) again.

@@ -21,6 +21,7 @@ use kernel::{
 use net::{
     queue::Transmitting,
     skb::Fifo,
+    Features,
     SkBuff, //
 };
 use proto::{
@@ -104,6 +105,12 @@ fn send_routed(
     if !skb.fits(route.max_datagram.wrapping_add(LinkAddress::LEN as u32)) {
         provider.flush(context, dev);
         dev.refuse_oversize(skb, route.max_datagram);
+        return None;
+    }
+    // The stack's `skb_segment_list()` leaves checksums pending, whatever the device's features.
+    if !dev.netdev.has_any(Features::TCP_UDP_CSUM) && skb.finish_checksum().is_err() {
+        provider.flush(context, dev);
+        dev.discard(skb, Counter::TxDropOffload);
         return None;
     }
     if frame::resolves_address(skb.linear()) && !to.gid.is_multicast() {
