@@ -11,15 +11,15 @@ copy_package()
 # Starts from a node that has the package. Only the first scenario has to build it.
 installed_node()
 {
-	if [[ -d $WORK/installed ]]; then
-		node_from "$WORK/installed"
-		return
+	if [[ ! -d $WORK/installed ]]; then
+		node_create
+		copy_package
+		node_apt install /tmp/package.deb
+		expect_status "ib_ipoib_rs is ready"
+		node_unmount
+		mv "$WORK/changes" "$WORK/installed"
 	fi
-	node_create
-	copy_package
-	node_apt install /tmp/package.deb
-	expect_status "ib_ipoib_rs is ready"
-	cp -a --reflink=auto "$NODE" "$WORK/installed"
+	node_from "$WORK/installed"
 }
 
 package()

@@ -51,16 +51,27 @@ add_fabric()
 	in_node depmod "$1"
 }
 
-# node_from ROOT
+node_unmount()
+{
+	! mountpoint -q "$NODE" || umount "$NODE"
+}
+
+# node_from [CHANGES]: the node is an overlay on the cached root, and on an earlier node's changes.
+# Its own go to $WORK/changes, and are never synced to the disk.
 node_from()
 {
-	rm -rf --one-file-system "$NODE"
-	cp -a --reflink=auto "$1" "$NODE"
+	local layers=${1:+$1:}/cache/nodes/$KERNEL_RELEASE
+
+	node_unmount
+	rm -rf --one-file-system "$WORK"/{changes,overlay}
+	mkdir -p "$NODE" "$WORK"/{changes,overlay}
+	mount -t overlay node "$NODE" \
+		-o "lowerdir=$layers,upperdir=$WORK/changes,workdir=$WORK/overlay,redirect_dir=on,volatile"
 }
 
 node_create()
 {
-	node_from "/cache/nodes/$KERNEL_RELEASE"
+	node_from
 	cp /etc/{resolv.conf,hosts,host-ca.crt} "$NODE/etc"
 	[[ -z ${SSL_CERT_FILE:-} ]] ||
 		put /etc/apt/apt.conf.d/ca "Acquire::https::CaInfo \"$SSL_CERT_FILE\";"
