@@ -123,11 +123,11 @@ malformed_from()
 	local accepts
 
 	unconnected_with_one_channel
-	traffic udp from=b to=a "address=${IPV4[a]}" count=3
+	sends_from b a 3
 	accepts=$(statistic a accepts)
 	fabric_cm_private "$1" "$3"
 	statistic_rises "$2" rejects sends 3
-	counter_rises b rc_sent 3 traffic udp from=b to=a "address=${IPV4[a]}" count=3
+	counter_rises b rc_sent 3 sends_from b a 3
 	expect_eq "$(statistic a accepts)" "$accepts" "accepts of iba"
 }
 

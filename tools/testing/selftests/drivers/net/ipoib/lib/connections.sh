@@ -49,10 +49,25 @@ pings()
 	on "$1" ping -nq -c1 "-W$((5 * SLACK))" -M 'do' -s "$3" "$2" >/dev/null
 }
 
-# sends COUNT [OPTION...]: that many datagrams from a all reach b.
+# has_resolved FROM TO: asks with ARP alone, which opens no connection.
+has_resolved()
+{
+	[[ $(host_ip "$1" "neigh replace ${IPV4[$2]} dev ib$1 use" "neigh show ${IPV4[$2]}") == *lladdr* ]]
+}
+
+# sends_from FROM TO COUNT [OPTION...]: that many datagrams all arrive, in order.
+sends_from()
+{
+	# On mlx5 a switch of the mode deletes the neighbours, and the stack lets a new packet
+	# overtake those that have waited for ARP.
+	[[ $ADAPTER != mlx5 ]] || wait_for has_resolved "$1" "$2" || return
+	traffic udp "from=$1" "to=$2" "address=${IPV4[$2]}" "count=$3" "${@:4}"
+}
+
+# sends COUNT [OPTION...]
 sends()
 {
-	traffic udp from=a to=b "address=${IPV4[b]}" "count=$1" "${@:2}"
+	sends_from a b "$@"
 }
 
 # statistic_rises HOST NAME COMMAND...
