@@ -296,6 +296,7 @@ foreign_qkey_is_logged()
 
 hardware_time_stamps()
 {
+	[[ -d /sys/class/ptp ]] || skip "the kernel has no PTP clocks, without which mlx5 stamps nothing"
 	connected_once
 	python_start hardware_stamps
 	echo "$PYTHON_PID" >>"$HELPERS"
