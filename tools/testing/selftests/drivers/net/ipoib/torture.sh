@@ -310,9 +310,10 @@ burst()
 # torture SEED SECONDS
 torture()
 {
-	local end=$((SECONDS + $2)) bursts=0 flow MODE=connected
+	local end bursts=0 flow MODE=connected sent=rc_sent
 
-	(($1 % 2)) || MODE=datagram
+	# ib_hwsim counts only datagrams in tx_packets.
+	(($1 % 2)) || MODE=datagram sent=tx_packets
 	rust_only "does not recover from a QP error"
 	from_scratch
 	hosts_start
@@ -325,10 +326,10 @@ torture()
 		nice -n 10 traffic $flow gap=$((25 * SLACK)) &
 		echo $! >>"$FLOODS"
 	done
-	wait_flowing a
-	[[ $MODE == datagram ]] || counter_rises a rc_sent 32 true
+	counter_rises a $sent 32 true
+	counter_rises a rx_packets 32 true
 
-	RANDOM=$1
+	RANDOM=$1 end=$((SECONDS + $2))
 	while ((SECONDS < end)); do
 		bursts=$((bursts + 1))
 		# Only the last burst is worth showing.
