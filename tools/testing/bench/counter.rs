@@ -129,7 +129,9 @@ extern "C" fn count_block(block: &Block, _: *mut c_void) {
     });
     let length = block.instructions().count() as u64;
     // SAFETY: The counter is never freed, and so outlives the block.
-    unsafe { qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, counter, length) };
+    unsafe {
+        qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, counter, length)
+    };
 }
 
 /// # Safety
