@@ -58,6 +58,7 @@ node_unmount()
 
 # node_from [CHANGES]: the node is an overlay on the cached root, and on an earlier node's changes.
 # Its own go to $WORK/changes, and are never synced to the disk.
+# shellcheck disable=SC2120 # dkms.sh passes one
 node_from()
 {
 	local layers=${1:+$1:}/cache/nodes/$KERNEL_RELEASE
