@@ -106,6 +106,9 @@ packet_sockets_see_the_link_header()
 	set_mode a connected
 	set_mode b connected
 	wait_for uses_a_connection
+	# On mlx5 the address has only now got the flag that invites connections.
+	link_read b address
+	peer=$REPLY
 	counter_rises b rc_received 2 frame_is_seen "$peer" host
 }
 
