@@ -139,11 +139,13 @@ sm_dies_before_we_have_rejoined()
 	start
 	fabric_sm_stop sm
 	fabric_event b 1 client_reregister
+	# A stale path is asked for again only when a packet uses it.
+	background traffic flood from=a to=b "address=${IPV4[b]}" gap=20
 	counter_rises a sa_path_requests 1 fabric_event a 1 client_reregister
-	if [[ $DRIVER == ib_ipoib_rs ]]; then
-		background traffic flood from=a to=b "address=${IPV4[b]}" gap=20
+	[[ $DRIVER != ib_ipoib_rs ]] ||
 		wait_for statistic_reaches a path_failures $(($(statistic a path_failures) + 4))
-		end_process $!
+	end_process $!
+	if [[ $DRIVER == ib_ipoib_rs ]]; then
 		has_carrier a
 		has_carrier c
 		everything_flows
