@@ -85,6 +85,7 @@ connections_run_beside_the_provider()
 	counter_read a netdev_opens
 	opens=$REPLY
 	set_mode a connected
+	# The stack would hold only three large packets while it asks for the neighbour again.
 	wait_connected
 	counter_rises a rc_sent 4 sends 4 size=60000
 	counter_rises a netdev_sends 20 traffic udp from=a to=b address=192.0.2.255 count=20
