@@ -181,8 +181,7 @@ pair()
 		if [[ $from == *connected ]]; then
 			# The C driver lets a new packet overtake those that have waited for the connection.
 			[[ $from != b* ]] || reaches b a "${IPV4[a]}"
-			counter_rises "$to" rc_received 2 \
-				traffic udp "from=${from::1}" "to=$to" "address=${IPV4[$to]}" count=2 size=65000
+			counter_rises "$to" rc_received 2 sends_from "${from::1}" "$to" 2 size=65000
 		fi
 		traffic udp "from=${from::1}" "to=$to" address=192.0.2.255 count=20
 		reaches "${from::1}" "$to" "${GROUP_OF[$to]}"

@@ -28,10 +28,14 @@ in_mode()
 	connected
 	switch_mode b "$1"
 	switch_mode a "$1"
-	[[ $1 == connected ]] || return 0
-	# The neighbour's address tells whether it takes connections.
-	on a ip neigh flush dev iba
-	wait_for uses_a_connection
+	if [[ $1 == connected ]]; then
+		# The neighbour's address tells whether it takes connections.
+		on a ip neigh flush dev iba
+		wait_for uses_a_connection
+	else
+		# The stack lets a new packet overtake those that have waited for ARP.
+		wait_for has_resolved a b
+	fi
 }
 
 # switch_mode HOST MODE
