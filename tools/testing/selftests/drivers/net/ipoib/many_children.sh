@@ -70,13 +70,12 @@ port_flap()
 	repeat_stop
 }
 
-recovery_shares_rtnl()
+# A flap in which the worker shares RTNL. Sets REPLY to the parent's place among the interfaces
+# that get carrier.
+traced_flap()
 {
 	local count parent most turns
 
-	trace_probe netif_carrier_on 'name=dev->name:string'
-	trace_probe rtnl_unlock
-	start $FEW
 	trace_start kprobes:netif_carrier_on kprobes:rtnl_unlock
 	port_flap $FEW
 	trace_stop
@@ -94,9 +93,28 @@ recovery_shares_rtnl()
 	note "the parent was number $parent of $count; at most $most in one hold of RTNL;" \
 		"another process had it $turns times meanwhile"
 	expect_eq "$count" $((FEW + 1)) "the number of interfaces that got carrier"
-	expect_le "$parent" $FEW "the parent's place"
 	expect_eq "$most" 1 "the most interfaces in one hold of RTNL"
 	expect_ge "$turns" 1 "the number of the other process's turns"
+	REPLY=$parent
+}
+
+recovery_shares_rtnl()
+{
+	local errors place
+
+	trace_probe netif_carrier_on 'name=dev->name:string'
+	trace_probe rtnl_unlock
+	start $FEW
+	# The RDMA core refuses joins for a moment after a port event. A parent that meets this waits
+	# out its backoff while the children go ahead, so such a flap says nothing of the worker's order.
+	for _ in {1..5}; do
+		errors=$(statistic a join_local_error)
+		traced_flap
+		place=$REPLY
+		((place > FEW && $(statistic a join_local_error) > errors)) || break
+		note "the RDMA core refused a join of the parent's"
+	done
+	expect_le "$place" $FEW "the parent's place"
 	wait_connected
 }
 
